@@ -2,7 +2,6 @@
 
 import re
 from argparse import Namespace
-from importlib import resources
 
 import pytest
 
@@ -18,7 +17,7 @@ except (OSError, RuntimeError) as error:
 
 FILES = {
     file.name: file.read_text(encoding="utf-8")
-    for file in resources.files("gpusvm.kernels_cuda").iterdir()
+    for file in driver.SOURCES.iterdir()
     if file.name.endswith((".cu", ".cuh"))
 }
 SOURCES = sorted(name for name in FILES if name.endswith(".cu"))

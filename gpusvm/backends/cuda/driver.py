@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from contextlib import suppress
-from importlib import resources
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,6 +19,9 @@ DeviceArray: TypeAlias = Any  # cupy.ndarray
 RawKernel: TypeAlias = Any  # cupy.RawKernel
 
 COMPILE_OPTIONS = ("-std=c++17",)
+# A wheel has the sources inside the package, and a checkout has them beside it.
+_PACKAGE = Path(__file__).resolve().parents[2]
+SOURCES = (_PACKAGE if (_PACKAGE / "kernels_cuda").is_dir() else _PACKAGE.parent) / "kernels_cuda"
 
 _INSTALL = (
     'In a clone of gpusvm, run `pip install ".[cuda12]"` or `pip install ".[cuda13]"`, '
@@ -73,7 +76,7 @@ def device_index(array: DeviceArray) -> int:
 
 
 def read_source(source: str) -> str:
-    """A file of `gpusvm.kernels_cuda` with each header pasted in where it is first included.
+    """A file of `kernels_cuda` with each header pasted in where it is first included.
 
     CuPy keys its disk cache on this text, and wouldn't notice a change to a header that the compiler fetched.
     It also writes the text to a file in the locale's encoding, so the comments' Greek letters must go.
@@ -303,7 +306,7 @@ def _load_driver() -> Any:
 
 
 def _read_file(file: str) -> str:
-    return (resources.files("gpusvm.kernels_cuda") / file).read_text(encoding="utf-8")
+    return (SOURCES / file).read_text(encoding="utf-8")
 
 
 @functools.cache
