@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from gpusvm import SVC, DeviceError, DeviceWarning
+from gpusvm import SVC, DeviceError, DeviceWarning, kernel_matrix
 from gpusvm.backends import devices
 from gpusvm.backends.cuda import pace, tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.parts import PartedExpansion
 from tests.emulator import emulate
-from tests.emulator.errors import OutOfMemoryError
+from tests.emulator.errors import CUDADriverError, CUDARuntimeError, OutOfMemoryError
 from tests.reference import blobs
 from tests.test_cuda_gram import points
 from tests.test_cuda_streaming import stream_everything
@@ -26,14 +26,21 @@ X, y = blobs(18, 3)
 
 
 def each_failure(machine, hook, error):
-    """Turn k makes the hook's k-th call fail. The turns end with one in which nothing did."""
+    """Turn k makes the hook's k-th call fail. The turns end with one in which nothing did.
+
+    `error` is an exception, or the status of a kernel's fault, which that call and all later ones report.
+    """
     for turn in itertools.count():
         calls = itertools.count()
 
         def fail(turn=turn, calls=calls):
-            if next(calls) == turn:
+            if next(calls) != turn:
+                return
+            if not isinstance(error, int):
                 raise error
+            machine.late_error = error
 
+        machine.late_error = None
         setattr(machine, hook, fail)
         yield
         if next(calls) <= turn:
@@ -106,12 +113,27 @@ def test_a_held_traceback_holds_no_device_memory(machine, monkeypatch, streamed,
     assert len(held) > 5
 
 
-def test_an_error_that_arrives_late_is_reported_as_such(machine):
-    devices.choose_backend("cuda", None, X, 0)
-    machine.on_launch = lambda: setattr(machine, "late_error", 700 if machine.launches["subsolve"] > 4 else None)
-    with pytest.raises(DeviceError, match=r"Work queued on cuda:0 failed.*700"):
-        SVC(device="cuda").fit(X, y)
-    assert machine.live_bytes == 0
+@pytest.mark.parametrize("job", ["fit", "streamed fit", "device arrays"])
+def test_a_kernels_fault_is_a_device_error_whichever_call_reports_it(machine, monkeypatch, job):
+    model, there = SVC(device="cuda").fit(X, y == 0), sys.modules["cupy"].asarray(X.astype(np.float16))
+    if job == "streamed fit":
+        stream_everything(monkeypatch)
+
+    def run():
+        if job != "device arrays":
+            return SVC(device="cuda").fit(X, y == 0)
+        return model.decision_function(there), model.predict(there), kernel_matrix(there)
+
+    causes = set()
+    for _ in each_failure(machine, "on_call", 700):
+        try:
+            run()
+        except DeviceError as error:
+            assert "CUDA error 700" in str(error)
+            causes.add(type(error.__cause__))
+        model._model._ready = None
+        assert machine.live_bytes == there.nbytes
+    assert causes == {CUDARuntimeError, CUDADriverError}
 
 
 @pytest.mark.usefixtures("small_sets")

@@ -10,7 +10,7 @@ from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.self_check import self_check
 from tests.emulator import emulate
-from tests.emulator.errors import CUDARuntimeError
+from tests.emulator.errors import CompileException, CUDADriverError, CUDARuntimeError
 
 
 def raising(error):
@@ -111,6 +111,50 @@ def test_free_bytes_respects_a_limit_on_the_pool(emulated):
     pool = cupy.get_default_memory_pool()
     pool.get_limit, cupy.get_default_memory_pool = lambda: 5000, lambda: pool
     assert device.free_bytes() == 4000
+    emulated.split[0] = 500
+    assert device.free_bytes() == 3500
+
+
+def test_free_bytes_counts_only_what_the_pool_can_release():
+    with emulate(memory=100_000) as machine:
+        device = driver.Device(0)
+        device.empty(50_000, np.int8)
+        machine.split[0] = 30_000
+        assert machine.pooled == [50_000] and device.free_bytes() == 70_000
+        assert device.empty(70_000, np.int8).size == 70_000
+
+
+def test_asking_what_is_free_leaves_a_small_pool_alone(emulated):
+    device = driver.Device(0)
+    device.empty(1000, np.int8)
+    assert device.free_bytes() == emulated.memory - 1000 and emulated.pooled == [1000]
+
+
+def test_no_piece_of_an_upload_is_dropped_while_it_may_be_read(emulated, monkeypatch):
+    monkeypatch.setattr("gpusvm.backends.cuda.tuning.PIECE_BYTES", 16)
+    device, under_way = driver.Device(0), []
+    array = device.empty(6, np.float64)
+    emulated.on_call = lambda: under_way.append(len(emulated.timeline.pageable_copies))
+    device.write(array, np.arange(6))  # Each piece is converted into a temporary array.
+    assert under_way == [0] * 6 and not emulated.timeline.pageable_copies
+    array.set(np.zeros(6))
+    assert emulated.timeline.pageable_copies
+
+
+@pytest.mark.parametrize(
+    ("error", "ours", "message"),
+    [
+        (CUDADriverError(719), DeviceError, r"Work queued on cuda:0 failed.*719.*Restart"),
+        (CUDADriverError(701), DeviceError, r"A call to CUDA failed on cuda:0 \(CUDA error 701\)\.$"),
+        (CUDARuntimeError(2), MemoryError, "no memory left"),
+        (CompileException("no headers"), DeviceError, r"can't compile its own kernels.*no headers"),
+    ],
+)
+def test_what_a_failed_call_is_reported_as(emulated, error, ours, message):
+    device = driver.Device(0)
+    emulated.on_call = raising(error)
+    with pytest.raises(ours, match=message):
+        device.zeros(1, np.int8)
 
 
 def test_work_on_a_second_gpu_leaves_the_first_alone():

@@ -86,7 +86,8 @@ def _check(backend: Backend) -> None:
 
 
 def to_host(array: Any) -> Any:
-    return array.get() if driver.is_device_array(array) else array
+    with device_of(array):
+        return array.get() if driver.is_device_array(array) else array
 
 
 def beside(result: Any, X: Any) -> Any:
@@ -97,5 +98,5 @@ def beside(result: Any, X: Any) -> Any:
 
 
 def device_of(array: Any) -> AbstractContextManager[Any]:
-    """CuPy's operators run on the current device, which this makes the array's."""
-    return array.device if driver.is_device_array(array) else nullcontext()
+    """CuPy's operators run on the current device, which this makes the array's. Their errors become ours."""
+    return driver.selected(driver.device_index(array)) if driver.is_device_array(array) else nullcontext()

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
 from gpusvm.backends.cuda.driver import is_device_array
-from gpusvm.backends.devices import beside, to_host
+from gpusvm.backends.devices import beside, device_of, to_host
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Floats, Matrix, Rows
 
@@ -32,7 +32,7 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
             raise ValueError(f"Expected a 2D array with at least one row and one column, got shape {X.shape}.")
         if X.dtype.kind not in "biuf":
             raise ValueError(f"Data of type {X.dtype} is not supported.")
-        with X.device:
+        with device_of(X):
             X = X if X.dtype in FLOATS else X.astype(np.float64)
     elif type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > BLOCK_VALUES:
         X = _checked_in_blocks(X, estimator)
@@ -156,6 +156,6 @@ def prepared_rows(X: Matrix, backend: Backend, kernel: Kernel, shift: Floats | N
 def host_rows(X: Matrix, index: Any) -> Any:
     """These rows of X, on the host, in float64."""
     if is_device_array(X):
-        with X.device:
+        with device_of(X):
             return to_host(X[beside(index, X)]).astype(np.float64, order="C", copy=False)
     return X[index].astype(np.float64, copy=False)

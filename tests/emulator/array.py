@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from tests.emulator.errors import CUDADriverError
 from tests.emulator.gpu import Device
 from tests.emulator.memory import Allocation
 
@@ -57,6 +58,7 @@ class ndarray:
             raise ValueError(f"Shape mismatch: {self.shape} and {host.shape}.")
         if not (self.flags.c_contiguous or self.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
+        self._gpu.call()
         stream = stream or self._gpu.stream
         stream.use([self._allocation], "an upload")
         self._gpu.timeline.note_copy(stream, host, stream is self._gpu.stream)
@@ -123,6 +125,7 @@ def operand(value):
     if isinstance(value, ndarray):
         if value._allocation.device != value._gpu.thread.device:
             raise ValueError("The device where the array resides is different from the current device.")
+        value._gpu.call(CUDADriverError)
         value._gpu.stream.use([value._allocation], "an array operation")
         return value._view
     if value is None or isinstance(value, int | float | np.generic):

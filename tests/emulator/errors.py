@@ -13,7 +13,19 @@ class OutOfMemoryError(MemoryError):
     pass
 
 
-class CUDARuntimeError(RuntimeError):
+class NVRTCError(RuntimeError):
+    pass
+
+
+class _StatusError(RuntimeError):
     def __init__(self, status):
         super().__init__(f"CUDA error {status}")
         self.status = status
+
+
+class CUDARuntimeError(_StatusError):
+    pass
+
+
+class CUDADriverError(_StatusError):
+    """From launches, CuPy's own among them, and from loading code."""

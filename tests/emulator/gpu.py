@@ -24,11 +24,12 @@ class Gpu:
         self.downloaded_bytes = 0
         self.peak_bytes = 0
         self.pooled = [0] * devices  # freed, but not yet returned to the driver
+        self.split = [0] * devices  # unused parts of the pool's blocks, too small to use and impossible to return
         self.thread = _ThreadState()
         self.timeline = Timeline()
         self.default_streams = [Stream(self, device=index) for index in range(devices)]
-        self.on_allocation = self.on_launch = lambda: None  # a test's hooks, which may raise
-        self.late_error = None  # the status that every wait raises, as after a kernel has failed
+        self.on_allocation = self.on_launch = self.on_call = lambda: None  # a test's hooks, which may raise
+        self.late_error = None  # the status that every call to CUDA raises, as after a kernel has failed
 
     @property
     def stream(self):
@@ -43,6 +44,19 @@ class Gpu:
     def require_open(self):
         assert self.open, "A Device or an array was used after its emulate() block had ended."
 
+    def call(self, error=CUDARuntimeError):
+        """Each call to CUDA comes by here, since any may report an earlier kernel's fault."""
+        self.on_call()
+        if self.late_error:
+            raise error(self.late_error)
+
+    def memory_info(self):
+        self.call()
+        return self.memory - self.pool_bytes(), self.memory
+
+    def pool_bytes(self):
+        return sum(counts[self.thread.device] for counts in (self.used, self.pooled, self.split))
+
     def select(self, index):
         if not 0 <= index < self.devices:
             raise CUDARuntimeError(101)
@@ -51,12 +65,10 @@ class Gpu:
     def synchronize(self, stream=None):
         self.synchronisations += 1
         self.timeline.learn(dict((stream or self.stream).clock))
-        if self.late_error:
-            raise CUDARuntimeError(self.late_error)
+        self.call()
 
     def free_pool(self):
-        if self.late_error:
-            raise CUDARuntimeError(self.late_error)
+        self.call()
         self.pooled[self.thread.device] = 0
 
 

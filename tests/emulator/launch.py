@@ -3,7 +3,7 @@
 import ctypes
 
 from tests.emulator import arguments, build, memory
-from tests.emulator.errors import CUDARuntimeError, KernelFault
+from tests.emulator.errors import CUDADriverError, KernelFault
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)
 BLOCK_LIMITS = (1024, 1024, 64)
@@ -40,10 +40,11 @@ class RawModule:
     def get_function(self, name):
         if self._names is not None and name not in self._names:
             raise KernelFault(f"{name} isn't among the module's name expressions")
+        self._gpu.call(CUDADriverError)
         try:
             self._gpu.on_allocation()
         except MemoryError:
-            raise CUDARuntimeError(2) from None  # Loading code takes memory, and fails with no MemoryError.
+            raise CUDADriverError(2) from None  # Loading code takes memory, and fails with no MemoryError.
         return RawKernel(self._gpu, name, build.kernel_library(self._code, name, self._gpu.arch))
 
 
@@ -59,6 +60,7 @@ class RawKernel:
         gpu = self._gpu
         gpu.require_open()
         gpu.on_launch()
+        gpu.call(CUDADriverError)
         if not (isinstance(grid, tuple) and isinstance(block, tuple)):
             raise TypeError("The grid and the block must be tuples.")
         grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]

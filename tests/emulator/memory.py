@@ -55,7 +55,8 @@ class Allocation:
         self.size = size
         self.dtypes = {dtype}  # all that it has been viewed as
         gpu.on_allocation()
-        if gpu.used[self.device] + size > gpu.memory:
+        gpu.call()
+        if gpu.used[self.device] + gpu.split[self.device] + size > gpu.memory:
             raise OutOfMemoryError(f"Out of memory allocating {size:,} bytes ({gpu.used[self.device]:,} in use).")
         slot_size = 2 << (size + MARGIN).bit_length()
         slot = heap().take(slot_size, self)

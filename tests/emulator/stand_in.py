@@ -35,6 +35,7 @@ def cupy_module(gpu):
         return array
 
     def alloc_pinned_memory(size):
+        gpu.call()
         try:
             gpu.on_allocation()
         except MemoryError:
@@ -58,8 +59,8 @@ def cupy_module(gpu):
         take=ndarray.take,
         RawModule=partial(RawModule, gpu),
         get_default_memory_pool=lambda: SimpleNamespace(
-            free_bytes=lambda: gpu.pooled[gpu.thread.device],
-            used_bytes=lambda: gpu.used[gpu.thread.device],
+            free_bytes=lambda: gpu.pooled[gpu.thread.device] + gpu.split[gpu.thread.device],
+            total_bytes=gpu.pool_bytes,
             get_limit=lambda: 0,
             free_all_blocks=gpu.free_pool,
         ),
@@ -71,8 +72,9 @@ def cupy_module(gpu):
             Event=partial(Event, gpu),
             alloc_pinned_memory=alloc_pinned_memory,
             compiler=SimpleNamespace(CompileException=errors.CompileException),
+            driver=SimpleNamespace(CUDADriverError=errors.CUDADriverError),
             memory=SimpleNamespace(OutOfMemoryError=errors.OutOfMemoryError),
-            nvrtc=SimpleNamespace(getSupportedArchs=lambda: (75, 80, 90, 120)),
+            nvrtc=SimpleNamespace(getSupportedArchs=lambda: (75, 80, 90, 120), NVRTCError=errors.NVRTCError),
             runtime=_runtime(gpu),
         ),
     )
@@ -94,7 +96,7 @@ def _runtime(gpu):
         runtimeGetVersion=lambda: 13000,
         getDevice=lambda: gpu.thread.device,
         getDeviceCount=device_count,
-        memGetInfo=lambda: (gpu.memory - gpu.used[gpu.thread.device] - gpu.pooled[gpu.thread.device], gpu.memory),
+        memGetInfo=gpu.memory_info,
     )
 
 

@@ -15,16 +15,18 @@ def _merge(clock, other):
 
 
 class Timeline:
-    """What the host knows to have ended, and the copies from pinned memory that may not have."""
+    """What the host knows to have ended, and the copies from the host that may not have."""
 
     def __init__(self):
         self.clock = {}
         self.copies = []
+        self.pageable_copies = []  # (stream, time) of those that may still be reading their source
         self.pinned = weakref.WeakValueDictionary()  # by address
         self.faults = []  # found where nothing can be raised
 
     def learn(self, clock):
         _merge(self.clock, clock)
+        self.pageable_copies = [copy for copy in self.pageable_copies if self.clock.get(copy[0], 0) < copy[1]]
         copies, self.copies = self.copies, []
         for copy in copies:
             stream, time, memory, start, sent = copy
@@ -48,6 +50,7 @@ class Timeline:
                 return
         if not is_current:
             raise KernelFault("a copy from pageable memory can't overlap kernels")
+        self.pageable_copies.append((stream, stream.clock[stream]))
 
     def note_free(self, home, uses):
         """The pool may at once give the memory to other work on the stream that allocated it."""
@@ -58,6 +61,8 @@ class Timeline:
 
 class Stream:
     def __init__(self, gpu, non_blocking=False, device=None):
+        if device is None:  # not a default stream
+            gpu.call()
         self._gpu, self.clock = gpu, {}
         self.device_id = gpu.thread.device if device is None else device
 
@@ -78,6 +83,7 @@ class Stream:
             allocation.uses[self] = self.clock[self]
 
     def wait_event(self, event):
+        self._gpu.call()
         _merge(self.clock, event.clock)
 
     def synchronize(self):
@@ -86,12 +92,15 @@ class Stream:
 
 class Event:
     def __init__(self, gpu, disable_timing=False):
+        gpu.call()
         self._gpu, self._device, self.clock = gpu, gpu.thread.device, {}
 
     def record(self, stream):
+        self._gpu.call()
         if stream.device_id != self._device:
             raise CUDARuntimeError(400)  # cudaErrorInvalidResourceHandle
         self.clock = dict(stream.clock)
 
     def synchronize(self):
         self._gpu.timeline.learn(self.clock)
+        self._gpu.call()

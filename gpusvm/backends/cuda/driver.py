@@ -1,18 +1,18 @@
-"""All contact with CuPy: finding a device, allocating, copying, compiling and launching."""
+"""The back end's contact with CuPy: finding a device, allocating, copying, compiling and launching."""
 
 import ctypes
 import functools
 import os
 import re
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda import failures, tuning
 from gpusvm.backends.errors import DeviceError
 
 DeviceArray: TypeAlias = Any  # cupy.ndarray
@@ -22,20 +22,8 @@ COMPILE_OPTIONS = ("-std=c++17",)
 # A wheel has the sources inside the package, and a checkout has them beside it.
 _PACKAGE = Path(__file__).resolve().parents[2]
 SOURCES = (_PACKAGE if (_PACKAGE / "kernels_cuda").is_dir() else _PACKAGE.parent) / "kernels_cuda"
+POOLED_SHARE = 1 / 16  # of the free memory. Up to this much stays in CuPy's pool, uncounted, for the next allocations.
 
-_INSTALL = (
-    'In a clone of gpusvm, run `pip install ".[cuda12]"` or `pip install ".[cuda13]"`, '
-    "to match the CUDA version that nvidia-smi shows."
-)
-_DRIVERS = "https://www.nvidia.com/drivers"
-_FORKED = (
-    "CUDA can't be used in a process that was forked after its parent had initialised CUDA. "
-    "Start workers with multiprocessing's 'spawn' or 'forkserver' method, or with joblib's default, loky."
-)
-_NO_MEMORY = 2  # cudaErrorMemoryAllocation
-_NOT_INITIALISED = 3  # cudaErrorInitializationError, and the driver's CUDA_ERROR_NOT_INITIALIZED
-_INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
-_NO_DEVICE = 100  # cudaErrorNoDevice
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 
 _started_in: int | None = None  # the process that initialised CUDA
@@ -43,7 +31,7 @@ _started_in: int | None = None  # the process that initialised CUDA
 
 def refuse_if_forked() -> None:
     if _started_in is not None and _started_in != os.getpid():
-        raise DeviceError(_FORKED)
+        raise DeviceError(failures.FORKED)
 
 
 def _note_start() -> None:
@@ -59,8 +47,8 @@ def gpu_present() -> bool:
     except OSError:
         return False
     count = ctypes.c_int(0)
-    if (status := library.cuInit(0)) == _NOT_INITIALISED:  # another library did so in the parent
-        raise DeviceError(_FORKED)
+    if (status := library.cuInit(0)) == failures.NOT_INITIALISED:  # another library did so in the parent
+        raise DeviceError(failures.FORKED)
     if status == 0:
         _note_start()
     return status == 0 and library.cuDeviceGetCount(ctypes.pointer(count)) == 0 and count.value > 0
@@ -73,6 +61,12 @@ def is_device_array(x: object) -> bool:
 
 def device_index(array: DeviceArray) -> int:
     return int(array.device.id)
+
+
+def selected(index: int) -> AbstractContextManager[None]:
+    """`Device.selected`, for code that has an array but no `Device`."""
+    refuse_if_forked()
+    return failures.guarded(failures.import_cupy(), index)
 
 
 def read_source(source: str) -> str:
@@ -126,48 +120,67 @@ def struct(*fields: Any) -> Struct:
     return Struct(fields, np.array([tuple(values)], _layout(tuple(value.dtype for value in values))))
 
 
+class Event:
+    """A point in a stream's work."""
+
+    def __init__(self, device: "Device", handle: Any) -> None:
+        self._device, self.handle = device, handle
+
+    def synchronize(self) -> None:
+        with self._device.selected():
+            self.handle.synchronize()
+
+
 class Device:
     """One GPU. Work goes to CuPy's current stream on it, and CuPy's current device is left as it was."""
 
     def __init__(self, index: int) -> None:
         refuse_if_forked()
-        cupy = _import_cupy()
+        cupy = failures.import_cupy()
         runtime = cupy.cuda.runtime
-        _require_device(runtime, index)
+        failures.require_device(runtime, index)
         _note_start()
         self.index = index
         self._cupy = cupy
-        self._current_index = runtime.getDevice
-        self._selected = cupy.cuda.Device(index)
         self._kernels = _kernel_table(cupy, index)
-        _require_compiler(cupy, int(self._selected.compute_capability))
         try:
-            self.free_bytes()  # Opens the context, which fails on a card that is full or in exclusive use.
-        except runtime.CUDARuntimeError as error:
+            with cupy.cuda.Device(index) as device:
+                failures.require_compiler(cupy, int(device.compute_capability))
+                runtime.memGetInfo()  # Opens the context, which fails on a card that is full or in exclusive use.
+            self.multiprocessors: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
+            self.float64_slowdown: int = runtime.deviceGetAttribute(
+                runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index
+            )
+        except failures.cuda_errors(cupy) as error:
             raise DeviceError(f"cuda:{index} can't be opened ({error}). nvidia-smi shows what is using it.") from error
-        self.multiprocessors: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
-        self.float64_slowdown: int = runtime.deviceGetAttribute(
-            runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index
-        )
 
-    def selected(self) -> Any:
-        """A context in which this is the current device."""
+    def selected(self) -> AbstractContextManager[None]:
+        """A context in which this is the current device, and CUDA's errors become DeviceError or MemoryError."""
         refuse_if_forked()
-        return self._selected
+        return failures.guarded(self._cupy, self.index)
 
     def release(self) -> None:
         """Runs while errors unwind, and must not hide them behind those of a context that has died."""
-        with suppress(self._cupy.cuda.runtime.CUDARuntimeError), self.selected():
+        with suppress(DeviceError), self.selected():
             self._cupy.get_default_memory_pool().free_all_blocks()
             self._cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def free_bytes(self) -> int:
-        """What the driver has left plus what CuPy's pool holds unused, within any limit set on the pool."""
+        """What can be allocated, within any limit set on CuPy's pool.
+
+        The pool's own count of unused bytes includes parts of split blocks, which it can't release and which may be
+        too small to use. So only what it does give back to the driver counts.
+        """
         with self.selected():
             pool = self._cupy.get_default_memory_pool()
-            free = self._cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-            limit = pool.get_limit()
-            return int(min(free, max(limit - pool.used_bytes(), 0)) if limit else free)
+            if pool.free_bytes() > POOLED_SHARE * (free := self._free_beyond(pool)):
+                pool.free_all_blocks()
+                return self._free_beyond(pool)
+            return free
+
+    def _free_beyond(self, pool: Any) -> int:
+        free, limit = self._cupy.cuda.runtime.memGetInfo()[0], pool.get_limit()
+        return int(min(free, max(limit - pool.total_bytes(), 0)) if limit else free)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         with self.selected():
@@ -189,7 +202,10 @@ class Device:
         step = max(tuning.PIECE_BYTES * len(array) // max(array.nbytes, 1), 1)
         with self.selected():
             for first in range(0, len(array) if array.size else 0, step):
-                array[first : first + step].set(np.asarray(host_array[first : first + step], array.dtype, order="C"))
+                piece = np.asarray(host_array[first : first + step], array.dtype, order="C")
+                array[first : first + step].set(piece)
+                # `set` only queues the copy, and CUDA doesn't promise to have read the piece when it returns.
+                self._cupy.cuda.get_current_stream().synchronize()
 
     def assign(self, array: DeviceArray, values: DeviceArray | int) -> None:
         with self.selected():
@@ -197,13 +213,8 @@ class Device:
 
     def pinned(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
         """Page-locked host memory, the only kind from which a copy overlaps kernels."""
-        try:
-            with self.selected():
-                memory = self._cupy.cuda.alloc_pinned_memory(max(size, 1) * np.dtype(dtype).itemsize)
-        except self._cupy.cuda.runtime.CUDARuntimeError as error:
-            if error.status != _NO_MEMORY:
-                raise
-            raise MemoryError(f"The host has no page-locked memory left ({error}).") from error
+        with self.selected():
+            memory = self._cupy.cuda.alloc_pinned_memory(max(size, 1) * np.dtype(dtype).itemsize)
         return np.frombuffer(memory, dtype, size)  # The pool rounds sizes up.
 
     def new_stream(self) -> Any:
@@ -211,18 +222,18 @@ class Device:
         with self.selected():
             return self._cupy.cuda.Stream(non_blocking=True)
 
-    def new_event(self) -> Any:
+    def new_event(self) -> Event:
         with self.selected():
-            return self._cupy.cuda.Event(disable_timing=True)
+            return Event(self, self._cupy.cuda.Event(disable_timing=True))
 
-    def record(self, event: Any, stream: Any = None) -> None:
+    def record(self, event: Event, stream: Any = None) -> None:
         with self.selected():
-            event.record(stream or self._cupy.cuda.get_current_stream())
+            event.handle.record(stream or self._cupy.cuda.get_current_stream())
 
-    def wait(self, event: Any, stream: Any = None) -> None:
+    def wait(self, event: Event, stream: Any = None) -> None:
         """Make the stream's later work wait for the event as it was last recorded."""
         with self.selected():
-            (stream or self._cupy.cuda.get_current_stream()).wait_event(event)
+            (stream or self._cupy.cuda.get_current_stream()).wait_event(event.handle)
 
     def copy_in(self, array: DeviceArray, pinned: NDArray[Any], stream: Any) -> None:
         """Only queues the copy."""
@@ -232,12 +243,12 @@ class Device:
 
     def drain(self, stream: Any) -> None:
         """Wait for a stream while cleaning up. A context that has died has no work left."""
-        with suppress(self._cupy.cuda.runtime.CUDARuntimeError), self.selected():
+        with suppress(DeviceError), self.selected():
             stream.synchronize()
 
     def adopt(self, array: DeviceArray) -> DeviceArray:
         """The array itself if it is C-contiguous and on this device, else a copy that is."""
-        with array.device:
+        with selected(device_index(array)):
             array = self._cupy.ascontiguousarray(array)
             if array.device.id == self.index:
                 return array
@@ -250,31 +261,18 @@ class Device:
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         """A copy on the host, once the work queued so far is done."""
-        try:
-            with self.selected():
-                return array.get()
-        except self._cupy.cuda.runtime.CUDARuntimeError as error:
-            raise self._late(error) from error
+        with self.selected():
+            return array.get()
 
     def synchronize(self) -> None:
-        try:
-            with self.selected():
-                self._cupy.cuda.get_current_stream().synchronize()
-        except self._cupy.cuda.runtime.CUDARuntimeError as error:
-            raise self._late(error) from error
-
-    def _late(self, error: Exception) -> DeviceError:
-        """A kernel's failure shows at a later wait."""
-        return DeviceError(f"Work queued on cuda:{self.index} failed ({error}). Restart the process to use it again.")
+        with self.selected():
+            self._cupy.cuda.get_current_stream().synchronize()
 
     def launch(self, source: str, name: str, grid: tuple[int, ...], block: int, *args: Any) -> None:
         """Queue the kernel `name`, such as "gram<float, Dense>", of the file `source`, compiling it on first use.
 
         An argument is a C-contiguous device array, None, a NumPy scalar of the parameter's type or a `struct`.
         """
-        if self._current_index() != self.index:
-            with self.selected():
-                return self.launch(source, name, grid, block, *args)
         ndarray = self._cupy.ndarray
         values = list(args)
         for position, arg in enumerate(args):
@@ -287,16 +285,17 @@ class Device:
                 raise _refusal(f"Argument {position} of {name}", arg)
         if 0 in grid:  # CuPy would round it up to one block.
             return
-        kernel = self._kernels.get((source, name)) or self._compile(source, name)
-        kernel(grid, (block,), tuple(values))
+        with self.selected():
+            kernel = self._kernels.get((source, name)) or self._compile(source, name)
+            kernel(grid, (block,), tuple(values))
 
     def _compile(self, source: str, name: str) -> RawKernel:
         module = self._cupy.RawModule(code=read_source(source), options=COMPILE_OPTIONS, name_expressions=(name,))
         try:
             function = module.get_function(name)
+        except failures.cuda_errors(self._cupy):  # from loading the code, not from compiling it
+            raise
         except (self._cupy.cuda.compiler.CompileException, RuntimeError) as error:
-            if getattr(error, "status", None) == _NO_MEMORY:  # Code takes device memory too, outside the pool.
-                raise MemoryError(f"cuda:{self.index} has no room to load {name}.") from error
             raise DeviceError(f"{name} in {source} can't be compiled for cuda:{self.index}: {error}") from error
         return self._kernels.setdefault((source, name), function)
 
@@ -325,54 +324,3 @@ def _refusal(what: str, value: object) -> Exception:
     if is_device_array(value):
         return ValueError(f"{what} isn't C-contiguous.")
     return TypeError(f"{what} must be a device array, None, a NumPy scalar or a struct, not {type(value).__name__}.")
-
-
-def _import_cupy() -> Any:
-    try:
-        import cupy
-    except ImportError as error:
-        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        problem = "isn't installed" if missing else f"fails to import ({str(error).strip()})"
-        raise DeviceError(f"The CUDA back end needs CuPy, which {problem}. {_INSTALL}") from error
-    return cupy
-
-
-def _require_device(runtime: Any, index: int) -> None:
-    try:
-        count = runtime.getDeviceCount()
-    except runtime.CUDARuntimeError as error:
-        if error.status != _NO_DEVICE:
-            raise DeviceError(_driver_problem(runtime, error)) from error
-        count = 0
-    if count == 0:
-        raise DeviceError("The NVIDIA driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-    if not 0 <= index < count:
-        visible = ", ".join(f"cuda:{other}" for other in range(count))
-        raise DeviceError(f"There is no cuda:{index}, only {visible}. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
-
-
-def _driver_problem(runtime: Any, error: Any) -> str:
-    if error.status == _NOT_INITIALISED:
-        return f"CUDA fails to start ({error}). {_FORKED}"
-    if error.status != _INSUFFICIENT_DRIVER:
-        return f"CUDA fails to start ({error}). Check that nvidia-smi works; a driver update needs a restart."
-    version = runtime.driverGetVersion()
-    if version == 0:
-        return f"No NVIDIA driver was found. Install one from {_DRIVERS}, or start the container with `--gpus all`."
-    return (
-        f"The NVIDIA driver is too old: it supports CUDA {version // 1000}.{version % 1000 // 10}, and this CuPy is "
-        f"built for CUDA {runtime.runtimeGetVersion() // 1000}. Update it from {_DRIVERS}, or uninstall CuPy and "
-        f"get the build that fits. {_INSTALL}"
-    )
-
-
-def _require_compiler(cupy: Any, capability: int) -> None:
-    try:
-        oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
-    except (ImportError, OSError, RuntimeError) as error:
-        raise DeviceError(f"NVRTC, which compiles the CUDA kernels, can't be loaded ({error}). {_INSTALL}") from error
-    if capability < oldest:
-        raise DeviceError(
-            f"The GPU has compute capability {capability / 10}, and this NVRTC needs {oldest / 10} or later. "
-            'CUDA 12 goes back to 5.0: uninstall CuPy and, in a clone of gpusvm, run `pip install ".[cuda12]"`.'
-        )

@@ -1,0 +1,100 @@
+"""CuPy's errors as ours: why a GPU can't be opened, and what a failed call means."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gpusvm.backends.errors import DeviceError
+
+_INSTALL = (
+    'In a clone of gpusvm, run `pip install ".[cuda12]"` or `pip install ".[cuda13]"`, '
+    "to match the CUDA version that nvidia-smi shows."
+)
+_DRIVERS = "https://www.nvidia.com/drivers"
+FORKED = (
+    "CUDA can't be used in a process that was forked after its parent had initialised CUDA. "
+    "Start workers with multiprocessing's 'spawn' or 'forkserver' method, or with joblib's default, loky."
+)
+_NO_MEMORY = 2  # cudaErrorMemoryAllocation
+NOT_INITIALISED = 3  # cudaErrorInitializationError, and the driver's CUDA_ERROR_NOT_INITIALIZED
+_INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
+_NO_DEVICE = 100  # cudaErrorNoDevice
+# Errors of memory, a bad address, a watchdog, an assertion, a bad instruction. Every later call reports them again.
+_STICKY = {214, 220, 700, 702, 710, 714, 715, 716, 717, 718, 719}
+
+
+def cuda_errors(cupy: Any) -> tuple[type[Exception], ...]:
+    """Launches go through the driver's API and copies through the runtime's. The two number their errors alike."""
+    return cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
+
+
+@contextmanager
+def guarded(cupy: Any, index: int) -> Iterator[None]:
+    """Make this device the current one, and turn CuPy's errors into DeviceError or MemoryError.
+
+    Any call may report the fault of an earlier kernel, so every call that reaches CUDA belongs in this context.
+    """
+    try:
+        with cupy.cuda.Device(index):
+            yield
+    except cuda_errors(cupy) as error:
+        status = getattr(error, "status", None)
+        if status == _NO_MEMORY:  # outside the pool: page-locked memory, or a kernel's code
+            raise MemoryError(f"CUDA has no memory left for work on cuda:{index} ({error}).") from error
+        if status in _STICKY:
+            message = f"Work queued on cuda:{index} failed ({error}). Restart the process to use it again."
+            raise DeviceError(message) from error
+        raise DeviceError(f"A call to CUDA failed on cuda:{index} ({error}).") from error
+    except (cupy.cuda.compiler.CompileException, cupy.cuda.nvrtc.NVRTCError) as error:
+        raise DeviceError(f"CuPy can't compile its own kernels for cuda:{index} ({error}). {_INSTALL}") from error
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        problem = "isn't installed" if missing else f"fails to import ({str(error).strip()})"
+        raise DeviceError(f"The CUDA back end needs CuPy, which {problem}. {_INSTALL}") from error
+    return cupy
+
+
+def require_device(runtime: Any, index: int) -> None:
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        if error.status != _NO_DEVICE:
+            raise DeviceError(_driver_problem(runtime, error)) from error
+        count = 0
+    if count == 0:
+        raise DeviceError("The NVIDIA driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
+    if not 0 <= index < count:
+        visible = ", ".join(f"cuda:{other}" for other in range(count))
+        raise DeviceError(f"There is no cuda:{index}, only {visible}. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
+
+
+def _driver_problem(runtime: Any, error: Any) -> str:
+    if error.status == NOT_INITIALISED:
+        return f"CUDA fails to start ({error}). {FORKED}"
+    if error.status != _INSUFFICIENT_DRIVER:
+        return f"CUDA fails to start ({error}). Check that nvidia-smi works; a driver update needs a restart."
+    version = runtime.driverGetVersion()
+    if version == 0:
+        return f"No NVIDIA driver was found. Install one from {_DRIVERS}, or start the container with `--gpus all`."
+    return (
+        f"The NVIDIA driver is too old: it supports CUDA {version // 1000}.{version % 1000 // 10}, and this CuPy is "
+        f"built for CUDA {runtime.runtimeGetVersion() // 1000}. Update it from {_DRIVERS}, or uninstall CuPy and "
+        f"get the build that fits. {_INSTALL}"
+    )
+
+
+def require_compiler(cupy: Any, capability: int) -> None:
+    try:
+        oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
+    except (ImportError, OSError, RuntimeError) as error:
+        raise DeviceError(f"NVRTC, which compiles the CUDA kernels, can't be loaded ({error}). {_INSTALL}") from error
+    if capability < oldest:
+        raise DeviceError(
+            f"The GPU has compute capability {capability / 10}, and this NVRTC needs {oldest / 10} or later. "
+            'CUDA 12 goes back to 5.0: uninstall CuPy and, in a clone of gpusvm, run `pip install ".[cuda12]"`.'
+        )
