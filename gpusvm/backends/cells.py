@@ -107,7 +107,7 @@ def _grow(
         waiting -= 1
         node, depth, start, end = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2], pending[waiting, 3]
         border = start
-        if end - start > leaf_rows and depth < MOST_DEPTH and cells + waiting + 2 <= MOST_CELLS:
+        if end - start > leaf_rows and depth + 2 < len(pending) and nodes + 2 <= column.size:
             side = _enclose(X, order[start:end], box[0], box[1])
             column[node], cut[node], link[node] = side, box[0, side] / 2 + box[1, side] / 2, nodes
             for i in range(start, end):
