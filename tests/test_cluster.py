@@ -5,6 +5,7 @@ import pickle
 import signal
 from functools import partial
 
+import dask
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
@@ -22,7 +23,10 @@ GRID = {"C": [0.1, 1, 10], "gamma": [0.01, 0.05, 0.1, 0.5]}
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    # Without stealing, only the search spreads its jobs. ReduceReplicas gets many chances to drop a copy of the data.
+    scheduler = {"work-stealing": False, "active-memory-manager.interval": "10ms"}
+    settings = {f"distributed.scheduler.{name}": value for name, value in scheduler.items()}
+    with dask.config.set(settings), LocalCluster(**options) as cluster, Client(cluster) as client:
         yield client
 
 

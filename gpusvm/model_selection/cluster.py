@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 from gpusvm.model_selection.jobs import Job, Outcome, Study
@@ -12,7 +13,8 @@ JOBS_PER_WORKER = 2
 def run_on_cluster(client: Any, study: Study, jobs: list[Job]) -> Iterator[Outcome]:
     from distributed import as_completed
 
-    pieces = -(-JOBS_PER_WORKER * max(len(client.nthreads()), 1) // max(len(jobs), 1))
+    workers = list(client.nthreads()) or [None]  # a cluster may have none yet
+    pieces = -(-JOBS_PER_WORKER * len(workers) // max(len(jobs), 1))
     jobs = [
         job._replace(splits=dict(list(job.splits.items())[k::pieces]))
         for job in jobs
@@ -22,8 +24,12 @@ def run_on_cluster(client: Any, study: Study, jobs: list[Job]) -> Iterator[Outco
         # Scattered data dies with its workers. As a task it is kept by the scheduler, and a worker fetches it once.
         warnings.filterwarnings("ignore", "Sending large graph")
         shared = client.submit(_unwrap, _Opaque(study), pure=False)
-    client.replicate(shared)  # or Dask would keep the jobs where the data is
-    futures = [client.submit(_run, shared, _Opaque(job), pure=False) for job in jobs]
+    # Left alone, Dask would keep the jobs where the data is. The worker is only a preference, so an idle worker may
+    # still steal a job, and the jobs of a lost one go to the others.
+    futures = [
+        client.submit(_run, shared, _Opaque(job), pure=False, workers=worker, allow_other_workers=bool(worker))
+        for job, worker in zip(jobs, cycle(workers))
+    ]
     try:
         for future in as_completed(futures, loop=client.loop):
             outcomes, caught = future.result()
