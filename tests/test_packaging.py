@@ -1,14 +1,13 @@
-"""A wheel, built from a copy of the tree and installed outside the checkout."""
+"""A copy of the tree, as it is and installed outside the checkout from a wheel, an sdist and a git URL."""
 
 import os
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.bare import ROOT, copy_tree
+
 FOLDERS = {"gpusvm": "gpusvm", "kernels_cuda": "gpusvm/kernels_cuda"}  # in the tree, and once installed
 
 # An editable install of the checkout could supply what the wheel lacks.
@@ -20,17 +19,28 @@ for name, module in list(sys.modules.items()):
 """
 
 
+PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
+
+
+def installed(kind, folder):
+    tree, built = copy_tree(folder / "tree"), folder / "built"
+    if kind == "git":
+        git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+        for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "A copy"]):
+            subprocess.run([*git, *arguments], cwd=tree, check=True)
+        package = f"git+{tree.as_uri()}"
+    else:
+        code = f"from setuptools import build_meta; build_meta.build_{kind}({str(built)!r})"
+        subprocess.run([sys.executable, "-c", code], cwd=tree, check=True)
+        (package,) = built.iterdir()
+    subprocess.run([*PIP, "install", *OFFLINE, "--no-compile", "--target", folder / "site", package], check=True)
+    return folder / "site"
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    tree, wheels, site = map(tmp_path_factory.mktemp, ["tree", "wheels", "site"])
-    for folder in [*FOLDERS, "bench", "tests"]:
-        shutil.copytree(ROOT / folder, tree / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in filter(Path.is_file, ROOT.iterdir()):
-        shutil.copy(file, tree)
-    pip, offline = [sys.executable, "-m", "pip", "--disable-pip-version-check"], ["--no-deps", "--no-index"]
-    subprocess.run([*pip, "wheel", *offline, "--no-build-isolation", "--wheel-dir", wheels, tree], check=True)
-    subprocess.run([*pip, "install", *offline, "--target", site, *wheels.glob("*.whl")], check=True)
-    return site
+    return installed("wheel", tmp_path_factory.mktemp("wheel"))
 
 
 def run_installed(site, code):
@@ -51,13 +61,17 @@ def test_import_loads_no_heavy_library(site):
     run_installed(site, "import gpusvm, sys; assert not {'cupy', 'numba', 'sklearn'} & set(sys.modules)")
 
 
-def test_installed_package_finds_its_cuda_sources(site):
+@pytest.mark.parametrize("kind", ["bare copy", "wheel", "sdist", "git"])
+def test_the_cuda_sources_are_found(kind, tmp_path, site):
+    home = copy_tree(tmp_path) if kind == "bare copy" else site if kind == "wheel" else installed(kind, tmp_path)
     names = [path.name for path in (ROOT / "kernels_cuda").glob("*.cu")]
     code = f"""
-from gpusvm.backends.cuda.driver import read_source
+from pathlib import Path
+from gpusvm.backends.cuda.driver import SOURCES, read_source
+assert SOURCES.is_relative_to(Path.cwd())
 assert {{"__global__" in read_source(name) for name in {names}}} == {{True}}
 """
-    run_installed(site, code)
+    run_installed(home, code)
 
 
 def test_installed_package_trains(site):
