@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from bench import audit, catalogue, chart, compare, gpu, growth, large, search, small, sweep, throughput
+from bench import audit, catalogue, chart, compare, gather, gpu, growth, large, search, small, sweep, throughput
 
 COMMANDS = {
     "cases": catalogue,
@@ -15,6 +15,7 @@ COMMANDS = {
     "search": search,
     "growth": growth,
     "large": large,
+    "gather": gather,
     "gpu": gpu,
     "sweep": sweep,
     "audit": audit,

@@ -18,8 +18,8 @@ class Case(NamedTuple):
     estimator: str = "SVC"
 
 
-def _file(name: str, read: Callable[..., Data], objective: float, **params: Any) -> Case:
-    return Case(name, partial(read, name=name), params, objective)
+def _file(name: str, read: Callable[..., Data], objective: float, estimator: str = "SVC", **params: Any) -> Case:
+    return Case(name, partial(read, name=name), params, objective, estimator)
 
 
 def _made(make: Callable[..., Data], *shape: int, estimator: str = "SVC", **params: Any) -> Case:
@@ -46,7 +46,22 @@ SUITE = {
     "letter": _file("letter", datasets.dense, 22903.298, C=16, gamma=4),
     "fashion-20k": _fashion(20_000, 40283.800),
     "news20": Case("news20", datasets.news20, {"C": 10, "gamma": 0.5}, 63933.436),
-    "cadata": Case("cadata", datasets.cadata, {"C": 10, "gamma": 0.5, "epsilon": 0.1}, 37119.626, "SVR"),
+    "cadata": _file("cadata", datasets.regression, 37119.626, "SVR", C=10, gamma=0.5, epsilon=0.1),
+}
+
+# What people fit every day: under 20,000 rows, regression, many free support vectors, wide rows, many classes.
+EVERYDAY = {
+    "magic": _file("magic", datasets.standardised, 6091.5559, C=1, gamma=0.1),
+    "magic-large-c": _file("magic", datasets.standardised, 3976526.6, C=1000, gamma=0.1),
+    "kin8nm": _file("kin8nm", datasets.regression, 7534.6266, "SVR", C=10, gamma=0.125, epsilon=0.1),
+    "pol-nu": _file("pol", datasets.regression, 23990.428, "NuSVR", C=10, gamma=0.05, nu=0.5),
+    "pullover-coat": Case(
+        "fashion", partial(datasets.garments, classes=(2, 4), rows=8000), {"C": 10, "gamma": 0.02}, 6453.9538
+    ),
+    "embeddings-svr": Case(
+        "fashion", partial(datasets.embeddings, rows=10_000), {"C": 10, "gamma": 1.0, "epsilon": 0.1}, 5954.6233, "SVR"
+    ),
+    "sector": _file("sector", datasets.sparse, 115737.24, C=10, kernel="linear"),
 }
 
 LARGE = {"fashion": _fashion(60_000), "covtype": _covtype(581_012)}
@@ -58,16 +73,13 @@ SYNTHETIC = {
     "synthetic-regression": _made(synthetic.surface, 15_000, 8, estimator="SVR", C=10, gamma=0.1, epsilon=0.1),
 }
 
-# The shapes of the large cases. Their times are no substitute for the real sets' times.
-STAND_INS = {
-    "synthetic-fashion": _made(synthetic.clusters, 60_000, 784, 10, 20, C=10, gamma=0.25),
-    "synthetic-covtype": _made(synthetic.clusters, 581_012, 54, C=10, gamma=0.25),
-}
-
 SMOKE = {"synthetic-tiny": _made(synthetic.clusters, 300, 8, 3, 3, C=10, gamma=0.25)}
 
-GROUPS = {"suite": SUITE, "large": LARGE, "synthetic": SYNTHETIC, "stand-ins": STAND_INS, "smoke": SMOKE}
+GROUPS = {"suite": SUITE, "everyday": EVERYDAY, "large": LARGE, "synthetic": SYNTHETIC, "smoke": SMOKE}
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
+
+# A GPU's default cases. The quick ones come first, so that a run that is stopped loses the least.
+ON_A_GPU = ["a9a", "news20", "embeddings-svr", "fashion", "covtype"]
 
 
 def expand(names: list[str]) -> list[str]:

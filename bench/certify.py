@@ -1,10 +1,11 @@
-"""How near any solver's unweighted SVC or SVR is to its optimum, in float64. No code is shared with gpusvm.
+"""How near any solver's unweighted SVC, SVR or NuSVR is to its optimum, in float64. No code is shared with gpusvm.
 
 A regression, and each pair of classes with y = ±1 and ε = 0, solves
 
     maximise  yᵀβ − ε‖β‖₁ − ½ βᵀKβ    subject to  lower ≤ β ≤ upper,  Σβ = 0
 
 At the optimum the intercept lies between the steepest slope of a β that can rise and the least of one that can fall.
+NuSVR has the constraint ‖β‖₁ ≤ Cνn in place of the term in ε, which becomes that constraint's multiplier.
 """
 
 from collections.abc import Iterator
@@ -57,12 +58,16 @@ def certify_coefficients(model: Coefficients, X: Any, y: Any, params: dict[str, 
     params = DEFAULTS | params
     if params.get("class_weight") is not None or params["kernel"] not in ("linear", "poly", "rbf", "sigmoid"):
         raise ValueError("Only unweighted models with a linear, poly, rbf or sigmoid kernel can be certified.")
+    if "nu" in params and model.classes is not None:
+        raise ValueError("NuSVC can't be certified.")
     if not (np.isfinite(model.dual).all() and np.isfinite(model.intercept).all()):
         raise ValueError("The model has a coefficient or an intercept that isn't finite.")
     kernel, y, C = _Kernel(X, params), np.asarray(y), params["C"]
     if model.classes is None:
         beta = np.bincount(model.support, model.dual[0], y.size)
         f = kernel.times(model.support, model.dual)[:, 0]
+        if "nu" in params:
+            return _check_nu(beta, y.astype(np.float64), f, model.intercept[0], C, params["nu"])
         return _check(beta, y.astype(np.float64), f, model.intercept[0], -C, C, params["epsilon"])
     objective, gap, infeasibility = np.transpose(list(_check_pairs(model, model.classes, kernel, y, C)))
     return Certificate(float(objective.sum()), float(gap.max()), float(infeasibility.max()))
@@ -82,6 +87,21 @@ def _check_pairs(
         pair = np.concatenate([beta[b - 1, members[a]], beta[a, members[b]]])
         f = shares[a][rows, b - 1] + shares[b][rows, a]
         yield _check(pair, sign, f, intercept, np.minimum(0, C * sign), np.maximum(0, C * sign), 0.0)
+
+
+def _check_nu(beta: np.ndarray, y: np.ndarray, f: np.ndarray, intercept: float, C: float, nu: float) -> Certificate:
+    """As an SVR with the ε that suits β best. Where ‖β‖₁ is below its bound, that must be 0."""
+
+    def edge(beta: np.ndarray, residual: np.ndarray) -> float:
+        """Of the tube on the side of the positive β: midway between what those that can rise and fall ask for."""
+        return float(residual[beta < INSIDE * C].max() + residual[beta > 0].min()) / 2
+
+    size, bound = np.linalg.norm(beta, 1), C * nu * y.size
+    tight = size >= INSIDE * bound and beta.min() < 0 < beta.max()
+    epsilon = max(edge(beta, y - f) + edge(-beta, f - y), 0) / 2 if tight else 0.0
+    objective, gap, infeasibility = _check(beta, y, f, intercept, -C, C, epsilon)
+    excess = (size - bound) / (np.abs(beta).max() or 1)
+    return Certificate(float(objective + epsilon * size), gap, max(infeasibility, float(excess)))
 
 
 def _check(

@@ -11,7 +11,7 @@ from bench.results import mean, speed_up
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("results", type=Path, help="the JSON that `compare` or `gpu` wrote")
+    parser.add_argument("results", type=Path, help="the JSON that `compare` wrote, or `gpu`'s benchmark.json")
     parser.add_argument("out", type=Path, help="the picture, such as chart.png")
 
 
@@ -22,7 +22,7 @@ def run(options: Namespace) -> int:
         results = json.loads(options.results.read_text())
     except (OSError, ValueError) as error:
         sys.exit(f"{options.results} can't be read: {error}")
-    drawing.save(draw(results.get("comparison") or results), options.out)
+    drawing.save(draw(results), options.out)
     return 0
 
 

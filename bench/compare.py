@@ -14,7 +14,7 @@ from bench.certify import certify_coefficients
 from bench.datasets import Data, Folders
 from bench.options import add_case_arguments, positive
 from bench.results import Record, fastest_peer, save, seconds
-from bench.solvers import OURS, SOLVERS, installed
+from bench.solvers import ON_THE_CPU, OURS, SOLVERS, installed
 from bench.trial import Trial, run_trial
 
 TOL = 1e-3  # every solver's default
@@ -25,6 +25,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--solvers", nargs="+", choices=list(SOLVERS), help="default: those that are installed")
     add("--device", default="cpu", help="gpusvm's: cpu, cuda or cuda:N (default: %(default)s)")
+    add("--rows", type=positive(int), help="use only so many of each case's rows, drawn at random")
     add("--repeats", type=positive(int), default=1, help="processes for each solver and case; the best time counts")
     add("--timeout", type=positive(float), default=600, help="seconds for a fit or a prediction (default: %(default)s)")
     add(
@@ -47,7 +48,8 @@ def run(options: Namespace) -> int:
     """Fails if a case's data is missing, or if gpusvm fails, is stopped or leaves a gap above `tol`."""
     if absent := set(options.solvers or []) - set(installed()):
         sys.exit(f"Not installed: {', '.join(sorted(absent))}.")
-    options.solvers = [name for name in SOLVERS if name in (options.solvers or installed())]
+    usual = [name for name in installed() if name != ON_THE_CPU or options.device != "cpu"]
+    options.solvers = [name for name in SOLVERS if name in (options.solvers or usual)]
     options.cases = expand(options.cases or ["suite" if options.data else "synthetic"])
     settings = {key: value for key, value in vars(options).items() if key not in ("command", "data", "fashion", "out")}
     results: dict[str, Any] = {"machine": machine.describe(), "settings": settings, "cases": {}}
@@ -65,7 +67,7 @@ def run(options: Namespace) -> int:
 def _passed(entry: dict[str, Any]) -> bool:
     ours = entry["solvers"].get(OURS)
     failed = ours and (ours["stage"] != "done" or ours["error"] or not ours.get("gap", 0) <= TOL)
-    return not (entry["error"] or failed)
+    return not (entry["error"] or failed or entry["solvers"].get(ON_THE_CPU, {}).get("error"))
 
 
 def _compare(name: str, options: Namespace) -> Iterator[dict[str, Any]]:
@@ -79,6 +81,8 @@ def _compare(name: str, options: Namespace) -> Iterator[dict[str, Any]]:
         print(f"{name}: {error}", file=sys.stderr)
         yield entry | {"error": str(error)}
         return
+    if options.rows:
+        data, case = data.sample(options.rows), case._replace(objective=None)
     entry |= {"shape": data.X.shape, "sparse": sp.issparse(data.X), "reference": case.objective}
     for solver in options.solvers:
         best = fastest_peer(records, "fit") if options.stop_slower and solver != OURS else None

@@ -15,9 +15,9 @@ from sklearn.datasets import load_svmlight_files
 from sklearn.preprocessing import StandardScaler, minmax_scale, normalize, scale
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")  # from the package dataset-fashion-mnist
+FASHION_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 TEST_ROWS = 20_000  # larger test sets are sampled, or predicting would take some peers longer than fitting
 DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
-    "": bytes,
     ".xz": lzma.decompress,
     ".bz2": bz2.decompress,
     ".gz": gzip.decompress,
@@ -26,7 +26,7 @@ DECOMPRESS: dict[str, Callable[[bytes], bytes]] = {
 
 class Folders(NamedTuple):
     libsvm: Path | None = None
-    fashion: Path = DEBIAN_FASHION
+    fashion: Path | None = None  # by default `libsvm` if the files are there, else Debian's
 
 
 @dataclass(frozen=True)
@@ -40,32 +40,45 @@ class Data:
         """The same preparation for the training and the test rows."""
         return replace(self, X=prepare(self.X), X_test=None if self.X_test is None else prepare(self.X_test))
 
-
-def _contents(folder: Path, name: str) -> bytes | None:
-    for suffix, decompress in DECOMPRESS.items():
-        if (path := folder / (name + suffix)).is_file():
-            return decompress(path.read_bytes())
-    return None
+    def sample(self, rows: int) -> "Data":
+        """At most so many training rows and test rows, drawn at random since some files are sorted by class."""
+        test = () if self.y_test is None else _sample(self.X_test, self.y_test, rows)
+        return Data(*_sample(self.X, self.y, rows), *test)
 
 
-def _required(folder: Path, name: str) -> bytes:
-    contents = _contents(folder, name)
-    if contents is None:
+def _sample(X: Any, y: np.ndarray, rows: int) -> tuple[Any, np.ndarray]:
+    kept = np.sort(np.random.default_rng(0).permutation(y.size)[:rows])
+    return X[kept], y[kept]
+
+
+def files(folders: Folders, source: str) -> list[Path]:
+    """Of Fashion-MNIST, or else the LIBSVM file `source` and its test set `source`.t if that is there."""
+    if source == "fashion":
+        gathered = folders.libsvm if folders.libsvm and _find(folders.libsvm, FASHION_FILES[0]) else None
+        return [_required(folders.fashion or gathered or DEBIAN_FASHION, name) for name in FASHION_FILES]
+    if folders.libsvm is None:
+        raise FileNotFoundError(f"Give --data, a folder that holds the file {source}. See `python -m bench cases`.")
+    return list(filter(None, [_required(folders.libsvm, source), _find(folders.libsvm, f"{source}.t")]))
+
+
+def _find(folder: Path, name: str) -> Path | None:
+    return next(filter(Path.is_file, (folder / (name + suffix) for suffix in ("", *DECOMPRESS))), None)
+
+
+def _required(folder: Path, name: str) -> Path:
+    if (path := _find(folder, name)) is None:
         raise FileNotFoundError(f"{folder} has no file {name}, plain or compressed. See `python -m bench cases`.")
-    return contents
+    return path
+
+
+def _contents(path: Path) -> bytes:
+    return DECOMPRESS.get(path.suffix, bytes)(path.read_bytes())
 
 
 @lru_cache(maxsize=1)  # cases that share a file follow one another
 def sparse(folders: Folders, name: str) -> Data:
-    """The LIBSVM file `name`, and `name`.t as its test set if that is there."""
-    if folders.libsvm is None:
-        raise FileNotFoundError(f"Give --data, a folder that holds the file {name}. See `python -m bench cases`.")
-    texts = _required(folders.libsvm, name), _contents(folders.libsvm, f"{name}.t")
-    X, y, *test = load_svmlight_files([BytesIO(text) for text in texts if text], zero_based=False)
-    if test:
-        kept = np.sort(np.random.default_rng(0).permutation(test[1].size)[:TEST_ROWS])
-        test = [part[kept] for part in test]
-    return Data(X, y, *test).map(_with_short_indices)
+    X, y, *test = load_svmlight_files([BytesIO(_contents(path)) for path in files(folders, name)], zero_based=False)
+    return Data(X, y, *(_sample(test[0], test[1], TEST_ROWS) if test else ())).map(_with_short_indices)
 
 
 def _with_short_indices(X: Any) -> Any:
@@ -80,7 +93,7 @@ def dense(folders: Folders, name: str) -> Data:
 def joined(folders: Folders, *names: str) -> tuple[np.ndarray, np.ndarray]:
     """All rows of these files, dense."""
     parts = load_svmlight_files(
-        [BytesIO(_required(folders.libsvm or Path(), name)) for name in names], zero_based=False
+        [BytesIO(_contents(_required(folders.libsvm or Path(), name))) for name in names], zero_based=False
     )
     return np.vstack([X.toarray() for X in parts[::2]]), np.concatenate(parts[1::2])
 
@@ -90,8 +103,9 @@ def standardised(folders: Folders, name: str) -> Data:
     return data.map(StandardScaler().fit(data.X).transform)
 
 
-def cadata(folders: Folders) -> Data:
-    data = standardised(folders, "cadata")
+def regression(folders: Folders, name: str) -> Data:
+    """The targets are standardised too."""
+    data = standardised(folders, name)
     return Data(data.X, scale(data.y))
 
 
@@ -107,12 +121,31 @@ def covtype(folders: Folders, rows: int) -> Data:
     return Data(X[train], y[train], X[test], y[test]) if test.size else Data(X[train], y[train])
 
 
-def fashion(folders: Folders, rows: int) -> Data:
-    def read(part: str) -> tuple[np.ndarray, np.ndarray]:
-        # An idx file's header is a 4-byte type, then 4 bytes a dimension.
-        pixels = np.frombuffer(_required(folders.fashion, f"{part}-images-idx3-ubyte")[16:], np.uint8)
-        labels = np.frombuffer(_required(folders.fashion, f"{part}-labels-idx1-ubyte")[8:], np.uint8)
-        return pixels.reshape(labels.size, -1), labels.astype(np.int64)
+def _images(folders: Folders) -> Data:
+    # An idx file's header is a 4-byte type, then 4 bytes a dimension.
+    contents = zip(map(_contents, files(folders, "fashion")), (16, 8, 16, 8), strict=True)
+    X, y, X_test, y_test = (np.frombuffer(content, np.uint8, offset=header) for content, header in contents)
+    return Data(X.reshape(y.size, -1), y.astype(np.int64), X_test.reshape(y_test.size, -1), y_test.astype(np.int64))
 
-    images, labels = read("train")
-    return Data(images[:rows], labels[:rows], *read("t10k")).map(lambda pixels: pixels / 255)
+
+def fashion(folders: Folders, rows: int) -> Data:
+    data = _images(folders)
+    return replace(data, X=data.X[:rows], y=data.y[:rows]).map(lambda pixels: pixels / 255)
+
+
+def garments(folders: Folders, classes: tuple[int, int], rows: int) -> Data:
+    """Two classes of Fashion-MNIST."""
+    data = _images(folders)
+    assert data.y_test is not None
+    train, test = np.flatnonzero(np.isin(data.y, classes))[:rows], np.isin(data.y_test, classes)
+    return Data(data.X[train], data.y[train], data.X_test[test], data.y_test[test]).map(lambda pixels: pixels / 255)
+
+
+def embeddings(folders: Folders, rows: int) -> Data:
+    """Shaped like a network's output: 768 float32 random features of each image's top half, scaled to length 1.
+
+    The target is the mean brightness of the bottom half.
+    """
+    top, bottom = np.hsplit(_images(folders).X[:rows] / 255, 2)
+    features = np.maximum((top - top.mean(axis=0)) @ np.random.default_rng(0).normal(size=(top.shape[1], 768)), 0)
+    return Data(normalize(features).astype(np.float32), scale(bottom.mean(axis=1)))

@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     try:
-        X, y = datasets.joined(datasets.Folders(options.data, datasets.DEBIAN_FASHION), "cod-rna", "cod-rna.t")
+        X, y = datasets.joined(datasets.Folders(options.data), "cod-rna", "cod-rna.t")
     except FileNotFoundError as error:
         sys.exit(str(error))
     X, model = scale(X), gpusvm.SVC(C=32, gamma=0.125, cache_size=options.cache_size, device=options.device)

@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from datetime import UTC, datetime
 from importlib.metadata import distributions
 from pathlib import Path
@@ -13,6 +14,8 @@ import joblib
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
+CORES = joblib.cpu_count()
+EMULATED = "EMULATED: no GPU ran this, and its times say nothing of one."
 PACKAGES = re.compile(r"gpusvm|numpy|scipy|numba|scikit-learn.*|cupy.*|cuml.*|thundersvm.*")
 
 
@@ -21,6 +24,17 @@ def _output(*command: str) -> str:
         return ""
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     return result.stdout.strip() if result.returncode == 0 else ""
+
+
+def emulated() -> bool:
+    """Whether the tests' emulator stands in for CuPy."""
+    return getattr(sys.modules.get("cupy"), "ndarray", object).__module__.startswith("tests.emulator")
+
+
+def in_words(machine: dict[str, Any]) -> str:
+    hardware = "; ".join([f"{machine['cores']} cores of {machine['cpu']}", *machine["gpus"]])
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    return f"{EMULATED} " * machine["emulated"] + f"{hardware}. {versions}."
 
 
 def describe() -> dict[str, Any]:
@@ -32,8 +46,9 @@ def describe() -> dict[str, Any]:
         "commit": _output("git", "describe", "--always", "--dirty") or None,
         "system": platform.platform(),
         "cpu": cpu[1] if cpu else platform.processor(),
-        "cores": joblib.cpu_count(),
+        "cores": CORES,
         "memory_gb": round(psutil.virtual_memory().total / 2**30, 1),
-        "gpus": gpus.splitlines(),
+        "emulated": emulated(),
+        "gpus": [] if emulated() else gpus.splitlines(),
         "versions": {"python": platform.python_version(), **dict(sorted(versions.items()))},
     }

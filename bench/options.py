@@ -1,6 +1,6 @@
 """Command-line options that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentTypeError, _ActionsContainer
 from collections.abc import Callable
 from math import inf
 from pathlib import Path
@@ -18,10 +18,10 @@ def positive(kind: type) -> Callable[[str], float]:
     return number
 
 
-def add_case_arguments(parser: ArgumentParser, default: str) -> None:
+def add_case_arguments(parser: _ActionsContainer, default: str) -> None:
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="the LIBSVM files; see the command `cases`")
     parser.add_argument(
-        "--fashion", type=Path, default=DEBIAN_FASHION, metavar="FOLDER", help="Fashion-MNIST (default: %(default)s)"
+        "--fashion", type=Path, metavar="FOLDER", help=f"Fashion-MNIST (default: with the data, else {DEBIAN_FASHION})"
     )
     parser.add_argument(
         "--cases",

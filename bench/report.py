@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from bench import machine
 from bench.phases import PHASES
 from bench.results import Figure, Record, mean, seconds, speed_up
 from bench.solvers import OURS
@@ -27,7 +28,16 @@ DETAILS = [
 
 
 def table(headings: list[str], rows: Iterable[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])
+    return "\n".join(map(_line, [headings, ["---"] * len(headings), *rows]))
+
+
+def print_row(cells: list[str]) -> None:
+    """Adds to a table that has been printed."""
+    print(_line(cells), flush=True)
+
+
+def _line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def digits(value: float) -> str:
@@ -41,10 +51,10 @@ def figure(value: Figure | None, unit: str = "") -> str:
 
 
 def markdown(results: dict[str, Any]) -> str:
-    machine, cases = results["machine"], {name: case["solvers"] for name, case in results["cases"].items()}
-    hardware = "; ".join([f"{machine['cores']} cores of {machine['cpu']}", *machine["gpus"]])
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    parts = [f"{hardware}. {versions}."]
+    cases = {name: case["solvers"] for name, case in results["cases"].items()}
+    parts = [machine.in_words(results["machine"])]
+    if rows_used := results["settings"]["rows"]:
+        parts.append(f"Each case is cut to {rows_used:,} rows.")
     for stage in STAGES:
         parts += [f"### Seconds to {stage}", _times(cases, results["settings"]["solvers"], stage)]
     parts.append(MARKS)

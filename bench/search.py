@@ -14,7 +14,6 @@ from bench.options import add_case_arguments, positive
 from bench.report import digits, table
 from bench.solvers import OURS, SOLVERS, installed
 from bench.timing import seconds_of
-from gpusvm.model_selection import GridSearchCV
 
 FOLDS, WARM_UP_ROWS = 5, 1000
 GAMMA_FACTORS = 1 / 16, 1 / 4, 1, 4  # of the case's own gamma
@@ -41,6 +40,8 @@ def run(options: Namespace) -> int:
 
 
 def _compare(name: str, solvers: list[str], options: Namespace) -> list[list[str]]:
+    from gpusvm.model_selection import GridSearchCV  # needs tqdm, which `bench gpu` must do without
+
     case = CASES[name]
     data = case.load(Folders(options.data, options.fashion))
     X, y = data.X[: options.rows], data.y[: options.rows]
@@ -50,7 +51,7 @@ def _compare(name: str, solvers: list[str], options: Namespace) -> list[list[str
         model = SOLVERS[solver].build(
             case.estimator, case.params | ({"device": options.device} if solver == OURS else {})
         )
-        rows, every = X.astype(SOLVERS[solver].dtype), max(1, y.size // WARM_UP_ROWS)
+        rows, every = SOLVERS[solver].converted(X), max(1, y.size // WARM_UP_ROWS)
         search_class(model, {"C": options.c[:2]}, cv=3).fit(rows[::every], y[::every])
         search = search_class(model, grid, cv=FOLDS, refit=False)
         return seconds_of(partial(search.fit, rows, y)), search.cv_results_["mean_test_score"]

@@ -10,6 +10,7 @@ import numpy as np
 from bench.certify import Coefficients
 
 OURS = "gpusvm"
+ON_THE_CPU = "gpusvm-cpu"  # a baseline for gpusvm on a GPU
 PEER_CACHE = {"cache_size": 4000}  # MB; gpusvm runs at its defaults
 
 
@@ -24,14 +25,17 @@ def _thundersvm(model: Any, y: np.ndarray) -> Coefficients:
 
 
 class Solver(NamedTuple):
-    module: str  # holds SVC and SVR
-    dtype: type  # X is converted before the clock starts
+    module: str  # holds the estimators
+    dtype: type | None  # X is converted before the clock starts, unless the solver takes it as it is
     params: dict[str, Any]
     coefficients: Callable[[Any, np.ndarray], Coefficients] = _standard
 
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
+
+    def converted(self, X: Any) -> Any:
+        return X.astype(self.dtype or X.dtype, copy=False)
 
     def build(self, estimator: str, params: dict[str, Any]) -> Any:
         if params.get("kernel") == "poly" and self.package == "thundersvm":
@@ -41,7 +45,8 @@ class Solver(NamedTuple):
 
 # The peers that are usually faster come first, so that --stop-slower has a time to hold the others to.
 SOLVERS = {
-    OURS: Solver("gpusvm", np.float64, {}),
+    OURS: Solver("gpusvm", None, {}),
+    ON_THE_CPU: Solver("gpusvm", None, {"device": "cpu"}),
     "cuml": Solver("cuml.svm", np.float32, PEER_CACHE | {"output_type": "numpy"}),
     "thundersvm": Solver("thundersvm", np.float32, PEER_CACHE, _thundersvm),
     "intelex": Solver("sklearnex.svm", np.float32, PEER_CACHE),

@@ -15,7 +15,7 @@ import numpy as np
 from bench import synthetic
 from bench.datasets import Data
 from bench.options import positive
-from bench.report import table
+from bench.report import print_row, table
 from gpusvm import SVC, DeviceError
 from gpusvm.backends import devices
 from gpusvm.backends.cuda import kernels, tuning
@@ -62,13 +62,15 @@ def run(options: Namespace) -> int:
         devices.choose_backend("cuda", None, None, inf)
     except DeviceError as error:
         sys.exit(f"This needs an NVIDIA GPU. {error}")
-    job, rows, changes = cache(partial(make_job, rows=options.rows)), [], []
+    job, changes = cache(partial(make_job, rows=options.rows)), []
+    print(table(["setting", "value", "time"], []), flush=True)
     for name in options.only:
         if monotonic() > deadline:
-            rows.append([name, "", "out of time"])
+            print_row([name, "", "out of time"])
         elif name == THRESHOLD:
             ratios = gpu_over_cpu(options.rows, options.repeats)
-            rows += [[name, f"{work:.1e}", f"{ratio:.2f} × the CPU's"] for work, ratio in ratios.items()]
+            for work, ratio in ratios.items():
+                print_row([name, f"{work:.1e}", f"{ratio:.2f} × the CPU's"])
             if not devices.GPU_WORK / 2 <= (work := break_even(ratios)) <= 2 * devices.GPU_WORK:
                 changes.append(f"gpusvm/backends/devices.py: {name} = {work:.1e}")
         else:
@@ -76,11 +78,11 @@ def run(options: Namespace) -> int:
             for value in dict.fromkeys([present, *KNOBS[name].values]):
                 with setting(name, value):
                     times[value] = seconds(job(KNOBS[name].job), options.repeats)
-                rows.append([name, f"{value}{' (now)' * (value == present)}", f"{times[value]:.4f} s"])
+                print_row([name, f"{value}{' (now)' * (value == present)}", f"{times[value]:.4f} s"])
             best = min(times, key=times.__getitem__)
             if times[best] < WORTH_A_CHANGE * times[present]:
                 changes.append(f"gpusvm/backends/cuda/tuning.py: {name} = {best}")
-    print(table(["setting", "value", "time"], rows), "", *(changes or ["Nothing to change."]), sep="\n")
+    print("", *(changes or ["Nothing to change."]), sep="\n")
     return 0
 
 

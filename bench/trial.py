@@ -1,6 +1,7 @@
 """One solver on one case, in a process of its own: a warm-up, a timed fit and a timed prediction."""
 
 import multiprocessing
+import traceback
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
@@ -10,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numba.core.event import install_recorder
 from sklearn.metrics import accuracy_score, r2_score
 
@@ -23,6 +25,7 @@ from bench.timing import seconds_of
 WARM_UP_ROWS = 2000
 WARM_UP_LIMIT = 600  # seconds
 PREDICTED_ROWS = 10_000  # of the training set, where there is no test set
+GEMM_SIDE, GEMM_SECONDS = 8192, 0.2
 SLICE_SECONDS = 0.3  # scikit-learn's prediction time is scaled up from a slice of rows that takes this long
 
 
@@ -43,6 +46,8 @@ class Trial:
     # For gpusvm alone
     profile: dict[str, Any] | None = None  # a `Profile`: on a CPU of the timed fit, on a GPU of the analysis's own
     floor: float | None = None
+    gemm_rate: float | None = None  # cuBLAS's, in float32 operations a second
+    gemm_seconds: float | None = None  # for the floor's dot products at that rate, if X is dense
     warm_predict: float | None = None  # with the model already on the GPU
     sklearn_predict: float | None = None  # an estimate, with this model
 
@@ -93,6 +98,7 @@ def _work(sender: Connection, solver: str, estimator: str, params: dict[str, Any
     try:
         _measure(trial, sender, solver, estimator, params, data, analyse)
     except Exception as error:
+        traceback.print_exc()
         trial.error = f"{type(error).__name__}: {error}"
     sender.send(trial)
 
@@ -101,7 +107,7 @@ def _measure(
     trial: Trial, sender: Connection, name: str, estimator: str, params: dict[str, Any], data: Data, analyse: bool
 ) -> None:
     solver = SOLVERS[name]
-    data = data.map(lambda X: X.astype(solver.dtype, copy=False))
+    data = data.map(solver.converted)
     queries = data.X[:PREDICTED_ROWS] if data.X_test is None else data.X_test
     sample = np.random.default_rng(0).permutation(data.y.size)[:WARM_UP_ROWS]
 
@@ -119,7 +125,7 @@ def _measure(
                 start = perf_counter()
                 result = call()
                 seconds = perf_counter() - start
-            if not compiler.buffer or name != OURS:
+            if not compiler.buffer or solver.package != OURS:
                 return result, seconds
             trial.warm_up = (trial.warm_up or 0) + seconds
 
@@ -148,12 +154,18 @@ def _measure(
 def _analyse(trial: Trial, model: Any, data: Data, queries: Any) -> None:
     """What is measured about gpusvm once the headline times are in."""
     from bench.fused import floor_seconds
+    from bench.gemm import gemm_rate
+    from gpusvm.backends.devices import choose_backend
 
     if model.device_ != "cpu":
         trial.warm_predict = min(seconds_of(lambda: model.predict(queries)) for _ in range(3))
         with profiled(model.device_) as profile:
             model.fit(data.X, data.y)
         trial.profile = asdict(profile)
+        backend = choose_backend(model.device_, None, None, work=0)
+        trial.gemm_rate = gemm_rate(backend, min(GEMM_SIDE, data.y.size), GEMM_SECONDS)
+        if trial.gemm_rate and not sp.issparse(data.X):
+            trial.gemm_seconds = 2 * data.X.size * model.support_.size / trial.gemm_rate
     trial.floor = floor_seconds(model, data.X)
     trial.sklearn_predict = _scaled_prediction(model.to_sklearn(), queries)
 

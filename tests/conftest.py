@@ -1,23 +1,48 @@
 """Fixtures that run one test on the CPU, in the emulator and, where there is one, on a real GPU."""
 
-import hashlib
-import os
-import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-# Numba notices a change to a cached function's own file, but not to the files that it calls.
-_sources = sorted((Path(__file__).parent.parent / "gpusvm" / "backends").glob("**/*.py"))
-_digest = hashlib.sha256(b"".join(path.read_bytes() for path in _sources if path.parent.name != "cuda")).hexdigest()
-os.environ.setdefault("NUMBA_CACHE_DIR", str(Path(tempfile.gettempdir(), f"gpusvm-numba-{_digest[:16]}")))
+from bench import machine, numba_cache
+
+numba_cache.share()
 
 from gpusvm.backends import devices  # noqa: E402
 from gpusvm.backends.cuda import driver  # noqa: E402
 from tests.emulator import emulate  # noqa: E402
 
 REAL_GPU = [pytest.param("gpu", marks=pytest.mark.gpu)] if driver.gpu_present() else []
+SLOW_DEVICES = {"emulator", "gpu"} if machine.emulated() else {"emulator"}  # as in a rehearsal of `bench gpu`
+# A machine with a GPU may have no way to install these. Only `-m gpu` goes on without them, so CI still needs them.
+OPTIONAL = {"dask", "distributed", "hypothesis", "matplotlib", "pandas", "pyarrow", "tqdm", "typer"}
+
+
+@contextmanager
+def _skipping_without_optional_packages(config):
+    try:
+        yield
+    except (ImportError, pytest.Collector.CollectError) as error:
+        cause = error.__cause__ or error
+        if config.getoption("markexpr") == "gpu" and isinstance(cause, ModuleNotFoundError) and cause.name in OPTIONAL:
+            pytest.skip(f"{cause.name} isn't installed.", allow_module_level=True)
+        raise
+
+
+class _Module(pytest.Module):
+    def collect(self):
+        with _skipping_without_optional_packages(self.config):
+            return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return _Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    with _skipping_without_optional_packages(item.config):
+        return (yield)
 
 
 @pytest.fixture
@@ -30,8 +55,8 @@ def fresh_devices(monkeypatch):
 @pytest.fixture
 def emulated(fresh_devices):
     """The emulated machine, with its counters."""
-    with emulate(order="shuffled") as machine:
-        yield machine
+    with emulate(order="shuffled") as gpu:
+        yield gpu
 
 
 def _device(request):
@@ -53,7 +78,7 @@ def device(request):
 @pytest.fixture
 def size(request, device):
     """size(full, reduced): the emulator takes the reduced one."""
-    return lambda full, reduced: reduced if request.node.callspec.params["device"] == "emulator" else full
+    return lambda full, reduced: reduced if request.node.callspec.params["device"] in SLOW_DEVICES else full
 
 
 @pytest.fixture

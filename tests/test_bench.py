@@ -3,23 +3,22 @@
 import bz2
 import json
 import lzma
-import sys
 
 import numpy as np
 import pytest
 from scipy.optimize import minimize
+from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.svm import SVC, SVR
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 import gpusvm
-from bench import chart, datasets, gpu, results, synthetic
+from bench import chart, datasets, results, synthetic
 from bench.__main__ import main
 from bench.certify import certify
 from bench.fused import fused_pass
 from bench.phases import profiled
 from bench.results import Figure
 from bench.trial import Trial, _analyse, run_trial
-from gpusvm.backends.cuda import driver
 from gpusvm.backends.devices import choose_backend, to_host
 from gpusvm.backends.kernel import Kernel, Kind
 
@@ -30,6 +29,7 @@ PROBLEMS = {
     "linear": lambda: (SVC(kernel="linear"), synthetic.clusters(150, 5, classes=3, per_class=1)),
     "sparse": lambda: (SVC(C=3), synthetic.documents(150, 400, classes=3)),
     "regression": lambda: (SVR(C=3, gamma="auto"), synthetic.surface(150, 5)),
+    "nu": lambda: (NuSVR(C=3, nu=0.4), synthetic.surface(150, 5)),
 }
 
 
@@ -64,6 +64,33 @@ def test_certifier_catches_broken_constraints(spoil):
     model.fit(data.X, data.y)
     model.dual_coef_ = spoil(model.dual_coef_)
     assert certify(model, data.X, data.y).infeasibility > 0.1
+
+
+def test_certifier_holds_a_model_to_its_nu():
+    data = synthetic.surface(150, 5)
+    model = NuSVR(C=3, nu=0.4).fit(data.X, data.y)
+    assert certify(model.set_params(nu=0.3), data.X, data.y).infeasibility > 1
+    assert certify(model.set_params(nu=0.5), data.X, data.y).gap > 0.1
+    with pytest.raises(ValueError, match="NuSVC"):
+        certify(NuSVC().fit(data.X, data.y > 0), data.X, data.y > 0)
+
+
+def test_a_nu_regression_is_compared_and_certified(tmp_path):
+    data, out = synthetic.surface(300, 5), tmp_path / "out.json"
+    dump_svmlight_file(data.X, data.y, str(tmp_path / "pol"), zero_based=False)
+    selection = ["--cases", "pol-nu", "--solvers", "gpusvm", "sklearn", "--rows=200", f"--data={tmp_path}"]
+    assert main(["compare", *selection, f"--out={out}"]) == 0
+    case = json.loads(out.read_text())["cases"]["pol-nu"]
+    assert (case["shape"], case["reference"]) == ([200, 5], None)
+    ours, peer = case["solvers"].values()
+    assert ours["objective"] == pytest.approx(peer["objective"], rel=1e-5)
+
+
+def test_gathering_copies_nothing_if_a_file_is_missing(tmp_path):
+    (tmp_path / "a9a").write_text("1 1:1\n")
+    with pytest.raises(SystemExit, match="no file w8a"):
+        main(["gather", f"--data={tmp_path}", "--cases", "a9a", "w8a", f"--out={tmp_path / 'out'}"])
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize("offset", [0, 1e8])
@@ -149,13 +176,12 @@ def test_profile_counts_the_work_and_leaves_the_fit_alone(device):
     assert profile.kernel_values >= 60 * model.support_.size
 
 
-def test_analysis_on_a_gpu_gives_the_targets_prediction_time(emulated):
-    data, trial = synthetic.clusters(40, 4), Trial("done")
-    _analyse(trial, gpusvm.SVC(kernel="linear", device="cuda").fit(data.X, data.y), data, data.X_test)
-    assert trial.floor > 0
-    assert trial.profile["steps"] > 0
-    *_, row = table_rows(gpu.targets_table({"synthetic-fashion": {"solvers": {"gpusvm": vars(trial)}}}))
-    assert row[:2] == ["synthetic-fashion", "predict 10,000 rows, later calls"]
+def test_analysis_on_a_gpu_gives_the_baselines(emulated):
+    data, trial = synthetic.surface(40, 5), Trial("done")
+    model = gpusvm.NuSVR(kernel="linear", device="cuda").fit(data.X, data.y)
+    _analyse(trial, model, data, data.X_test)
+    assert min(trial.floor, trial.warm_predict, trial.profile["steps"]) > 0
+    assert trial.gemm_seconds * trial.gemm_rate == pytest.approx(2 * 40 * 5 * model.support_.size)
 
 
 def test_throughput_reports_every_rate(tmp_path, capfd, monkeypatch):
@@ -198,20 +224,6 @@ def test_chart_has_a_bar_for_each_ratio(tmp_path):
 def test_a_fit_is_stopped_at_its_limit():
     trial = run_trial("sklearn", "SVC", {}, synthetic.clusters(100_000, 4), fit_limit=0.01, predict_limit=1)
     assert results.seconds(vars(trial), "fit") == Figure(0.01, at_least=True)
-
-
-@pytest.mark.parametrize(
-    ("code", "limit", "outcome"),
-    [("pass", 600, "passed"), ("exit(5)", 600, "failed"), ("import signal; signal.pause()", 0.1, "out of time")],
-)
-def test_gpu_steps_report_their_outcome(code, limit, outcome):
-    assert gpu.run_step([sys.executable, "-c", code], limit)["outcome"] == outcome
-
-
-def test_gpu_command_needs_a_gpu(tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "gpu_present", lambda: False)
-    with pytest.raises(SystemExit, match="needs an NVIDIA GPU"):
-        main(["gpu", "--out", str(tmp_path / "out.json")])
 
 
 def test_the_search_benchmark_compares_scores(capsys):

@@ -1,5 +1,6 @@
 """Measure the rates of the building blocks with pytest-benchmark, on synthetic data."""
 
+import os
 import subprocess
 import sys
 from argparse import ArgumentParser, Namespace
@@ -25,6 +26,8 @@ def run(options: Namespace) -> int:
         "pytest",
         str(Path(__file__).parent),
         "-q",
+        "--capture=no",
+        "-ppytest_benchmark.plugin",
         "--benchmark-quiet",
         "-k",
         options.only,
@@ -35,4 +38,6 @@ def run(options: Namespace) -> int:
     if options.out:
         options.out.parent.mkdir(parents=True, exist_ok=True)
         command.append(f"--benchmark-json={options.out.resolve()}")
-    return subprocess.run(command, cwd=machine.ROOT).returncode
+    return subprocess.run(
+        command, cwd=machine.ROOT, env=os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    ).returncode

@@ -1,4 +1,4 @@
-"""The options, the clock and the summary of the throughput benchmarks."""
+"""The options, the clock and the table of the throughput benchmarks."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pytest
 
-from bench.report import BLANK, digits, table
-from bench.timing import seconds_of, synchronise, warm_times
-from gpusvm.backends.devices import choose_backend, device_of
+from bench import gemm
+from bench.report import BLANK, digits, print_row, table
+from bench.timing import seconds_of, synchronise
+from gpusvm.backends.devices import choose_backend
 
 GPU_SCALE = 4
 GEMM_SIDE = 2048
 ROUNDS = 20  # where each needs its own set-up
-SUMMARY = pytest.StashKey[list[list[str]]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,13 +21,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--scale", type=float, help="multiplies the rows")
 
 
-def pytest_configure(config: pytest.Config) -> None:
-    config.stash[SUMMARY] = []
+def pytest_collection_finish() -> None:
+    """The table grows a row at a time, so a run that is stopped keeps what it has."""
+    print(table(["benchmark", "best, ms", "a second", "of GEMM", "compilation, s"], []), flush=True)
 
 
-def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    headings = ["benchmark", "best, ms", "a second", "of GEMM", "compilation, s"]
-    terminalreporter.write_line(f"\n{table(headings, config.stash[SUMMARY])}\n")
+def pytest_report_teststatus(report: pytest.TestReport) -> tuple[str, str, str] | None:
+    """No dots between the rows."""
+    return ("passed", "", "") if report.passed and report.when == "call" else None
 
 
 @pytest.fixture(scope="session")
@@ -45,28 +46,16 @@ def scaled(pytestconfig: pytest.Config, backend: Any) -> Callable[[int], int]:
 def gemm_rate(pytestconfig: pytest.Config, backend: Any, scaled: Callable[[int], int]) -> float | None:
     """Float32 operations a second, by NumPy's BLAS or by cuBLAS. None if cuBLAS isn't installed."""
     side = max(scaled(GEMM_SIDE), GEMM_SIDE // 2)  # smaller ones are far below the machine's rate
-    a, b = np.random.default_rng(0).random((2, side, side), np.float32)
-    out = np.empty_like(a)
-    if backend.name != "cpu":
-        a, b, out = map(backend.device.upload, (a, b, out))
-
-    def multiply() -> None:
-        with device_of(a):
-            a.dot(b, out=out)
-        synchronise(backend)
-
-    try:
-        best = min(warm_times(multiply, 2 * float(pytestconfig.getoption("benchmark_max_time"))))
-    except ImportError:
-        pytestconfig.stash[SUMMARY].append(["float32 GEMM: cuBLAS can't be loaded", *[BLANK] * 4])
-        return None
-    rate = 2 * side**3 / best
-    pytestconfig.stash[SUMMARY].append(["float32 GEMM", digits(1e3 * best), _rate(rate, "flop"), "100%", BLANK])
+    rate = gemm.gemm_rate(backend, side, 2 * float(pytestconfig.getoption("benchmark_max_time")))
+    if rate:
+        print_row(["float32 GEMM", digits(2e3 * side**3 / rate), _rate(rate, "flop"), "100%", BLANK])
+    else:
+        print_row(["float32 GEMM: cuBLAS can't be loaded", *[BLANK] * 4])
     return rate
 
 
 @pytest.fixture
-def rate(pytestconfig: pytest.Config, benchmark: Any, backend: Any, gemm_rate: float | None) -> Callable[..., Any]:
+def rate(benchmark: Any, backend: Any, gemm_rate: float | None) -> Callable[..., Any]:
     def measure(
         name: str,
         call: Callable[[], Any],
@@ -95,7 +84,7 @@ def rate(pytestconfig: pytest.Config, benchmark: Any, backend: Any, gemm_rate: f
         share = 2 * columns * per_second / gemm_rate if columns and gemm_rate else None
         benchmark.extra_info.update(unit=unit, per_second=per_second, gemm_share=share, compilation=compiling)
         cells = digits(1e3 * best), _rate(per_second, unit), f"{share:.0%}" if share else BLANK, f"{compiling:.1f}"
-        pytestconfig.stash[SUMMARY].append([name, *cells])
+        print_row([name, *cells])
 
     return measure
 
