@@ -1,4 +1,4 @@
-"""The choice of a back end."""
+"""The choice of a back end, and the place of a result."""
 
 import os
 import re
@@ -11,6 +11,7 @@ import joblib
 
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.interchange import gpu_of, to_host
 from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.protocol import Backend
 from gpusvm.backends.self_check import self_check
@@ -85,16 +86,13 @@ def _check(backend: Backend) -> None:
             backend.release()
 
 
-def to_host(array: Any) -> Any:
-    with device_of(array):
-        return array.get() if driver.is_device_array(array) else array
-
-
 def beside(result: Any, X: Any) -> Any:
-    """A result on X's device. Text can't go to a GPU, and stays on the host."""
-    if not driver.is_device_array(X) or driver.is_device_array(result) or result.dtype.kind not in "biuf":
+    """A CuPy array if X, as the user gave it, is on a GPU, else a NumPy array. Text can't go to a GPU."""
+    if (index := gpu_of(X)) is None:
+        return to_host(result)
+    if driver.is_device_array(result) or result.dtype.kind not in "biuf":
         return result
-    return driver.Device(driver.device_index(X)).upload(result)
+    return driver.Device(index).upload(result)
 
 
 def device_of(array: Any) -> AbstractContextManager[Any]:

@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import _num_samples
 
 from gpusvm.backends import devices
+from gpusvm.backends.cuda import interchange
 from gpusvm.backends.cuda.driver import is_device_array
 from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import Kind
@@ -67,7 +68,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
         self.dual_coef_ = self._like_vectors(self._model.coef.toarray().T)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Train on X, an array, DataFrame, sparse matrix or CuPy array. `sample_weight` scales each row's penalty."""
+        """Train on X, an array, DataFrame or sparse matrix on the host or a GPU. `sample_weight` scales penalties."""
         self._validate_params()
         control = Control(deadline=time.monotonic() + (self.max_time or math.inf))
         before = copy.copy(self)
@@ -118,7 +119,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
             guess[rows] = 0
 
     def _training_matrix(self, X: Any) -> Matrix:
-        if sp.issparse(X) and self.kernel == "precomputed":
+        if self.kernel == "precomputed" and (sp.issparse(X) or interchange.is_sparse(X)):
             raise TypeError("Sparse precomputed kernels are not supported.")
         self.__dict__.pop("_libsvm_header", None)
         self._training_data = X if callable(self.kernel) else None
@@ -180,8 +181,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
         )
 
     def _called_kernel(self, X: Any) -> Matrix:
-        values = self.kernel(X, self._training_data)
-        values = inputs.checked_matrix(values.toarray() if sp.issparse(values) else values)
+        values = inputs.dense(inputs.checked_matrix(self.kernel(X, self._training_data)))
         if values.shape != (expected := (_num_samples(X), _num_samples(self._training_data))):
             raise ValueError(f"The kernel function returned shape {values.shape}; it should be {expected}.")
         return values

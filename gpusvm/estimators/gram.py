@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from sklearn.utils._param_validation import StrOptions, validate_params
 
 from gpusvm.backends.cuda.driver import is_device_array
+from gpusvm.backends.cuda.interchange import gpu_of
 from gpusvm.backends.devices import beside, choose_backend, device_of, to_host
 from gpusvm.estimators import inputs
 from gpusvm.estimators.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
@@ -33,6 +34,7 @@ def kernel_matrix(
     Parameters
     ----------
     X : array or sparse matrix of shape (n_rows, n_features)
+        On the host or on a GPU, as for `fit`.
     Y : array or sparse matrix of shape (n_other_rows, n_features), default=X
     kernel, gamma, degree, coef0, device, n_jobs
         As for `SVC`. ``gamma="scale"`` is taken from Y, which is the training data in
@@ -41,7 +43,7 @@ def kernel_matrix(
     Returns
     -------
     array of shape (n_rows, n_other_rows)
-        float32 if both inputs are, else float64. A CuPy array if either input is.
+        float32 if both inputs are, else float64. A CuPy array if either input is on a GPU.
 
     Examples
     --------
@@ -50,6 +52,7 @@ def kernel_matrix(
     array([[1.   , 0.368],
            [0.368, 1.   ]])
     """
+    given = Y if gpu_of(X) is None else X
     X = inputs.checked_matrix(X)
     Y = X if Y is None else inputs.checked_matrix(Y)
     if X.shape[1] != Y.shape[1]:
@@ -68,9 +71,9 @@ def kernel_matrix(
     single = X.dtype == Y.dtype == np.float32
     # Float32 input is computed in float64 too where float32 would lose more than a few digits.
     if single and all(_float32_is_enough(rows) for rows in (a, b)):
-        return beside(backend.gram(a, b, np.float32), placed)
+        return beside(backend.gram(a, b, np.float32), given)
     with device_of(values := backend.gram(a, b, np.float64)):
-        return beside(values.astype(np.float32) if single else values, placed)
+        return beside(values.astype(np.float32) if single else values, given)
 
 
 def _float32_is_enough(rows: Any) -> bool:

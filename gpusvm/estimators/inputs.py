@@ -11,9 +11,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
 from gpusvm.backends.cuda.driver import is_device_array
+from gpusvm.backends.cuda.interchange import from_gpu, header_of
 from gpusvm.backends.devices import beside, device_of, to_host
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Floats, Matrix, Rows
+from gpusvm.estimators.device_table import DeviceTable
 
 FLOATS = (np.float64, np.float32)  # any other type becomes the first
 MOST_INDICES = 2**31 - 1  # rows and columns are numbered in 32 bits
@@ -24,9 +26,10 @@ LARGEST_VALUE = 1e290  # leaves float64 room to add kernel values up
 def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool = False) -> Matrix:
     """X as a `Matrix`, with an estimator's feature names and count recorded (`reset`) or compared.
 
-    A GPU array is checked for NaN later, by `finite_moments`, on its own device.
+    Dense data on a GPU becomes a CuPy array here. It is checked for NaN later, by `finite_moments`, on its own device.
     """
     original = X
+    X, header = (X.values, X.header) if isinstance(X, DeviceTable) else (from_gpu(X), header_of(X))
     if is_device_array(X):
         if X.ndim != 2 or 0 in X.shape:
             raise ValueError(f"Expected a 2D array with at least one row and one column, got shape {X.shape}.")
@@ -42,7 +45,8 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
         raise ValueError(f"X has shape {X.shape}; the limit is {MOST_INDICES:,} rows and as many columns.")
     settled = not reset and type(original) is np.ndarray and not hasattr(estimator, "feature_names_in_")
     if estimator is not None and not (settled and X.shape[1] == estimator.n_features_in_):
-        validate_data(estimator, original if hasattr(original, "columns") else X, reset=reset, skip_check_array=True)
+        named = header if header is not None else original if hasattr(original, "columns") else X
+        validate_data(estimator, named, reset=reset, skip_check_array=True)
     return _canonical(X) if sp.issparse(X) else X
 
 

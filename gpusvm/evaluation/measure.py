@@ -17,8 +17,8 @@ def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) ->
     ----------
     model : estimator
         A gpusvm estimator, a ``Pipeline`` or fitted search that ends in one, or the result of ``choose_threshold``.
-    X : array, DataFrame, sparse matrix or CuPy array
-        The rows.
+    X : array, DataFrame or sparse matrix
+        The rows, on the host or on a GPU.
     y : array, default=None
         Their labels or targets. Optional for a one-class model, where +1 is an inlier and -1 an outlier.
     sample_weight : array, default=None

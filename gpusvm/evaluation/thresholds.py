@@ -8,6 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_curve
 from sklearn.model_selection import FixedThresholdClassifier
 
+from gpusvm.backends.devices import to_host
 from gpusvm.evaluation.models import parts_of
 from gpusvm.evaluation.outcomes import observe
 
@@ -69,7 +70,7 @@ def choose_threshold(
         threshold=float(threshold),
         pos_label=seen.labels[place],
         response_method="decision_function",
-    ).fit(X, y)
+    ).fit(None, to_host(y))  # A frozen model looks at no rows.
 
 
 def _best_point(rule: str, at_least: float, fpr: Any, tpr: Any, share: float) -> int:

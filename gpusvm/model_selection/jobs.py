@@ -90,9 +90,7 @@ class Study:
 
     def _joins_path(self, model: Any) -> bool:
         prefix, svm = _final_step(model)
-        if not isinstance(svm, BaseSVM) or self.fit_params.keys() - {prefix + "sample_weight"}:
-            return False
-        if not type(svm).fit.__module__.startswith("gpusvm."):  # a subclass may fit in a way of its own
+        if not fits_as_ours(svm) or self.fit_params.keys() - {prefix + "sample_weight"}:
             return False
         try:
             svm._validate_params()
@@ -169,14 +167,20 @@ class Study:
 
     def _score(self, model: Any, split: Split, rows: Any, values: Floats | None) -> Any:
         X, y = _safe_split(model, self.X, self.y, rows, split.train)
-        if values is not None and _leaves_data_alone(self.scorer):
+        # A user's own scorer might change X in place before it predicts.
+        if values is not None and is_from_sklearn(self.scorer):
             model = copy.copy(model)
             model._known = KnownValues(X, values)
         return _score(model, X, y, self.scorer, _check_method_params(self.X, self.score_params, rows), self.error_score)
 
 
-def _leaves_data_alone(scorer: Any) -> bool:
-    """A user's own scorer might change X in place before it predicts."""
+def fits_as_ours(model: Any) -> bool:
+    """A subclass may fit in a way of its own."""
+    return isinstance(model, BaseSVM) and type(model).fit.__module__.startswith("gpusvm.")
+
+
+def is_from_sklearn(scorer: Any) -> bool:
+    """Such a scorer only hands X to the model."""
     parts = scorer._scorers.values() if isinstance(scorer, _MultimetricScorer) else [scorer]
     return all(type(part).__module__.startswith("sklearn.") for part in parts)
 

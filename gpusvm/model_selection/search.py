@@ -17,10 +17,12 @@ from sklearn.utils.validation import _num_samples
 from tqdm.auto import tqdm
 
 from gpusvm.backends.devices import to_host
+from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS
 from gpusvm.journal import Journal
 from gpusvm.model_selection.cluster import run_on_cluster
 from gpusvm.model_selection.jobs import Job, Study
+from gpusvm.model_selection.placement import placed
 from gpusvm.model_selection.splits import Split
 
 
@@ -66,8 +68,8 @@ def cross_validate(
     """
     search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, n_jobs=n_jobs, refit=False, error_score=error_score)
     search._validate_params()
-    X, y, groups = indexable(*map(to_host, (X, y, groups)))
     scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
+    X, y, groups = indexable(placed(X, estimator, [{}], scorer, client), to_host(y), to_host(groups))
     fit_params = {name: to_host(value) for name, value in (params or {}).items()}
     score_params, split_params = {}, {"groups": groups}
     if get_config()["enable_metadata_routing"]:
@@ -151,16 +153,17 @@ class GridSearchCV(model_selection.GridSearchCV):
         """Score every candidate on every fold, then refit the best. `params` are `groups` and the fit's arguments."""
         self._validate_params()
         scorer, metric = self._get_scorers()
-        X, y = indexable(to_host(X), to_host(y))
+        candidates, given = list(model_selection.ParameterGrid(self.param_grid)), X
+        X, y = indexable(placed(X, self.estimator, candidates, scorer, self.client), to_host(y))
         routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
         arguments = dict(routed.estimator.fit), dict(routed.scorer.score)
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
-        candidates = list(model_selection.ParameterGrid(self.param_grid))
         splits = _splits(study, self.cv, routed.splitter.split)
         journal = None
         if self.checkpoint is not None:
             settings = self.estimator, candidates, self.scoring, self.error_score, self.return_train_score
-            identity = {"data": (X, y, study.fit_params), "folds": splits, "parameters": settings}
+            data = to_host(given) if isinstance(X, DeviceTable) else X, y, study.fit_params
+            identity = {"data": data, "folds": splits, "parameters": settings}
             journal = Journal(self.checkpoint, self.checkpoint_interval, identity)
         outcomes = _evaluate(study, candidates, splits, self.verbose, self.client, journal)
 

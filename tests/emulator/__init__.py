@@ -24,6 +24,7 @@ import pytest
 
 from gpusvm.backends.cuda import driver
 from tests.emulator.errors import KernelFault
+from tests.emulator.exchange import sparse_module
 from tests.emulator.gpu import ORDERS, Gpu
 from tests.emulator.stand_in import cupy_module, driver_library
 
@@ -50,8 +51,9 @@ def emulate(order="forward", sources=None, devices=1, memory=256 << 20, arch=900
         return read_packaged(file)
 
     # mock.patch.dict would also forget every module that is first imported meanwhile.
-    previous = {name: module for name, module in sys.modules.items() if name == "cupy"}
-    sys.modules["cupy"] = cupy_module(gpu)
+    stand_ins = {"cupy": cupy_module(gpu), "cupyx.scipy.sparse": sparse_module(gpu)}
+    previous = {name: sys.modules[name] for name in stand_ins if name in sys.modules}
+    sys.modules.update(stand_ins)
     try:
         with mock.patch.multiple(
             driver, _started_in=None, _read_file=read_file, _load_driver=lambda: driver_library(gpu)
@@ -61,5 +63,6 @@ def emulate(order="forward", sources=None, devices=1, memory=256 << 20, arch=900
             raise KernelFault(gpu.timeline.faults[0])
     finally:
         gpu.open = False
-        sys.modules.pop("cupy", None)
+        for name in stand_ins:
+            sys.modules.pop(name, None)
         sys.modules.update(previous)

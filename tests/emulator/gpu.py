@@ -1,6 +1,7 @@
 """The state of one emulated machine, and what it has counted."""
 
 import threading
+import weakref
 from collections import Counter
 
 from tests.emulator.errors import CUDARuntimeError
@@ -27,6 +28,7 @@ class Gpu:
         self.split = [0] * devices  # unused parts of the pool's blocks, too small to use and impossible to return
         self.thread = _ThreadState()
         self.timeline = Timeline()
+        self.streams = weakref.WeakSet()
         self.default_streams = [Stream(self, device=index) for index in range(devices)]
         self.on_allocation = self.on_launch = self.on_call = lambda: None  # a test's hooks, which may raise
         self.late_error = None  # the status that every call to CUDA raises, as after a kernel has failed
@@ -40,6 +42,12 @@ class Gpu:
     @property
     def live_bytes(self):
         return sum(self.used)
+
+    def stream_at(self, handle):
+        """In both protocols of exchange 1 is the current device's default stream, and 0 is forbidden."""
+        if handle == 1:
+            return self.default_streams[self.thread.device]
+        return next(stream for stream in self.streams if handle and stream.ptr == handle)
 
     def require_open(self):
         assert self.open, "A Device or an array was used after its emulate() block had ended."
@@ -103,4 +111,7 @@ class Device:
         self._gpu.select(self.id)
 
     def synchronize(self):
-        self._gpu.synchronize()
+        for stream in list(self._gpu.streams):
+            if stream.device_id == self.id:
+                self._gpu.timeline.learn(dict(stream.clock))
+        self._gpu.synchronize(self._gpu.default_streams[self.id])

@@ -5,7 +5,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.emulator import errors
+from tests.emulator import errors, exchange
 from tests.emulator.array import empty, ndarray, operand, store
 from tests.emulator.gpu import Device
 from tests.emulator.launch import RawModule
@@ -17,6 +17,8 @@ FLOAT64_SLOWDOWN = 64
 
 def cupy_module(gpu):
     def asarray(a, dtype=None, order="K"):
+        if hasattr(a, "__cuda_array_interface__"):
+            a = exchange.from_interface(gpu, a)
         if isinstance(a, ndarray):
             here = a if a.device.id == gpu.thread.device else a.copy("K")
             return here.astype(dtype or a.dtype, order, copy=False)
@@ -56,6 +58,7 @@ def cupy_module(gpu):
         asnumpy=lambda a: a.get() if isinstance(a, ndarray) else np.asarray(a),
         ascontiguousarray=partial(contiguous, "C"),
         asfortranarray=partial(contiguous, "F"),
+        from_dlpack=partial(exchange.from_dlpack, gpu),
         take=ndarray.take,
         RawModule=partial(RawModule, gpu),
         get_default_memory_pool=lambda: SimpleNamespace(
@@ -96,6 +99,7 @@ def _runtime(gpu):
         runtimeGetVersion=lambda: 13000,
         getDevice=lambda: gpu.thread.device,
         getDeviceCount=device_count,
+        pointerGetAttributes=partial(exchange.pointer_attributes, gpu),
         memGetInfo=gpu.memory_info,
     )
 

@@ -65,6 +65,8 @@ class Stream:
             gpu.call()
         self._gpu, self.clock = gpu, {}
         self.device_id = gpu.thread.device if device is None else device
+        self.ptr = id(self) if device is None else 0
+        gpu.streams.add(self)
 
     def __enter__(self):
         self._gpu.thread.streams.append(self)

@@ -30,23 +30,30 @@ def cuda_errors(cupy: Any) -> tuple[type[Exception], ...]:
 
 @contextmanager
 def guarded(cupy: Any, index: int) -> Iterator[None]:
-    """Make this device the current one, and turn CuPy's errors into DeviceError or MemoryError.
+    """Make this device the current one, with its errors `reported`."""
+    with reported(cupy, f"cuda:{index}"), cupy.cuda.Device(index):
+        yield
+
+
+@contextmanager
+def reported(cupy: Any, device: str) -> Iterator[None]:
+    """Turn CuPy's errors into DeviceError or MemoryError.
 
     Any call may report the fault of an earlier kernel, so every call that reaches CUDA belongs in this context.
     """
     try:
-        with cupy.cuda.Device(index):
-            yield
+        yield
     except cuda_errors(cupy) as error:
         status = getattr(error, "status", None)
         if status == _NO_MEMORY:  # outside the pool: page-locked memory, or a kernel's code
-            raise MemoryError(f"CUDA has no memory left for work on cuda:{index} ({error}).") from error
+            raise MemoryError(f"CUDA has no memory left for work on {device} ({error}).") from error
         if status in _STICKY:
-            message = f"Work queued on cuda:{index} failed ({error}). Restart the process to use it again."
-            raise DeviceError(message) from error
-        raise DeviceError(f"A call to CUDA failed on cuda:{index} ({error}).") from error
+            raise DeviceError(
+                f"Work queued on {device} failed ({error}). Restart the process to use it again."
+            ) from error
+        raise DeviceError(f"A call to CUDA failed on {device} ({error}).") from error
     except (cupy.cuda.compiler.CompileException, cupy.cuda.nvrtc.NVRTCError) as error:
-        raise DeviceError(f"CuPy can't compile its own kernels for cuda:{index} ({error}). {_INSTALL}") from error
+        raise DeviceError(f"CuPy can't compile its own kernels for {device} ({error}). {_INSTALL}") from error
 
 
 def import_cupy() -> Any:
