@@ -141,6 +141,13 @@ def test_no_piece_of_an_upload_is_dropped_while_it_may_be_read(emulated, monkeyp
     assert emulated.timeline.pageable_copies
 
 
+@pytest.mark.parametrize(("size", "waits"), [(driver.STAGED_BYTES, 0), (driver.STAGED_BYTES + 1, 1)])
+def test_only_a_large_upload_waits(emulated, size, waits):
+    array = driver.Device(0).upload(np.ones(size, np.int8))
+    assert emulated.synchronisations == waits and not emulated.timeline.pageable_copies
+    assert array.get().sum() == emulated.uploaded_bytes == size
+
+
 @pytest.mark.parametrize(
     ("error", "ours", "message"),
     [

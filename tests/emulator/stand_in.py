@@ -54,6 +54,7 @@ def cupy_module(gpu):
         ndarray=ndarray,
         empty=partial(empty, gpu),
         zeros=zeros,
+        array=lambda host, order="K": asarray(np.asarray(host), order=order),
         asarray=asarray,
         asnumpy=lambda a: a.get() if isinstance(a, ndarray) else np.asarray(a),
         ascontiguousarray=partial(contiguous, "C"),

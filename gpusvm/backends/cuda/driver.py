@@ -23,6 +23,7 @@ COMPILE_OPTIONS = ("-std=c++17",)
 _PACKAGE = Path(__file__).resolve().parents[2]
 SOURCES = (_PACKAGE if (_PACKAGE / "kernels_cuda").is_dir() else _PACKAGE.parent) / "kernels_cuda"
 POOLED_SHARE = 1 / 16  # of the free memory. Up to this much stays in CuPy's pool, uncounted, for the next allocations.
+STAGED_BYTES = 1 << 16  # A larger upload would leave as large a buffer in the pool of pinned memory.
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 
@@ -192,13 +193,15 @@ class Device:
 
     def upload(self, host_array: NDArray[Any]) -> DeviceArray:
         """A C-contiguous copy on the device."""
-        # cupy.asarray would keep a pinned buffer of this size for good or, with unified memory, make no copy at all.
+        if host_array.nbytes <= STAGED_BYTES:
+            with self.selected():  # CuPy stages it in pinned memory, and holds that until the copy ends: no wait.
+                return self._cupy.array(host_array, order="C")
         array = self.empty(host_array.shape, host_array.dtype)
         self.write(array, host_array)
         return array
 
     def write(self, array: DeviceArray, host_array: NDArray[Any]) -> None:
-        """In pieces, so that Ctrl-C gets through and no conversion copies the whole."""
+        """In pieces, so that Ctrl-C gets through and no conversion copies the whole. It waits for each."""
         step = max(tuning.PIECE_BYTES * len(array) // max(array.nbytes, 1), 1)
         with self.selected():
             for first in range(0, len(array) if array.size else 0, step):
