@@ -14,6 +14,7 @@ from sklearn.model_selection import GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from bench.machine import emulated as emulated_process
 from gpusvm import SVC, SVR, DeviceError, OneClassSVM, kernel_matrix
 from gpusvm.backends.cuda import driver, interchange
 from gpusvm.evaluation import choose_threshold, evaluate
@@ -282,8 +283,8 @@ def test_a_kernel_function_gets_the_tensors_and_may_return_one(emulated):
 @pytest.mark.gpu
 @pytest.mark.parametrize("library", ["torch", "jax", "cudf", "cupyx.scipy.sparse"])
 def test_the_real_libraries(library):
-    if not driver.gpu_present():
-        pytest.skip("There is no GPU.")
+    if emulated_process() or not driver.gpu_present():
+        pytest.skip("There is no real GPU.")
     module, values = pytest.importorskip(library), X.astype(np.float32)
     there = {
         "torch": lambda: module.tensor(values, device="cuda", requires_grad=True),
