@@ -3,7 +3,8 @@
 //
 // The move Δ from the anchor is applied in float64, or in float32 with a bound on the error, whichever costs less.
 // A variable is *doubtful* if its g has an error and it is free, or g ± error gets to its end's reach.
-// Doubtful variables are computed afresh in float64.
+// Doubtful variables are computed afresh in float64. The free ones go first: their exact g pins the reaches down, which
+// halves the band of doubt about the others.
 #include "wave.cuh"
 
 __device__ inline bool is_doubtful(const Reach& reach, int ends, double gradient, double error) {
@@ -39,8 +40,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     int more_doubtful = 0, support = 0;
     problem.each_of_thread([&](int variable) {
         const int ends = wave.ends_of(variable);
-        more_doubtful += is_doubtful(reach, ends, wave.gradient[variable], 2 * widened(variable));
-        more_doubtful -= is_doubtful(reach, ends, wave.gradient[variable], 2 * wave.anchor_error[variable]);
+        more_doubtful += is_doubtful(reach, ends, wave.gradient[variable], widened(variable));
+        more_doubtful -= is_doubtful(reach, ends, wave.gradient[variable], wave.anchor_error[variable]);
         support += wave.beta[variable] != 0;
     });
     more_doubtful = block_reduce(more_doubtful, Sum());
@@ -51,8 +52,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     }
 }
 
-// Moves the anchor. Then the runs with a doubtful variable become the targets, and β their sources.
-__global__ void __launch_bounds__(MOST_THREADS, 1) finish_move(Roster roster, Wave wave) {
+// Moves the anchor, if it hasn't moved yet. Then the runs with a doubtful variable become the targets, and β their sources.
+__global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Roster roster, Wave wave, int only_free) {
     const Problem problem(wave, roster.problem());
     Reach least = Reach::nothing();
     problem.each_of_thread([&](int variable) {
@@ -67,7 +68,9 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) finish_move(Roster roster, Wa
         bool doubtful = false;
         if (run != NONE)
             problem.each_in_run(run, [&](int v) {
-                doubtful |= is_doubtful(least, wave.ends_of(v), wave.anchor_gradient[v], wave.anchor_error[v]);
+                const int ends = wave.ends_of(v);
+                if (is_free(ends) || !only_free)
+                    doubtful |= is_doubtful(least, ends, wave.anchor_gradient[v], wave.anchor_error[v]);
             });
         return doubtful ? run : NONE;
     });

@@ -6,7 +6,7 @@ template <class T, class Layout, int PER, int DEPTH, int RESIDENT>
 __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>))
     gram(Roster roster, Function<T> function, Rows<T> source_rows, Lists source_lists, Rows<T> target_rows,
          Lists target_lists, T* out, long long stride) {
-    using Values = Tile<T, PER, DEPTH>;
+    using Values = Tile<T, Layout, PER, DEPTH>;
     constexpr int PACK = Values::PACK;
     __shared__ typename Values::Shared shared;
 

@@ -1,21 +1,7 @@
-// Dot products and distances of single pairs of rows, for what the dense tile product doesn't cover.
+// ‖a − b‖² for a single pair of rows, from direct differences, which don't cancel.
 #pragma once
 #include "rows.cuh"
 
-template <class T> __device__ inline T sparse_dot(const Rows<T>& a, int row_a, const Rows<T>& b, int row_b) {
-    long long i = a.starts[row_a], j = b.starts[row_b];
-    const long long end_a = a.starts[row_a + 1], end_b = b.starts[row_b + 1];
-    T sum = 0;
-    while (i < end_a && j < end_b) {
-        const int column_a = a.columns[i], column_b = b.columns[j];
-        if (column_a == column_b) sum += a.values[i] * b.values[j];
-        i += column_a <= column_b;
-        j += column_b <= column_a;
-    }
-    return sum;
-}
-
-// ‖a − b‖² from direct differences, which don't cancel.
 template <class T> __device__ inline T squared_distance(Dense, const Rows<T>& a, int row_a, const Rows<T>& b, int row_b) {
     const T* x = a.values + row_a * a.width;
     const T* y = b.values + row_b * b.width;

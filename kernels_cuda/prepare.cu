@@ -6,26 +6,28 @@ struct Copies {
     double* values64;
     float* norms32;
     double* norms64;
-    unsigned long long* largest;  // the bits of a double ≥ 0, which order as the numbers do
+    // The largest norm and the most non-zeros in a row, as the bits of doubles ≥ 0, which order as the numbers do.
+    unsigned long long* largest;
 
     __device__ void store(long long place, double x) const {
         values32[place] = float(x);
         values64[place] = x;
     }
 
-    __device__ void store_largest(double x) const {
+    __device__ void store_largest(int which, double x) const {
         const unsigned long long bits = __double_as_longlong(fabs(x));
         const unsigned long long most = block_reduce(bits, Max());
-        if (threadIdx.x == 0) atomicMax(largest, most);
+        if (threadIdx.x == 0) atomicMax(largest + which, most);
     }
 
-    __device__ void store_norm(long long row, int rows, double squares) const {
+    __device__ void store_norm(long long row, int rows, double squares, int non_zeros) const {
         const double norm = warp_reduce(squares, Sum());
         if (lane() == 0 && row < rows) {
             norms32[row] = float(norm);
             norms64[row] = norm;
         }
-        store_largest(norm);
+        store_largest(0, norm);
+        store_largest(1, warp_reduce(non_zeros, Sum()));
     }
 };
 
@@ -35,12 +37,13 @@ template <class In>
 __global__ void prepare_dense(const In* X, const double* shift, int rows, int columns, int width, Copies copies) {
     const long long row = row_of_warp();
     double squares = 0;
+    int non_zeros = 0;
     for (int column = lane(); row < rows && column < width; column += WARP) {
         const double x = column < columns ? X[row * columns + column] - shift[column] : 0.0;
         copies.store(row * width + column, x);
-        squares += x * x;
+        squares += x * x, non_zeros += x != 0;
     }
-    copies.store_norm(row, rows, squares);
+    copies.store_norm(row, rows, squares, non_zeros);
 }
 
 // With a `width`, the values are scattered into dense rows that hold zeros. With 0 they stay in CSR order.
@@ -49,13 +52,14 @@ __global__ void prepare_sparse(const In* values, const long long* starts, const 
                                Copies copies) {
     const long long row = row_of_warp();
     double squares = 0;
+    int non_zeros = 0;
     if (row < rows)
         for (long long k = starts[row] + lane(); k < starts[row + 1]; k += WARP) {
             const double x = values[k];
             copies.store(width ? row * width + columns[k] : k, x);
-            squares += x * x;
+            squares += x * x, ++non_zeros;
         }
-    copies.store_norm(row, rows, squares);
+    copies.store_norm(row, rows, squares, non_zeros);
 }
 
 // Finds max |K|. There is only a float64 copy, and none where the input can serve as that.
@@ -67,5 +71,5 @@ template <class In> __global__ void prepare_precomputed(const In* K, int rows, i
         if (copies.values64) copies.values64[row * columns + column] = x;
         largest = fmax(largest, fabs(x));
     }
-    copies.store_largest(largest);
+    copies.store_largest(0, largest);
 }

@@ -2,16 +2,20 @@
 #pragma once
 
 // Layouts.
-struct Dense {};        // shifted, and padded with zeros to a whole number of tile slices
-struct Sparse {};       // CSR with sorted columns
-struct Precomputed {};  // the values are K itself, and a row's number is also its column's
+struct Dense {};            // shifted, and padded with zeros to a whole number of tile slices
+struct Blocked : Dense {};  // the same, but summed in blocks of columns, which tightens the bound on float32's error
+struct Sparse {};           // CSR with sorted columns
+struct Precomputed {};      // the values are K itself, and a row's number is also its column's
 
 template <class T> struct Rows {
     const T* values;
     const T* norms;           // ‖x‖², summed in float64
     const long long* starts;  // Sparse only
-    const int* columns;       // Sparse only
+    const int* columns;       // Sparse; for Precomputed, where the matrix has each row, or null if in its own place
     long long width;
+
+    __device__ int length(int row) const { return int(starts[row + 1] - starts[row]); }
+    __device__ int place(int row) const { return columns ? columns[row] : row; }
 };
 
 // The 16 bytes that one instruction moves.

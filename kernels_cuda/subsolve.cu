@@ -6,6 +6,7 @@
 // Steps are serial, so their latency is what counts: two barriers, each followed by the load of one row of the block.
 // Few warps with several variables a thread keep the reductions short, and every thread works out δ for itself.
 #include "wave.cuh"
+#include "wide.cuh"
 
 // From gpusvm/backends/rules.py.
 struct SubsolveRules {
@@ -73,7 +74,7 @@ template <class T, int ITEMS> struct Items {
     __device__ T& operator[](int k) { return packs[k / PACK].at[k % PACK]; }
 
     // The block holds nothing past the pack in which the working set ends.
-    // A 32-bit offset keeps the address short work, so that the load starts before the step's float64 arithmetic.
+    // A 32-bit offset keeps the address short work, so that the load starts before the step's length is clipped.
     __device__ static Items of_row(const T* block, unsigned row_start, int size) {
         Items items = {};
 #pragma unroll
@@ -91,13 +92,33 @@ template <int ITEMS> __device__ inline void set_bit(unsigned& bits, int place, b
     bits = value ? bits | bit : bits & ~bit;
 }
 
+// A variable's box for this round. A finite one keeps infinities out of the step's arithmetic.
+template <class T> struct Box {
+    double beta, lower, upper;
+
+    __device__ Box(const Wave& wave, int variable) : beta(wave.beta[variable]) {
+        lower = fmax(wave.lower[variable], beta - Wide<T>::LARGEST);
+        upper = fmin(wave.upper[variable], beta + Wide<T>::LARGEST);
+    }
+
+    __device__ Wide<T> least() const { return Wide<T>::of(lower - beta); }
+    __device__ Wide<T> most() const { return Wide<T>::of(upper - beta); }
+
+    // A move that reaches a bound lands exactly on it.
+    __device__ double after(Wide<T> move) const {
+        if (move.leading() == 0) return beta;
+        if (!(least() < move)) return lower;
+        return move < most() ? fmin(fmax(beta + move.value(), lower), upper) : upper;
+    }
+};
+
 template <class T, int LARGEST_SET, int ITEMS>
 __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
-    subsolve(Roster roster, Wave wave, SubsolveRules rules, const T* blocks) {
+    subsolve(Roster roster, Wave wave, SubsolveRules rules, const T* blocks, int computed) {
     constexpr int THREADS = LARGEST_SET / ITEMS;
     using Own = Items<T, ITEMS>;
     using Contest = ArgMax<T, LARGEST_SET, THREADS / WARP>;
-    __shared__ double beta[LARGEST_SET], lower[LARGEST_SET], upper[LARGEST_SET];
+    __shared__ Wide<T> move[LARGEST_SET], least[LARGEST_SET], most[LARGEST_SET];  // from β as the round found it
     __shared__ Own all_gradients[THREADS], all_lengths[THREADS];
     __shared__ Contest top, partner;
 
@@ -122,9 +143,10 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
         const double middle = (status.reach.of[2 * group] - status.reach.of[2 * group + 1]) / 2;
         gradient[k] = T(wave.gradient[variable] - (is_finite(middle) ? middle : 0.0));
         diagonal[k] = block[place * stride + place];
-        beta[place] = wave.beta[variable], lower[place] = wave.lower[variable], upper[place] = wave.upper[variable];
-        rises |= unsigned(beta[place] < upper[place]) << k;
-        falls |= unsigned(beta[place] > lower[place]) << k;
+        const Box<T> box(wave, variable);
+        move[place] = {}, least[place] = box.least(), most[place] = box.most();
+        rises |= unsigned(most[place].leading() > 0) << k;
+        falls |= unsigned(least[place].leading() < 0) << k;
         in_second_group |= unsigned(group) << k;
     }
     if (threadIdx.x < THREADS / WARP) top.of_warp[threadIdx.x] = partner.of_warp[threadIdx.x] = Contest::NOBODY;
@@ -136,7 +158,7 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     const int limit = int(max(0LL, min(rules.steps_per_variable * wave.set_size, status.step_limit - status.steps)));
 
     int steps = 0, settled = 0, i = 0, j = 0;
-    double beta_i = 0, beta_j = 0;
+    Wide<T> move_i = {}, move_j = {};
     for (int group = 0;; group = groups - 1 - group) {
         const unsigned members = group ? in_second_group : ~in_second_group;
         auto best = Contest::NOBODY;
@@ -147,8 +169,8 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
         top.enter(best);
         __syncthreads();
 
-        // Nobody reads β between the two barriers, so this is when the last step's result goes in.
-        if (threadIdx.x == 0 && steps > 0 && settled == 0) beta[i] = beta_i, beta[j] = beta_j;
+        // Nobody reads a move between the two barriers, so this is when the last step's result goes in.
+        if (threadIdx.x == 0 && steps > 0 && settled == 0) move[i] = move_i, move[j] = move_j;
         if (steps == limit || settled == groups) break;
 
         const auto top_key = top.winner();
@@ -173,26 +195,27 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
 
         j = Contest::place(partner.winner());
         Own row_j = Own::of_row(block, j * stride, size);
-        const double room_i = upper[i] - beta[i], room_j = beta[j] - lower[j];
-        const double delta = fmin(double(all_lengths[j / ITEMS][j % ITEMS]), fmin(room_i, room_j));
-        if (!(delta > 0 && delta < infinity())) continue;
-        beta_i = delta == room_i ? upper[i] : fmin(beta[i] + delta, upper[i]);
-        beta_j = delta == room_j ? lower[j] : fmax(beta[j] - delta, lower[j]);
-        set_bit<ITEMS>(rises, i, beta_i < upper[i]);
-        set_bit<ITEMS>(falls, i, beta_i > lower[i]);
-        set_bit<ITEMS>(rises, j, beta_j < upper[j]);
-        set_bit<ITEMS>(falls, j, beta_j > lower[j]);
+        const Wide<T> room_i = most[i] - move[i], room_j = move[j] - least[j];
+        const Wide<T> delta = lesser(Wide<T>{all_lengths[j / ITEMS][j % ITEMS]}, lesser(room_i, room_j));
+        if (!(delta.leading() > 0)) continue;
+        move_i = delta < room_i ? move[i] + delta : most[i];
+        move_j = delta < room_j ? move[j] - delta : least[j];
+        set_bit<ITEMS>(rises, i, move_i < most[i]);
+        set_bit<ITEMS>(falls, i, least[i] < move_i);
+        set_bit<ITEMS>(rises, j, move_j < most[j]);
+        set_bit<ITEMS>(falls, j, least[j] < move_j);
 #pragma unroll
-        for (int k = 0; k < ITEMS; ++k) gradient[k] += T(delta) * (row_j[k] - row_i[k]);
+        for (int k = 0; k < ITEMS; ++k) gradient[k] += delta.leading() * (row_j[k] - row_i[k]);
         ++steps, settled = 0;
     }
     __syncthreads();
 
-    const auto moved = [&](int place) { return beta[place] != wave.beta[chosen[place]] ? place : NONE; };
+    const auto new_beta = [&](int place) { return Box<T>(wave, chosen[place]).after(move[place]); };
+    const auto moved = [&](int place) { return new_beta(place) != wave.beta[chosen[place]] ? place : NONE; };
     const int sources = compact(size, moved, [&](int place, int source) {
         const int variable = chosen[place];
-        const double change = beta[place] - wave.beta[variable];
-        wave.beta[variable] = beta[place];
+        const double beta = new_beta(place), change = beta - wave.beta[variable];
+        wave.beta[variable] = beta;
         wave.gradient[variable] -= wave.diagonal[variable] * change;
         wave.source_row[problem.first + source] = wave.row[variable];
         wave.source_coef[problem.first + source] = change;
@@ -200,7 +223,7 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     if (threadIdx.x == 0) {
         wave.source_count[problem.number] = sources;
         status.steps += steps;
-        status.kernel_values += size * size;
+        status.kernel_values += computed * size * size;  // 0 if the block was read from the cache
         status.running = sources > 0 && status.steps < status.step_limit;
     }
 }

@@ -13,11 +13,16 @@ template <int N, class T> __device__ inline void fold(T* sum, int bit) {
         sum[k] = (upper ? sum[k + N] : sum[k]) + __shfl_xor_sync(ALL_LANES, upper ? sum[k] : sum[k + N], bit);
 }
 
+template <int N, class Term> __device__ __forceinline__ auto in_pairs(int first, Term term) {
+    if constexpr (N == 1) return term(first);
+    else return in_pairs<N / 2>(first, term) + in_pairs<N / 2>(first + N / 2, term);
+}
+
 template <class T, class Layout, int PER, int DEPTH, int RESIDENT, bool SKIPS>
 __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>))
     sums(Roster roster, Function<T> function, Rows<T> source_rows, Lists source_lists, Rows<T> target_rows,
          Lists target_lists, Sweep sweep, Cells cells) {
-    using Values = Tile<T, PER, DEPTH>;
+    using Values = Tile<T, Layout, PER, DEPTH>;
     constexpr int SIDE = Values::SIDE;
     constexpr int KEPT = PER / SOURCE_LANES_IN_WARP, SOURCE_WARPS = TILE_LANES / SOURCE_LANES_IN_WARP;
     __shared__ typename Values::Shared shared;
@@ -63,12 +68,12 @@ __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>)
         Values tile;
         tile.compute(Layout(), shared, source_rows, target_rows, function);
 
-        // A warp adds its 4 × PER products for each target in T, and only then pays for float64.
-        T sum[PER] = {};
+        // A warp adds its 4 × PER products for each target in T, and only then pays for float64. Adding them in pairs
+        // leaves each product log₂(4 × PER) roundings.
+        T sum[PER];
 #pragma unroll
-        for (int s = 0; s < PER; ++s)
-#pragma unroll
-            for (int t = 0; t < PER; ++t) sum[t] += coef[Values::place(source_lane(), s)] * tile.value[s][t];
+        for (int t = 0; t < PER; ++t)
+            sum[t] = in_pairs<PER>(0, [&](int s) { return coef[Values::place(source_lane(), s)] * tile.value[s][t]; });
         fold<2 * KEPT>(sum, HIGH_SOURCE_BIT);
         fold<KEPT>(sum, LOW_SOURCE_BIT);
         const int warp = source_lane() / SOURCE_LANES_IN_WARP, first_kept = source_lane() % SOURCE_LANES_IN_WARP * KEPT;

@@ -3,6 +3,7 @@
 #include "collective.cuh"
 #include "function.cuh"
 #include "pair.cuh"
+#include "postings.cuh"
 
 constexpr int TILE_LANES = 16;
 constexpr int TILE_THREADS = TILE_LANES * TILE_LANES;
@@ -22,18 +23,24 @@ template <int PER, int WANTED> constexpr int RESIDENT_BLOCKS = PER == 8 ? 1 : WA
 template <int PER, int WANTED> constexpr int RESIDENT_BLOCKS = WANTED;
 #endif
 
+constexpr int BLOCK_COLUMNS = 32;  // that the Blocked layout sums on their own; as in tuning.py
+
+// The shared memory through which a layout's rows pass on their way into dot products.
+template <class T, class Layout, int SIDE, int DEPTH> struct Workspace {
+    // [buffer][side][column][rows]. The spare pack spreads the transposing stores over all banks.
+    Pack<T> slice[2][2][DEPTH][SIDE / Pack<T>::SIZE + 1];
+};
+template <class T, int SIDE, int DEPTH> struct Workspace<T, Sparse, SIDE, DEPTH> : Postings<T, SIDE, TILE_THREADS> {};
+template <class T, int SIDE, int DEPTH> struct Workspace<T, Precomputed, SIDE, DEPTH> {};
+
 // Each thread holds PER × PER values. Dense rows pass through shared memory in slices of DEPTH columns.
-template <class T, int PER, int DEPTH> struct Tile {
+template <class T, class Layout, int PER, int DEPTH> struct Tile {
     static constexpr int PACK = Pack<T>::SIZE;
     static constexpr int SIDE = TILE_LANES * PER;
-    static constexpr int PACKS_ACROSS = DEPTH / PACK;
-    static constexpr int LOADS = SIDE * PACKS_ACROSS / TILE_THREADS;
-    static_assert(PER % PACK == 0 && PER * PER <= 64 && DEPTH % PACK == 0, "whole packs, and one mask bit a value");
-    static_assert(LOADS * TILE_THREADS == SIDE * PACKS_ACROSS, "the threads share a slice's loads evenly");
+    static_assert(PER % PACK == 0 && PER * PER <= 64, "whole packs, and one mask bit a value");
 
     struct Shared {
-        // [buffer][side][column][rows]. The spare pack spreads the transposing stores over all banks.
-        Pack<T> slice[2][2][DEPTH][SIDE / PACK + 1];
+        Workspace<T, Layout, SIDE, DEPTH> work;
         T norm[2][SIDE];
         int row[2][SIDE];
     };
@@ -54,14 +61,14 @@ template <class T, int PER, int DEPTH> struct Tile {
         if (rows.norms) shared.norm[side][threadIdx.x] = rows.norms[row];
     }
 
-    template <class Layout>
-    __device__ __forceinline__ void compute(Layout layout, Shared& shared, const Rows<T>& sources,
+    template <class Computed>
+    __device__ __forceinline__ void compute(Computed layout, Shared& shared, const Rows<T>& sources,
                                             const Rows<T>& targets, const Function<T>& function) {
         each([](T& x, int, int) { x = 0; });
         dot_products(layout, shared, sources, targets);
         const T gamma = function.gamma, coef0 = function.coef0;
         if (function.kind == RBF || function.kind == EXPONENTIAL) {
-            squared_distances(layout, shared, sources, targets, function.near_pair_share);
+            squared_distances(shared, sources, targets, function.near_pair_share);
             if (function.kind == EXPONENTIAL) each([](T& x, int, int) { x = square_root(x); });
             each([=](T& x, int, int) { x = decay(gamma, x); });
         } else if (function.kind == SIGMOID) {
@@ -76,11 +83,14 @@ template <class T, int PER, int DEPTH> struct Tile {
     // Support vectors of a precomputed kernel have no values: they are columns of the targets.
     __device__ __forceinline__ void compute(Precomputed, Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
                                             const Function<T>&) {
-        each([&](T& x, int s, int t) {
-            const int source = source_row(shared, s), target = target_row(shared, t);
-            x = sources.values ? sources.values[source * sources.width + target]
-                               : targets.values[target * targets.width + source];
-        });
+        long long down[PER], across[PER];
+#pragma unroll
+        for (int k = 0; k < PER; ++k) {
+            down[k] = sources.place(source_row(shared, k)) * (sources.values ? sources.width : 1);
+            across[k] = targets.place(target_row(shared, k)) * (sources.values ? 1 : targets.width);
+        }
+        const T* matrix = sources.values ? sources.values : targets.values;
+        each([&](T& x, int s, int t) { x = matrix[down[s] + across[t]]; });
     }
 
   private:
@@ -100,7 +110,22 @@ template <class T, int PER, int DEPTH> struct Tile {
     }
 
     __device__ __forceinline__ void dot_products(Dense, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
-        constexpr int ROWS_A_LOAD = TILE_THREADS / PACKS_ACROSS;
+        add_products(shared, sources, targets, [](int) {});
+    }
+
+    __device__ __forceinline__ void dot_products(Blocked, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
+        T total[PER][PER] = {};
+        add_products(shared, sources, targets, [&](int slices_left) {
+            if (slices_left % (BLOCK_COLUMNS / DEPTH) == 0) each([&](T& x, int s, int t) { total[s][t] += x, x = 0; });
+        });
+        each([&](T& x, int s, int t) { x = total[s][t]; });
+    }
+
+    template <class AfterSlice>
+    __device__ __forceinline__ void add_products(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
+                                                 AfterSlice after_slice) {
+        constexpr int PACKS_ACROSS = DEPTH / PACK, ROWS_A_LOAD = TILE_THREADS / PACKS_ACROSS, LOADS = SIDE / ROWS_A_LOAD;
+        static_assert(DEPTH % PACK == 0 && SIDE % ROWS_A_LOAD == 0, "the threads share a slice's loads evenly");
         const int pack = threadIdx.x % PACKS_ACROSS, first_row = threadIdx.x / PACKS_ACROSS;
         const Pack<T>* from[2][LOADS];
         Pack<T> fetched[2][LOADS];
@@ -116,7 +141,7 @@ template <class T, int PER, int DEPTH> struct Tile {
         // The next slice travels from global memory while this one is multiplied. Two buffers: one barrier a slice.
 #pragma unroll 1
         for (int left = int(sources.width) / DEPTH - 1; left >= 0; --left) {
-            auto& slice = shared.slice[left & 1];
+            auto& slice = shared.work.slice[left & 1];
 #pragma unroll
             for (int side = 0; side < 2; ++side)
 #pragma unroll
@@ -139,19 +164,25 @@ template <class T, int PER, int DEPTH> struct Tile {
                 }
                 each([&](T& x, int s, int t) { x += a[s / PACK].at[s % PACK] * b[t / PACK].at[t % PACK]; });
             }
+            after_slice(left);
         }
     }
 
     __device__ __forceinline__ void dot_products(Sparse, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
+        constexpr int STRIP = Postings<T, SIDE, TILE_THREADS>::STRIP;
 #pragma unroll 1
-        for (int index = 0; index < PER * PER; ++index)
-            set(index, sparse_dot(sources, source_row(shared, index / PER), targets, target_row(shared, index % PER)));
+        for (int first = 0; first < SIDE; first += STRIP) {
+            shared.work.multiply(sources, shared.row[SOURCE] + first, targets, shared.row[TARGET]);
+            each([&](T& x, int s, int t) {
+                const unsigned source = place(source_lane(), s) - first;
+                if (source < STRIP) x = shared.work.dot[source][place(target_lane(), t)];
+            });
+        }
     }
 
     // From a·b to ‖a − b‖² = ‖a‖² + ‖b‖² − 2a·b.
-    template <class Layout>
-    __device__ __forceinline__ void squared_distances(Layout layout, Shared& shared, const Rows<T>& sources,
-                                                      const Rows<T>& targets, T near_pair_share) {
+    __device__ __forceinline__ void squared_distances(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
+                                                      T near_pair_share) {
         const auto norms = [&](int s, int t) {
             return shared.norm[SOURCE][place(source_lane(), s)] + shared.norm[TARGET][place(target_lane(), t)];
         };
@@ -167,7 +198,7 @@ template <class T, int PER, int DEPTH> struct Tile {
         for (; near; near &= near - 1) {
             const int index = __ffsll(near) - 1;
             const int source = source_row(shared, index / PER), target = target_row(shared, index % PER);
-            set(index, squared_distance(layout, sources, source, targets, target));
+            set(index, squared_distance(Layout(), sources, source, targets, target));
         }
     }
 };

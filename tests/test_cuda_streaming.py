@@ -26,6 +26,7 @@ def stream_everything(monkeypatch, layout=-1):
         return StreamedRows(device, X, kernel, shift, layouts(X, kernel)[layout], 32)
 
     monkeypatch.setattr(placement, "place_rows", streamed)
+    monkeypatch.setattr(placement, "staged", lambda device, X, room, use: use(X))
 
 
 @pytest.mark.parametrize(

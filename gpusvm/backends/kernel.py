@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 UNIT_ROUNDOFF = 2.0**-24
-# A back end adds at most this many products of a coefficient and a value in float32, then carries on in float64.
-FLOAT32_RUN = 32
 # ‖a‖² + ‖b‖² − 2a·b has lost 12 bits when it falls below this share of ‖a‖² + ‖b‖².
 NEAR_PAIR = 2.0**-12
 # Above this γ‖x‖² those lost bits would show in a float64 RBF value.
@@ -65,13 +63,13 @@ class Kernel(NamedTuple):
                 return math.inf
         return largest_norm if self.kind in (Kind.LINEAR, Kind.PRECOMPUTED) else 1.0
 
-    def float32_error(self, largest_norm: float, depth: int, run: int = FLOAT32_RUN) -> ErrorBound | None:
+    def float32_error(self, largest_norm: float, depth: int, run: int, function: int = 8) -> ErrorBound | None:
         """The worst case to first order, or None where float32 must not be used.
 
         `depth` is the most roundings that one product meets on its way into a dot product. Casting the two
         rows adds 2 more, and Σ|aₖbₖ| ≤ (‖a‖² + ‖b‖²)/2. Norms are summed in float64 and then rounded.
-        exp(−x) for x ≥ 0 and tanh have slope at most 1, and are evaluated to within 8 roundoffs, or left out below 1.
-        `run` is how many terms are summed in float32.
+        exp(−x) for x ≥ 0 and tanh have slope at most 1, and are evaluated to within `function` roundoffs, or left out
+        below 1. `run` is the most additions that a term c·K meets before its sum goes on in float64.
         """
         largest = self.largest_value(largest_norm)
         in_range = all(1 / FLOAT32_RANGE < x < FLOAT32_RANGE for x in (largest_norm, largest, self.gamma))
@@ -86,11 +84,11 @@ class Kernel(NamedTuple):
                 slope = self.degree * largest / (self.gamma * largest_norm + abs(self.coef0))
                 return ErrorBound((summing + 4 * self.degree * UNIT_ROUNDOFF) * largest, slope * self.gamma * dot)
             case Kind.SIGMOID:
-                constant = summing + (8 + 3 * abs(self.coef0)) * UNIT_ROUNDOFF
+                constant = summing + (function + 3 * abs(self.coef0)) * UNIT_ROUNDOFF
                 return ErrorBound(constant, self.gamma * (dot + 2 * UNIT_ROUNDOFF))
             case Kind.RBF:
-                return ErrorBound(summing + 8 * UNIT_ROUNDOFF, self.gamma * distance)
+                return ErrorBound(summing + function * UNIT_ROUNDOFF, self.gamma * distance)
             case _:
                 # The root divides the error of ‖a − b‖² by ‖a − b‖, which near-pair repair keeps away from 0.
                 root = distance * math.sqrt(2 * largest_norm / NEAR_PAIR)
-                return ErrorBound(summing + 8 * UNIT_ROUNDOFF + self.gamma * root, 0.0)
+                return ErrorBound(summing + function * UNIT_ROUNDOFF + self.gamma * root, 0.0)

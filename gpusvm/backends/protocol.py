@@ -8,7 +8,8 @@ With g = p − (K + D)β, a group's *top* is max{gᵢ : βᵢ < upperᵢ} and it
 The *gap* is the largest top − bottom over the groups, and never below 0.
 """
 
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import scipy.sparse as sp
@@ -26,6 +27,7 @@ Precision: TypeAlias = type[np.float32] | type[np.float64]
 Matrix: TypeAlias = Any
 # A result: a CuPy array if the rows came as one, else a NumPy array.
 Array: TypeAlias = Any
+Result = TypeVar("Result")
 
 
 class Batch(NamedTuple):
@@ -160,6 +162,9 @@ class Backend(Protocol):
 
     def release(self) -> None:
         """Return to the system the memory that is pooled but unused."""
+
+    def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
+        """use(X), which may read X several times. It gets a copy on the device instead, if there is room for one."""
 
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
         """Each dense column's mean and variance in float64, on the host. NaN or inf in a column shows in its mean."""

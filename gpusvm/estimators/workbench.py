@@ -3,15 +3,17 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.cells import find_cells
-from gpusvm.backends.devices import choose_backend, cpu_backend
-from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix
+from gpusvm.backends.devices import beside, choose_backend, cpu_backend, device_of
+from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix, Rows
 from gpusvm.estimators import inputs
+from gpusvm.estimators.audit import Audit
 from gpusvm.estimators.parameters import CommonParameters
 from gpusvm.solver.control import Control
 from gpusvm.solver.waves import Solver
@@ -45,18 +47,31 @@ def set_up(
     X = inputs.for_backend(X, backend)
     try:
         budget, room = _plan(settings, X, backend, settings._largest_problem(segment))
-        kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree)
-        host_room = room if backend.name == "cpu" or inputs.is_mapped(X) else cpu_backend(1).free_bytes() // 2
-        order, cells = (find_cells(X, kernel) if _bytes_of(X) <= host_room else None) or (None, None)
-        if order is not None and backend.name == "cpu":
-            room -= _bytes_of(X)
-        with closing(inputs.prepared_rows(X if order is None else X[order], backend, kernel, shift, room)) as rows:
-            rows.cells, place = cells, None if order is None else np.argsort(order).astype(np.int32)
+        rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
+        with closing(rows):
             max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
             limits = budget, settings.tol, max_steps, settings.shrinking
-            yield Workbench(Solver(backend, rows, segment, *limits, control or Control(), place), X, shift)
+            audit = None if backend.name == "cpu" else Audit(X, rows, shift, settings.tol, backend.name)
+            yield Workbench(Solver(backend, rows, segment, *limits, control or Control(), place, audit), X, shift)
     finally:
         backend.release()
+
+
+def _prepare(
+    settings: CommonParameters, name: str, X: Matrix, backend: Backend, room: int, staged: Matrix
+) -> tuple[Rows, Floats | None, Indices | None]:
+    """The rows, their shift and, if they are sorted into cells, where each has gone. `staged` is X or a copy of it."""
+    kernel, shift = inputs.describe_kernel(staged, backend, name, settings.gamma, settings.coef0, settings.degree)
+    host_room = room if backend.name == "cpu" or inputs.is_mapped(X) else cpu_backend(1).free_bytes() // 2
+    if not (found := find_cells(X, kernel) if _bytes_of(X) <= host_room else None):
+        return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
+    order, cells = found
+    with device_of(staged):
+        ordered = staged[beside(order, staged)]
+    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * (backend.name == "cpu"))
+    rows.cells, place = cells, np.empty_like(order)
+    place[order] = np.arange(order.size)
+    return rows, shift, place
 
 
 def _plan(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[int, int]:

@@ -7,10 +7,11 @@ import numpy as np
 from gpusvm.backends.protocol import Floats
 from gpusvm.journal import Journal
 from gpusvm.solver.problem import Problem
+from gpusvm.solver.warm import feasible
 
 
 class Checkpoint:
-    """Only β is kept. A resumed problem computes its gradient afresh, so nothing stored is taken on trust."""
+    """Only β is kept. It is made feasible and its gradient is computed afresh, so nothing is taken on trust."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -23,8 +24,8 @@ class Checkpoint:
         if (point := self._points.get(_key(problem))) is None:
             return problem
         start = np.zeros(problem.row.size)
-        start[point[0]] = point[1]
-        return problem._replace(start=start, anchor=None)
+        start[point[0]] = np.where(np.isfinite(point[1]), point[1], 0)
+        return problem._replace(start=feasible(start, problem, np.zeros(start.size)), anchor=None)
 
     def note(self, problem: Problem, beta: Floats) -> None:
         self._points[_key(problem)] = np.flatnonzero(beta), beta[beta != 0]

@@ -18,7 +18,7 @@ def warm_started(problem: Problem, previous: Solution) -> Problem:
     scale = _scale(beta, problem, bounded=(beta != 0) & ((beta == old.lower) | (beta == old.upper)))
     anchor = _snapped(scale * beta, problem)
     gradient = problem.linear - scale * previous.product() - problem.diagonal * anchor
-    start = _feasible(anchor, problem, previous.gradient)
+    start = feasible(anchor, problem, previous.gradient)
     return problem._replace(start=start, anchor=Anchor(anchor, gradient, scale * previous.error))
 
 
@@ -31,7 +31,7 @@ def guessed_start(problem: Problem, coefficients: Floats) -> Problem:
     )
     bounded = (filled > 0) & (filled >= filled.max() * (1 - 1e-12))
     scale = _scale(beta, problem, bounded) if np.count_nonzero(bounded) > 2 else 1.0
-    return problem._replace(start=_feasible(_snapped(scale * beta, problem), problem, np.zeros(beta.size)), anchor=None)
+    return problem._replace(start=feasible(_snapped(scale * beta, problem), problem, np.zeros(beta.size)), anchor=None)
 
 
 def still_solves(problem: Problem, previous: Solution) -> bool:
@@ -62,7 +62,7 @@ def _snapped(beta: Floats, problem: Problem) -> Floats:
     return beta
 
 
-def _feasible(beta: Floats, problem: Problem, gradient: Floats) -> Floats:
+def feasible(beta: Floats, problem: Problem, gradient: Floats) -> Floats:
     """Clipped to the box, with each group's sum that of the problem's own start."""
     lower, upper, group, start, _ = np.broadcast_arrays(
         problem.lower, problem.upper, problem.group, problem.start, beta

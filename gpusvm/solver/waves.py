@@ -1,6 +1,6 @@
 """Solving any number of problems, as many at a time as fit in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -31,6 +31,7 @@ class Solver:
     shrinking: bool = True
     control: Control = field(default_factory=Control)
     place: Indices | None = None  # where `rows` holds each data row, if they were reordered
+    audit: Callable[[list[Solution]], None] | None = None  # sees each wave's solutions, and raises if they are wrong
 
     def solve(self, problems: Iterable[Problem | Solution]) -> Iterator[Solution]:
         """The solutions in order; one that is given passes through. As many as fit the budget run as one wave."""
@@ -87,6 +88,8 @@ class Solver:
             gap, objective = (np.inf, np.nan) if unchecked else (float(gaps[k]), float(stages.certificate.objective[k]))
             figures = gap, objective, int(stages.steps[k]), unchecked
             solutions.append(Solution(problem, beta[own], gradient[own], error[own], *figures))
+        if self.audit:
+            self.audit(solutions)
         return solutions
 
     def _run(self, problems: list[Problem], batch: Batch, order: Counts | None, stages: Stages, budget: int) -> Point:

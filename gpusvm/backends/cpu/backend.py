@@ -1,5 +1,6 @@
 """The CPU back end's entry points."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
 from gpusvm.backends.cpu.wave import BLOCK_PADDING, CpuWave
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision
+from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
 
 ROW_BYTES = 80  # norms, labels, weights and orders
 VARIABLE_BYTES = 240  # the task, the problem, the batch, its copy and the state
@@ -42,6 +43,9 @@ class CpuBackend:
 
     def release(self) -> None:
         """NumPy pools nothing large."""
+
+    def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
+        return use(X)
 
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
         return column_moments(X)

@@ -2,7 +2,8 @@
 
 The move Δ from the anchor is applied in float64, or in float32 with a bound on the error, whichever costs less.
 A variable is *doubtful* if its g has an error and it is free, or g ± error reaches its group's top or bottom.
-Doubtful variables are computed afresh in float64.
+Doubtful variables are computed afresh in float64. The free ones go first: their exact g pins the top and the bottom
+down, which halves the band of doubt about the others.
 """
 
 import numpy as np
@@ -68,9 +69,9 @@ def plan_move(
         more_doubtful, support = 0, 0
         for variable in range(start, end):
             gradient, error = state.gradient[variable], batch.anchor_error[variable]
-            widened = 2 * (error + constant + per_norm * norms[batch.row[variable]])
+            widened = error + constant + per_norm * norms[batch.row[variable]]
             more_doubtful += _doubtful(state, problem, variable, gradient, widened)
-            more_doubtful -= _doubtful(state, problem, variable, gradient, 2 * error)
+            more_doubtful -= _doubtful(state, problem, variable, gradient, error)
             support += batch.beta[variable] != 0
         if float64_cost * more_doubtful * support < (float64_cost - 1) * moved * state.target_count[problem]:
             state.source_count[problem], in_float32[problem] = 0, moved
@@ -79,8 +80,11 @@ def plan_move(
 
 
 @compiled
-def finish_move(tickets: Counts, batch: Batch, state: State, which: Mask, in_float32: Counts) -> None:
-    """Move the anchor. Then the doubtful variables become the active set, and β their sources."""
+def list_doubtful(tickets: Counts, batch: Batch, state: State, which: Mask, summed: Counts, needed: int) -> None:
+    """Take in the last pass, and move the anchor if it hasn't moved yet.
+
+    Then the doubtful variables that have the `needed` flags become the active set, and β their sources.
+    """
     while True:
         problem = take_ticket(tickets)
         if problem >= which.size:
@@ -88,7 +92,7 @@ def finish_move(tickets: Counts, batch: Batch, state: State, which: Mask, in_flo
         if not which[problem]:
             continue
         start, end = batch.offsets[problem], batch.offsets[problem + 1]
-        if state.source_count[problem] or in_float32[problem]:
+        if summed[problem]:
             subtract_sums(active_of(batch, state, problem), batch.row, state.sums[start:], batch.anchor_gradient)
         top, bottom = state.top[problem], state.bottom[problem]
         top[0] = top[1] = -np.inf
@@ -108,7 +112,8 @@ def finish_move(tickets: Counts, batch: Batch, state: State, which: Mask, in_flo
             bottom[group] = min(bottom[group], gradient + error if flags & FALLS else np.inf)
         count = 0
         for variable in range(start, end):
-            if _doubtful(state, problem, variable, batch.anchor_gradient[variable], batch.anchor_error[variable]):
+            gradient, error = batch.anchor_gradient[variable], batch.anchor_error[variable]
+            if state.flags[variable] & needed == needed and _doubtful(state, problem, variable, gradient, error):
                 batch.anchor_gradient[variable] = (
                     batch.linear[variable] - batch.diagonal[variable] * batch.beta[variable]
                 )

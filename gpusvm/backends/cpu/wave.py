@@ -14,7 +14,7 @@ from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
-from gpusvm.backends.cpu.state import new_state
+from gpusvm.backends.cpu.state import FREE, new_state
 from gpusvm.backends.kernel import ErrorBound, Kind
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
 
@@ -99,8 +99,11 @@ class CpuWave:
         self._pool.run(certify.plan_move, workers, *args, rows.data.norms, bound, cost, in_float32)
         self._engines[np.float32].sum(self._updates._replace(source_count=in_float32), *operands)
         self._multipliers[np.float64].sum(self._updates, *operands)
-        self._pool.run(certify.finish_move, workers, *args, in_float32)
-        self._multipliers[np.float64].sum(self._updates, *operands)
+        summed = in_float32 + state.source_count
+        for flags in (FREE, 0):
+            self._pool.run(certify.list_doubtful, workers, *args, summed, flags)
+            self._multipliers[np.float64].sum(self._updates, *operands)
+            summed = state.source_count.copy()
         self._pool.run(certify.measure, workers, *args)
         return Certificate(state.gap.copy(), state.objective.copy())
 

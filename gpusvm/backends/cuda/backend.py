@@ -1,5 +1,6 @@
 """The CUDA back end's entry points."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,7 +21,7 @@ from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import WARP
 from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Array, Batch, Expansion, Floats, Indices, Matrix, Precision
+from gpusvm.backends.protocol import Array, Batch, Expansion, Floats, Indices, Matrix, Precision, Result
 
 
 class CudaBackend:
@@ -37,6 +38,9 @@ class CudaBackend:
     def release(self) -> None:
         clear_failed_frames()
         self.device.release()
+
+    def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
+        return placement.staged(self.device, X, room, use)
 
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
         return column_moments(self.device, X)
@@ -64,8 +68,7 @@ class CudaBackend:
         return state.problem_bytes(variables)
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CudaWave:
-        """There is no kernel cache, so `segment` and `cache_bytes` go unused."""
-        return CudaWave(rows, batch)
+        return CudaWave(rows, batch, segment, cache_bytes)
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

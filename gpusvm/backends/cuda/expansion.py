@@ -94,7 +94,7 @@ class CudaExpansion:
     def _float32_error(self, rows: CudaRows) -> ErrorBound | None:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
             return None
-        return self._kernel.float32_error(max(rows.largest_norm, self._vectors.largest_norm), self._vectors.depth)
+        return self._vectors.error_against(rows)
 
     def _screen(self, rows: CudaRows, bound: ErrorBound, n_classes: int, out: DeviceArray) -> Lists:
         """Vote in float32, and list the rows whose winner that leaves in doubt."""

@@ -52,7 +52,7 @@ class Subtraction:
             for first in range(0, sources.longest, window):
                 sums, sweep = product.sums(roster, sources, some, self.partial, first, window)
                 yield sums, work
-                yield self.finish(roster, sources, some, sweep, gradient, counted=not product.cells), 0
+                yield self.finish(roster, sources, some, sweep, gradient, counted=product.counts_in_full), 0
 
     def finish(
         self, roster: Roster, sources: Lists, targets: Lists, sweep: driver.Struct, gradient: DeviceArray, counted: bool
@@ -74,13 +74,19 @@ class GradientPass:
         fits = cells and cells.of_row.nbytes + cells.exponent.nbytes <= rows.scratch
         self.cells = DeviceCells(rows.device, cells) if cells and fits else None
 
+    def product(self, precision: Precision) -> Product:
+        """Reads the kernel values if they are stored, and otherwise computes them."""
+        rows = self._rows
+        if precision == np.float32 and rows.cache and (matrix := rows.cache.matrix):
+            return Product(matrix, matrix, precision)
+        return Product(rows, rows, precision, self.cells)
+
     def launches(self, team: Team, most_sources: int, precision: Precision, gradient: DeviceArray) -> Iterator[Job]:
         state, rows = self._state, self._rows
         sources = Lists(most_sources, state.source_row, state.source_coef, state.offsets, state.source_count)
         targets = Lists(team.largest, state.target_row, None, state.offsets, state.target_count)
         if not self.collapses:
-            product = Product(rows, rows, precision, self.cells)
-            yield from self._subtraction.launches(product, team, sources, targets, gradient)
+            yield from self._subtraction.launches(self.product(precision), team, sources, targets, gradient)
             return
         single_split = sweep_struct(self._partial, 0, most_sources, 0, 1)
         work = team.largest * work_per_value(rows, np.float64)

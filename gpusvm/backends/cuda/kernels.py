@@ -13,9 +13,10 @@ Launch: TypeAlias = Callable[[], None]
 
 _TYPES = {4: "float", 8: "double"}
 _PLAIN = {
-    "certify.cu": ("plan_move", "finish_move", "measure"),
+    "certify.cu": ("plan_move", "list_doubtful", "measure"),
     "combine.cu": ("add_splits",),
     "linear.cu": ("collapse", "project"),
+    "mirror.cu": ("mirror",),
     "nominate.cu": ("nominate",),
     "resume.cu": ("resume",),
     "shrink.cu": ("activate", "sift", "close_up"),

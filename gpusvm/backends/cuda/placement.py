@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.cuda import driver, tuning
@@ -12,13 +13,20 @@ from gpusvm.backends.cuda.recovery import first_that_fits
 from gpusvm.backends.cuda.rows import DENSE, SPARSE, CudaRows, layouts, resident_bytes
 from gpusvm.backends.cuda.streamed_rows import StreamedRows, rows_in_a_block, streaming_bytes
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Floats, Matrix
+from gpusvm.backends.protocol import Floats, Matrix, Result
 
 ROUNDING_BYTES = 64 * 512  # CuPy rounds each of a fit's arrays up to 512 bytes
 
 
 def least_bytes(device: Device, X: Matrix) -> int:
     return _least_for_rows(X) + 8 * spare_sums(device) + ROUNDING_BYTES
+
+
+def staged(device: Device, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
+    """The column statistics and the rows both read X. Where it fits beside its prepared copy, it travels only once."""
+    if not isinstance(X, np.ndarray) or X.nbytes + resident_bytes(X, DENSE) > room:
+        return use(X)
+    return first_that_fits(device, [lambda: use(device.upload(X)), partial(use, X)])
 
 
 def place_rows(device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int) -> CudaRows | StreamedRows:

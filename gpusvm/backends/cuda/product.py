@@ -51,12 +51,14 @@ class Product:
     def __init__(
         self, sources: RowBuffers | None, targets: RowBuffers, precision: Precision, cells: DeviceCells | None = None
     ) -> None:
-        self.precision = precision = np.float64 if targets.layout == PRECOMPUTED else precision
-        self._variant = targets.layout, np.dtype(precision).itemsize
+        self._variant = (sources or targets).variant(precision)
+        self.precision = precision = np.float32 if self._variant[1] == 4 else np.float64
         self._side = tuning.TILES[self._variant].side
         self._targets = targets.struct(precision)
         self._sources = sources.struct(precision) if sources else driver.struct(None, None, None, None, np.int64(0))
         self.cells, self.work_per_value = cells, work_per_value(targets, precision)
+        # Whether each pair of a source and a target counts as a computed value. Cells keep their own count.
+        self.counts_in_full = not cells and self._variant != (PRECOMPUTED, 4)
         kernel = targets.kernel
         share = kernel.near_pair_share(max(targets.largest_norm, (sources or targets).largest_norm))
         reals = map(precision, (kernel.gamma, kernel.coef0, share))

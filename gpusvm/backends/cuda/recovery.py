@@ -3,11 +3,9 @@
 import sys
 import traceback
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 from gpusvm.backends.cuda.driver import Device
-
-Result = TypeVar("Result")
+from gpusvm.backends.protocol import Result
 
 
 def first_that_fits(device: Device, attempts: Iterable[Callable[[], Result]]) -> Result:

@@ -8,11 +8,12 @@ import scipy.sparse as sp
 
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.kernel import ErrorBound, Kernel, Kind
 from gpusvm.backends.protocol import Cells, Floats, Matrix, Precision
 
-DENSE, SPARSE, PRECOMPUTED = "Dense", "Sparse", "Precomputed"  # the layouts of rows.cuh
+DENSE, BLOCKED, SPARSE, PRECOMPUTED = "Dense", "Blocked", "Sparse", "Precomputed"  # the layouts of rows.cuh
 COPY_BYTES = 4 + 8  # a value in both precisions
+FUNCTION_ROUNDOFFS = 4  # see function.cuh
 
 
 def on_device(device: Device, X: Matrix) -> DeviceArray:
@@ -24,8 +25,11 @@ def padded_width(columns: int) -> int:
 
 
 def longest_row(X: Matrix) -> int:
-    """Zeros add nothing to a dot product's rounding, stored or not."""
     return int(np.diff(X.indptr).max(initial=0) if sp.issparse(X) else X.shape[1])
+
+
+def sparse_cost(mean_stored: float) -> float:
+    return tuning.SPARSE_COST + tuning.NON_ZERO_COST * mean_stored
 
 
 def row_bytes(X: Matrix, layout: str) -> int:
@@ -41,7 +45,7 @@ def scratch_bytes(count: int, width: int) -> int:
 def resident_bytes(X: Matrix, layout: str) -> int:
     """The most that `CudaRows` takes, with its scratch space."""
     count, width = X.shape[0], padded_width(X.shape[1])
-    total = count * (row_bytes(X, layout) + COPY_BYTES) + 16
+    total = count * (row_bytes(X, layout) + COPY_BYTES) + 24
     if layout != SPARSE:
         total += scratch_bytes(count, width) + 8 * width
     if sp.issparse(X):
@@ -56,7 +60,7 @@ def layouts(X: Matrix, kernel: Kernel) -> list[str]:
     if not sp.issparse(X):
         return [DENSE]
     count, columns = X.shape
-    return [DENSE, SPARSE] if columns <= tuning.NON_ZERO_COST * max(X.nnz / max(count, 1), 1) else [SPARSE]
+    return [DENSE, SPARSE] if columns <= sparse_cost(X.nnz / max(count, 1)) else [SPARSE]
 
 
 def choose_layout(device: Device, X: Matrix, kernel: Kernel) -> str:
@@ -71,14 +75,14 @@ class RowBuffers:
     def __init__(self, device: Device, kernel: Kernel, layout: str, features: int, mean_stored: float) -> None:
         self.device, self.kernel, self.layout, self._features = device, kernel, layout, int(features)
         self.width = {DENSE: padded_width(self._features), SPARSE: 0, PRECOMPUTED: self._features}[layout]
-        product = {DENSE: self.width, SPARSE: tuning.NON_ZERO_COST * mean_stored, PRECOMPUTED: 0}[layout]
+        product = {DENSE: self.width, SPARSE: sparse_cost(mean_stored), PRECOMPUTED: 0}[layout]
         self.value_cost = tuning.FUNCTION_COST + product  # about how many multiply-adds a kernel value takes
-        self.largest_norm = 0.0
+        self.largest_norm, self.non_zeros = 0.0, 0.0  # the most in a row
         self._values: dict[Precision, DeviceArray] = {np.float32: None, np.float64: None}
         self._norms = self._values.copy()
         self.starts: DeviceArray = None
         self.columns: DeviceArray = None
-        self._largest = device.zeros(1, np.uint64)
+        self._largest = device.zeros(2, np.uint64)
 
     @property
     def norms(self) -> DeviceArray:
@@ -100,8 +104,27 @@ class RowBuffers:
         fields = self._values[precision], self._norms[precision], self.starts, self.columns
         return driver.struct(*fields, np.int64(self.width))
 
-    def largest_so_far(self) -> float:
-        return float(self.device.download(self._largest).view(np.float64)[0])
+    def measure(self) -> None:
+        """Learn the largest norm and the most non-zeros, of all the rows that have been put in."""
+        self.largest_norm, self.non_zeros = self.device.download(self._largest).view(np.float64).tolist()
+
+    def variant(self, precision: Precision) -> tuple[str, int]:
+        """The layout and the bytes a value of the tile that serves these rows."""
+        size = 8 if self._values[precision] is None else np.dtype(precision).itemsize
+        blocked = self.layout == DENSE and size == 4 and self.width > tuning.BLOCKED_WIDTH
+        return BLOCKED if blocked else self.layout, size
+
+    def error_against(self, other: "RowBuffers") -> ErrorBound | None:
+        """Of the float32 fused pass. Adding a zero is exact, so a product meets at most a rounding a term."""
+        variant, depth = self.variant(np.float32), int(max(self.non_zeros, other.non_zeros))
+        if variant[0] == BLOCKED:
+            depth = min(depth, tuning.BLOCK_COLUMNS + tuning.ceil_div(self.width, tuning.BLOCK_COLUMNS))
+        elif (
+            variant[0] == SPARSE
+        ):  # a lane's share, the warp's sum, and each further table that the source reaches into
+            depth = min(depth, depth // tuning.WARP + 20 + depth // 1024)
+        run = (4 * tuning.TILES[variant].per_thread - 1).bit_length()  # see sums.cu
+        return self.kernel.float32_error(max(self.largest_norm, other.largest_norm), depth, run, FUNCTION_ROUNDOFFS)
 
     def put_dense(self, values: DeviceArray, shift: DeviceArray, count: int, first: int = 0) -> None:
         self._launch("prepare_dense", first, count, values, shift, *map(np.int32, (count, self._features, self.width)))
@@ -134,10 +157,10 @@ class CudaRows(RowBuffers):
         super().__init__(device, kernel, layout, columns, X.size / max(self.count, 1))  # a sparse size counts non-zeros
         self.came_from_device = driver.is_device_array(X)
         self.csr = X if sp.issparse(X) and layout != PRECOMPUTED else None
-        self.depth = longest_row(X)
         self.scratch = scratch_bytes(self.count, self.width)
         self.cells: Cells | None = None
         self.demand = 1
+        self.cache: Any = None  # see `cache.shared_cache`
         if self.csr is not None:
             self._prepare_sparse(X)
         elif layout == PRECOMPUTED and self._can_serve(X):
@@ -145,8 +168,12 @@ class CudaRows(RowBuffers):
             self._values[np.float64] = X
         else:
             self._prepare_in_pieces(X, shift)
-        self.largest_norm = self.largest_so_far()
-        self.float32_error = kernel.float32_error(self.largest_norm, self.depth)
+        self.measure()
+        self.float32_error = self.error_against(self)
+
+    def close(self) -> None:
+        super().close()
+        self.cache = None
 
     def _can_serve(self, X: Matrix) -> bool:
         here = self.came_from_device and driver.device_index(X) == self.device.index

@@ -17,7 +17,7 @@ from gpusvm.backends.protocol import Cells, Floats, Matrix
 def streaming_bytes(X: Matrix, layout: str, block_rows: int) -> int:
     """The norms, the shift, two prepared blocks and the conveyor's lanes."""
     lane = sum(size * np.dtype(dtype).itemsize for size, dtype in _parts(X, layout, block_rows))
-    block = block_rows * (COPY_BYTES + (row_bytes(X, layout) or (COPY_BYTES + 4) * longest_row(X) + 8)) + 16
+    block = block_rows * (COPY_BYTES + (row_bytes(X, layout) or (COPY_BYTES + 4) * longest_row(X) + 8)) + 24
     return int(8 * X.shape[0] + (0 if sp.issparse(X) else 8 * X.shape[1]) + 2 * block + LANES * lane)
 
 
@@ -55,11 +55,12 @@ class StreamedRows:
         self._shift = None if shift is None else device.upload(shift)
         self._conveyor = Conveyor(device, _parts(X, layout, block_rows))
         try:
-            self.largest_norm = self.sources.largest_norm = self.targets.largest_norm = self._measure()
+            self._measure()
         except BaseException:
             self.close()
             raise
-        self.float32_error = kernel.float32_error(self.largest_norm, depth)
+        self.largest_norm = self.targets.largest_norm = self.sources.largest_norm
+        self.float32_error = self.sources.error_against(self.sources)
 
     def load(self, into: RowBuffers, rows: NDArray[Any]) -> None:
         """Queue the copy and the preparation of these rows, at most `block_rows`."""
@@ -81,10 +82,10 @@ class StreamedRows:
         self.targets.close()
         self.norms = self._shift = None
 
-    def _measure(self) -> float:
+    def _measure(self) -> None:
         for first in range(0, self.count, self.block_rows):
             last = min(first + self.block_rows, self.count)
             self.load(self.sources, np.arange(first, last))
             if self.layout in (DENSE, SPARSE):
                 self.device.assign(self.norms[first:last], self.sources.norms[: last - first])
-        return self.sources.largest_so_far()
+        self.sources.measure()

@@ -20,22 +20,32 @@ class Tile(NamedTuple):
 
 
 # By layout and bytes a value. Dense float32 makes 64 multiply-adds for four shared loads, in 128 registers.
-# Sparse rows wait on memory instead, and want more blocks.
+# Blocked sums take twice the registers. Sparse rows and stored values wait on memory instead, and want more blocks.
 TILES = {
     ("Dense", 4): Tile(8, 8, 2),
     ("Dense", 8): Tile(4, 8, 2),
+    ("Blocked", 4): Tile(8, 8, 1),
     ("Sparse", 4): Tile(4, 16, 3),
     ("Sparse", 8): Tile(4, 8, 2),
+    ("Precomputed", 4): Tile(4, 8, 4),
     ("Precomputed", 8): Tile(4, 8, 3),
 }
+# Dense float32 rows wider than this are summed in blocks of so many columns, as in tile.cuh. They never have cells.
+BLOCKED_WIDTH, BLOCK_COLUMNS = 128, 32
 # The fused pass splits its sources until a multiprocessor gets about this many blocks, so that the last wave is small.
 BLOCKS_PER_MULTIPROCESSOR = 24
 # With cells, a working set has about one tile of sources near a tile of targets, and each split would pay for it anew.
 NEAR_BLOCKS_PER_MULTIPROCESSOR = 2
 
-# In multiply-adds of the dense product: a kernel function, and a non-zero in the merge of two sparse rows.
+# In multiply-adds of the dense product: a kernel function, a sparse product with each non-zero of its rows,
+# and reading a stored value.
 FUNCTION_COST = 16
-NON_ZERO_COST = 64
+SPARSE_COST, NON_ZERO_COST = 256, 16
+READ_COST = 64
+# Values are stored only if they cost so many reads, or half as many where each row serves SHARED_USES problems.
+# After shrinking a read may fetch eight values to use one, so a smaller saving could turn into a loss.
+STORED_READS, SHARED_USES = 4, 4
+MATRIX_STRIPS = 16  # the upper triangle is computed in at least so many strips, which overlap the lower one by 1/16
 # A float64 value costs this much more than the ratio of the device's peak rates, for its smaller tile and longer exp.
 FLOAT64_OVERHEAD = 1.5
 # The most multiply-adds in a launch or in the queue, for each multiprocessor: about 0.2 s. A watchdog allows 2 s.

@@ -8,22 +8,23 @@ from numpy.typing import NDArray
 
 from gpusvm.backends import rules
 from gpusvm.backends.cuda import driver, kernels, tuning
+from gpusvm.backends.cuda.cache import KernelCache, shared_cache
 from gpusvm.backends.cuda.gradient import GradientPass, Team
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Lists, Roster
 from gpusvm.backends.cuda.pace import Job, Pacer, launch_work
-from gpusvm.backends.cuda.product import Product, float64_cost
+from gpusvm.backends.cuda.product import float64_cost
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows
 from gpusvm.backends.cuda.state import STATUS, new_state
 from gpusvm.backends.cuda.streamed_pass import StreamedPass
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
 from gpusvm.backends.kernel import ErrorBound
-from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Mask, Precision, Progress
+from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
 
 
 class CudaWave:
-    def __init__(self, rows: CudaRows | StreamedRows, batch: Batch) -> None:
+    def __init__(self, rows: CudaRows | StreamedRows, batch: Batch, segment: Indices, cache_bytes: int) -> None:
         self.rounds_per_poll, self.kernel_values = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1, 0
         self._rows, self._device = rows, rows.device
         self._sizes = np.diff(batch.offsets)
@@ -31,8 +32,11 @@ class CudaWave:
         self._wave = self._state.struct
         self._pacer = Pacer(self._device)
         self._pass: GradientPass | StreamedPass
+        self._cache: KernelCache | None = None
+        self._noted = self._stored = 0  # kernel values: those that the cache knows of, and those computed to fill it
         if isinstance(rows, CudaRows):
             self._pass = GradientPass(rows, self._state)
+            self._cache = shared_cache(rows, segment, batch.row.size, 0 if self._pass.collapses else cache_bytes)
         else:
             self._pass = StreamedPass(rows, self._state, batch, self._pacer)
         self._precision: Precision = np.float64
@@ -51,6 +55,7 @@ class CudaWave:
         orders = (which, np.int8), (target, np.float64), (step_limit, np.int64)
         arrays = [device.upload(np.full(problems, values, dtype)) for values, dtype in orders]
         kernels.launch(device, "resume", ceil_div(problems, WARP), WARP, self._wave, np.int32(problems), *arrays)
+        self._fill_cache_if_due(which)
         self._bind_round(which)
 
     def select(self) -> None:
@@ -71,7 +76,11 @@ class CudaWave:
     def poll(self) -> Progress:
         status = self._status()
         running = status["running"] != 0
-        if (running != self._running).any():
+        if self._cache:
+            computed = int(status["kernel_values"].sum())
+            self._cache.note(computed - self._noted)
+            self._noted = computed
+        if self._fill_cache_if_due(running) or (running != self._running).any():
             self._bind_round(running)  # Those that are left get more blocks each.
         return Progress(running, status["gap"].copy(), status["steps"].copy())
 
@@ -83,8 +92,9 @@ class CudaWave:
             in_float32 = status["in_float32"] != 0
             self._subtract_from_anchor(which & in_float32, status["sources"], np.float32)
             self._subtract_from_anchor(which & ~in_float32, status["sources"], np.float64)
-            self._each_problem("finish_move", team)()
-            self._subtract_from_anchor(which, self._status()["sources"], np.float64)
+            for only_free in (1, 0):
+                self._each_problem("list_doubtful", team, np.int32(only_free))()
+                self._subtract_from_anchor(which, self._status()["sources"], np.float64)
             self._each_problem("measure", team)()
             status = self._status()
             self._certificate = Certificate(
@@ -94,7 +104,7 @@ class CudaWave:
         return Certificate(self._certificate.gap.copy(), self._certificate.objective.copy())
 
     def solution(self) -> tuple[Floats, Floats, Floats]:
-        self.kernel_values = int(self._status()["kernel_values"].sum())
+        self.kernel_values = self._stored + int(self._status()["kernel_values"].sum())
         if isinstance(self._pass, GradientPass) and self._pass.cells:
             self.kernel_values += self._pass.cells.kernel_values()
         download, state = self._device.download, self._state
@@ -107,7 +117,7 @@ class CudaWave:
         self._pacer.deadline = deadline
 
     def close(self) -> None:
-        for name in ("_rows", "_state", "_wave", "_pass", "_blocks", "_round"):
+        for name in ("_rows", "_state", "_wave", "_pass", "_cache", "_blocks", "_round"):
             vars(self).pop(name, None)
 
     def _queue(self, step: str) -> None:
@@ -124,6 +134,18 @@ class CudaWave:
 
     def _each_problem(self, name: str, team: Team, *args: Any) -> Launch:
         return team.roster.bind(name, 1, tuning.threads_for(team.largest), self._wave, *args)
+
+    def _fill_cache_if_due(self, running: Mask) -> bool:
+        if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32 and running.any()):
+            return False
+        # Until the next poll each round changes up to a working set, though a small problem soon ends.
+        sizes = self._sizes[running].astype(float)
+        expected = sizes @ np.minimum(self.rounds_per_poll * self._state.set_size, 2 * sizes)
+        stored = self._cache.fill_if_due(
+            self._rows, expected * max(self._rows.demand / self._sizes.size, 1), self._pacer
+        )
+        self._stored += stored
+        return stored > 0
 
     def _bind_round(self, running: Mask) -> None:
         self._running, self._round = running.copy(), {}
@@ -151,21 +173,21 @@ class CudaWave:
             **self._kernel_steps(team, chosen),
         }
         work, at_once = rules.STEPS_PER_VARIABLE * q * tuning.STEP_WORK, self._device.multiprocessors
+        computed = np.int32(not (self._cache and self._cache.matrix and precision == np.float32))
         for some in roster.split(int(launch_work(self._device) / work)):
-            launch = some.bind(subsolve, 1, solvers, wave, _subsolve_rules(), self._blocks)
+            launch = some.bind(subsolve, 1, solvers, wave, _subsolve_rules(), self._blocks, computed)
             self._round["subsolve"].append((launch, work * max(some.size, at_once)))
 
     def _kernel_steps(self, team: Team, chosen: int) -> dict[str, list[Job]]:
-        state, precision, rows, q = self._state, self._precision, self._rows, self._state.set_size
+        state, precision, q = self._state, self._precision, self._state.set_size
         if isinstance(self._pass, StreamedPass):  # It paces its own launches.
             return {
                 "block": [(partial(self._pass.block, team, precision, self._blocks), 0)],
                 "update": [(partial(self._pass.subtract, team, precision, state.gradient), 0)],
             }
-        assert isinstance(rows, CudaRows)
         set_offsets = self._device.upload(q * np.arange(self._sizes.size, dtype=np.int64))
         sets = Lists(chosen, state.chosen_row, state.chosen_diagonal, set_offsets, state.chosen_count)
-        product, blocks = Product(rows, rows, precision), []
+        product, blocks = self._pass.product(precision), []
         work = chosen**2 * product.work_per_value
         for some in team.roster.split(int(launch_work(self._device) / work)):
             blocks.append((product.gram(some, sets, sets, self._blocks, q), work * some.size))
