@@ -32,7 +32,8 @@ class Knob(NamedTuple):
 
 
 KNOBS = {
-    "TILES[Dense,4]": Knob([Tile(8, 8, 2), Tile(8, 8, 1), Tile(8, 16, 1), Tile(4, 16, 3)], "wide", ("Dense", 4)),
+    "TILES[Dense,4]": Knob([Tile(8, 8, 2), Tile(8, 8, 1), Tile(8, 16, 1), Tile(4, 16, 3)], "binary", ("Dense", 4)),
+    "TILES[Blocked,4]": Knob([Tile(8, 8, 1), Tile(8, 16, 1), Tile(4, 16, 2)], "wide", ("Blocked", 4)),
     "TILES[Dense,8]": Knob([Tile(4, 8, 2), Tile(4, 16, 2), Tile(4, 16, 1), Tile(8, 8, 1)], "values", ("Dense", 8)),
     "TILES[Sparse,4]": Knob([Tile(4, 16, 2), Tile(4, 16, 3), Tile(4, 16, 4)], "text", ("Sparse", 4)),
     "BLOCKS_PER_MULTIPROCESSOR": Knob([4, 8, 24, 48], "binary"),
@@ -43,7 +44,8 @@ KNOBS = {
     "TARGETS_PER_NOMINATOR": Knob([1, 4, 16], "cells"),
     "SHRINK_STRETCH": Knob([512, 1024, 4096], "cells"),
     "ROUNDS_PER_POLL": Knob([4, 8, 16, 32], "binary"),
-    "NON_ZERO_COST": Knob([16, 64, 256, 1024], "densities"),
+    "NON_ZERO_COST": Knob([4, 16, 64, 256], "densities"),
+    "READ_COST": Knob([16, 64, 256, 1024], "wide"),
 }
 THRESHOLD = "GPU_WORK"
 
@@ -88,7 +90,7 @@ def run(options: Namespace) -> int:
 
 def make_job(name: str, rows: int) -> Job:
     if name == "densities":  # CSR rows on both sides of the point where expanding them pays
-        jobs = [_fit(synthetic.documents(max(rows // 8, 20), columns)) for columns in (1500, 6000, 24_000)]
+        jobs = [_fit(synthetic.documents(max(rows // 8, 20), columns)) for columns in (400, 1500, 6000)]
         return lambda: [job() for job in jobs]
     if name == "text":
         return _fit(synthetic.documents(max(rows // 8, 20), 60_000))

@@ -52,18 +52,21 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
     }
 }
 
-// Moves the anchor, if it hasn't moved yet. Then the runs with a doubtful variable become the targets, and β their sources.
-__global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Roster roster, Wave wave, int only_free) {
+// Moves the anchor, if it hasn't moved yet. Then the runs with a doubtful variable become the targets, and β their
+// sources. There are none if the gap seems to be above `far`.
+__global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Roster roster, Wave wave, int only_free, double far) {
     const Problem problem(wave, roster.problem());
-    Reach least = Reach::nothing();
+    Reach least = Reach::nothing(), seeming = least;
     problem.each_of_thread([&](int variable) {
         wave.anchor_gradient[variable] -= wave.diagonal[variable] * (wave.beta[variable] - wave.anchor_beta[variable]);
         wave.anchor_beta[variable] = wave.beta[variable];
         least.include(wave.ends_of(variable), wave.anchor_gradient[variable], wave.anchor_error[variable]);
+        seeming.include(wave.ends_of(variable), wave.anchor_gradient[variable], 0.0);
     });
     least.merge_over_block();
+    seeming.merge_over_block();
 
-    const int targets = problem.list_targets(problem.end - problem.first, [&](int place) {
+    const int targets = problem.list_targets(seeming.gap() > far ? 0 : problem.end - problem.first, [&](int place) {
         const int run = problem.run_starting_at(place);
         bool doubtful = false;
         if (run != NONE)

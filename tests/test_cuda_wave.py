@@ -219,6 +219,14 @@ def test_the_certificate_uses_float32_where_it_cannot_matter(gpu):
     assert 0 < np.count_nonzero(error) < error.size
 
 
+def test_a_gap_that_is_plainly_too_large_costs_no_float64(gpu, small_sets):
+    fit = hinge_fit(400)
+    fit.round()
+    assert fit.wave.certify(fit.everyone, far=0.1).gap[0] > 0.1
+    assert fit.wave.solution()[2].all()
+    fit.checked_certificate()
+
+
 def test_long_lists_of_sources_take_several_launches(gpu, small_sets, monkeypatch):
     monkeypatch.setattr(tuning, "LAUNCH_WORK", 1)
     mixed_fit().checked_certificate()

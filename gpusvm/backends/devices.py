@@ -5,14 +5,14 @@ import re
 import threading
 import warnings
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, NoReturn
 
 import joblib
 
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.interchange import gpu_of, to_host
-from gpusvm.backends.errors import DeviceError, DeviceWarning
+from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
 from gpusvm.backends.protocol import Backend
 from gpusvm.backends.self_check import self_check
 
@@ -53,6 +53,19 @@ def choose_backend(device: str, n_jobs: int | None, X: Any, work: float) -> Back
                 return cpu_backend(n_jobs)
         _unusable.add(index)
     return cpu_backend(n_jobs)
+
+
+def reject_answer(device: str, backend: Backend, finding: str) -> NoReturn:
+    """`backend`, which was chosen for `device`, has computed wrongly. "auto" won't take it again."""
+    _unusable.add(int(backend.name.removeprefix("cuda:")))
+    message = (
+        f"The solution from {backend.name} failed its check on the host: {finding}. The GPU, its driver or gpusvm is "
+        "at fault. Please report this with the GPU's model and driver version."
+    )
+    if device != "auto":
+        raise DeviceError(f"{message} Meanwhile, use device='cpu'.")
+    warnings.warn(f"Using the CPU instead. {message}", DeviceWarning, stacklevel=2)
+    raise GpuDistrustedError(message)
 
 
 def cpu_backend(n_jobs: int | None) -> CpuBackend:

@@ -5,12 +5,8 @@ class DeviceError(RuntimeError):
     """The device that was asked for can't be used."""
 
 
-class WrongAnswerError(DeviceError):
-    """A GPU's solution failed the check on the host."""
-
-    def __init__(self, message: str, device: str = "") -> None:
-        super().__init__(message)
-        self.device = device
+class GpuDistrustedError(DeviceError):
+    """A GPU that "auto" chose gave a wrong answer. The same job will now run on the CPU, so its owner repeats it."""
 
 
 class DeviceWarning(UserWarning):

@@ -115,10 +115,11 @@ class Wave(Protocol):
 
     def poll(self) -> Progress: ...
 
-    def certify(self, which: Mask) -> Certificate:
+    def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         """Move these problems' anchors to β, make all their variables active and measure the gap.
 
         Afterwards g has float64 accuracy for each free variable and each that could be a top or a bottom.
+        That is skipped where the gap is above `far` without it, which is a reason to go on but proves nothing.
         The other problems keep their entries from earlier calls.
         """
 

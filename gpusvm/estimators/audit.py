@@ -4,12 +4,13 @@ Every problem's constraints and gap are checked, which needs no kernel values. F
 gradient of a sample of the variables is computed again, in float64 and by NumPy alone.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.errors import WrongAnswerError
 from gpusvm.backends.kernel import NEAR_PAIR, Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
 from gpusvm.estimators.inputs import dense, host_rows
@@ -28,7 +29,7 @@ class Audit:
     rows: Rows
     shift: Floats | None
     tol: float
-    device: str
+    refuse: Callable[[str], NoReturn]  # is told what is wrong
 
     def __call__(self, solutions: list[Solution]) -> None:
         """Passes over those that claim nothing: they have timed out or overflowed, and the fit says so."""
@@ -47,16 +48,16 @@ class Audit:
         """Returns the variables that set the gap."""
         problem, beta, gradient = solution.problem, solution.beta, solution.gradient
         if not ((problem.lower <= beta) & (beta <= problem.upper)).all():
-            self._refuse("a coefficient lies outside its bounds")
+            self.refuse("a coefficient lies outside its bounds")
         rises, falls, deciding = beta < problem.upper, beta > problem.lower, []
         for member in (False,) if problem.group is False else (False, True):
             own = np.equal(problem.group, member)
             if not abs(drift := np.sum(beta - problem.start, where=own)) <= 1e-7 * _size(solution):
-                self._refuse(f"the sum of the coefficients has moved by {drift:.3g}")
+                self.refuse(f"the sum of the coefficients has moved by {drift:.3g}")
             up, down = np.where(rises & own, gradient, -np.inf), np.where(falls & own, gradient, np.inf)
             deciding += [top := int(up.argmax()), bottom := int(down.argmin())]
             if not (gap := up[top] - down[bottom]) <= solution.gap:
-                self._refuse(f"it reports a gap of {solution.gap:.3g}, where its own gradient has {gap:.3g}")
+                self.refuse(f"it reports a gap of {solution.gap:.3g}, where its own gradient has {gap:.3g}")
         return deciding
 
     def _check_gradient(self, solution: Solution, sample: Counts) -> None:
@@ -73,7 +74,7 @@ class Audit:
         excess = np.abs(solution.gradient[sample] - expected) - allowed
         if not excess[k := excess.argmax()] <= 0:
             found = f"{solution.gradient[sample[k]]:.9g}, where the host finds {expected[k]:.9g}"
-            self._refuse(f"the gradient of row {problem.row[sample[k]]} is {found}")
+            self.refuse(f"the gradient of row {problem.row[sample[k]]} is {found}")
 
     def _sums(self, sources: Indices, coef: Floats, targets: Indices) -> Floats:
         """Σⱼ coefⱼ·K(sourceⱼ, target)."""
@@ -91,13 +92,6 @@ class Audit:
                 a -= shift
             total += coef[first : first + step] @ _values(kernel, a, b)
         return total
-
-    def _refuse(self, finding: str) -> None:
-        raise WrongAnswerError(
-            f"The solution from {self.device} failed its check on the host: {finding}. The GPU, its driver or gpusvm "
-            "is at fault. Use device='cpu', and please report this with the GPU's model and driver version.",
-            self.device,
-        )
 
 
 def _size(solution: Solution) -> float:

@@ -17,7 +17,7 @@ from sklearn.utils.validation import _num_samples
 from gpusvm.backends import devices
 from gpusvm.backends.cuda import interchange
 from gpusvm.backends.cuda.driver import is_device_array
-from gpusvm.backends.errors import DeviceError, DeviceWarning
+from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Backend, Expansion, Floats, Indices, Matrix
 from gpusvm.estimators import conversion, inputs
@@ -74,6 +74,9 @@ class BaseSVM(CommonParameters, BaseEstimator):
         before = copy.copy(self)
         try:
             self._fit(X, devices.to_host(y), devices.to_host(sample_weight), control, before)
+        except GpuDistrustedError:
+            self.__dict__ = before.__dict__
+            return BaseSVM.fit(self, X, y, sample_weight)
         except BaseException:  # a failed fit leaves the model as it was
             self.__dict__ = before.__dict__
             raise

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.cells import find_cells
-from gpusvm.backends.devices import beside, choose_backend, cpu_backend, device_of
+from gpusvm.backends.devices import beside, choose_backend, cpu_backend, device_of, reject_answer
 from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix, Rows
 from gpusvm.estimators import inputs
 from gpusvm.estimators.audit import Audit
@@ -51,7 +51,8 @@ def set_up(
         with closing(rows):
             max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
             limits = budget, settings.tol, max_steps, settings.shrinking
-            audit = None if backend.name == "cpu" else Audit(X, rows, shift, settings.tol, backend.name)
+            refuse = partial(reject_answer, settings.device, backend)
+            audit = None if backend.name == "cpu" else Audit(X, rows, shift, settings.tol, refuse)
             yield Workbench(Solver(backend, rows, segment, *limits, control or Control(), place, audit), X, shift)
     finally:
         backend.release()

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.utils._param_validation import Interval, validate_params
 
 from gpusvm.backends.devices import to_host
+from gpusvm.backends.errors import GpuDistrustedError
 from gpusvm.estimators import inputs
 from gpusvm.estimators.base import Targets
 from gpusvm.estimators.classifiers import SVC
@@ -58,13 +59,16 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     model._validate_params()
     if budget == 0:
         return model.set_params(C=np.inf).fit(X, y, sample_weight)
-    X = model._training_matrix(X)
+    given, X = X, model._training_matrix(X)
     targets = model._targets(to_host(y), inputs.checked_weights(to_host(sample_weight), X.shape[0]))
     if model.classes_.size != 2:
         raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
-    with set_up(model, X, targets.segment) as bench:
-        fit = _search(model, bench.solver, targets, budget)
-        model._assemble(model._functions([fit], bench.solver, targets), bench, targets.segment)
+    try:
+        with set_up(model, X, targets.segment) as bench:
+            fit = _search(model, bench.solver, targets, budget)
+            model._assemble(model._functions([fit], bench.solver, targets), bench, targets.segment)
+    except GpuDistrustedError:
+        return fit_slack_budget(estimator, given, y, budget, sample_weight)
     model._warn_unless_converged()
     return model
 

@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import _safe_split
 from sklearn.utils.validation import _check_method_params
 
+from gpusvm.backends.errors import GpuDistrustedError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import KnownValues
@@ -65,10 +66,13 @@ class Study:
     def run(self, job: Job) -> Iterator[Outcome]:
         """A fit's time is the time since the outcome before it, so a batch's time falls on its first fold."""
         clock = time.perf_counter()
-        for candidate, number, model, values in self._fits(job):
-            outcome = self._scored(model, job.splits[number], values, time.perf_counter() - clock)
-            yield candidate, number, outcome
-            clock = time.perf_counter()
+        try:
+            for candidate, number, model, values in self._fits(job):
+                outcome = self._scored(model, job.splits[number], values, time.perf_counter() - clock)
+                yield candidate, number, outcome
+                clock = time.perf_counter()
+        except GpuDistrustedError:  # the new outcomes replace those that the GPU has given
+            yield from self.run(job)
 
     def _fits(self, job: Job) -> Iterator[tuple[int, int, Any, Floats | None]]:
         models = {n: clone(self.estimator).set_params(**clone(p, safe=False)) for n, p in job.candidates.items()}

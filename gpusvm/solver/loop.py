@@ -16,7 +16,7 @@ def converge(
     warm = bool(batch.anchor_beta.any())
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
         wave.resume(stages.unfinished, stages.target, stages.step_limit, stages.precision)
-        wave.certify(stages.unfinished)
+        wave.certify(stages.unfinished, stages.far)
     while stages.unfinished.any():
         wave.resume(stages.unfinished, stages.target, stages.step_limit, stages.precision)
         rounds = -1 if warm else 0  # near a solution most variables have settled, so shrinking needn't wait
@@ -38,6 +38,6 @@ def converge(
             control.report(float(progress.gap.max()))
             if control.is_late():
                 raise TimeoutError
-        stages.review(wave.certify(stages.unfinished), wave)  # 6. the true gap, in float64
+        stages.review(wave.certify(stages.unfinished, stages.far), wave)  # 6. the true gap, in float64
         control.report(float(stages.certificate.gap.max()))
         warm = True

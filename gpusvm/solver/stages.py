@@ -16,6 +16,8 @@ STAGE_STEPS, STAGE_STEPS_PER_VARIABLE = 20_000, 50
 MOST_STEPS, MOST_STEPS_PER_VARIABLE = 100_000_000, 2_000
 # After so many stages in a row without progress, float64 takes over; after as many again, a problem is given up.
 PATIENCE = 3
+# Where float32 shows a gap of so many times `tol`, the rounds resume without asking float64.
+FAR = 10
 
 
 class Stages:
@@ -33,6 +35,12 @@ class Stages:
         self.unfinished: Mask = np.ones(sizes.size, np.bool_)
         self.steps: Counts = np.zeros(sizes.size, np.int64)
         self.certificate = Certificate(*np.full((2, sizes.size), np.nan))  # holds for those that are finished
+
+    @property
+    def far(self) -> float:
+        """The gap above which the next certificate needn't be exact. One that may be a problem's last must be."""
+        may_end = self.precision == np.float64 or (self.unfinished & (self.steps >= self._max_steps)).any()
+        return np.inf if may_end else FAR * self._tol
 
     def review(self, certificate: Certificate, wave: Wave) -> None:
         self.certificate, (gap, objective), steps = certificate, certificate, self.steps

@@ -80,10 +80,13 @@ def plan_move(
 
 
 @compiled
-def list_doubtful(tickets: Counts, batch: Batch, state: State, which: Mask, summed: Counts, needed: int) -> None:
+def list_doubtful(
+    tickets: Counts, batch: Batch, state: State, which: Mask, summed: Counts, needed: int, far: float
+) -> None:
     """Take in the last pass, and move the anchor if it hasn't moved yet.
 
     Then the doubtful variables that have the `needed` flags become the active set, and β their sources.
+    There are none if the gap seems to be above `far`.
     """
     while True:
         problem = take_ticket(tickets)
@@ -97,6 +100,8 @@ def list_doubtful(tickets: Counts, batch: Batch, state: State, which: Mask, summ
         top, bottom = state.top[problem], state.bottom[problem]
         top[0] = top[1] = -np.inf
         bottom[0] = bottom[1] = np.inf
+        top0 = top1 = -np.inf  # as they seem, without the errors
+        bottom0 = bottom1 = np.inf
         for variable in range(start, end):
             change = batch.beta[variable] - batch.anchor_beta[variable]
             batch.anchor_gradient[variable] -= batch.diagonal[variable] * change
@@ -110,8 +115,13 @@ def list_doubtful(tickets: Counts, batch: Batch, state: State, which: Mask, summ
             group = group_of(flags)
             top[group] = max(top[group], gradient - error if flags & RISES else -np.inf)
             bottom[group] = min(bottom[group], gradient + error if flags & FALLS else np.inf)
+            high, low = gradient if flags & RISES else -np.inf, gradient if flags & FALLS else np.inf
+            if group:
+                top1, bottom1 = max(top1, high), min(bottom1, low)
+            else:
+                top0, bottom0 = max(top0, high), min(bottom0, low)
         count = 0
-        for variable in range(start, end):
+        for variable in range(start, start if max(top0 - bottom0, top1 - bottom1) > far else end):
             gradient, error = batch.anchor_gradient[variable], batch.anchor_error[variable]
             if state.flags[variable] & needed == needed and _doubtful(state, problem, variable, gradient, error):
                 batch.anchor_gradient[variable] = (

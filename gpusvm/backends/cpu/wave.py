@@ -86,7 +86,7 @@ class CpuWave:
         self._active_variables = int(state.active_count @ state.running)
         return Progress(state.running.copy(), state.gap.copy(), state.steps.copy())
 
-    def certify(self, which: Mask) -> Certificate:
+    def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         rows, state = self._rows, self._state
         screens = self._precision == np.float32 and rows.kernel.kind != Kind.LINEAR
         bound = rows.float32_error if screens else ErrorBound(np.inf, 0.0)
@@ -101,7 +101,7 @@ class CpuWave:
         self._multipliers[np.float64].sum(self._updates, *operands)
         summed = in_float32 + state.source_count
         for flags in (FREE, 0):
-            self._pool.run(certify.list_doubtful, workers, *args, summed, flags)
+            self._pool.run(certify.list_doubtful, workers, *args, summed, flags, float(far))
             self._multipliers[np.float64].sum(self._updates, *operands)
             summed = state.source_count.copy()
         self._pool.run(certify.measure, workers, *args)

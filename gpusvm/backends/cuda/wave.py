@@ -84,7 +84,7 @@ class CudaWave:
             self._bind_round(running)  # Those that are left get more blocks each.
         return Progress(running, status["gap"].copy(), status["steps"].copy())
 
-    def certify(self, which: Mask) -> Certificate:
+    def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         if which.any():
             team = self._team(which)
             self._plan_move(team)
@@ -93,7 +93,7 @@ class CudaWave:
             self._subtract_from_anchor(which & in_float32, status["sources"], np.float32)
             self._subtract_from_anchor(which & ~in_float32, status["sources"], np.float64)
             for only_free in (1, 0):
-                self._each_problem("list_doubtful", team, np.int32(only_free))()
+                self._each_problem("list_doubtful", team, np.int32(only_free), np.float64(far))()
                 self._subtract_from_anchor(which, self._status()["sources"], np.float64)
             self._each_problem("measure", team)()
             status = self._status()
