@@ -17,8 +17,7 @@ from gpusvm.estimators.inputs import dense, host_rows
 from gpusvm.solver.problem import Solution
 
 SAMPLED = 2  # variables of each kind: free, on a bound other than 0, and at 0
-# The host reads each support vector of a sampled problem once. Two problems are sampled, and more within this budget.
-FEWEST_PROBLEMS, MOST_PROBLEMS, READ_VALUES = 2, 16, 1 << 20
+PROBLEMS = 3  # sampled in a wave; the host reads each one's support vectors once
 PIECE_VALUES = 1 << 17  # of X at a time, which stay in the processor's cache
 ROUNDING = 2.0**-38  # of Σ|β|·max|K|: float64's error, with room for the 12 bits that a distance may lose
 
@@ -35,14 +34,10 @@ class Audit:
         """Passes over those that claim nothing: they have timed out or overflowed, and the fit says so."""
         claims = [solution for solution in solutions if np.isfinite(solution.gap)]
         deciding = [self._check_constraints_and_gap(solution) for solution in claims]
-        random, read = np.random.default_rng(0), 0.0
+        random = np.random.default_rng(0)
         # The last problem lies furthest into the wave's arrays.
-        order = [len(claims) - 1, *random.permutation(len(claims) - 1)] if claims else []
-        for done, k in enumerate(order[:MOST_PROBLEMS]):
-            if done >= FEWEST_PROBLEMS and read > READ_VALUES:
-                break
+        for k in [len(claims) - 1, *random.permutation(len(claims) - 1)[: PROBLEMS - 1]] if claims else []:
             self._check_gradient(claims[k], _sample(claims[k], deciding[k], random))
-            read += np.count_nonzero(claims[k].beta) * self.X.size / self.X.shape[0]
 
     def _check_constraints_and_gap(self, solution: Solution) -> list[int]:
         """Returns the variables that set the gap."""
@@ -51,7 +46,7 @@ class Audit:
             self.refuse("a coefficient lies outside its bounds")
         rises, falls, deciding = beta < problem.upper, beta > problem.lower, []
         for member in (False,) if problem.group is False else (False, True):
-            own = np.equal(problem.group, member)
+            own = True if problem.group is False else problem.group == member
             if not abs(drift := np.sum(beta - problem.start, where=own)) <= 1e-7 * _size(solution):
                 self.refuse(f"the sum of the coefficients has moved by {drift:.3g}")
             up, down = np.where(rises & own, gradient, -np.inf), np.where(falls & own, gradient, np.inf)
@@ -98,7 +93,7 @@ def _size(solution: Solution) -> float:
     """Σ|β| at the end, at the start and at the anchor, since rounding at any of them stays in the result."""
     problem = solution.problem
     points = solution.beta, problem.start, problem.anchor.beta if problem.anchor else 0.0
-    return float(sum(np.abs(np.broadcast_to(point, solution.beta.shape)).sum() for point in points))
+    return float(sum(np.abs(point).sum() * solution.beta.size / np.size(point) for point in points))
 
 
 def _sample(solution: Solution, deciding: list[int], random: np.random.Generator) -> Counts:
