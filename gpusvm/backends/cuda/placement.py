@@ -26,7 +26,7 @@ def staged(device: Device, X: Matrix, room: int, use: Callable[[Matrix], Result]
     """The column statistics and the rows both read X. Where it fits beside its prepared copy, it travels only once."""
     if not isinstance(X, np.ndarray) or X.nbytes + resident_bytes(X, DENSE) > room:
         return use(X)
-    return first_that_fits(device, [lambda: use(device.upload(X)), partial(use, X)])
+    return first_that_fits(device, [lambda: use(device.upload(X)), lambda: use(X)])
 
 
 def place_rows(device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int) -> CudaRows | StreamedRows:
