@@ -6,13 +6,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from sklearn import metrics
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV
+from sklearn.multioutput import MultiOutputClassifier, MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.evaluation import choose_threshold, evaluate
+from gpusvm.evaluation import choose_threshold, evaluate, pairs
 
 # line() has f(x) = (x − 3) / 2, which gives 4 true negatives, 2 false positives, 1 false negative and 3 true positives.
 X = np.array([-1, 0, 1, 2, 2.5, 3.5, 4, 5, 6, 7])[:, None]
@@ -55,6 +57,23 @@ def test_a_missing_class_has_undefined_figures():
     assert "n/a" in str(report) and "no rows in y: 1." in str(report)
 
 
+@pytest.mark.filterwarnings("ignore:y_pred contains classes not in y_true")
+@pytest.mark.parametrize("weighted", [False, True])
+def test_averages_are_scikit_learns(device, weighted):
+    """c is never predicted, d is only predicted, e is neither predicted nor in y, and z is new to the model."""
+    model = SVC(gamma=9, device=device).fit(np.arange(10)[:, None] // 2, list("aabbccddee"))
+    rows, y = np.array([0, 0, 1, 1, 0, 1, 3, 0])[:, None], list("aaabccbz")
+    weight, said = np.arange(1, 9) if weighted else None, model.predict(rows)
+    report = evaluate(model, rows, y, sample_weight=weight)
+    for way, row in report.averages.items():
+        expected = metrics.precision_recall_fscore_support(y, said, average=way, sample_weight=weight, zero_division=0)
+        assert [row["precision"], row["recall"], row["f1"]] == pytest.approx(expected[:3])
+    balanced = metrics.balanced_accuracy_score(y, said, sample_weight=weight)
+    assert report.metrics["balanced_accuracy"] == pytest.approx(balanced)
+    assert "never predicted" in report.notes[0]
+    assert [note.split(": ")[1] for note in report.notes[:4]] == ["'c', 'z'.", "'d'.", "'e'.", "'z'."]
+
+
 def test_an_unseen_label_is_an_error():
     report = evaluate(line(), [[0], [6], [7]], [0, 1, 9])
     assert report.confusion_matrix.tolist() == [[1, 0, 0], [0, 1, 0], [0, 1, 0]]
@@ -76,13 +95,23 @@ def test_one_pass_agrees_with_predict_even_on_tied_votes(kind, options):
     assert model.get_params() == before
 
 
+def test_blocks_of_pairs_give_the_models_own_scores(device, monkeypatch):
+    monkeypatch.setattr(pairs, "PAIR_VALUES", 16 * 25)
+    rows = np.random.default_rng(0).normal(size=(60, 3))
+    model = SVC(device=device).fit(rows, np.arange(60) % 4)
+    scores, leads = pairs.by_class(model, rows.tolist())
+    assert scores == pytest.approx(model.decision_function(rows))
+    values = model.set_params(decision_function_shape="ovo").decision_function(rows)  # 01, 02, 03, 12, 13, 23
+    assert leads[:, 2] == pytest.approx((values[:, [1, 3, 5]] * [-1, -1, 1]).min(axis=1))
+
+
 @pytest.mark.parametrize("classes", [26, 200])
 def test_many_classes_stay_printable(classes):
     rows, names = np.arange(classes)[:, None], np.array([f"class {k:03}" for k in range(classes)])
     model = SVC(gamma=9, multi_class="ovr").fit(rows.repeat(2, axis=0), names.repeat(2))
     lines = str(evaluate(model, np.r_[rows[1:2], rows[1:]], names)).splitlines()
     assert len(lines) < 50 and max(map(len, lines)) <= 120
-    assert lines[-1] == "class 000  class 001      1"
+    assert lines[-3] == "class 000  class 001      1"
 
 
 def test_regression():
@@ -142,7 +171,13 @@ def test_thresholds(options, threshold, boundary):
     ("call", "error", "message"),
     [
         (lambda: evaluate(SVC(), X, Y), NotFittedError, "not fitted"),
-        (lambda: evaluate(StandardScaler(), X, Y), TypeError, "gpusvm estimator"),
+        (lambda: evaluate(StandardScaler(), X, Y), TypeError, "classifier, regressor or outlier detector"),
+        (lambda: evaluate("svm.model", X, Y), TypeError, "got str"),
+        (lambda: evaluate(TunedThresholdClassifierCV(line()), X, Y), NotFittedError, "not fitted"),
+        (lambda: evaluate(GridSearchCV(SVC(), {"C": [1]}), X, Y), NotFittedError, "not fitted"),
+        (lambda: evaluate(GridSearchCV(SVC(), {"C": [1]}, cv=2, refit=False).fit(X, Y), X, Y), ValueError, "refit"),
+        (lambda: evaluate(MultiOutputRegressor(SVR()).fit(X, np.c_[Y, Y]), X, Y), ValueError, "one target"),
+        (lambda: evaluate(MultiOutputClassifier(SVC()).fit(X, np.c_[Y, Y]), X, Y), ValueError, "one target"),
         (lambda: evaluate(line(), X), ValueError, "y is needed"),
         (lambda: evaluate(line(), X, Y[1:]), ValueError, "inconsistent"),
         (lambda: evaluate(line(), X, Y.astype(str)), ValueError, "none of the model's classes"),

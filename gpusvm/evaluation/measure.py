@@ -1,22 +1,26 @@
 """The figures in a report."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
 
-from gpusvm.evaluation.models import parts_of
+from gpusvm.evaluation.models import LEVEL, parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe
 from gpusvm.evaluation.report import Report
 
+MOST_NAMED = 10  # classes in a note
+
 
 def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> Report:
-    """Measure a fitted model on rows that it wasn't trained on. Decision values are computed once.
+    """Measure a fitted model on rows that it wasn't trained on.
 
     Parameters
     ----------
     model : estimator
-        A gpusvm estimator, a ``Pipeline`` or fitted search that ends in one, or the result of ``choose_threshold``.
+        Any fitted classifier, regressor or outlier detector with scikit-learn's interface, such as a gpusvm estimator,
+        a ``Pipeline``, a search or the result of ``choose_threshold``. Figures that it can't give are left out.
     X : array, DataFrame or sparse matrix
         The rows, on the host or on a GPU.
     y : array, default=None
@@ -31,16 +35,16 @@ def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) ->
     """
     parts = parts_of(model)
     seen = observe(parts, X, y, sample_weight)
-    report = Report(parts.task, type(parts.svm).__name__, seen)
+    report = Report(parts.task, type(parts.final).__name__, seen)
     if parts.task == "regression":
-        report.metrics = _regression(seen)
+        report.metrics = _regression(seen) | (_tube(seen) if parts.is_ours else {})
     elif seen.truth is not None:
         _add_classes(report, seen)
     if parts.task == "novelty":
         report.metrics["outlier_share"] = _mean(seen.predicted == 0, seen.weight)
         report.metrics["mean_decision_value"] = _mean(seen.scores[:, 1], seen.weight)
-    if seen.cut:
-        report.metrics["threshold"] = seen.cut if seen.positive else -seen.cut
+    if parts.threshold is not None and parts.threshold != LEVEL.get(parts.method or ""):
+        report.metrics["threshold"] = parts.threshold
     if (seen.weight != 1).any():
         report.notes.append("Rows are weighted, so counts are sums of weights.")
     return report
@@ -56,14 +60,16 @@ def _regression(seen: Outcomes) -> dict[str, float]:
     def measured(metric: Any) -> float:
         return float(metric(seen.truth, seen.predicted, sample_weight=seen.weight))
 
-    inside = np.abs(seen.truth - seen.predicted) <= seen.epsilon
     return {
         "rmse": measured(metrics.root_mean_squared_error),
         "mae": measured(metrics.mean_absolute_error),
         "r2": measured(metrics.r2_score) if np.ptp(seen.truth) else np.nan,
-        "inside_tube": np.nan if np.isnan(seen.epsilon) else _mean(inside, seen.weight),
-        "epsilon": seen.epsilon,
     }
+
+
+def _tube(seen: Outcomes) -> dict[str, float]:
+    inside = np.abs(seen.truth - seen.predicted) <= seen.epsilon
+    return {"inside_tube": np.nan if np.isnan(seen.epsilon) else _mean(inside, seen.weight), "epsilon": seen.epsilon}
 
 
 def _add_classes(report: Report, seen: Outcomes) -> None:
@@ -71,11 +77,12 @@ def _add_classes(report: Report, seen: Outcomes) -> None:
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         seen.truth, seen.predicted, labels=places, sample_weight=seen.weight, zero_division=np.nan
     )
-    support = matrix.sum(axis=1)
+    support, called = matrix.sum(axis=1), matrix.sum(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
-        specificity = 1 - (matrix.sum(axis=0) - matrix.diagonal()) / (support.sum() - support)
+        specificity = 1 - (called - matrix.diagonal()) / (support.sum() - support)
     columns = {"precision": precision, "recall": recall, "specificity": specificity, "f1": f1}
-    for name, metric in ("roc_auc", metrics.roc_auc_score), ("average_precision", metrics.average_precision_score):
+    rankings = {"roc_auc": metrics.roc_auc_score, "average_precision": metrics.average_precision_score}
+    for name, metric in rankings.items() if seen.method else ():
         columns[name] = np.array([seen.ranked(metric, k) if seen.can_rank(k) else np.nan for k in places])
 
     report.labels, report.confusion_matrix = list(seen.labels), matrix
@@ -83,20 +90,32 @@ def _add_classes(report: Report, seen: Outcomes) -> None:
         label: {name: column[k].item() for name, column in (columns | {"support": support}).items()}
         for k, label in enumerate(seen.labels)
     }
+    # As in scikit-learn, a class that is in y or is predicted counts, with 0 for an undefined precision or recall.
+    occurs = support + called > 0
+    averaged = columns | {
+        name: np.where(occurs, np.nan_to_num(columns[name]), np.nan) for name in ("precision", "recall")
+    }
     report.averages = {
-        way: {name: _mean(column, weight) for name, column in columns.items()}
+        way: {name: _mean(column, weight) for name, column in averaged.items()}
         for way, weight in (("macro", np.ones(support.size)), ("weighted", support))
     }
     report.metrics = {
         "accuracy": float(metrics.accuracy_score(seen.truth, seen.predicted, sample_weight=seen.weight)),
         "error_rate": _mean(seen.truth != seen.predicted, seen.weight),
-        "balanced_accuracy": report.averages["macro"]["recall"],
-        "roc_auc": report.averages["macro"]["roc_auc"],
+        "balanced_accuracy": _mean(recall, np.ones(support.size)),
     }
-    for note, labels in (
-        ("Classes with no rows in y", [seen.labels[k] for k in np.flatnonzero(support == 0)]),
-        ("Labels that the model never saw, counted as errors", seen.labels[len(seen.known) :]),
-    ):
-        if labels:
-            more = f" and {len(labels) - 5} more" if len(labels) > 5 else ""
-            report.notes.append(f"{note}: {', '.join(map(repr, labels[:5]))}{more}.")
+    if seen.method:
+        report.metrics["roc_auc"] = report.averages["macro"]["roc_auc"]
+    report.notes += _notes(seen, support > 0, called > 0)
+
+
+def _notes(seen: Outcomes, in_y: Any, predicted: Any) -> Iterator[str]:
+    for note, which in {
+        "Classes that are never predicted, whose precision counts as 0 in the averages": in_y & ~predicted,
+        "Classes that are predicted but have no rows in y, whose recall counts as 0 in the averages": predicted & ~in_y,
+        "Classes with no rows in y": ~in_y & ~predicted,
+        "Labels that the model never saw, counted as errors": np.arange(in_y.size) >= len(seen.known),
+    }.items():
+        if labels := [repr(seen.labels[k]) for k in np.flatnonzero(which)]:
+            more = f" and {len(labels) - MOST_NAMED} more" if len(labels) > MOST_NAMED else ""
+            yield f"{note}: {', '.join(labels[:MOST_NAMED])}{more}."

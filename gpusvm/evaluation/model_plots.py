@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.calibration import calibration_curve
 from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin_min
-from sklearn.utils import _safe_indexing, check_array, gen_batches
+from sklearn.utils import _safe_indexing, check_array, gen_batches, get_tags
 
 from gpusvm.backends.devices import to_host
 from gpusvm.estimators.inputs import dense
@@ -22,13 +22,14 @@ GRID_VALUES = 1 << 22  # held at a time
 def plot_calibration(model: Any, X: Any, y: Any, *, pos_label: Any = None, n_bins: int = 10, ax: Any = None) -> Any:
     """Draw observed frequency against predicted probability, on ``ax`` or a new figure. Returns the axes.
 
-    The model needs ``probability=True``. The probability is that of ``pos_label``: by default the positive class of
-    two, or each row's likeliest class of several. The ``n_bins`` bins hold equal numbers of rows.
+    The model needs ``predict_proba``, which an SVM has with ``probability=True``. The probability is that of
+    ``pos_label``: by default the positive class of two, or each row's likeliest class of several. The ``n_bins`` bins
+    hold equal numbers of rows.
     """
     parts = parts_of(model)
-    if not hasattr(parts.svm, "predict_proba"):
-        raise ValueError("plot_calibration needs a classifier fitted with probability=True.")
-    table = to_host(parts.svm.predict_proba(parts.transform(X)))
+    if not hasattr(parts.final, "predict_proba"):
+        raise ValueError("plot_calibration needs a classifier with predict_proba. Fit an SVM with probability=True.")
+    table = to_host(parts.final.predict_proba(parts.transform(X)))
     truth, labels = encode(parts, y, np.ones(len(table), bool))
     if pos_label is None and len(parts.classes) > 2:
         place, name = table.argmax(axis=1), "the likeliest class"
@@ -48,24 +49,25 @@ class View(NamedTuple):
     points: Any
     vectors: Any
     names: list[str]
-    lift: Any  # from the plane to the SVM's input
+    lift: Any  # from the plane to the final estimator's input
 
 
 def plot_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     """Draw the rows, the boundary, the margins and the support vectors, on ``ax`` or a new figure. Returns the axes.
 
-    It takes a classifier or a one-class model. Rows are coloured by y, or else by prediction. Margins are drawn for
-    two classes. Two columns are drawn in their own units; behind a pipeline, only support vectors that are in X are
-    ringed. With more, it shows the plane of the first two principal components of the SVM's input: the boundary is
-    the model's on that plane, so a row that lies off the plane may appear on the wrong side.
+    It takes any classifier or one-class model. Rows are coloured by y, or else by prediction. Support vectors are drawn
+    for gpusvm's estimators, and their margins for two classes. Two columns are drawn in their own units; behind a
+    pipeline, only support vectors that are in X are ringed. With more, it shows the plane of the first two principal
+    components of the final estimator's input: the boundary is the model's on that plane, so a row that lies off the
+    plane may appear on the wrong side.
     """
     parts, X = parts_of(model), to_host(X)
     if parts.task == "regression":
         raise ValueError("A regression has no boundary. Use plot_residuals.")
-    if parts.svm.kernel == "precomputed":
+    if get_tags(parts.final).input_tags.pairwise:
         raise ValueError("A precomputed kernel gives no coordinates to draw in.")
     rows = parts.transform(X)
-    place = parts.decide(rows)[1]
+    place = parts.decide(rows).place
     place, labels = (place, parts.classes) if y is None else encode(parts, y, np.ones(place.size, bool))
     view, ax = _view(parts, X, rows), axes(ax)
     few, maps = len(labels) <= MOST_COLOURS, matplotlib_module("").colormaps
@@ -83,12 +85,15 @@ def plot_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     return ax
 
 
+def _support_vectors(svm: Any) -> Any:
+    called = callable(svm.kernel)
+    vectors = _safe_indexing(to_host(svm._training_data), svm.support_) if called else svm.support_vectors_
+    return check_array(vectors, accept_sparse="csr", ensure_min_samples=0)
+
+
 def _view(parts: Parts, X: Any, rows: Any) -> View:
-    svm, table = parts.svm, check_array(rows, accept_sparse="csr", dtype=np.float64)
-    vectors = (
-        _safe_indexing(to_host(svm._training_data), svm.support_) if callable(svm.kernel) else svm.support_vectors_
-    )
-    vectors = check_array(vectors, accept_sparse="csr", ensure_min_samples=0)
+    table = check_array(rows, accept_sparse="csr", dtype=np.float64)
+    vectors = _support_vectors(parts.final) if parts.is_ours else np.empty((0, 2))
     if np.shape(X)[1:] == (2,) and (sp.issparse(X) or np.asarray(X).dtype.kind in "biuf"):
         points = dense(check_array(X, accept_sparse="csr", dtype=np.float64))
         if parts.steps and vectors.shape[0]:
@@ -97,7 +102,7 @@ def _view(parts: Parts, X: Any, rows: Any) -> View:
         names = list(getattr(X, "columns", ["feature 0", "feature 1"]))
         return View(points, dense(vectors), names, lambda plane: parts.transform(_like(X, plane)))
     if min(table.shape) < 2 + sp.issparse(table):
-        raise ValueError(f"There are too few rows or columns to span a plane: the SVM's input is {table.shape}.")
+        raise ValueError(f"There are too few rows or columns to span a plane: the model's input is {table.shape}.")
     pca = PCA(2, random_state=0).fit(table)
     names = [f"component {k + 1} ({share:.0%} of variance)" for k, share in enumerate(pca.explained_variance_ratio_)]
     vectors = pca.transform(vectors) if vectors.shape[0] else np.empty((0, 2))
@@ -118,18 +123,20 @@ def _regions(ax: Any, parts: Parts, view: View, colours: Any, width: int) -> lis
     u, v = np.meshgrid(*np.linspace(low - pad, high + pad, SIDE).T)
     plane = np.column_stack([u.ravel(), v.ravel()])
     batches = gen_batches(len(plane), max(1, GRID_VALUES // int(width)))
-    results = [parts.decide(view.lift(plane[batch])) for batch in batches]
-    scores, winner = map(np.concatenate, zip(*results, strict=True))
+    results = [parts.decide(view.lift(plane[batch]))[:2] for batch in batches]
+    winner, scores = map(np.concatenate, zip(*results, strict=True))
     ax.pcolormesh(u, v, 0.85 + 0.15 * colours[winner.reshape(u.shape), :3], rasterized=True)
     line = matplotlib_module(".lines").Line2D
     entries = [(line([], [], color="k", linewidth=1), "boundary")]
-    if len(parts.classes) > 2:
+    if (
+        len(parts.classes) > 2 or not ((scores[:, 1] - parts.cut) * (winner - 0.5) >= 0).all()
+    ):  # no one level parts them
         for k in np.unique(winner):
             ax.contour(u, v, (winner == k).reshape(u.shape), [0.5], colors="k", linewidths=0.7)
         return entries
     values = scores[:, 1].reshape(u.shape)
     ax.contour(u, v, values, [parts.cut], colors="k", linewidths=1.2)
-    if parts.task == "classification":
+    if parts.is_ours and parts.task == "classification" and parts.method == "decision_function":
         ax.contour(u, v, values, [-1, 1], colors="k", linewidths=0.8, linestyles="--")
         entries.append((line([], [], color="k", linewidth=0.8, linestyle="--"), "margin"))
     return entries

@@ -1,92 +1,138 @@
-"""The SVM inside pipelines, searches and thresholds, and its outputs from one pass over the rows."""
+"""The estimator inside pipelines, searches and thresholds, and what it says about rows."""
 
 import copy
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.backends.devices import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.multiclass import BaseSVC
-from gpusvm.estimators.regressors import BaseSVR
+from gpusvm.evaluation import pairs
+
+TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "novelty"}
+# The methods that give scores, the preferred one first, and the score at which two classes are level.
+LEVEL = {"decision_function": 0.0, "predict_proba": 0.5}
+
+
+class Decisions(NamedTuple):
+    place: Any  # of the class that `predict` gives
+    scores: Floats  # a column for each class; NaN if the model gives none
+    leads: Floats | None = None  # where the scores are votes: each class's least decision value against another
 
 
 class Parts(NamedTuple):
-    svm: Any
+    final: Any  # the estimator at the end
     steps: list[Any]  # the transformers before it
-    cut: float  # the decision value that parts two classes
-    positive: int  # of two classes, the one that a row on the cut gets
+    task: str
+    method: str | None  # that gives its scores
+    positive: int  # of two classes, the one to detect
+    threshold: float | None = None  # on that class's score, if a wrapper sets one
 
     @property
-    def task(self) -> str:
-        if isinstance(self.svm, BaseSVC):
-            return "classification"
-        return "regression" if isinstance(self.svm, BaseSVR) else "novelty"
+    def is_ours(self) -> bool:
+        return isinstance(self.final, BaseSVM)
 
     @property
     def classes(self) -> list[Any]:
-        return [-1, 1] if self.task == "novelty" else self.svm.classes_.tolist()
+        return [-1, 1] if self.task == "novelty" else np.asarray(self.final.classes_).tolist()
+
+    @property
+    def cut(self) -> float:
+        """The second class's score that parts two classes."""
+        level = LEVEL.get(self.method or "", 0.0)
+        return level if self.threshold is None else self.threshold if self.positive else 2 * level - self.threshold
 
     def transform(self, X: Any) -> Any:
         for step in self.steps:
             X = step.transform(to_host(X))
-        return X
+        return X if self.is_ours else to_host(X)
 
-    def decide(self, rows: Any) -> tuple[Floats, Any]:
-        """For transformed rows, a score for each class, and the place of the class that `predict` gives."""
-        svm = self.svm
-        if len(self.classes) == 2:
-            values = np.asarray(to_host(svm.decision_function(rows)), np.float64)
-            second = values >= self.cut if self.positive else values > self.cut
-            return np.column_stack([-values, values]), second.astype(np.intp)
-        if svm.decision_function_shape != "ovr":
-            svm = copy.copy(svm).set_params(decision_function_shape="ovr")
-        scores = np.asarray(to_host(svm.decision_function(rows)), np.float64)
-        if svm._against_rest or svm.break_ties:
-            return scores, scores.argmax(axis=1)
-        return scores, svm._most_voted(scores)
+    def decide(self, rows: Any) -> Decisions:
+        """For transformed rows. Our own estimators' predictions follow from their scores, which saves a pass."""
+        final, (scores, leads) = self.final, self._scores(rows)
+        if self.threshold is not None or (self.is_ours and len(self.classes) == 2):
+            detected = scores[:, self.positive] >= (self.threshold or 0.0)
+            return Decisions(np.where(detected, self.positive, 1 - self.positive), scores)
+        if self.is_ours:
+            by_votes = leads is not None and not final.break_ties
+            return Decisions(final._most_voted(scores) if by_votes else scores.argmax(axis=1), scores, leads)
+        places = {label: place for place, label in enumerate(self.classes)}
+        place = np.array([places[label] for label in self.predict(rows).tolist()])
+        if scores.shape != (shape := (place.size, len(places))):
+            scores = np.full(shape, np.nan)
+        return Decisions(place, scores, leads)
+
+    def predict(self, rows: Any) -> Any:
+        said = np.asarray(to_host(self.final.predict(rows)))
+        if said.size != len(said):
+            raise ValueError(f"A report covers one target, but the model predicts {said.shape[1]}.")
+        return said.ravel()
+
+    def _scores(self, rows: Any) -> tuple[Floats, Floats | None]:
+        final = self.final
+        if self.method is None:
+            return np.empty(0), None
+        if len(self.classes) > 2 and hasattr(final, "decision_function_shape"):
+            if not getattr(final, "_against_rest", False):
+                return pairs.by_class(final, rows)
+            final = copy.copy(final).set_params(decision_function_shape="ovr")
+        scores = np.asarray(to_host(getattr(final, self.method)(rows)), np.float64)
+        return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores, None
 
 
 def parts_of(model: Any) -> Parts:
     steps: list[Any] = []
-    fixed = None
-    while not isinstance(model, BaseSVM):
+    cutter = None  # the outermost wrapper that sets a threshold
+    while True:
         if isinstance(model, FrozenEstimator):
             model = model.estimator
         elif isinstance(model, Pipeline):
-            steps += [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
+            steps += [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
             model = model.steps[-1][1]
-        elif isinstance(model, FixedThresholdClassifier):
-            fixed, model = fixed or model, getattr(model, "estimator_", model.estimator)
-        elif hasattr(model, "refit"):
-            check_is_fitted(model)
-            if not hasattr(model, "best_estimator_"):
-                raise ValueError("The search kept no model. Fit it with refit=True.")
+        elif isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
+            cutter, model = cutter or model, getattr(model, "estimator_", model.estimator)
+        elif hasattr(model, "best_estimator_"):
             model = model.best_estimator_
         else:
-            kind = f"{type(model).__module__}.{type(model).__name__}"
-            raise TypeError(
-                f"Expected a gpusvm estimator, or a Pipeline or fitted search that ends in one: got {kind}."
-            )
-    check_is_fitted(model)
-    parts = Parts(model, steps, 0.0, int(isinstance(model, BaseSVC)))
-    return parts if fixed is None else _with_threshold(parts, fixed)
+            break
+    task = _task_of(model)
+    method = next((name for name in LEVEL if hasattr(model, name)), None)
+    parts = Parts(model, steps, task, method, int(task == "classification"))
+    return parts if cutter is None else _with_threshold(parts, cutter)
 
 
-def _with_threshold(parts: Parts, fixed: Any) -> Parts:
-    method = fixed.response_method
-    if method == "predict_proba" or (method == "auto" and hasattr(parts.svm, "predict_proba")):
-        raise ValueError("The threshold must be on decision values: set response_method='decision_function'.")
+def _task_of(model: Any) -> str:
+    task = TASKS.get(get_tags(model).estimator_type) if hasattr(model, "__sklearn_tags__") else None
+    if task:
+        check_is_fitted(model)
+    if hasattr(model, "cv_results_") and not getattr(model, "refit", True):
+        raise ValueError("The search kept no model. Fit it with refit=True.")
+    if not task or not hasattr(model, "predict"):
+        raise TypeError(f"Expected a fitted classifier, regressor or outlier detector, got {type(model).__name__}.")
+    if task == "classification" and np.ndim(model.classes_[0]):
+        raise ValueError(f"A report covers one target, but the model predicts {len(model.classes_)}.")
+    return task
+
+
+def _with_threshold(parts: Parts, cutter: Any) -> Parts:
     if len(parts.classes) != 2:
         raise ValueError(f"A threshold parts two classes, but the model has {len(parts.classes)}.")
-    positive = 1 if fixed.pos_label is None else place_of(fixed.pos_label, parts.classes)
-    threshold = 0.0 if fixed.threshold == "auto" else float(fixed.threshold)
-    return parts._replace(cut=threshold if positive else -threshold, positive=positive)
+    method = cutter.response_method
+    if method == "auto":
+        method = "predict_proba" if hasattr(parts.final, "predict_proba") else "decision_function"
+    if isinstance(cutter, FixedThresholdClassifier):
+        label, threshold = cutter.pos_label, LEVEL[method] if cutter.threshold == "auto" else cutter.threshold
+    else:  # Only its scorer knows the positive class.
+        check_is_fitted(cutter)
+        label, threshold = cutter._curve_scorer._get_pos_label(), cutter.best_threshold_
+    positive = 1 if label is None else place_of(label, parts.classes)
+    return parts._replace(method=method, positive=positive, threshold=float(threshold))
 
 
 def place_of(label: Any, classes: list[Any]) -> int:

@@ -10,7 +10,7 @@ from gpusvm.backends.devices import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.inputs import checked_weights
 from gpusvm.estimators.labels import checked_column
-from gpusvm.evaluation.models import Parts, place_of
+from gpusvm.evaluation.models import LEVEL, Parts, place_of
 
 
 @dataclass(eq=False)
@@ -22,21 +22,33 @@ class Outcomes:
     weight: Floats
     scores: Any = None  # a column for each class that the model knows
     labels: list[Any] = field(default_factory=list)  # those classes, then any others in y
-    cut: float = 0.0
+    cut: float = 0.0  # on the second class's score
     positive: int = 1
     epsilon: float = np.nan
+    method: str | None = "decision_function"  # that gave the scores; None if they are NaN
+    leads: Any = None  # see `Decisions`
 
     @property
     def known(self) -> list[Any]:
         return self.labels[: self.scores.shape[1]]
 
     def can_rank(self, place: int) -> bool:
-        return place < len(self.known) and 0 < int(np.count_nonzero(self.truth == place)) < self.truth.size
+        scored = self.method is not None and place < len(self.known)
+        return scored and 0 < int(np.count_nonzero(self.truth == place)) < self.truth.size
+
+    def require_scores(self) -> None:
+        if self.method is None:
+            raise ValueError("This needs a score for each class, from decision_function or predict_proba.")
+
+    def cut_for(self, place: int) -> float:
+        """The threshold on this class's score, of two."""
+        return self.cut if place else 2 * LEVEL[self.method or ""] - self.cut
 
     def place(self, label: Any) -> int:
         """The class to set against the rest. Of two, it is by default the positive one."""
         if self.truth is None or self.scores is None:
             raise ValueError("This needs a classifier or a one-class model, evaluated with labels y.")
+        self.require_scores()
         if label is None and len(self.known) > 2:
             raise ValueError(f"The model has {len(self.known)} classes: say which with pos_label.")
         place = self.positive if label is None else place_of(label, self.known)
@@ -56,23 +68,27 @@ class Outcomes:
 
 def observe(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Outcomes:
     if y is None and parts.task != "novelty":
-        raise ValueError(f"y is needed to evaluate {type(parts.svm).__name__}. Only OneClassSVM can do without.")
+        raise ValueError(f"y is needed to evaluate {type(parts.final).__name__}. Only a one-class model does without.")
     rows = parts.transform(X)
     if parts.task == "regression":
-        predicted = np.asarray(to_host(parts.svm.predict(rows)), np.float64)
+        predicted = parts.predict(rows).astype(np.float64)
         weight = checked_weights(to_host(sample_weight), predicted.size)
-        truth, used = checked_column(to_host(y), predicted.size, parts.svm).astype(np.float64), weight > 0
-        return Outcomes(truth[used], predicted[used], weight[used], epsilon=parts.svm.epsilon_)
-    scores, predicted = parts.decide(rows)
+        truth, used = checked_column(to_host(y), predicted.size, parts.final).astype(np.float64), weight > 0
+        epsilon = parts.final.epsilon_ if parts.is_ours else np.nan
+        return Outcomes(truth[used], predicted[used], weight[used], epsilon=epsilon)
+    predicted, scores, leads = parts.decide(rows)
     weight = checked_weights(to_host(sample_weight), predicted.size)
     used = weight > 0
     places, labels = (None, parts.classes) if y is None else encode(parts, y, used)
-    return Outcomes(places, predicted[used], weight[used], scores[used], labels, parts.cut, parts.positive)
+    seen = Outcomes(places, predicted[used], weight[used], scores[used], labels, parts.cut, parts.positive)
+    seen.method = parts.method if np.isfinite(seen.scores).all() else None
+    seen.leads = None if leads is None else leads[used]
+    return seen
 
 
 def encode(parts: Parts, y: Any, used: Any) -> tuple[Any, list[Any]]:
     """Each used row's place in a list of labels, which begins with the model's."""
-    values, classes = checked_column(to_host(y), used.size, parts.svm)[used].tolist(), parts.classes
+    values, classes = checked_column(to_host(y), used.size, parts.final)[used].tolist(), parts.classes
     seen = set(values)
     unknown = sorted(seen.difference(classes), key=str)
     if unknown and parts.task == "novelty":

@@ -58,7 +58,8 @@ def _plots(report: "Report") -> Iterator[tuple[Any, str]]:
         return
     if report.labels:
         yield plots.plot_confusion_matrix, "Confusion matrix"
-    yield plots.plot_scores, "Distributions of the scores"
+    if report._outcomes.method:
+        yield plots.plot_scores, "Distributions of the scores"
     if any(map(report._outcomes.can_rank, range(len(report.labels)))):
         yield plots.plot_roc, "ROC curves"
         yield plots.plot_precision_recall, "Precision-recall curves"

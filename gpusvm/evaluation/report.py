@@ -16,19 +16,22 @@ FIELDS = "task", "estimator", "n_samples", "metrics", "labels", "per_class", "av
 class Report:
     """What ``evaluate`` found. It prints as tables, in a terminal or a notebook. Only ``evaluate`` makes one.
 
-    A figure whose denominator is zero is NaN here, "n/a" in print and null in JSON. Averages leave it out.
+    A figure whose denominator is zero is NaN here, "n/a" in print and null in JSON. The averages of precision,
+    recall and F1 are scikit-learn's: they cover the classes that are in y or are predicted, and count such a figure as
+    0. The other averages leave it out.
 
     Attributes
     ----------
     task : str
         "classification", "regression" or "novelty".
     estimator : str
-        The name of the SVM's class.
+        The name of the estimator's class, inside any pipeline, search or threshold.
     n_samples : int
         The number of rows with a positive weight.
     metrics : dict
-        With class labels: ``accuracy``, ``error_rate``, ``balanced_accuracy``, ``roc_auc`` (the macro average) and,
-        if it isn't 0, ``threshold``. For regression: ``rmse``, ``mae``, ``r2``, ``inside_tube`` and ``epsilon``.
+        With class labels: ``accuracy``, ``error_rate``, ``balanced_accuracy``, ``roc_auc`` (the macro average, if the
+        model gives scores) and, if it has been moved, ``threshold``. For regression: ``rmse``, ``mae``, ``r2`` and, for
+        gpusvm's regressors, ``inside_tube`` and ``epsilon``.
         For a one-class model: ``outlier_share`` and ``mean_decision_value``.
     labels : list
         The model's classes, then any other labels in y. Empty without class labels, as are the next two.
@@ -40,7 +43,7 @@ class Report:
     confusion_matrix : ndarray or None
         True classes in rows and predicted ones in columns, in the order of ``labels``.
     notes : list of str
-        What a reader should know, such as classes that y lacks.
+        What a reader should know, such as classes that y lacks or that are never predicted.
     """
 
     def __init__(self, task: str, estimator: str, outcomes: Outcomes) -> None:

@@ -54,16 +54,18 @@ def plot_precision_recall(report: "Report", *, pos_label: Any = None, ax: Any = 
 
 
 def plot_scores(report: "Report", *, pos_label: Any = None, ax: Any = None) -> Any:
-    """Draw each class's decision values and the threshold, on ``ax`` or a new figure. Returns the axes.
+    """Draw each class's scores and the threshold, on ``ax`` or a new figure. Returns the axes.
 
-    ``pos_label`` draws that class's score, for it and for the rest. With more than two classes and no ``pos_label``,
-    it draws how far each row's true class leads the best other class.
+    With more than two classes it draws how far each row's true class leads its closest rival, for the rows that are
+    predicted rightly and wrongly. For a model that votes in pairs, that lead is the decision value of the true class's
+    worst pair. ``pos_label`` draws one class's score or lead, for its own rows and for the rest.
     """
     seen = _outcomes(report)
     if seen.scores is None:
         raise ValueError("A regression has no class scores. Use plot_residuals.")
+    seen.require_scores()
     values, groups, cut, name = _score_groups(seen, class_names(report), pos_label)
-    ax, entries, edges = axes(ax), [], np.histogram_bin_edges(values[np.isfinite(values)], 40)
+    ax, entries, edges = axes(ax), [], _bin_edges(values[np.isfinite(values)], cut or 0.0)
     for k, (label, rows) in enumerate(groups):
         if rows.any():
             heights = np.histogram(values[rows], edges, weights=seen.weight[rows] / seen.weight[rows].sum())[0]
@@ -103,26 +105,40 @@ def _labelled(report: "Report") -> Outcomes:
     return seen
 
 
+def _bin_edges(values: Any, cut: float) -> Any:
+    """Laid out from the threshold, so that no bin holds rows from both sides."""
+    low, second, *_, high = np.histogram_bin_edges(values, 40)
+    step = second - low
+    return cut + step * np.arange((low - cut) // step - 1, (high - cut) // step + 3)
+
+
 def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any, list[Any], float | None, str]:
     """The values, their named groups, the threshold and the axis's name."""
+    unit, classes = "probability" if seen.method == "predict_proba" else "decision value", len(seen.known)
     if pos_label is not None:
         k = seen.place(pos_label)
         groups = [("the rest", seen.truth != k), (names[k], seen.truth == k)]
-        cut = (seen.cut if k else -seen.cut) if len(seen.known) == 2 else None
-        return seen.scores[:, k], groups, cut, f"score for {names[k]}"
+        if seen.leads is not None:
+            return seen.leads[:, k], groups, 0.0, f"lead of {names[k]} over its closest rival ({unit})"
+        return seen.scores[:, k], groups, seen.cut_for(k) if classes == 2 else None, f"{unit} for {names[k]}"
     if seen.truth is None:
         return seen.scores[:, 1], [("all rows", seen.weight > 0)], seen.cut, "decision value (outliers are below 0)"
-    known = seen.truth < len(seen.known)
-    if len(seen.known) == 2:
+    known = seen.truth < classes
+    if classes == 2:
         groups = [(names[0], seen.truth == 0), (names[1], seen.truth == 1), ("other labels", ~known)]
-        return seen.scores[:, 1], groups, seen.cut, "decision value"
-    own, right = seen.truth[:, None] == np.arange(len(seen.known)), seen.truth == seen.predicted
-    lead = seen.scores.max(axis=1, where=own, initial=-np.inf) - seen.scores.max(axis=1, where=~own, initial=-np.inf)
-    return lead, [("right", right), ("wrong", known & ~right)], 0.0, "lead of the true class's score over the next best"
+        return seen.scores[:, 1], groups, seen.cut, f"{unit} for {names[1]}"
+    own, right, leads = seen.truth[:, None] == np.arange(classes), seen.truth == seen.predicted, seen.leads
+    if leads is None:
+        leads = seen.scores - seen.scores.max(axis=1, where=~own, initial=-np.inf, keepdims=True)
+    groups = [("right", right), ("wrong", known & ~right)]
+    groups = [(f"{name} ({np.average(rows, weights=seen.weight):.1%})", rows) for name, rows in groups]
+    lead = leads.max(axis=1, where=own, initial=-np.inf)
+    return lead, groups, 0.0, f"lead of the true class over its closest rival ({unit})"
 
 
 def _curves(report: "Report", pos_label: Any, ax: Any, trace: Any, key: str, short: str, style: str, loc: str) -> Any:
     seen = _labelled(report)
+    seen.require_scores()
     several = pos_label is None and len(seen.known) > 2
     places = list(filter(seen.can_rank, range(len(seen.known)))) if several else [seen.place(pos_label)]
     if not places:

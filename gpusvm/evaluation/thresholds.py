@@ -1,4 +1,4 @@
-"""The choice of a threshold on decision values."""
+"""The choice of a threshold on a classifier's scores."""
 
 from numbers import Real
 from typing import Any
@@ -26,12 +26,13 @@ def choose_threshold(
     pos_label: Any = None,
     sample_weight: Any = None,
 ) -> FixedThresholdClassifier:
-    """Choose where a two-class model's decision values are cut, on rows that it wasn't trained on.
+    """Choose where a two-class model's scores are cut, on rows that it wasn't trained on.
 
     Parameters
     ----------
     model : estimator
-        A fitted classifier of two classes, or a ``Pipeline`` or search that ends in one. It isn't changed.
+        Any fitted classifier of two classes. Its scores are its decision values, or else its probabilities. It isn't
+        changed.
     X, y : arrays
         The rows and their labels.
     rule : {"corner", "f1", "sensitivity", "specificity"}, default="corner"
@@ -69,7 +70,7 @@ def choose_threshold(
         FrozenEstimator(model),
         threshold=float(threshold),
         pos_label=seen.labels[place],
-        response_method="decision_function",
+        response_method=seen.method,
     ).fit(None, to_host(y))  # A frozen model looks at no rows.
 
 
