@@ -1,39 +1,82 @@
-"""Writing a file whole or not at all."""
+"""Writing a file whole or not at all.
+
+A writer locks its draft, and the system lifts the lock when the process dies. That tells a stale draft from a live one.
+"""
 
 import os
+import re
 import secrets
 import shutil
+import sys
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+if sys.platform != "win32":
+    import fcntl
+
+UNLOCKED = re.compile(r"\.gpusvm-[0-9a-f]{12}\.tmp")  # from the first release, or from a file system without locks
+DAY = 86_400
 
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is safely on disk. On any error the old one stays."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".gpusvm-{secrets.token_hex(6)}.tmp")
     try:
         if Path(path).exists() and not Path(path).is_file():  # a device or a pipe can't be replaced
             with open(path, "wb") as stream:
                 yield stream
         else:
-            yield from _replace(target, draft)
+            remove_stale_drafts(path)
+            yield from _replace(Path(path).resolve())
     except OSError as error:
-        if error.errno and error.filename in (None, str(draft)):
+        if error.errno and (error.filename is None or Path(error.filename).name.startswith(".gpusvm-")):
             error.filename = os.fspath(path)
         raise
 
 
-def _replace(target: Path, draft: Path) -> Iterator[BinaryIO]:
+def remove_stale_drafts(path: str | os.PathLike[str]) -> None:
+    """Remove what killed writers of `path` left beside it. A draft that never had a lock must be a day old."""
+    target = Path(path).resolve()
+    for draft in target.parent.glob(".gpusvm-*.tmp"):
+        with suppress(OSError):  # it is locked, already gone, or another user's
+            if draft.name.endswith(_locked_suffix(target)):
+                with _lock(draft):
+                    draft.unlink()
+            elif UNLOCKED.fullmatch(draft.name) and time.time() - draft.stat().st_mtime > DAY:
+                draft.unlink()
+
+
+def _replace(target: Path) -> Iterator[BinaryIO]:
+    draft = target.with_name(f".gpusvm-{secrets.token_hex(6)}.tmp")
     try:
-        with open(draft, "xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with ExitStack() as held:
+            with open(draft, "xb") as file:
+                with suppress(OSError):  # The name follows the lock, so that a live draft never looks stale.
+                    held.enter_context(_lock(draft))
+                    draft = draft.rename(draft.with_suffix(_locked_suffix(target)))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _locked_suffix(target: Path) -> str:
+    """Writers of other files are left alone, since a shared disk may not show another machine's locks."""
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}.tmp"
+
+
+@contextmanager
+def _lock(draft: Path) -> Iterator[None]:
+    if sys.platform == "win32":
+        raise OSError("Windows has no flock.")
+    with open(draft, "r+b") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield

@@ -4,14 +4,11 @@ import os
 import time
 import warnings
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
-import joblib
-import numpy as np
-import scipy.sparse as sp
-
 from gpusvm.archive import read_archive, write_archive
+from gpusvm.atomic import remove_stale_drafts
+from gpusvm.identity import digest, was_digest
 
 FORMAT, VERSION = "gpusvm checkpoint", 1
 # These say how to get a result, not which, so a resumed call may change them.
@@ -29,16 +26,18 @@ class Journal:
     ) -> None:
         """`identity` names what the job is made of. A file with work in it must agree on each part."""
         self._path, self._interval = Path(path), interval
-        self._identity = {
-            name: joblib.hash(_plain(part, MEANS | free), "sha1", coerce_mmap=True) for name, part in identity.items()
-        }
+        free |= MEANS
+        self._identity = {name: digest(part, free) for name, part in identity.items()}
+        remove_stale_drafts(path)
         self._written = time.monotonic()
         content = read_archive(path, FORMAT, VERSION) if self._path.exists() else {}
         self.found: Any = content.get("work")
         if self.found is None:  # a file with no work in it has nothing to lose
             self._store(None)  # a path that can't be written should fail before the work, not during it
             return
-        if other := [name for name, digest in self._identity.items() if content["identity"].get(name) != digest]:
+        stored = content["identity"]
+        changed = [name for name in identity if stored.get(name) != self._identity[name]]
+        if other := [name for name in changed if not was_digest(stored.get(name), identity[name], free)]:
             raise ValueError(
                 f"The checkpoint {path} belongs to other {' and '.join(other)}. Delete it, or name another."
             )
@@ -58,30 +57,3 @@ class Journal:
 
     def _store(self, work: Any) -> None:
         write_archive(self._path, FORMAT, VERSION, {"identity": self._identity, "work": work})
-
-
-def _plain(value: Any, free: frozenset[str]) -> Any:
-    """The value without the free parameters, and without what differs between processes: cached flags and addresses."""
-    if hasattr(value, "get_params") and not isinstance(value, type):
-        return type(value).__name__, _plain(value.get_params(deep=False), free)
-    if isinstance(value, dict):
-        kept = ((key, item) for key, item in value.items() if str(key).rpartition("__")[2] not in free)
-        return sorted(((str(key), _plain(item, free)) for key, item in kept), key=lambda pair: pair[0])
-    if isinstance(value, list | tuple):
-        return [_plain(item, free) for item in value]
-    if isinstance(value, FunctionType):
-        code = value.__code__
-        constants = [item for item in code.co_consts if isinstance(item, str | int | float)]
-        return value.__qualname__, code.co_code, code.co_names, constants
-    if sp.issparse(value):
-        rows = value.tocsr()
-        return rows.shape, rows.data, rows.indices, rows.indptr
-    if hasattr(value, "iloc"):
-        import pandas as pd
-
-        return str(list(getattr(value, "columns", []))), pd.util.hash_pandas_object(value, index=False).to_numpy()
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return repr(value.tolist())
-    if callable(value):  # such as a class, or one of scikit-learn's scorers
-        return getattr(value, "__qualname__", None) or repr(value).partition(" at 0x")[0]
-    return value
