@@ -22,6 +22,7 @@ dependencies:
   - distributed
   - hypothesis
   - matplotlib-base
+  - polars
   - pytest
   - pytest-benchmark
   - pytest-xdist

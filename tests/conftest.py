@@ -15,7 +15,7 @@ from tests.emulator import emulate  # noqa: E402
 REAL_GPU = [pytest.param("gpu", marks=pytest.mark.gpu)] if driver.gpu_present() else []
 SLOW_DEVICES = {"emulator", "gpu"} if machine.emulated() else {"emulator"}  # as in a rehearsal of `bench gpu`
 # A machine with a GPU may have no way to install these. Only `-m gpu` goes on without them, so CI still needs them.
-OPTIONAL = {"dask", "distributed", "hypothesis", "matplotlib", "pandas", "pyarrow", "tqdm", "typer"}
+OPTIONAL = {"dask", "distributed", "hypothesis", "matplotlib", "pandas", "polars", "pyarrow", "tqdm", "typer"}
 
 
 @contextmanager

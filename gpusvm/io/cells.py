@@ -100,7 +100,7 @@ class Column:
             if differs.any() and len(marks) != 1:
                 raise ValueError(
                     f"{self.where(differs)} has either a decimal mark or a thousands separator; "
-                    "name the decimal mark (--decimal . or --decimal ,)"
+                    "name the decimal mark (decimal='.' or decimal=',')"
                 )
             fits = marks or fits
         values = self.values[fits[0]]
@@ -115,10 +115,10 @@ class Column:
         stray = unread & ~self.blank
         share = self.counts[numeric].sum() / self.counts[~self.blank].sum()
         if share == 1:
-            raise ValueError(f"{self.where(stray)} has another decimal mark than expected; use one (--decimal)")
+            raise ValueError(f"{self.where(stray)} has another decimal mark than expected; use one (decimal=...)")
         if share >= 0.9 and numeric.sum() > 10:
             raise ValueError(
-                f"{self.where(stray)} isn't a number, unlike the rest; correct it, or drop the column (--drop)"
+                f"{self.where(stray)} isn't a number, unlike the rest; correct it, or drop the column (drop=...)"
             )
         if share >= 0.5:
             notes.append(f"Read a column as text because of {self.where(stray)}, which isn't a number.")

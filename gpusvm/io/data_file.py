@@ -6,7 +6,7 @@ import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,8 @@ OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".
 def read_data(
     path: str | os.PathLike[str],
     *,
-    target: str | None = None,
+    target: str | int | None = None,
+    header: bool | Sequence[str] | None = None,
     format: str | None = None,
     zero_based: bool | None = None,
     delimiter: str | None = None,
@@ -41,8 +42,12 @@ def read_data(
     ----------
     path : path
         A text file may be compressed, with the suffix `.gz`, `.bz2` or `.xz`.
-    target : str, optional
-        A table's label column, or the array of labels in a `.npz` file (there, `y` by default).
+    target : str or int, optional
+        A table's label column, or the array of labels in a `.npz` file (there, `y` by default). An int that is no
+        column's name is a position: 1 is the first column, and -1 the last.
+    header : bool or sequence of str, optional
+        Whether a text table starts with column names. By default its first line decides. Without a header the
+        columns are "column 1", "column 2" and so on. A sequence names them instead, and its target may be absent.
     format : {"libsvm", "precomputed", "csv", "tsv", "parquet", "npz"}, optional
         By default the suffix decides, and an unknown one means LIBSVM's format. "precomputed" is LIBSVM's format
         with `0:id` first in each row.
@@ -50,7 +55,7 @@ def read_data(
         Whether LIBSVM indices start at 0. By default they do if index 0 occurs. For a test file, pass the training
         file's value.
     delimiter : str, optional
-        What separates a table's fields. By default a comma, semicolon, tab or bar, whichever fits.
+        What separates a table's fields. By default a comma, semicolon, tab or bar, whichever fits, or else spaces.
     decimal : {".", ","}, optional
         The decimal mark. By default the numbers decide, and it is an error if they can't.
     encoding : str, optional
@@ -76,26 +81,29 @@ def read_data(
     suffix = (path.with_suffix("") if opener else path).suffix.lower()
     if format is None and suffix in (".xlsx", ".xls", ".ods", ".zip", ".npy", ".json"):
         raise ValueError(f"{path}: {suffix} files aren't read; save the data as CSV, Parquet or .npz")
-    format = format or SUFFIXES.get(suffix, "csv" if delimiter or (target and suffix == ".txt") else "libsvm")
+    is_table = delimiter or header is not None or (target is not None and suffix in (".txt", ".data"))
+    format = format or SUFFIXES.get(suffix, "csv" if is_table else "libsvm")
     if format not in FORMATS:
         raise ValueError(f"the format must be one of {listing(FORMATS)}, not {format!r}")
     if decimal not in (None, ".", ","):
         raise ValueError(f"the decimal mark must be '.' or ',', not {decimal!r}")
+    if not (header is None or isinstance(header, bool) or (np.ndim(header) == 1 and len(header))):
+        raise ValueError(f"header must be True, False or a list of column names, not {header!r}")
     if isinstance(text_columns, str):
         text_columns = [text_columns]
     try:
         if format in ("parquet", "npz"):
             with (opener or open)(path, "rb") as stream:
                 if format == "npz":
-                    return read_npz(stream, target, for_prediction)
+                    return read_npz(stream, None if target is None else str(target), for_prediction)
                 return read_parquet(stream, target, text_columns, for_prediction)
         with (opener or open)(path, "rt", encoding=encoding or "utf-8-sig") as stream:
             if format in ("csv", "tsv"):
-                return read_delimited(stream, target, delimiter, decimal, text_columns, for_prediction)
+                return read_delimited(stream, target, header, delimiter, decimal, text_columns, for_prediction)
             return read_libsvm(stream, zero_based, format == "precomputed")
     except UnicodeError as error:
         raise ValueError(
-            f"{path}: not {encoding or 'UTF-8'} text; name its encoding (--encoding), such as cp1252 or utf-16"
+            f"{path}: not {encoding or 'UTF-8'} text; name its encoding (encoding=...), such as cp1252 or utf-16"
         ) from error
     except (ValueError, LookupError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as e:
         raise ValueError(f"{path}: {' '.join(str(e).splitlines())}") from e

@@ -16,7 +16,7 @@ class Dataset(NamedTuple):
     ----------
     X : DataFrame, CSR matrix or ndarray
         A DataFrame for a table, CSR for LIBSVM's format, an array for a precomputed kernel, and what was stored for
-        `.npz`.
+        `.npz`. A DataFrame's `attrs["target"]` is the name of the column that the labels came from.
     y : ndarray or None
         The labels, if there are any.
     zero_based : bool or None

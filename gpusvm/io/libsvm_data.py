@@ -46,7 +46,10 @@ def read_libsvm(stream: TextIO, zero_based: bool | None, precomputed: bool) -> D
     if np.isnan(X.data).any():
         raise ValueError(f"line {line_of(int(np.isnan(X.data).argmax()))}: the value of index 0 isn't a number")
     if zero_based is False and has_zero:
-        raise ValueError(f"line {line_of(int(X.indices.argmin()))}: index 0, where indices are taken to start at 1")
+        raise ValueError(
+            f"line {line_of(int(X.indices.argmin()))}: index 0, where indices are taken to start at 1; add 1 to every "
+            "index or, for a precomputed kernel, give each row a whole id there and all of its values"
+        )
     notes = ["Index 0 occurs, so it is the first column."] if zero_based is None and has_zero else []
     if not (zero_based or has_zero):
         X = sparse.csr_matrix((X.data, X.indices - 1, X.indptr), shape=(len(y), max(X.shape[1] - 1, 1)))
@@ -107,9 +110,9 @@ def _first_fault(text: list[str], first: int) -> ValueError:
     row = text[at].partition("#")[0]
     words = row.split()
     if "\0" in row:
-        cause = "NUL characters; if this is text, name its encoding (--encoding), such as utf-16"
+        cause = "NUL characters; if this is text, name its encoding (encoding=...), such as utf-16"
     elif ":" not in row and (len(words) > 1 or re.search("[,;|]", row)):
-        cause = "no index:value pairs; this looks like a table (--format csv, with --target and perhaps --delimiter)"
+        cause = "no index:value pairs; this looks like a table (format='csv', with target=...)"
     elif ":" not in words[0] and _fails(words[:1]):
         cause = f"the label {words[0][:40]!r} isn't one finite number"
     else:
@@ -131,7 +134,7 @@ def _is_kernel(X: sparse.csr_matrix, zero_based: bool | None) -> bool:
     rows = X.data.reshape(n, width)
     ids = rows[:, 0]
     if zero_based is False or np.isnan(ids).all():
-        return True
+        return not (np.nan_to_num(ids) % 1).any()
     if n < 2 or len(np.unique(ids)) < n or not np.isin(ids, np.arange(1, width)).all():
         return False
     corner = rows[:200, ids[:200].astype(int)]

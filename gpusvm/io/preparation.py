@@ -40,9 +40,9 @@ FITTED: dict[str, Any] = {
 class Preparation(TransformerMixin, BaseEstimator):
     """Imputation, scaling and one-hot encoding, as the first step of a pipeline that a model file can hold.
 
-    A DataFrame's columns are matched by name, and come out as the numeric columns followed by one column for each
-    level of each text column. A matrix's columns are matched by position: narrower sparse rows are padded with zeros,
-    and wider ones come out wider.
+    A table may be from pandas, Polars or Arrow. Its columns are matched by name, and come out as the numeric columns
+    followed by one column for each level of each text column. A matrix's columns are matched by position: narrower
+    sparse rows are padded with zeros, and wider ones come out wider.
 
     Parameters
     ----------
@@ -102,6 +102,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         """Learn the levels, medians and scales."""
         self._numeric_columns: list[str] | None = None
         self._levels: list[list[Any]] = []
+        X = _in_pandas(X)
         if isinstance(X, pd.DataFrame):
             numbers: Any = self._fit_table(_named(X))
         elif self._dropped():
@@ -144,7 +145,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         """The prepared rows, as an array or a CSR matrix."""
         check_is_fitted(self, "n_features_in_")
         if self._numeric_columns is not None:
-            return self._transform_table(X, self._numeric_columns)
+            return self._transform_table(_in_pandas(X), self._numeric_columns)
         X, width = _matrix(X), self.n_features_in_
         if not sparse.issparse(X):
             if X.shape[1] != width:
@@ -195,6 +196,10 @@ class Preparation(TransformerMixin, BaseEstimator):
     def _dropped(self) -> list[str]:
         return [self.drop] if isinstance(self.drop, str) else [str(name) for name in self.drop]
 
+    def _table_columns(self) -> list[str]:
+        """The training table's, in no particular order. A matrix has none."""
+        return [] if self._numeric_columns is None else self._numeric_columns + self.text_columns_ + self._dropped()
+
     def _fit_table(self, table: pd.DataFrame) -> np.ndarray:
         if unknown := [name for name in self._dropped() if name not in table]:
             raise ValueError(f"can't drop {listing(unknown)}: the columns are {listing(list(table), 20)}")
@@ -208,13 +213,13 @@ class Preparation(TransformerMixin, BaseEstimator):
             if numeric:
                 self._numeric_columns.append(name)
             elif not self.one_hot:
-                raise ValueError(f"column {name!r} holds text; one-hot encode it, or drop it (--drop)")
+                raise ValueError(f"column {name!r} holds text; one-hot encode it, or drop it (drop=...)")
             else:
                 codes, words = _words(column)
                 if len(words) > MAX_LEVELS:
                     raise ValueError(
                         f"column {name!r} has {len(words):,} different texts, above the limit of {MAX_LEVELS:,}; "
-                        "if it is an identifier, drop it (--drop)"
+                        "if it is an identifier, drop it (drop=...)"
                     )
                 if alike := lookalikes(set(words)):
                     message = f"Column {name!r} has similar spellings, which stay apart: {listing(sorted(alike))}."
@@ -222,11 +227,13 @@ class Preparation(TransformerMixin, BaseEstimator):
                 self._levels.append([name, sorted(set(words)) + [None] * bool((codes < 0).any())])
             if _is_identifier(name, column, numeric):
                 warnings.warn(
-                    f"Column {name!r} looks like an identifier, which can't help on new rows; drop it (--drop).",
+                    f"Column {name!r} looks like an identifier, which can't help on new rows; drop it (drop=...).",
                     stacklevel=3,
                 )
         if sum(len(levels) for _, levels in self._levels) > 10 * MAX_COLUMNS:
-            raise ValueError(f"the text columns have more than {10 * MAX_COLUMNS:,} levels in all; drop some (--drop)")
+            raise ValueError(
+                f"the text columns have more than {10 * MAX_COLUMNS:,} levels in all; drop some (drop=...)"
+            )
         return _numbers(table, self._numeric_columns)
 
     def _transform_table(self, X: Any, numeric_columns: list[str]) -> Any:
@@ -235,7 +242,8 @@ class Preparation(TransformerMixin, BaseEstimator):
             raise ValueError(f"the model was trained on a table, and needs one with the columns {listing(needed)}")
         table = _named(X)
         if absent := [name for name in needed if name not in table]:
-            raise ValueError(f"the data lacks columns that the model was trained on: {listing(absent)}")
+            found = listing(list(table))
+            raise ValueError(f"the data lacks columns that the model was trained on: {listing(absent)}; it has {found}")
         numbers = self._scaled(self._filled(_numbers(table, numeric_columns)))
         parts = [self._encoded(name, table[name], levels) for name, levels in self._levels]
         if self._dense:
@@ -270,6 +278,10 @@ class Preparation(TransformerMixin, BaseEstimator):
         if len(self._center):
             numbers = numbers - self._center
         return numbers / self._divisor if len(self._divisor) else numbers
+
+
+def _in_pandas(X: Any) -> Any:
+    return X.to_pandas() if hasattr(type(X), "to_pandas") else X
 
 
 def _matrix(X: Any) -> Any:

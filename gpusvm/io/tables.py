@@ -1,10 +1,9 @@
 """Reads CSV, TSV and Parquet files into a DataFrame and its labels."""
 
-import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import BinaryIO, TextIO
 
 import numpy as np
@@ -14,17 +13,16 @@ import pyarrow.parquet as pq
 
 from gpusvm.io.cells import Column, lookalikes, tidy
 from gpusvm.io.dataset import MAX_COLUMNS, Dataset, listing
+from gpusvm.io.layout import Header, Record, find_delimiter, find_layout, records
 
 HEAD = 200  # lines that decide the delimiter and the header
 BLOCK = 1 << 18  # cells held as Python strings at a time
-NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
-
-Record = tuple[int, list[str]]
 
 
 def read_delimited(
     stream: TextIO,
-    target: str | None,
+    target: str | int | None,
+    header: Header,
     delimiter: str | None,
     decimal: str | None,
     text_columns: Collection[str],
@@ -32,20 +30,21 @@ def read_delimited(
 ) -> Dataset:
     head = list(itertools.islice(stream, HEAD))
     if any("\0" in line for line in head):
-        raise ValueError("NUL characters; if this is text, name its encoding (--encoding), such as utf-16")
+        raise ValueError("NUL characters; if this is text, name its encoding (encoding=...), such as utf-16")
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\n', head[0])):
         delimiter, head[0] = delimiter or declared[1], "\n"
-    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter or _delimiter(head)
+    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter or find_delimiter(head, decimal)
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ValueError(f"the delimiter must be one character other than a quote, or 'tab', not {delimiter!r}")
     notes: list[str] = []
-    records = _records(itertools.chain(head, stream), delimiter)
-    start = list(itertools.islice(records, HEAD))
-    at = _header(start, target, notes)
-    names = [tidy(name) for name in start[at][1]]
+    rows = records(itertools.chain(head, stream), delimiter)
+    start = list(itertools.islice(rows, HEAD))
+    names, first, has_header = find_layout(start, header, target, notes)
     _check_names(names)
     keep_empty = for_prediction or target is None
-    cells, lines = _body(itertools.chain(start[at + 1 :], records), names, keep_empty, notes)
+    cells, lines = _body(itertools.chain(start[first:], rows), names, keep_empty, notes)
+    if not (has_header or header) and not any(cell.strip() for cell in cells[-1].unique().to_pylist()):
+        names = names[:-1]  # each line ends in a delimiter
 
     columns = {}
     for j, name in enumerate(names):
@@ -60,7 +59,7 @@ def read_delimited(
         columns[column.name] = column
     if any(re.fullmatch(r"(?i)(grand )?totals?:?|sum|average|mean", column[-1].as_py().strip()) for column in cells):
         notes.append(f"Line {lines[-1]} looks like a row of totals; if it is, remove it.")
-    target = _target(list(columns), target, for_prediction)
+    label = _target(list(columns), target, for_prediction, notes)
     measured = {name: column for name, column in columns.items() if name not in text_columns}
     marks = [decimal] if decimal else sorted({c.fits[0] for c in measured.values() if len(c.fits) == 1})
     if not marks and delimiter != ";" and not any(c.fits and c.has_comma() for c in measured.values()):
@@ -70,23 +69,26 @@ def read_delimited(
     data = {}
     for name, column in columns.items():
         values = None
-        if name in measured and not (name == target and _is_code(column)):
+        if name in measured and not (name == label and _is_code(column)):
             values = column.numbers(marks, decimal, notes)
         data[name] = column.text() if values is None else values
     frame = pd.DataFrame(data)
-    if target is not None and frame[target].dtype.kind == "f":
-        frame[target] = _numeric_labels(frame[target], columns[target], notes)
-    return _split(frame, target, "line", lines, for_prediction, notes)
+    if label is not None and frame[label].dtype.kind == "f":
+        frame[label] = _numeric_labels(frame[label], columns[label], notes)
+    return _split(frame, label, "line", lines, for_prediction, notes)
 
 
-def read_parquet(stream: BinaryIO, target: str | None, text_columns: Collection[str], for_prediction: bool) -> Dataset:
+def read_parquet(
+    stream: BinaryIO, target: str | int | None, text_columns: Collection[str], for_prediction: bool
+) -> Dataset:
     file = pq.ParquetFile(stream)
     _check_names([tidy(name) for name in file.schema_arrow.names])
     table = file.read()
-    data = {}
-    for name, column in zip(map(tidy, table.column_names), table.columns, strict=True):
-        if name.startswith("__index_level_"):
-            continue
+    named = zip(map(tidy, table.column_names), table.columns, strict=True)
+    columns = {name: column for name, column in named if not name.startswith("__index_level_")}
+    data, notes = {}, list[str]()
+    label = _target(list(columns), target, for_prediction, notes)
+    for name, column in columns.items():
         if pa.types.is_nested(column.type):
             raise ValueError(f"column {name!r} holds {column.type}; each cell must be one number or one text")
         if pa.types.is_dictionary(column.type):
@@ -95,61 +97,10 @@ def read_parquet(stream: BinaryIO, target: str | None, text_columns: Collection[
             column = column.cast(pa.string())
         elif pa.types.is_decimal(column.type):
             column = column.cast(pa.float64())
-        data[name] = column.to_pandas(integer_object_nulls=name == target)
+        data[name] = column.to_pandas(integer_object_nulls=name == label)
     if not table.num_rows:
         raise ValueError("the file has no rows")
-    target = _target(list(data), target, for_prediction)
-    return _split(pd.DataFrame(data), target, "row", np.arange(table.num_rows) + 1, for_prediction, [])
-
-
-def _records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
-    """Each record with the line that it starts on."""
-    if delimiter == " ":
-        lines = (line.strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for row in reader:
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"line {line}: a quotation mark is unclosed or misplaced ({error})") from None
-
-
-def _delimiter(head: list[str]) -> str:
-    """The candidate that splits the most lines into equally many fields. Commas lose ties: numbers hold them too."""
-
-    def agreement(delimiter: str) -> int:
-        try:
-            widths = Counter(len(row) for row in csv.reader(head, delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            return 0
-        return max((count for width, count in widths.items() if width > 1), default=0)
-
-    best = max("\t;|,", key=agreement)
-    return best if agreement(best) else ","
-
-
-def _header(start: list[Record], target: str | None, notes: list[str]) -> int:
-    """The position of the header, below any title."""
-    filled = {at: count for at, (_, row) in enumerate(start) if (count := sum(bool(cell.strip()) for cell in row))}
-    if not filled:
-        raise ValueError("the file has no rows")
-    width = Counter(len(start[at][1]) for at in filled).most_common(1)[0][0]
-    fullest = max(count for at, count in filled.items() if len(start[at][1]) == width)
-    wide = [at for at, count in filled.items() if 2 * count > fullest or count == fullest - 1 > 1]
-    # Below the first full row, a cell that spells the target is a value.
-    last = next(at for at, count in filled.items() if count == fullest and len(start[at][1]) == width)
-    named = [at for at in wide if at <= last and target and tidy(target) in map(tidy, start[at][1])]
-    at = (named or wide)[0]
-    line, row = start[at]
-    names = [cell.strip() for cell in row if cell.strip()]
-    numbers = [name for name in names if NUMBER.fullmatch(name)]
-    if not named and 2 * len(numbers) > len(names) and numbers != [str(j) for j in range(len(numbers))]:
-        raise ValueError(f"line {line} holds numbers where column names are expected; add a header row")
-    if above := [start[before][0] for before in filled if before < at]:
-        notes.append(f"Took line {line} as the header, and skipped the text above it (line {listing(above)}).")
-    return at
+    return _split(pd.DataFrame(data), label, "row", np.arange(table.num_rows) + 1, for_prediction, notes)
 
 
 def _check_names(names: list[str]) -> None:
@@ -160,14 +111,14 @@ def _check_names(names: list[str]) -> None:
 
 
 def _body(
-    records: Iterable[Record], names: list[str], keep_empty: bool, notes: list[str]
+    rows: Iterable[Record], names: list[str], keep_empty: bool, notes: list[str]
 ) -> tuple[list[pa.ChunkedArray], np.ndarray]:
     """The columns as text, and each row's line. With `keep_empty`, a row of empty fields keeps its place."""
     width = len(names)
     needed = max(j for j, name in enumerate(names) if name) + 1 if any(names) else width
     blocks, cells, lines, empty, repeats = [], list[str](), list[int](), [], []
     end = 0
-    for line, row in records:
+    for line, row in rows:
         if not (row and (row[0].strip() or "".join(row).strip())):
             if not (keep_empty and (len(row) == width or width == 1)):
                 continue
@@ -180,8 +131,8 @@ def _body(
             if len(row) != width:
                 if len(row) < needed or "".join(row[width:]).strip():
                     raise ValueError(
-                        f"line {line}: {len(row)} fields, but the header has {width}; "
-                        "correct or remove the line, or name the delimiter (--delimiter)"
+                        f"line {line}: {len(row)} fields, but the table has {width}; "
+                        "correct or remove the line, or name the delimiter (delimiter=...)"
                     )
                 row = (row + [""] * width)[:width]
             end = len(lines) + 1
@@ -201,15 +152,27 @@ def _body(
     return columns, np.array(lines[:end])
 
 
-def _target(names: list[str], target: str | None, optional: bool) -> str | None:
-    if target is None or tidy(target) in names:
-        return target and tidy(target)
-    alike = [name for name in names if name.casefold() == tidy(target).casefold()]
+def _target(names: list[str], target: str | int | None, optional: bool, notes: list[str]) -> str | None:
+    """The label column's name. A whole number that is no column's name is a position."""
+    if target is None:
+        return None
+    if isinstance(target, int) and str(target) not in names:
+        if 0 < abs(target) <= len(names):
+            notes.append(f"Took the labels from {(name := names[target - (target > 0)])!r}.")
+            return name
+        if not optional:
+            raise ValueError(
+                f"no column is named or numbered {target}; positions run from 1 to {len(names)}, and -1 is the last"
+            )
+    if (target := tidy(str(target))) in names:
+        return target
+    alike = [name for name in names if name.casefold() == target.casefold()]
     if len(alike) == 1:
         return alike[0]
     if optional:
         return None
-    hint = "; if those are several columns, name the delimiter (--delimiter)" if len(names) == 1 else ""
+    hint = "; without a header, give the label's position (target=...)" if names[0] == "column 1" else ""
+    hint += "; if those are several columns, name the delimiter (delimiter=...)" if len(names) == 1 else ""
     raise ValueError(f"no column is named {target!r}; there are {listing(names, 20)}{hint}")
 
 
@@ -250,4 +213,5 @@ def _split(
                 notes.append(f"Labels that differ only in case or a final period stay apart: {listing(alike)}.")
     if not frame.shape[1]:
         raise ValueError("the table has no columns to learn from")
+    frame.attrs["target"] = target
     return Dataset(frame, y, None, False, None, notes)
