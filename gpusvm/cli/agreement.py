@@ -18,7 +18,7 @@ def figures(svm: Any, y: Any, predicted: Any) -> dict[str, Any]:
 def with_labels(svm: Any, y: Any, predicted: Any) -> tuple[str, dict[str, Any]]:
     """svm-predict's summary, if the rows have labels, and the same as fields."""
     fields: dict[str, Any] = {"rows": len(predicted)}
-    if y is None or (is_regressor(svm) and y.dtype.kind not in "biuf"):
+    if y is None:
         return "", fields
     fields |= figures(svm, y, predicted)
     if is_regressor(svm):

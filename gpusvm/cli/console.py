@@ -2,27 +2,17 @@
 
 import json
 import math
-import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from gpusvm.cli.options import Running
-
-# The estimators' advice, in the command line's words.
-REWORDED = {
-    r"use SVR\b": "use -s epsilon-svr",
-    r"(for example )?with StandardScaler( or MinMaxScaler)?": "with --scale",
-    r"warm_start=True continues": "with --checkpoint, a rerun continues",
-    r"\bmax_time\b": "--max-time",
-}
+from gpusvm.cli.wording import with_flags
 
 
 def tell(kind: str, message: object) -> None:
     """One line. Control characters, which a file may bring, are spelled out."""
-    text = " ".join(str(message).split())
-    for pattern, replacement in REWORDED.items():
-        text = re.sub(pattern, replacement, text)
+    text = with_flags(" ".join(str(message).split()))
     print(f"{kind}: {printable(text)}", file=sys.stderr, flush=True)
 
 

@@ -17,13 +17,13 @@ SHIPPED = "breast_cancer", "diabetes", "digits", "iris", "wine"
 
 def read(data: str, reading: Reading, running: Running, **options: Any) -> Dataset:
     if data.startswith(PREFIX):
-        return _shipped(data.removeprefix(PREFIX), reading.target or "target")
-    dataset = read_data(data, **vars(reading), **options)
-    console.notes(dataset.notes, running)
+        return _shipped(data.removeprefix(PREFIX), "target" if reading.target is None else reading.target)
+    dataset = read_data(data, **vars(reading) | options)
+    console.notes([] if dataset.precomputed else dataset.notes, running)  # a kernel is either asked for or refused
     return dataset
 
 
-def _shipped(name: str, target: str) -> Dataset:
+def _shipped(name: str, target: str | int) -> Dataset:
     if name not in SHIPPED:
         raise ValueError(f"There is no {PREFIX}{name}. The names are {', '.join(SHIPPED)}.")
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
@@ -32,6 +32,11 @@ def _shipped(name: str, target: str) -> Dataset:
     with TemporaryDirectory() as folder:  # so that it is read as any table is
         bunch.frame.to_parquet(path := Path(folder, name))
         return read_data(path, target=target, format="parquet")
+
+
+def target_of(dataset: Dataset, otherwise: Any) -> str | None:
+    """The label column's name. A position would pick another column from rows that have no label."""
+    return getattr(dataset.X, "attrs", {}).get("target") or (None if otherwise is None else str(otherwise))
 
 
 def require_labels(data: str, dataset: Dataset) -> None:

@@ -27,11 +27,14 @@ def evaluate(
     from sklearn.base import is_outlier_detector
 
     from gpusvm import evaluation
+    from gpusvm.cli.labels import as_the_models
     from gpusvm.cli.models import ready_to_predict
 
     check_output(html, data, model)
     job = ready_to_predict(data, model, reading, running, needs_labels=True)
-    y = job.y
+    y, mismatch = as_the_models(job.svm, job.y)
+    if mismatch and not is_outlier_detector(job.svm):
+        raise ValueError(mismatch)
     if not is_outlier_detector(job.svm) or y is None or set(y.tolist()) <= {-1, 1}:
         report = evaluation.evaluate(job.svm, job.rows, y)
     else:

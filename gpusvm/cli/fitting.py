@@ -14,9 +14,10 @@ from sklearn.utils.class_weight import compute_class_weight
 from typer import BadParameter
 
 import gpusvm
-from gpusvm.cli import console
+from gpusvm.cli import advice, console
 from gpusvm.cli.compiling import announce_compiling
-from gpusvm.cli.data import PREFIX, read, require_labels
+from gpusvm.cli.data import PREFIX, read, require_labels, target_of
+from gpusvm.cli.labels import meaning
 from gpusvm.cli.options import ESTIMATORS, Fitting, Reading, Running
 from gpusvm.cli.outputs import check_output
 from gpusvm.cli.summary import described
@@ -51,7 +52,8 @@ def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Readin
         announce_compiling()
     svm = _estimator(penalties, fitting, running)
     zero_based = False if svm.kernel == "precomputed" else None  # so that index 0 is an id
-    dataset = read(data, reading, running, zero_based=zero_based, text_columns=fitting.drop or ())
+    numbered = {word: f"column {word}" for word in fitting.drop or ()}  # its name, if the file has no header
+    dataset = read(data, reading, running, zero_based=zero_based, text_columns=[*numbered, *numbered.values()])
     X, ids = dataset.X, dataset.ids
     y: Any = dataset.y
     if fitting.svm_type != "one-class":
@@ -76,8 +78,8 @@ def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Readin
     is_table = isinstance(X, pd.DataFrame)
     preparation = Preparation(
         scale=is_table if fitting.scale is None else fitting.scale,
-        drop=fitting.drop or (),
-        target=reading.target or ("target" if data.startswith(PREFIX) else None),
+        drop=[name if is_table and name in X and word not in X else word for word, name in numbered.items()],
+        target=target_of(dataset, reading.target),
         zero_based=dataset.zero_based,
     )
     rows = preparation.fit_transform(X)
@@ -117,7 +119,8 @@ def _class_weight(words: list[str], classes: list[Any]) -> Any:
         weight = pd.to_numeric(number, errors="coerce")
         if not (name and 0 <= weight < np.inf):
             raise BadParameter(f"a weight is --weight LABEL=X or -wLABEL X, with X at least 0, unlike {word!r}.")
-        named = [label for label in classes if name == str(label) or pd.to_numeric(name, errors="coerce") == label]
+        named = [label for label in classes if name == str(label)]
+        named += [label for label in classes if meaning(name) == meaning(label)]
         if named:
             weights[named[0]] *= float(weight)
         else:
@@ -132,6 +135,9 @@ def fit_and_save(plan: Plan, path: Path, checkpoint: Path | None, running: Runni
     svm.set_params(verbose=console.shows_progress(running))
     svm.fit(*((plan.rows, plan.y) if plan.ids is None else _by_id(plan)))
     seconds = time.perf_counter() - start
+    if is_regressor(svm) and not svm.fit_status_:
+        some = np.random.default_rng(0).permutation(len(plan.y))[: advice.ROWS]
+        advice.check_cost(svm, [(plan.y[some], svm.predict((plan.rows if plan.ids is None else plan.X)[some]))])
     if is_classifier(svm) and (plan.ids is not None or getattr(plan.preparation, "zero_based", None) is not None):
         svm._tie_order = _libsvm_order(plan.y)
     svm.set_params(verbose=False, n_jobs=None)

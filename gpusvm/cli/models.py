@@ -1,6 +1,5 @@
 """A model file of either format, and data made to fit it."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ import gpusvm
 from gpusvm.backends.devices import choose_backend
 from gpusvm.cli import console
 from gpusvm.cli.compiling import announce_compiling
-from gpusvm.cli.data import read, require_labels
+from gpusvm.cli.data import read, require_labels, target_of
 from gpusvm.cli.options import Reading, Running
 from gpusvm.io import Preparation, read_libsvm_model
+from gpusvm.io.layout import numbered
 from gpusvm.io.libsvm_model import is_libsvm_model
 from gpusvm.io.model_file import widened
 
@@ -36,6 +36,15 @@ class Loaded(NamedTuple):
     @property
     def zero_based(self) -> bool:
         return self.is_libsvm or bool(getattr(self.preparation, "zero_based", False))
+
+    @property
+    def header(self) -> bool | list[str] | None:
+        """A table is expected as the training file was: with a header, or with numbered columns."""
+        if not (names := self.preparation and self.preparation._table_columns()):
+            return None
+        names += [self.target] if self.target else []
+        positions = numbered(len(names))
+        return positions if set(names) == set(positions) else True
 
 
 class Job(NamedTuple):
@@ -61,17 +70,23 @@ def ready_to_predict(data: str, model: Path, reading: Reading, running: Running,
         announce_compiling()
     loaded = load_model(model)
     choose_backend(running.device, None, None, 0)  # a GPU that was asked for must work
-    svm, target = loaded.svm, reading.target or loaded.target
+    svm, target = loaded.svm, loaded.target if reading.target is None else reading.target
     needs_labels &= not is_outlier_detector(svm)
     texts = [*loaded.preparation.text_columns_, *loaded.preparation.drop] if loaded.preparation else []
-    texts += [target] if target and isinstance(getattr(svm, "classes_", [0])[0], str) else []
+    if isinstance(getattr(svm, "classes_", [0])[0], str):
+        texts += [str(name) for name in (target, loaded.target) if name]
     zero_based = loaded.zero_based and svm.kernel != "precomputed"
     options = {"zero_based": zero_based, "text_columns": texts, "for_prediction": not needs_labels}
-    dataset = read(data, replace(reading, target=target), running, **options)
+    header = _header(data, loaded.header, reading.header)
+    dataset = read(data, reading, running, target=target, header=header, **options)
+    target = None if isinstance(header, list) else target_of(dataset, target)
     if needs_labels:
         require_labels(data, dataset)
     if dataset.precomputed and svm.kernel != "precomputed":
-        raise ValueError(f"The rows of {data} have the index 0, which those that {model} was trained on lacked.")
+        raise ValueError(
+            f"The rows of {data} have the index 0, which those that {model} was trained on lacked. "
+            "Add 1 to every index."
+        )
     rows, is_libsvm = dataset.X, dataset.zero_based is not None
     if loaded.is_libsvm and not is_libsvm:
         svm, rows = read_libsvm_model(model), rows if sp.issparse(rows) else np.asarray(rows, float)
@@ -88,6 +103,12 @@ def ready_to_predict(data: str, model: Path, reading: Reading, running: Running,
     label_order = None if order is None else svm.classes_[order].tolist()
     svm.set_params(device=running.device, n_jobs=running.threads)
     return Job(svm, rows, dataset.y, target, is_libsvm, label_order)
+
+
+def _header(data: str, expected: bool | list[str] | None, given: bool | None) -> bool | list[str] | None:
+    if expected is True and given is False:
+        raise ValueError(f"The model finds its columns by name, so {data} needs a header.")
+    return expected if expected and not given else given
 
 
 def _same_width(svm: Any, rows: Any, data: str) -> tuple[Any, Any]:

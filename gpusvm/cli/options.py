@@ -39,6 +39,10 @@ def _device(word: str) -> str:
     return word
 
 
+def _column(word: str) -> str | int:
+    return int(word) if re.fullmatch(r"-?[1-9][0-9]*|0", word) else word
+
+
 Data = Annotated[
     str, Argument(metavar="DATA", help="A LIBSVM, CSV, TSV, Parquet or .npz file, or sklearn:NAME, as sklearn:digits.")
 ]
@@ -51,7 +55,13 @@ Json = Annotated[bool, flag("--json", None, "Print the result as JSON.")]
 
 @dataclass
 class Reading:
-    target: Annotated[str | None, flag("--target", "COLUMN", "A table's label column.")] = None
+    target: Annotated[
+        Any, flag("--target", "COLUMN", "A table's label column: a name, a position from 1, or -1.", parser=_column)
+    ] = None
+    header: Annotated[
+        bool | None,
+        flag("--header/--no-header", None, "Whether the first line names the columns. By default its cells decide."),
+    ] = None
     format: Annotated[
         str | None, flag("--format", "NAME", "libsvm, csv, tsv, parquet or npz. By default the suffix decides.")
     ] = None

@@ -29,13 +29,16 @@ def predict(
       gpusvm predict new.csv penguins.model predictions.csv
       gpusvm predict -b 1 test.txt train.txt.model out.txt
     """
-    from gpusvm.cli import agreement, predictions
+    from gpusvm.cli import agreement, labels, predictions
     from gpusvm.cli.models import ready_to_predict
 
     check_output(out, data, model)
     job = ready_to_predict(data, model, reading, running)
     found = predictions.predicted(job.svm, job.rows, bool(probability))
-    text, fields = agreement.with_labels(job.svm, job.y, found.values)
+    y, mismatch = labels.as_the_models(job.svm, job.y)
+    if mismatch:
+        console.tell("warning", mismatch)
+    text, fields = agreement.with_labels(job.svm, y, found.values)
     if job.is_libsvm and found.is_numeric and not (out and out.suffix.lower() == ".csv"):
         layout = predictions.as_libsvm(found, job.label_order)
     else:

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.model_selection import KFold, StratifiedKFold
 
-from gpusvm.cli import agreement, console
+from gpusvm.cli import advice, agreement, console
 from gpusvm.cli.fitting import Plan
 from gpusvm.cli.options import Running
 from gpusvm.cli.predictions import predicted
@@ -31,5 +31,7 @@ def cross_validation(plan: Plan, folds: int, seed: int, running: Running) -> tup
 
     cv, verbose = splitter(plan, folds, seed), console.shows_progress(running)
     cross_validate(*plan.for_folds(), plan.y, scoring=collect, cv=cv, verbose=verbose, error_score="raise")
+    if is_regressor(plan.svm):
+        advice.check_cost(plan.svm, held_out)
     fields = agreement.figures(plan.svm, *map(np.concatenate, zip(*held_out, strict=True)))
     return agreement.across_folds(fields), {"rows": len(plan.y), "folds": cv.n_splits, **fields}
