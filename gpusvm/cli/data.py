@@ -34,9 +34,9 @@ def _shipped(name: str, target: str | int) -> Dataset:
         return read_data(path, target=target, format="parquet")
 
 
-def target_of(dataset: Dataset, otherwise: Any) -> str | None:
+def target_of(dataset: Dataset, given: str | int | None) -> str | None:
     """The label column's name. A position would pick another column from rows that have no label."""
-    return getattr(dataset.X, "attrs", {}).get("target") or (None if otherwise is None else str(otherwise))
+    return getattr(dataset.X, "attrs", {}).get("target") or str(given) if isinstance(given, int) else given
 
 
 def require_labels(data: str, dataset: Dataset) -> None:
