@@ -31,6 +31,10 @@ __device__ inline unsigned long long ordered(double x) {
     return bits ^ (bits >> 63 | 1ull << 63);
 }
 
+// Doubles that differ only by rounding get one rank; see IGNORED_BITS in rules.py.
+__device__ inline unsigned coarse(unsigned rank) { return rank; }
+__device__ inline unsigned long long coarse(unsigned long long rank) { return (rank + 0x5a5a5a5) >> 28 << 28; }
+
 __device__ inline unsigned long long warp_max(unsigned long long key) { return warp_reduce(key, Max()); }
 __device__ inline unsigned warp_max(unsigned key) {
 #if __CUDA_ARCH__ >= 800
@@ -50,7 +54,7 @@ template <class T, int PLACES, int WARPS> struct alignas(16) ArgMax {
     static constexpr Key NOBODY = 0, PLACE_BITS = PLACES - 1;
     Key of_warp[WARPS];
 
-    __device__ static Key key(Key rank, int place) { return (rank | PLACE_BITS) ^ Key(place); }
+    __device__ static Key key(Key rank, int place) { return (coarse(rank) | PLACE_BITS) ^ Key(place); }
     __device__ static int place(Key key) { return int(~key & PLACE_BITS); }
 
     // A barrier must come between `enter` and `winner`.

@@ -53,13 +53,20 @@ def fresh_devices(monkeypatch):
 
 
 @pytest.fixture
-def emulated(fresh_devices):
+def float32_on_few_rows(monkeypatch):
+    """A small test then takes the path of a large fit."""
+    monkeypatch.setattr("gpusvm.solver.stages.FLOAT64_ROWS", 0)
+
+
+@pytest.fixture
+def emulated(fresh_devices, float32_on_few_rows):
     """The emulated machine, with its counters."""
     with emulate(order="shuffled") as gpu:
         yield gpu
 
 
 def _device(request):
+    request.getfixturevalue("float32_on_few_rows")
     if request.param == "emulator":
         request.getfixturevalue("emulated")
     return "cpu" if request.param == "cpu" else "cuda:0"

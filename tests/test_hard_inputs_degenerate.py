@@ -57,7 +57,10 @@ def test_two_or_three_rows(device, estimator, rows):
 def test_one_row(device, estimator):
     X, y = np.array([[1.0, 2.0]]), np.array([4.0])
     model = estimator(device=device).fit(X, y)
-    assert_allclose(decisions(model, X), 0 if estimator is OneClassSVM else 4, atol=1e-12)
+    if estimator is OneClassSVM:
+        assert 0 < decisions(model, X).item() < 1e-10  # the row is an inlier
+    else:
+        assert_allclose(decisions(model, X), 4, atol=1e-12)
 
 
 def test_leaving_one_out(device):

@@ -27,7 +27,7 @@ def assert_optimal_or_warned(model, X, y):
         return assert_optimal(model, X, y)
     assert [warning.category for warning in caught] == [ConvergenceWarning]
     assert f"the gap is {model.kkt_gap_:.3g}" in str(caught[0].message)
-    assert "Scale the data" in str(caught[0].message)
+    assert "scale the data" in str(caught[0].message).lower()
     assert model.kkt_gap_ > model.tol
 
 
@@ -152,7 +152,7 @@ def test_a_small_nu_on_noise_leaves_no_margin(device):
 def test_a_margin_too_thin_to_find_ends_promptly_and_says_so():
     y = np.arange(300) % 2
     X = np.random.default_rng(0).normal(size=(300, 1)) + y[:, None]
-    with pytest.warns(ConvergenceWarning, match="no further"):
+    with pytest.warns(ConvergenceWarning, match="default step limit.*Raise nu"):
         model = NuSVC(nu=0.1, device="cpu").fit(X, y)
     assert model.n_iter_ < 4e6
     assert np.isfinite(model.decision_function(X)).all()

@@ -72,6 +72,7 @@ class Cells(NamedTuple):
 class Rows(Protocol):
     """A block of data rows, made ready for one kernel on one device."""
 
+    count: int
     kernel: Kernel
     largest_norm: float  # max ‖x − shift‖²; for a precomputed kernel, max |K|
     float32_error: ErrorBound | None

@@ -9,6 +9,9 @@ TARGET_SHARE = 0.9
 STEPS_PER_VARIABLE = 20
 # A step's curvature is at least CURVATURE_FLOOR·|Kᵢᵢ| + TINY, for duplicate rows and indefinite kernels.
 CURVATURE_FLOOR, TINY = 1e-12, 1e-30
+# A step leaves its two gradients equal but for rounding, which differs between the forms of one problem. So in float64
+# the contest for the next step ignores the lowest bits. The offset keeps round numbers away from where two ranks meet.
+IGNORED_BITS, RANK_OFFSET = 28, 0x5A5A5A5
 
 # A variable on a bound is shrunk when it is further from violating than SHRINK_GAPS·gap + SHRINK_TARGETS·target.
 SHRINK_GAPS = 0.0

@@ -9,6 +9,7 @@ REWORDED = {
     r"(?:for example )?with StandardScaler(?: or MinMaxScaler)?": "with --scale",
     r"warm_start=True continues": "with --checkpoint, a rerun continues",
     r"warm_start=True": "--checkpoint",
+    r"limit, which max_iter replaces": "limit",
     r"header=True": "--header",
     r"header=False": "--no-header",
     rf"({ARGUMENTS})=(?:\.\.\.|'([^']*)'|([-+.\de]*\d)(?![\w/]))": "--{0} {1}{2}",

@@ -5,7 +5,8 @@ import math
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -19,16 +20,18 @@ from gpusvm.backends.cuda import interchange
 from gpusvm.backends.cuda.driver import is_device_array
 from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Backend, Expansion, Floats, Indices, Matrix
-from gpusvm.estimators import conversion, inputs
-from gpusvm.estimators.model import Function, KernelModel, Record, record_of, support_of
+from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix
+from gpusvm.estimators import advice, conversion, inputs
+from gpusvm.estimators.functions import Function, Functions
+from gpusvm.estimators.model import KernelModel, Record
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, CommonParameters
 from gpusvm.estimators.progress import gap_bar
 from gpusvm.estimators.workbench import Workbench, set_up
-from gpusvm.journal import LIMITS, Journal
+from gpusvm.identity import digest
+from gpusvm.journal import LIMITS, MEANS, Journal
 from gpusvm.solver.checkpoint import Checkpoint
 from gpusvm.solver.control import Control
-from gpusvm.solver.formulations import Fit, Formulation, Task
+from gpusvm.solver.formulations import Fit, Formulation, NuHinge, Task
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
 
@@ -46,6 +49,8 @@ class BaseSVM(CommonParameters, BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = COMMON_CONSTRAINTS
     _sklearn_name: ClassVar[str]
     _known: Any = None  # `KnownValues`, on the copy of a fold's model that is being scored
+    _at_step_limit = False
+    _unfinished_job: str | None = None  # a digest of the data and the parameters, if `max_time` ended the fit
 
     def _formulation(self) -> Formulation:
         raise NotImplementedError
@@ -53,12 +58,16 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def _targets(self, y: Any, weight: Floats) -> Targets:
         raise NotImplementedError
 
-    def _tasks(self, targets: Targets, rows: Indices) -> Iterator[Task]:
-        """The functions to be fitted on these rows."""
+    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None) -> Iterator[Task]:
+        """The functions to be fitted on these rows: all of them, or those with these numbers."""
         yield Task(self._formulation(), rows, targets.y[rows], targets.weight[rows])
 
     def _functions(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Function]:
         return list(map(Function.of, fits))
+
+    def _stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
+        """For the functions that time doesn't reach. A lone one is always reached."""
+        return Functions.unfitted(sp.csr_array((1, targets.y.size)))
 
     def _publish(self, segment: Indices) -> None:
         """Set the fitted attributes whose shapes and signs depend on the kind of estimator."""
@@ -70,7 +79,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X, an array, DataFrame or sparse matrix on the host or a GPU. `sample_weight` scales penalties."""
         self._validate_params()
-        control = Control(deadline=time.monotonic() + (self.max_time or math.inf))
+        control = self._new_control()
         before = copy.copy(self)
         try:
             self._fit(X, devices.to_host(y), devices.to_host(sample_weight), control, before)
@@ -83,23 +92,45 @@ class BaseSVM(CommonParameters, BaseEstimator):
         self._warn_unless_converged(control.timed_out)
         return self
 
+    def _new_control(self) -> Control:
+        return Control(deadline=time.monotonic() + (self.max_time or math.inf))
+
     def _fit(self, X: Any, y: Any, sample_weight: Any, control: Control, before: "BaseSVM") -> None:
         X = self._training_matrix(X)
         targets = self._targets(y, inputs.checked_weights(sample_weight, X.shape[0]))
+        earlier, which = None, None
+        if self.warm_start and self._continues(before):
+            same_job = before._unfinished_job is not None and before._unfinished_job == self._job_digest(X, targets)
+            earlier = before._as_functions(X.shape[0], certified=same_job)
+            which = _neediest_first(before._record, self._finished(earlier))
+        with self._solving(X, targets, control) as bench:
+            tasks = self._tasks(targets, np.flatnonzero(targets.weight).astype(np.int32), which)
+            if earlier and which is not None:
+                tasks = _guessing(tasks, earlier, which)
+            # Past the deadline, only the tasks that a checkpoint holds are worth stating.
+            stored = control.checkpoint.found if control.checkpoint else 0
+            timely = takewhile(lambda pair: pair[0] < stored or not control.timed_out, enumerate(tasks))
+            fits = train(bench.solver, (task for _, task in timely))
+            functions = Functions.of(self._functions(fits, bench.solver, targets), X.shape[0])
+            if control.timed_out or earlier:
+                record, done = functions.record, np.arange(functions.intercept.size)
+                useful = np.isfinite(record.gap) | (record.steps > 0) | (done < stored) & (earlier is None)
+                places = done if which is None else which[done]
+                functions = self._stand_ins(targets, earlier).replaced(places, functions, useful | (done == 0))
+            self._assemble(functions, bench, targets.segment)
+        self._unfinished_job = self._job_digest(X, targets) if control.timed_out and self._record.gap.size > 1 else None
+
+    @contextmanager
+    def _solving(self, X: Matrix, targets: Targets, control: Control, **identity: Any) -> Iterator[Workbench]:
+        """A solver under `verbose`, `max_time` and `checkpoint`. The block must assemble the model."""
         if self.checkpoint is not None:
-            data = devices.to_host(X), targets.y, targets.sample_weight
-            control.checkpoint = Checkpoint(
-                Journal(self.checkpoint, self.checkpoint_interval, {"data": data, "parameters": self}, LIMITS)
-            )
+            job = {"data": _data_of(X, targets), "parameters": self, **identity}
+            control.checkpoint = Checkpoint(Journal(self.checkpoint, self.checkpoint_interval, job, LIMITS))
         with (
             gap_bar(self.tol) if self.verbose else nullcontext() as control.on_progress,
             set_up(self, X, targets.segment, control) as bench,
         ):
-            tasks = self._tasks(targets, np.flatnonzero(targets.weight).astype(np.int32))
-            if self.warm_start and self._continues(before):
-                tasks = before._guessing(tasks, X.shape[0])
-            functions = self._functions(train(bench.solver, tasks), bench.solver, targets)
-            self._assemble(functions, bench, targets.segment)
+            yield bench
         self.fit_status_ |= control.timed_out
         if control.checkpoint and self.fit_status_:
             control.checkpoint.write()
@@ -111,15 +142,23 @@ class BaseSVM(CommonParameters, BaseEstimator):
         layouts = [(list(getattr(svm, "classes_", [])), getattr(svm, "_against_rest", False)) for svm in (self, before)]
         return hasattr(before, "_model") and layouts[0] == layouts[1]
 
-    def _guessing(self, tasks: Iterable[Task], count: int) -> Iterator[Task]:
-        """The tasks, with this model's coefficients for the rows that they share with it."""
-        functions, guess = self._model.coef.tocsc(), np.zeros(max(count, self.support_.max(initial=0) + 1))
-        for k, (task, scale) in enumerate(zip(tasks, self._record.scale, strict=True)):
-            own = slice(*functions.indptr[k : k + 2])
-            rows = self.support_[functions.indices[own]]
-            guess[rows] = functions.data[own] / scale
-            yield task._replace(guess=guess[task.row], guessed_intercept=self._model.intercept[k] / scale)
-            guess[rows] = 0
+    def _job_digest(self, X: Matrix, targets: Targets) -> str:
+        return digest((_data_of(X, targets), self), MEANS | LIMITS | {"warm_start"})
+
+    def _as_functions(self, rows: int, certified: bool) -> Functions:
+        """This model's functions, on the first so many training rows. Unless `certified`, their gaps no longer hold."""
+        model, record, entries = self._model, self._record, self._model.coef.tocoo()
+        row = self.support_[entries.row]
+        kept = row < rows
+        coef = sp.csr_array((entries.data[kept], (entries.col[kept], row[kept])), (model.intercept.size, rows))
+        functions = Functions.unfitted(coef)._replace(intercept=model.intercept)
+        if not certified:
+            return functions._replace(record=functions.record._replace(steps=record.steps, scale=record.scale))
+        norms = functions.squared_norm if model.squared_norm is None else model.squared_norm
+        return functions._replace(squared_norm=norms, record=record)
+
+    def _finished(self, functions: Functions) -> Mask:
+        return functions.record.gap <= self.tol
 
     def _training_matrix(self, X: Any) -> Matrix:
         if self.kernel == "precomputed" and (sp.issparse(X) or interchange.is_sparse(X)):
@@ -131,24 +170,23 @@ class BaseSVM(CommonParameters, BaseEstimator):
             raise ValueError("Precomputed matrix must be a square matrix. Input is a {}x{} matrix.".format(*X.shape))
         return X
 
-    def _assemble(self, functions: list[Function], bench: Workbench, segment: Indices) -> None:
-        (support, coef), record = support_of(functions, segment), record_of(functions)
-        intercept = np.array([function.intercept for function in functions])
+    def _assemble(self, functions: Functions, bench: Workbench, segment: Indices) -> None:
+        (support, coef), record, intercept = functions.support(segment), functions.record, functions.intercept
         checked = bench.solver.control.timed_out or np.isfinite(record.gap).all()
         if not (np.isfinite(coef.data).all() and np.isfinite(intercept).all() and checked):
             raise ValueError(
                 "The dual coefficients or intercepts are not finite. The input data may contain large values and "
-                "need to be scaled; with squared slack or C=inf, the kernel must also be positive semi-definite."
+                "need to be scaled, or the kernel may not be positive semi-definite."
             )
         kernel, shape = bench.solver.rows.kernel, bench.X.shape
         if kernel.kind == Kind.PRECOMPUTED:
-            norms = np.array([function.squared_norm for function in functions])
-            model = KernelModel(kernel, None, support, coef, intercept, norms)
+            model = KernelModel(kernel, None, support, coef, intercept, functions.squared_norm)
         else:
             model = KernelModel(kernel, bench.shift, inputs.host_rows(bench.X, support), coef, intercept)
         if self._training_data is not None:
             shape = getattr(self._training_data, "shape", shape[:1])
         self._install(model, record, support, segment[support], shape, bench.solver.backend.name)
+        self._at_step_limit = bool((functions.at_step_limit & (record.gap > self.tol)).any())
 
     def _install(
         self, model: KernelModel, record: Record, support: Indices, segment: Indices, shape: Any, device: str
@@ -163,25 +201,13 @@ class BaseSVM(CommonParameters, BaseEstimator):
         self._publish(segment)
 
     def _warn_unless_converged(self, timed_out: bool = False) -> None:
-        if not self.fit_status_:
-            return
-        if timed_out:
-            unfinished = "The gap wasn't checked" if np.isinf(self.kkt_gap_) else "The probabilities are unfinished"
-            if untouched := np.count_nonzero(np.isinf(self._record.gap) & (self._record.steps == 0)):
-                unfinished += f", and {untouched} of {self._record.gap.size} functions weren't reached"
-            advice = "Raise max_time; warm_start=True continues from here."
-            message = f"Solver terminated early (max_time={self.max_time:g}). {unfinished}. {advice}"
+        if timed_out and self.max_time:
+            message = advice.out_of_time(self.max_time, self._record, "The probabilities are unfinished")
+            warnings.warn(f"{message}; warm_start=True continues from here.", ConvergenceWarning, stacklevel=3)
+        elif self.fit_status_:
+            finds_margin = isinstance(self._formulation(), NuHinge)
+            message = advice.not_converged(self.get_params(), self.kkt_gap_, self._at_step_limit, finds_margin)
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
-            return
-        cause, advice = "The solver could get no further", "lower C, gamma or degree"
-        if self.max_iter != -1 and np.max(self.n_iter_) >= self.max_iter:
-            cause, advice = f"Solver terminated early (max_iter={self.max_iter})", "raise max_iter"
-        warnings.warn(
-            f"{cause}: the gap is {self.kkt_gap_:.3g}, above tol={self.tol:g}. Scale the data, for example with "
-            f"StandardScaler or MinMaxScaler, or {advice}, or raise tol.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
 
     def _called_kernel(self, X: Any) -> Matrix:
         values = inputs.dense(inputs.checked_matrix(self.kernel(X, self._training_data)))
@@ -268,3 +294,23 @@ class BaseSVM(CommonParameters, BaseEstimator):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
+
+
+def _data_of(X: Matrix, targets: Targets) -> tuple[Any, ...]:
+    return devices.to_host(X), targets.y, targets.sample_weight
+
+
+def _neediest_first(record: Record, finished: Mask) -> Counts:
+    """The unfinished functions, and at least one: those never reached, those never checked, and then the others."""
+    order = np.lexsort((record.steps > 0, np.isfinite(record.gap), finished))
+    return order[: max(np.count_nonzero(~finished), 1)]
+
+
+def _guessing(tasks: Iterable[Task], earlier: Functions, which: Counts) -> Iterator[Task]:
+    """The tasks, with the earlier coefficients for the rows that they share."""
+    coef, guess = earlier.coef, np.zeros(earlier.coef.shape[1])
+    for k, task in zip(which, tasks, strict=True):
+        own = slice(*coef.indptr[k : k + 2])
+        guess[coef.indices[own]] = coef.data[own] / earlier.record.scale[k]
+        yield task._replace(guess=guess[task.row])
+        guess[coef.indices[own]] = 0

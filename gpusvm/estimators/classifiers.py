@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
-from gpusvm.backends.protocol import Indices
+from gpusvm.backends.protocol import Counts, Indices
 from gpusvm.estimators.base import Targets
 from gpusvm.estimators.multiclass import BaseSVC
 from gpusvm.estimators.parameters import NU, PENALTY, documented
@@ -170,9 +170,9 @@ class NuSVC(BaseSVC):
     def _formulation(self) -> Formulation:
         return NuHinge(self.nu)
 
-    def _tasks(self, targets: Targets, rows: Indices) -> Iterator[Task]:
+    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None) -> Iterator[Task]:
         """Class weights only widen the heavier classes' bounds, so a ν that is feasible without them stays so."""
-        for task in super()._tasks(targets, rows):
+        for task in super()._tasks(targets, rows, which):
             if self.class_weight is not None and (used := task.weight > 0).any():
                 weight = task.weight / self.class_weight_[targets.y[task.row[used]]].min()
                 share = targets.sample_weight[task.row[used]].sum() / weight.sum()

@@ -152,7 +152,7 @@ def prepared_rows(X: Matrix, backend: Backend, kernel: Kernel, shift: Floats | N
         rows.close()
         raise ValueError(
             "The kernel's values are not finite: they overflow float64. The input data contains large values; "
-            "scale it, for example with StandardScaler, or lower gamma or degree."
+            f"scale it, for example with StandardScaler{', or lower gamma or degree' * (kernel.kind == Kind.POLY)}."
         )
     return rows
 

@@ -1,6 +1,5 @@
 """A fitted model's functions and the record of their fit, apart from any estimator or device."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,7 +8,6 @@ import scipy.sparse as sp
 
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix
-from gpusvm.solver.formulations import Fit
 
 
 @dataclass(eq=False)
@@ -64,39 +62,3 @@ class Record(NamedTuple):
     def unknown(cls, functions: int, epsilon: float = np.nan) -> "Record":
         gap, dual, primal = np.full((3, functions), np.nan)
         return cls(gap, np.zeros(functions, np.int64), dual, primal, np.ones(functions), np.full(functions, epsilon))
-
-
-class Function(NamedTuple):
-    """What is kept of one fit."""
-
-    row: Indices  # its support vectors
-    coef: Floats
-    intercept: float
-    squared_norm: float
-    figures: tuple[float, ...]  # its entry in each field of a `Record`
-
-    @classmethod
-    def of(cls, fit: Fit) -> "Function":
-        solution, coef, squared = fit.solution, fit.coefficients(), fit.scale**2
-        primal = fit.dual_objective + squared * solution.duality_gap(fit.intercept)
-        figures = solution.gap, solution.steps, fit.dual_objective, primal, fit.scale, fit.epsilon
-        held, norm = coef != 0, squared * float(solution.beta @ solution.product())
-        return cls(fit.task.row[held], coef[held], fit.intercept, norm, figures)
-
-
-def record_of(functions: Sequence[Function]) -> Record:
-    return Record._make(map(np.array, zip(*(function.figures for function in functions), strict=True)))
-
-
-def support_of(functions: Sequence[Function], segment: Indices) -> tuple[Indices, sp.csr_array]:
-    """The rows that any function uses, segment by segment, and their coefficients, shaped (rows, functions)."""
-    row, coef = (np.concatenate(parts) for parts in zip(*(function[:2] for function in functions), strict=True))
-    uses = np.bincount(row, minlength=1)
-    support = np.flatnonzero(uses).astype(np.int32)
-    support = support[np.argsort(segment[support], kind="stable")]
-    place = np.empty(segment.size, np.int32)
-    place[support] = np.arange(support.size)
-    order = np.argsort(place[row], kind="stable")
-    column = np.repeat(np.arange(len(functions)), [function.row.size for function in functions])
-    starts = np.concatenate([[0], uses[support].cumsum()])
-    return support, sp.csr_array((coef[order], column[order], starts), shape=(support.size, len(functions)))

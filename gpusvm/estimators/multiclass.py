@@ -1,10 +1,10 @@
 """What the classifiers share: classes into two-sided tasks, and functions back into classes and probabilities."""
 
 from collections.abc import Iterable, Iterator
-from itertools import combinations
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
@@ -13,14 +13,18 @@ from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.devices import beside, device_of, to_host
-from gpusvm.backends.protocol import Floats, Indices
+from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 from gpusvm.estimators import labels, probability
 from gpusvm.estimators.base import Targets
+from gpusvm.estimators.functions import Function, Functions
 from gpusvm.estimators.geometry import MarginGeometry
-from gpusvm.estimators.model import Function
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
+from gpusvm.estimators.workbench import Workbench
 from gpusvm.solver.formulations import Fit, Task
 from gpusvm.solver.waves import Solver
+
+MOST_PAIRED_CLASSES = 4096  # 8.4 million pairs
+PROTOTYPES = 8  # rows on each side of a function that time hasn't reached
 
 
 class BaseSVC(ClassifierMixin, MarginGeometry):
@@ -53,6 +57,11 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
 
     def _weighted(self, label: Indices, sample_weight: Floats) -> Targets:
         self._against_rest = self.multi_class == "ovr" and self.classes_.size > 2
+        if not self._against_rest and (count := self.classes_.size) > MOST_PAIRED_CLASSES:
+            raise ValueError(
+                f"y has {count:,} classes, which would need a function for each of {count * (count - 1) // 2:,} pairs. "
+                f"The limit is {MOST_PAIRED_CLASSES:,} classes. Use multi_class='ovr', which fits one for each class."
+            )
         self.probA_, self.probB_ = np.empty((2, 0))
         self._tie_order = None
         weight = sample_weight * self.class_weight_[label]
@@ -63,12 +72,22 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     def _largest_problem(self, segment: Indices) -> int:
         return segment.size if self.multi_class == "ovr" else int(np.sort(np.bincount(segment))[-2:].sum())
 
-    def _tasks(self, targets: Targets, rows: Indices) -> Iterator[Task]:
-        label, count = targets.y, self.classes_.size
+    def _opponents(self) -> tuple[Counts, Counts]:
+        """Each function's positive class, and its negative one or −1 for all the rest."""
+        count = self.classes_.size
+        first, second = (np.arange(count), np.full(count, -1)) if self._against_rest else np.triu_indices(count, 1)
+        return first, second
+
+    def _members(self, label: Indices, rows: Indices) -> tuple[Indices, Counts]:
+        """The rows class by class, and where each class starts."""
         rows = rows[np.argsort(label[rows], kind="stable")]
-        members = np.split(rows, np.searchsorted(label[rows], np.arange(1, count)))
-        pairs = ((a, np.concatenate([members[a], members[b]])) for a, b in combinations(range(count), 2))
-        for first, row in ((k, rows) for k in range(count)) if self._against_rest else pairs:
+        return rows, np.searchsorted(label[rows], np.arange(self.classes_.size + 1))
+
+    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None) -> Iterator[Task]:
+        label, (rows, starts) = targets.y, self._members(targets.y, rows)
+        members = np.split(rows, starts[1:-1])
+        for first, second in zip(*(side if which is None else side[which] for side in self._opponents()), strict=True):
+            row = rows if self._against_rest else np.concatenate([members[first], members[second]])
             if not row.size:  # two weightless classes: a held-out row stands in, and the function is 0
                 yield Task(self._formulation(), rows[:1], np.ones(1), np.zeros(1))
             else:
@@ -80,9 +99,36 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         fold, used = np.zeros(targets.y.size, np.int32), targets.weight > 0
         fold[used] = probability.draw_folds(targets.y[used], check_random_state(self.random_state))
         results = probability.calibrated(fits, solver, fold, targets.sample_weight * used)
-        functions, sigmoids = zip(*((Function.of(fit), sigmoid) for fit, sigmoid in results), strict=True)
-        self.probA_, self.probB_ = np.array(sigmoids).T.copy()
-        return list(functions)
+        return [Function.of(fit, sigmoid) for fit, sigmoid in results]
+
+    def _stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
+        """The earlier functions, or else the mean kernel value of a few rows of one side less that of the other's."""
+        (first, second), label, count = self._opponents(), targets.y, self.classes_.size
+        if earlier:
+            coef = earlier.coef.tocoo()
+            own = label[coef.col]  # A row's label may have changed.
+            coef.data *= self._against_rest | (own == first[coef.row]) | (own == second[coef.row])
+            coef.eliminate_zeros()
+            return earlier._replace(coef=coef.tocsr())
+        rows, starts = self._members(label, np.flatnonzero(targets.weight).astype(np.int32))
+        rows = rows[np.arange(rows.size) - starts[label[rows]] < PROTOTYPES]
+        share = 1 / np.bincount(label[rows])[label[rows]]
+        means = sp.csr_array((share, (label[rows], rows)), (count, label.size))
+        # One shared class stands for the rest. It takes the same from every score, so the nearest mean still wins.
+        return Functions.unfitted(means[first] - means[np.where(second < 0, label[rows[0]], second)])
+
+    def _as_functions(self, rows: int, certified: bool) -> Functions:
+        functions = super()._as_functions(rows, certified)
+        return functions._replace(sigmoid=np.stack([self.probA_, self.probB_], 1)) if self.probA_.size else functions
+
+    def _finished(self, functions: Functions) -> Mask:
+        uncalibrated = self._wants_probabilities() & (functions.sigmoid == probability.UNFITTED_SIGMOID).all(axis=1)
+        return super()._finished(functions) & ~uncalibrated
+
+    def _assemble(self, functions: Functions, bench: Workbench, segment: Indices) -> None:
+        super()._assemble(functions, bench, segment)
+        if self._wants_probabilities():
+            self.probA_, self.probB_ = functions.sigmoid.T.copy()
 
     def _sign(self) -> float:
         return -1.0 if self.classes_.size == 2 else 1.0  # scikit-learn makes two classes positive for the second

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
@@ -25,7 +26,7 @@ def draw_folds(label: Indices, random: np.random.RandomState) -> Indices:
     return fold
 
 
-def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Floats) -> Iterator[tuple[Fit, Floats]]:
+def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Floats) -> Iterator[tuple[Fit, Any]]:
     """Each fit with its sigmoid's (A, B). All folds are one batch, and each starts from its fit's solution."""
     waiting: deque[Fit] = deque()
 
@@ -38,14 +39,14 @@ def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Float
     for results in zip(*[try_training(solver, tasks())] * FOLDS, strict=True):
         fit = waiting.popleft()
         if any(isinstance(result, Fit) and result.solution.timed_out for result in results):
-            yield fit, np.array(UNFITTED_SIGMOID)
+            yield fit, UNFITTED_SIGMOID
             continue
         row, values = fit.task.row, np.zeros(fit.task.row.size)
         for k, result in enumerate(results):
             if isinstance(result, Fit):  # a fold with no margin says nothing about its rows
                 np.copyto(values, result.values(), where=fold[row] == k)
         yield fit, fit_sigmoid(values, fit.task.target > 0, weight[row])
-    yield from ((fit, np.array(UNFITTED_SIGMOID)) for fit in waiting)
+    yield from ((fit, UNFITTED_SIGMOID) for fit in waiting)
 
 
 def fit_sigmoid(values: Floats, positive: np.ndarray, weight: Floats) -> Floats:

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, validate_params
 
 from gpusvm.backends.devices import to_host
 from gpusvm.backends.errors import GpuDistrustedError
-from gpusvm.estimators import inputs
+from gpusvm.estimators import advice, inputs
 from gpusvm.estimators.base import Targets
 from gpusvm.estimators.classifiers import SVC
-from gpusvm.estimators.workbench import set_up
+from gpusvm.estimators.functions import Functions
 from gpusvm.solver.formulations import Fit
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
@@ -31,7 +32,8 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     Parameters
     ----------
     estimator : SVC
-        Gives the kernel and the other settings, and the C to start from. It isn't changed.
+        Gives the kernel and the other settings, and the C to start from. It isn't changed. Its `max_time`, `verbose`
+        and `checkpoint` cover the whole search.
     X, y, sample_weight
         As for `fit`, with two classes. Weights multiply their rows' slacks.
     budget : float
@@ -59,17 +61,25 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     model._validate_params()
     if budget == 0:
         return model.set_params(C=np.inf).fit(X, y, sample_weight)
+    control = model._new_control()
     given, X = X, model._training_matrix(X)
     targets = model._targets(to_host(y), inputs.checked_weights(to_host(sample_weight), X.shape[0]))
     if model.classes_.size != 2:
         raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
     try:
-        with set_up(model, X, targets.segment) as bench:
+        with model._solving(X, targets, control, budget=float(budget)) as bench:
             fit = _search(model, bench.solver, targets, budget)
-            model._assemble(model._functions([fit], bench.solver, targets), bench, targets.segment)
+            functions = Functions.of(model._functions([fit], bench.solver, targets), X.shape[0])
+            model._assemble(functions, bench, targets.segment)
     except GpuDistrustedError:
         return fit_slack_budget(estimator, given, y, budget, sample_weight)
-    model._warn_unless_converged()
+    if control.timed_out and model.max_time:
+        message = advice.out_of_time(model.max_time, model._record, "The model is optimal for its C")
+        warnings.warn(
+            f"{message}: the search for C, now at {model.C:g}, is unfinished.", ConvergenceWarning, stacklevel=3
+        )
+    else:
+        model._warn_unless_converged()
     return model
 
 
@@ -77,10 +87,15 @@ def _search(model: SVC, solver: Solver, targets: Targets, budget: float) -> Fit:
     """Slack falls as C rises. Stride until the budget is bracketed, then halve the bracket. Sets the model's C."""
     rows = np.flatnonzero(targets.weight).astype(np.int32)
     start = C = model.C if np.isfinite(model.C) else 1.0
-    too_small, large_enough, fit, best = 0.0, np.inf, None, None
+    too_small, large_enough = 0.0, np.inf
+    fit: Fit | None = None
+    best: Fit | None = None
     while large_enough > too_small * (1 + CLOSENESS):
         task = next(model.set_params(C=C)._tasks(targets, rows))
-        fit = next(train(solver, [task._replace(previous=fit.solution if fit else None)]))
+        last, fit = fit, next(train(solver, [task._replace(previous=fit.solution if fit else None)]))
+        if fit.solution.timed_out:  # the best so far, or else the last that was finished
+            model.set_params(C=large_enough if best else too_small or C)
+            return best or last or fit
         slack = _total_slack(fit, squared=model.loss == "squared_hinge")
         if slack > budget:
             too_small = C

@@ -17,6 +17,7 @@ import numpy as np
 from gpusvm.backends.protocol import Counts, Floats, Matrix
 from gpusvm.estimators import inputs
 from gpusvm.estimators.base import BaseSVM, Targets
+from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.workbench import set_up
 from gpusvm.model_selection.splits import Split
 from gpusvm.solver.formulations import Fit, NoSolutionError, Task
@@ -125,7 +126,7 @@ class Path:
     def _finish(self, fold: _Fold, fits: list[Fit], train: Counts) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
         estimator = fold.estimator
-        functions = estimator._functions(fits, self._bench.solver, fold.targets)
+        functions = Functions.of(estimator._functions(fits, self._bench.solver, fold.targets), self._all_rows.size)
         estimator._assemble(functions, self._bench, fold.targets.segment)
         place = np.empty(self._all_rows.size, np.int32)
         place[train] = np.arange(train.size)

@@ -19,6 +19,7 @@ class Checkpoint:
         if work := journal.found:
             places, values = (np.split(work[part], work["ends"][:-1]) for part in ("places", "values"))
             self._points = dict(zip(work["problems"], zip(places, values, strict=True), strict=True))
+        self.found = len(self._points)
 
     def resumed(self, problem: Problem) -> Problem:
         if (point := self._points.get(_key(problem))) is None:

@@ -18,6 +18,8 @@ STEEPEST_TUBE = 1e5
 RESOLUTION = 10
 # SMO nears a vanishing margin ever more slowly, so by default it gets only so many more steps to find one.
 RESOLVING_STEPS, RESOLVING_STEPS_PER_VARIABLE = 3_000_000, 1_000
+# Of Σ|β|·max|K|: more than float64's error in a decision value.
+ROUNDING = 2.0**-36
 
 
 class NoSolutionError(ValueError):
@@ -33,7 +35,6 @@ class Task(NamedTuple):
     weight: Floats  # a row of weight 0 is held out: it gets a decision value, and has no other part
     previous: Solution | None = None  # over the same variables, to start from
     guess: Floats | None = None  # or else a coefficient for each row, of any origin
-    guessed_intercept: float = 0.0
 
 
 class Fit(NamedTuple):
@@ -199,7 +200,21 @@ class OneClass(Formulation):
     nu: float
 
     def problem(self, task: Task, solver: Solver) -> Problem:
-        return Problem(task.row, 0.0, 0.0, task.weight, start=_fill(task.weight, self.nu * task.weight.sum()))
+        # The decision values are about ρ in size, which is at least ν·weight·K(x, x) where no kernel value is negative.
+        # `tol` must not dwarf that, and it must leave room for `fit` to move the boundary.
+        total, largest = self.nu * task.weight.sum(), solver.rows.kernel.largest_value(solver.rows.largest_norm) or 1.0
+        least_rho = total / np.count_nonzero(task.weight) * largest
+        share = min(min(total * largest, 1) / 4, least_rho / RESOLUTION / solver.tol)
+        return Problem(task.row, 0.0, 0.0, task.weight, start=_fill(task.weight, total), tol_share=share)
+
+    def fit(self, task: Task, solution: Solution, solver: Solver) -> Fit:
+        """f is the intercept less g. Only the rows at their upper bound may be outliers, as their share is at most ν.
+
+        So the boundary goes just outside all the others, by more than a prediction's rounding.
+        """
+        level, size = solution.level(), solution.beta.sum() * solver.rows.kernel.largest_value(solver.rows.largest_norm)
+        clear = solution.top() + max(min(ROUNDING * size, solver.tol / 4), 1e-300)
+        return Fit(task, solution, min(max(clear, level), level + solver.tol), solution.objective)
 
 
 def _signed_box(sign: Floats, bound: Floats) -> tuple[Floats, Floats]:

@@ -29,6 +29,7 @@ class Problem(NamedTuple):
     start: Floats | float = 0.0
     anchor: Anchor | None = None
     norm_limit: float = np.inf  # with no box, the solver gives up once ‖w‖ is proven to exceed this
+    tol_share: float = 1.0  # of the solver's `tol`, that the gap must come within
 
 
 class Solution(NamedTuple):
@@ -40,6 +41,7 @@ class Solution(NamedTuple):
     objective: float
     steps: int
     timed_out: bool = False  # then nothing was checked: the gap is infinite, and g is the running one
+    at_step_limit: bool = False
 
     def product(self) -> Floats:
         """Kβ."""
@@ -61,6 +63,10 @@ class Solution(NamedTuple):
         bound[np.isinf(bound)] = 0
         return float(slope @ (bound - self.beta))
 
+    def top(self) -> float:
+        """The largest g among the variables that can rise."""
+        return float(self.gradient.max(where=self.beta < self.problem.upper, initial=-np.inf))
+
     def level(self, group: bool = False) -> float:
         """The multiplier of a group's equality: the mean g of its free variables, or else the middle of its range."""
         rises, falls = self.beta < self.problem.upper, self.beta > self.problem.lower
@@ -80,6 +86,12 @@ def exceeds_norm_limit(linear: Floats | float, beta: Floats, gradient: Floats, l
     with np.errstate(over="ignore", invalid="ignore"):
         gain, curvature = np.sum(linear * beta), beta @ (linear - gradient)
         return bool(limit < np.inf and beta.any() and not gain <= limit * np.sqrt(curvature))
+
+
+def snapped(beta: Floats, lower: Floats | float, upper: Floats | float, distance: Floats | float) -> Floats:
+    """With each variable that is within `distance` of a bound put on it, unless its box is about as small."""
+    distance = np.minimum(distance, (upper - lower) / 1000)
+    return np.where(np.abs(beta - lower) <= distance, lower, np.where(np.abs(beta - upper) <= distance, upper, beta))
 
 
 def pack(problems: Sequence[Problem]) -> Batch:

@@ -4,12 +4,14 @@ import numpy as np
 
 from gpusvm.backends.kernel import FLOAT32_RANGE
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Mask, Precision, Rows, Wave
-from gpusvm.solver.problem import exceeds_norm_limit
+from gpusvm.solver.problem import Problem, exceeds_norm_limit
 
 # Aiming a little under `tol` leaves room for the float32 error that the certificate will uncover.
 TARGET_SHARE = 0.9
 # Float32 is not tried where one coefficient's worst-case error is this share of the scale of p.
 FLOAT32_NOISE = 0.05
+# On so few rows float64 costs next to nothing, and gives textbook problems their textbook numbers.
+FLOAT64_ROWS = 512
 # A stage ends with a certificate after this many steps, or as many as came before it.
 STAGE_STEPS, STAGE_STEPS_PER_VARIABLE = 20_000, 50
 # No problem takes more steps than this, so that an ill-scaled one ends with a warning.
@@ -21,30 +23,35 @@ FAR = 10
 
 
 class Stages:
-    def __init__(self, rows: Rows, batch: Batch, tol: float, max_steps: int | None, norm_limits: list[float]) -> None:
-        self._batch, self._norm_limits = batch, norm_limits
+    def __init__(self, rows: Rows, batch: Batch, tol: float, max_steps: int | None, problems: list[Problem]) -> None:
+        self._batch, self._norm_limits = batch, [problem.norm_limit for problem in problems]
         sizes = np.diff(batch.offsets)
-        self._tol, self._stage_steps = tol, np.maximum(STAGE_STEPS, STAGE_STEPS_PER_VARIABLE * sizes)
+        self._tol = tol * np.array([problem.tol_share for problem in problems])
+        self._stage_steps = np.maximum(STAGE_STEPS, STAGE_STEPS_PER_VARIABLE * sizes)
         default = np.maximum(MOST_STEPS, MOST_STEPS_PER_VARIABLE * sizes)
         self._max_steps = default if max_steps is None else np.full(sizes.size, max_steps)
         self._best_gap, self._best_objective = np.full(sizes.size, np.inf), np.full(sizes.size, -np.inf)
         self._idle = np.zeros(sizes.size, np.int64)
         self.precision: Precision = np.float32 if _suits_float32(rows, batch) else np.float64
-        self.target: Floats = np.full(sizes.size, TARGET_SHARE * tol)
+        self.target: Floats = TARGET_SHARE * self._tol
         self.step_limit: Counts = np.minimum(self._stage_steps, self._max_steps)
         self.unfinished: Mask = np.ones(sizes.size, np.bool_)
         self.steps: Counts = np.zeros(sizes.size, np.int64)
         self.certificate = Certificate(*np.full((2, sizes.size), np.nan))  # holds for those that are finished
 
     @property
+    def at_step_limit(self) -> Mask:
+        return self.steps >= self._max_steps
+
+    @property
     def far(self) -> float:
         """The gap above which the next certificate needn't be exact. One that may be a problem's last must be."""
-        may_end = self.precision == np.float64 or (self.unfinished & (self.steps >= self._max_steps)).any()
-        return np.inf if may_end else FAR * self._tol
+        may_end = self.precision == np.float64 or (self.unfinished & self.at_step_limit).any()
+        return np.inf if may_end else FAR * float(self._tol.max())
 
     def review(self, certificate: Certificate, wave: Wave) -> None:
         self.certificate, (gap, objective), steps = certificate, certificate, self.steps
-        self.unfinished &= (gap > self._tol) & (steps < self._max_steps)
+        self.unfinished &= (gap > self._tol) & ~self.at_step_limit
         if not self.unfinished.any():
             return
         # A stage that was cut short progresses by its objective. One that believed it had converged must halve the gap.
@@ -70,7 +77,7 @@ class Stages:
 
 
 def _suits_float32(rows: Rows, batch: Batch) -> bool:
-    if rows.float32_error is None:
+    if rows.float32_error is None or rows.count <= FLOAT64_ROWS:
         return False
     value_error = rows.float32_error.constant + 2 * rows.float32_error.per_norm * rows.largest_norm
     coefficient = float((batch.upper - batch.lower).max())

@@ -8,12 +8,10 @@ from typing import cast
 import numpy as np
 
 from gpusvm.backends.protocol import Mask
-from gpusvm.solver.formulations import Fit, HardMargin, Hinge, NoSolutionError, NuHinge, SquaredHinge, Task
+from gpusvm.solver.formulations import Fit, HardMargin, Hinge, NoSolutionError, NuHinge, Task
 from gpusvm.solver.problem import Problem, Solution
 from gpusvm.solver.warm import guessed_start, still_solves, warm_started
 from gpusvm.solver.waves import Solver
-
-PROTOTYPES = 8
 
 
 def train(solver: Solver, tasks: Iterable[Task]) -> Iterator[Fit]:
@@ -45,7 +43,7 @@ def _train(
         while isinstance(task := waiting.popleft(), NoSolutionError):
             yield task
         if solution.timed_out and not solution.steps:
-            solution = _stand_in(task, solution)
+            solution = solution._replace(gradient=np.zeros(solution.beta.size))  # unknown, so no intercept
         try:
             yield task.formulation.fit(task, solution, solver)
         except tolerated as error:
@@ -60,17 +58,6 @@ def without_rows(fit: Fit, held_out: Mask) -> Task:
         nu = min(task.formulation.nu, task.formulation.largest_nu(task))
         task = task._replace(formulation=replace(task.formulation, nu=nu))
     return task
-
-
-def _stand_in(task: Task, solution: Solution) -> Solution:
-    """For a task that time never reached: its start or, from nothing, a few rows of each class with equal weights."""
-    beta, problem = solution.beta, solution.problem
-    if not beta.any() and isinstance(task.formulation, Hinge | SquaredHinge):
-        sides = [np.flatnonzero(task.weight * task.target * sign > 0)[:PROTOTYPES] for sign in (1, -1)]
-        chosen = np.concatenate([side[: min(map(len, sides))] for side in sides])
-        beta = np.zeros(beta.size)
-        beta[chosen] = task.target[chosen] * np.subtract(problem.upper, problem.lower)[chosen].min(initial=2) / 2
-    return solution._replace(beta=beta, gradient=np.full(beta.size, task.guessed_intercept))
 
 
 def _solvable(task: Task) -> Task:
@@ -89,6 +76,6 @@ def _problem(task: Task, solver: Solver) -> Problem | Solution:
         return problem
     if task.previous is None:
         return problem if task.guess is None else guessed_start(problem, task.guess)
-    if task.previous.gap <= solver.tol and still_solves(problem, task.previous):
+    if task.previous.gap <= solver.tol * problem.tol_share and still_solves(problem, task.previous):
         return task.previous._replace(problem=problem, steps=0)
     return warm_started(problem, task.previous)

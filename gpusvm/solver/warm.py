@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpusvm.backends.protocol import Floats, Mask
-from gpusvm.solver.problem import Anchor, Problem, Solution
+from gpusvm.solver.problem import Anchor, Problem, Solution, snapped
 
 # Coefficients grow with C where at least this share of them sit on it. Otherwise they stay as they are.
 BOUNDED_SHARE = 0.1
@@ -57,9 +57,7 @@ def _scale(beta: Floats, problem: Problem, bounded: Mask) -> float:
 
 def _snapped(beta: Floats, problem: Problem) -> Floats:
     """Scaling must not leave a variable a rounding error short of its bound."""
-    for bound in (problem.lower, problem.upper):
-        beta = np.where(np.abs(beta - bound) <= 1e-14 * np.abs(beta), bound, beta)
-    return beta
+    return snapped(beta, problem.lower, problem.upper, 1e-14 * np.abs(beta))
 
 
 def feasible(beta: Floats, problem: Problem, gradient: Floats) -> Floats:

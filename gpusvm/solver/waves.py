@@ -9,11 +9,14 @@ import numpy as np
 from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Rows, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.loop import converge
-from gpusvm.solver.problem import Problem, Solution, pack, renumber
+from gpusvm.solver.problem import Problem, Solution, pack, renumber, snapped
 from gpusvm.solver.stages import Stages
 
 WAVE_PROBLEMS = 1024  # enough to fill any device
 WAVE_VARIABLES = 2**30  # back ends number a wave's variables in 32 bits
+# A variable within this share of Σ|β| from a bound is there by rounding, and must not pass for free: it would set the
+# intercept. It is put on the bound if that moves no gradient by more than the second share of `tol`.
+ROUNDING_SHARE, HARMLESS_SHARE = 1e-12, 1e-6
 
 Point = tuple[Floats, Floats, Floats]  # β, g and the error of g
 
@@ -72,21 +75,24 @@ class Solver:
         batch, order = pack(problems), None
         if self.place is not None:
             batch, order = renumber(batch, self.place)
-        stages = Stages(self.rows, batch, self.tol, self.max_steps, [problem.norm_limit for problem in problems])
+        stages = Stages(self.rows, batch, self.tol, self.max_steps, problems)
         point = batch.beta, batch.anchor_gradient, batch.anchor_error
         if self.control.admits_a_wave():
             point = self._run(problems, batch, order, stages, budget)
-        beta, gradient, error = (_as_given(values, order) for values in point)
-        # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.
+        largest = self.rows.kernel.largest_value(self.rows.largest_norm)
         with np.errstate(over="ignore", invalid="ignore"):
-            rounding = np.add.reduceat(np.abs(beta), batch.offsets[:-1])
-            rounding *= np.finfo(float).epsneg * self.rows.kernel.largest_value(self.rows.largest_norm)
+            sizes = np.add.reduceat(np.abs(point[0]), batch.offsets[:-1])
+            near = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.target / (largest or 1))
+            beta = snapped(point[0], batch.lower, batch.upper, near.repeat(np.diff(batch.offsets)))
+            # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.
+            rounding = sizes * np.finfo(float).epsneg * largest
+        beta, gradient, error = (_as_given(values, order) for values in (beta, *point[1:]))
         gaps = np.maximum(stages.certificate.gap, np.where(rounding > self.tol, rounding, 0))
-        solutions = []
+        solutions, at_step_limit = [], stages.at_step_limit.tolist()
         for k, problem in enumerate(problems):
             own, unchecked = slice(batch.offsets[k], batch.offsets[k + 1]), bool(stages.unfinished[k])
             gap, objective = (np.inf, np.nan) if unchecked else (float(gaps[k]), float(stages.certificate.objective[k]))
-            figures = gap, objective, int(stages.steps[k]), unchecked
+            figures = gap, objective, int(stages.steps[k]), unchecked, at_step_limit[k]
             solutions.append(Solution(problem, beta[own], gradient[own], error[own], *figures))
         if self.audit:
             self.audit(solutions)

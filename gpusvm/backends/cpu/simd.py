@@ -15,6 +15,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 from gpusvm.backends.cpu.tuning import DENSE_STRIP_BYTES, SPARSE_STRIP_BYTES, VECTOR_BYTES, WIDE_BYTES
+from gpusvm.backends.rules import IGNORED_BITS, RANK_OFFSET
 
 TAG_BITS = 12
 _I32 = ir.IntType(32)
@@ -222,7 +223,10 @@ def tagged(_: Any, vector: Any, first: Any) -> Any:
         kind = vector.integers
         start = _splat(builder, builder.trunc(args[1], kind.element), vector.lanes)
         positions = builder.or_(start, kind([kind.element(lane) for lane in range(vector.lanes)]))
-        cleared = builder.and_(builder.bitcast(args[0], kind), _constant(kind, -(1 << TAG_BITS)))
+        bits, ignored = builder.bitcast(args[0], kind), TAG_BITS
+        if vector.dtype.bitwidth == 64:
+            bits, ignored = builder.add(bits, _constant(kind, RANK_OFFSET)), IGNORED_BITS
+        cleared = builder.and_(bits, _constant(kind, -(1 << ignored)))
         return builder.bitcast(builder.or_(cleared, positions), args[0].type)
 
     return vector(vector, types.int64), generate

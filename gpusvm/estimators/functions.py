@@ -1,0 +1,77 @@
+"""What is kept of a batch of fits, before it becomes a model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
+from gpusvm.estimators.model import Record
+from gpusvm.estimators.probability import UNFITTED_SIGMOID
+from gpusvm.solver.formulations import Fit
+
+
+class Function(NamedTuple):
+    """What is kept of one fit."""
+
+    row: Indices  # its support vectors
+    coef: Floats
+    intercept: float
+    squared_norm: float
+    sigmoid: Sequence[float]
+    at_step_limit: bool
+    figures: tuple[float, ...]  # its entry in each field of a `Record`
+
+    @classmethod
+    def of(cls, fit: Fit, sigmoid: Sequence[float] = UNFITTED_SIGMOID) -> "Function":
+        solution, coef, squared = fit.solution, fit.coefficients(), fit.scale**2
+        primal = fit.dual_objective + squared * solution.duality_gap(fit.intercept)
+        figures = solution.gap, solution.steps, fit.dual_objective, primal, fit.scale, fit.epsilon
+        held, norm = coef != 0, squared * float(solution.beta @ solution.product())
+        return cls(fit.task.row[held], coef[held], fit.intercept, norm, sigmoid, solution.at_step_limit, figures)
+
+
+class Functions(NamedTuple):
+    """Many functions as arrays, with an entry for each."""
+
+    coef: sp.csr_array  # (functions, training rows)
+    intercept: Floats
+    squared_norm: Floats
+    sigmoid: Floats  # (functions, 2)
+    at_step_limit: Mask
+    record: Record
+
+    @classmethod
+    def of(cls, functions: Sequence[Function], rows: int) -> "Functions":
+        row, coef, *columns, figures = zip(*functions, strict=True)
+        starts = np.cumsum([0, *map(len, row)])
+        table = sp.csr_array((np.concatenate(coef), np.concatenate(row), starts), shape=(len(row), rows))
+        return cls._make([table, *map(np.array, columns), Record._make(map(np.array, zip(*figures, strict=True)))])
+
+    @classmethod
+    def unfitted(cls, coef: sp.csr_array) -> "Functions":
+        """Functions with these coefficients, no intercept and no claim to be optimal."""
+        count = coef.shape[0]
+        record = Record.unknown(count, epsilon=0.0)._replace(gap=np.full(count, np.inf))
+        sigmoid = np.tile(UNFITTED_SIGMOID, (count, 1))
+        return cls(coef, np.zeros(count), np.full(count, np.nan), sigmoid, np.zeros(count, bool), record)
+
+    def replaced(self, places: Counts, others: "Functions", kept: Mask) -> "Functions":
+        """With the `kept` ones among the others in their `places`."""
+        source = np.arange(self.intercept.size)
+        source[places[kept]] = source.size + np.flatnonzero(kept)
+        arrays = [np.concatenate(pair)[source] for pair in zip(self[1:-1], others[1:-1], strict=True)]
+        record = Record._make(np.concatenate(pair)[source] for pair in zip(self.record, others.record, strict=True))
+        return Functions._make([sp.vstack([self.coef, others.coef], format="csr")[source], *arrays, record])
+
+    def support(self, segment: Indices) -> tuple[Indices, sp.csr_array]:
+        """The rows that any function uses, segment by segment, and their coefficients, shaped (rows, functions)."""
+        coef = self.coef
+        support = np.flatnonzero(np.bincount(coef.indices, minlength=1)).astype(np.int32)
+        support = support[np.argsort(segment[support], kind="stable")]
+        place = np.empty(segment.size, np.int32)
+        place[support] = np.arange(support.size)
+        return support, sp.csc_array(
+            (coef.data, place[coef.indices], coef.indptr), (support.size, coef.shape[0])
+        ).tocsr()
