@@ -25,6 +25,9 @@ template <int PER, int WANTED> constexpr int RESIDENT_BLOCKS = WANTED;
 
 constexpr int BLOCK_COLUMNS = 32;  // that the Blocked layout sums on their own; as in tuning.py
 
+__device__ constexpr bool is_dense(Dense) { return true; }
+__device__ constexpr bool is_dense(Sparse) { return false; }
+
 // The shared memory through which a layout's rows pass on their way into dot products.
 template <class T, class Layout, int SIDE, int DEPTH> struct Workspace {
     // [buffer][side][column][rows]. The spare pack spreads the transposing stores over all banks.
@@ -68,7 +71,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         dot_products(layout, shared, sources, targets);
         const T gamma = function.gamma, coef0 = function.coef0;
         if (function.kind == RBF || function.kind == EXPONENTIAL) {
-            squared_distances(shared, sources, targets, function.near_pair_share);
+            squared_distances(shared, sources, targets, function);
             if (function.kind == EXPONENTIAL) each([](T& x, int, int) { x = square_root(x); });
             each([=](T& x, int, int) { x = decay(gamma, x); });
         } else if (function.kind == SIGMOID) {
@@ -180,9 +183,25 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         }
     }
 
+    // All of a thread's ‖a − b‖² from direct differences, at 2·PER loads a column. Pair by pair it is 2 for each.
+    __device__ __forceinline__ void direct_distances(const Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
+        each([](T& x, int, int) { x = 0; });
+#pragma unroll 1
+        for (int column = 0; column < int(sources.width); ++column) {
+            T a[PER], b[PER];
+#pragma unroll
+            for (int k = 0; k < PER; ++k) {
+                a[k] = sources.values[source_row(shared, k) * sources.width + column];
+                b[k] = targets.values[target_row(shared, k) * targets.width + column];
+            }
+            each([&](T& x, int s, int t) { x += (a[s] - b[t]) * (a[s] - b[t]); });
+        }
+    }
+
     // From a·b to ‖a − b‖² = ‖a‖² + ‖b‖² − 2a·b.
     __device__ __forceinline__ void squared_distances(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
-                                                      T near_pair_share) {
+                                                      const Function<T>& function) {
+        const T near_pair_share = function.near_pair_share;
         const auto norms = [&](int s, int t) {
             return shared.norm[SOURCE][place(source_lane(), s)] + shared.norm[TARGET][place(target_lane(), t)];
         };
@@ -195,6 +214,10 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
             x = norms(s, t) - 2 * x;
             if (!(x >= near_pair_share * norms(s, t))) near |= 1ull << (s * PER + t);
         });
+        // Duplicates make most pairs near. Float32's bound covers direct differences of far pairs only under the root.
+        const bool may_redo = sizeof(T) == 8 || function.kind == EXPONENTIAL;
+        if (is_dense(Layout()) && may_redo && __any_sync(ALL_LANES, __popcll(near) > PER))
+            return direct_distances(shared, sources, targets);
         for (; near; near &= near - 1) {
             const int index = __ffsll(near) - 1;
             const int source = source_row(shared, index / PER), target = target_row(shared, index % PER);

@@ -11,9 +11,10 @@ from typing import NoReturn
 import numpy as np
 import scipy.sparse as sp
 
+from gpusvm.backends.columns import dot_products
 from gpusvm.backends.kernel import NEAR_PAIR, Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
-from gpusvm.estimators.inputs import dense, host_rows
+from gpusvm.estimators.inputs import host_rows
 from gpusvm.solver.problem import Solution
 
 SAMPLED = 2  # variables of each kind: free, on a bound other than 0, and at 0
@@ -105,7 +106,7 @@ def _sample(solution: Solution, deciding: list[int], random: np.random.Generator
 
 
 def _values(kernel: Kernel, a: Matrix, b: Matrix) -> Floats:
-    dot = dense(a @ b.T)
+    dot = dot_products(a, b)
     if not kernel.uses_distance:
         inner = kernel.gamma * dot + kernel.coef0
         return (

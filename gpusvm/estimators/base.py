@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import _num_samples
 
 from gpusvm.backends import devices
+from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.cuda import interchange
 from gpusvm.backends.cuda.driver import is_device_array
 from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
@@ -266,9 +267,9 @@ class BaseSVM(CommonParameters, BaseEstimator):
         model = self._fitted_model()
         if model.kernel.kind != Kind.LINEAR:
             raise AttributeError("coef_ is only available when using a linear kernel")
-        weights = self._sign() * (model.coef.T @ model.vectors)
+        weights = self._sign() * weighted_sums(model.coef, model.vectors)
         if sp.issparse(weights):
-            weights = type(model.vectors)(weights).sorted_indices()
+            weights = type(model.vectors)(weights)
         (weights.data if sp.issparse(weights) else weights).flags.writeable = False
         return weights
 

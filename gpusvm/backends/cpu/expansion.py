@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.compiling import compiled
 from gpusvm.backends.cpu.jobs import single_job
@@ -66,9 +67,7 @@ class CpuExpansion:
         self._kernel, self._shift, self._intercept, self._threads = kernel, shift, intercept, threads
         self._functions = coef.shape[1]
         if kernel.kind == Kind.LINEAR and self._functions < coef.shape[0]:
-            vectors, coef = coef.T @ vectors, sp.csr_array(sp.identity(self._functions))
-            if sp.issparse(vectors):
-                vectors = vectors.tocsr().sorted_indices()
+            vectors, coef = weighted_sums(coef, vectors), sp.csr_array(sp.identity(self._functions))
         self._coef = coef.toarray().reshape(-1) if self._functions == 1 else coef.data
         self._entries = coef.indptr.astype(np.int64), coef.indices.astype(np.int32)
         if kernel.kind == Kind.PRECOMPUTED:

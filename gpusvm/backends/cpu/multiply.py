@@ -123,7 +123,7 @@ def _compute_tile(
     else:
         tile.dense_products(sources.values, a.width, run, panel.values, targets, values)
     if function.near_pair_share > 0:
-        tile.repair_near_pairs(function.near_pair_share, a, source_rows, run, b, target_rows, values)
+        tile.repair_near_pairs(function.near_pair_share, a, source_rows, sources, run, b, target_rows, panel, values)
     tile.apply_function(function, sources, run, panel, targets, values)
 
 
@@ -212,6 +212,8 @@ class Multiplier:
 
     def __init__(self, a: CpuRows, b: CpuRows, precision: Precision, pool: Pool, functions: int = 1) -> None:
         self._a, self._b, self._functions = a, b, functions
+        self._data = a.paired_with(b)
+        self._width = self._data[0].width
         self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
         self._cells = a.cells if a is b and a.cells else _NO_CELLS
         kernel = a.kernel
@@ -234,7 +236,7 @@ class Multiplier:
             return
         _, targets, item = share_out(jobs, 1.0, PANEL)
         workers = self.pool.workers_for(targets * self._b.value_cost * linear.TERM_COST, jobs.first_item[-1])
-        args = self._a.data, self._b.data, jobs, item, coef, sums
+        args = *self._data, jobs, item, coef, sums
         self.pool.run(linear.multiply, workers, *args, scratch=self._weights_of)
 
     def sum_many(self, jobs: Jobs, place: Counts, function: Indices, coef: Floats, sums: Floats) -> None:
@@ -246,12 +248,12 @@ class Multiplier:
             workers = self.pool.workers_for(values * self._a.value_cost, jobs.first_item[-1])
             long = values * self._cost > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not _NO_CELLS else 0
-            args = self._function, self._a.data, self._b.data, self._cells, limit, jobs, item, sink
+            args = self._function, *self._data, self._cells, limit, jobs, item, sink
             self.kernel_values += sum(self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long))
 
     def _weights_of(self, worker: int) -> Floats:
         if worker not in self._weights:
-            self._weights[worker] = np.zeros(self._a.data.width)
+            self._weights[worker] = np.zeros(self._width)
         return self._weights[worker]
 
     def _scratch_of(self, worker: int) -> Scratch:
@@ -260,17 +262,17 @@ class Multiplier:
         return self._scratch[worker]
 
     def _new_scratch(self) -> Scratch:
-        a, b, dtype = self._a, self._b, self.precision
+        a, b, width, dtype = self._a, self._b, self._width, self.precision
         sources = _new_sources(a, dtype)
         rows, lists = sources.norms.size, postings.new_postings(0, 0, 0, dtype)
         few_targets = b.count <= tuning.FEW_TARGETS and b.count * b.longest_row <= tuning.PANEL_FEATURES
         if not a.data.sparse:
             slots, mapped = b.longest_row, 0
-        elif a.data.width <= tuning.WIDE_COLUMNS or few_targets:
-            slots, mapped = 1 + min(a.data.width, min(PANEL, b.count) * b.longest_row), a.data.width
+        elif width <= tuning.WIDE_COLUMNS or few_targets:
+            slots, mapped = 1 + min(width, min(PANEL, b.count) * b.longest_row), width
         else:
-            slots, mapped = 1 + min(a.data.width, tuning.COMMON_ONE_IN * a.longest_row, tuning.PANEL_FEATURES), 0
-            lists = postings.new_postings(a.data.width, rows, sources.values.size, dtype)
+            slots, mapped = 1 + min(width, tuning.COMMON_ONE_IN * a.longest_row, tuning.PANEL_FEATURES), 0
+            lists = postings.new_postings(width, rows, sources.values.size, dtype)
         floats = aligned_zeros((RUN + 1 + slots) * PANEL, dtype)
         values, norms = floats[: RUN * PANEL], floats[RUN * PANEL : (RUN + 1) * PANEL]
         panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))

@@ -1,15 +1,17 @@
 """Data rows, dense or sparse, in the one form that the compiled code reads."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.compiling import compiled, inlined, internal
+from gpusvm.backends.columns import Numbering, worth_renumbering
+from gpusvm.backends.cpu import simd, tuning
+from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.memory import frozen
-from gpusvm.backends.cpu.simd import at
+from gpusvm.backends.cpu.simd import at, filled, fma, lanes
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
 
@@ -43,20 +45,46 @@ def extent(data: Data, row: int) -> tuple[int, int]:
     return row * data.width, (row + 1) * data.width
 
 
-@internal
+@inlined
+def _values(data: Data, index: int, count: int) -> Any:
+    if data.singles.size:
+        return simd.load_as_doubles(data.singles, index, count)
+    return simd.load_as_doubles(data.doubles, index, count)
+
+
+@inlined
+def _add_squares(a: Data, i: int, b: Data, j: int, count: int, squares: Any) -> Any:
+    differences = _values(a, i, count) - _values(b, j, count)
+    return fma(differences, differences, squares)
+
+
+@inlined
 def direct_distance(a: Data, row_a: int, b: Data, row_b: int) -> float:
-    """‖a − b‖² from differences, which don't cancel."""
+    """‖a − b‖² in float64, from differences, which don't cancel. Near rows share long runs of columns."""
     i, end_a = extent(a, row_a)
     j, end_b = extent(b, row_b)
-    total = 0.0
-    while i < end_a or j < end_b:
-        use_a = j == end_b or (i < end_a and (not a.sparse or a.columns[i] <= b.columns[j]))
-        use_b = i == end_a or (j < end_b and (not a.sparse or b.columns[j] <= a.columns[i]))
-        difference = (value(a, i) if use_a else 0.0) - (value(b, j) if use_b else 0.0)
-        total += difference * difference
-        i += use_a
-        j += use_b
-    return total
+    squares, unshared = filled(_values(a, i, 0), 0), 0.0
+    if not a.sparse:
+        for k in range(0, a.width, lanes(squares)):
+            squares = _add_squares(a, i + k, b, j + k, a.width - k, squares)
+        return simd.total(squares)
+    while i < end_a and j < end_b:
+        count = min(end_a - i, end_b - j, lanes(squares))
+        parted = simd.unequal(simd.load_as_doubles(a.columns, i, count), simd.load_as_doubles(b.columns, j, count))
+        if not parted:
+            squares, i, j = _add_squares(a, i, b, j, count, squares), i + count, j + count
+            continue
+        count = simd.lowest_bit(parted)
+        squares, i, j = _add_squares(a, i, b, j, count, squares), i + count, j + count
+        if at(a.columns, i) < at(b.columns, j):
+            unshared, i = unshared + value(a, i) ** 2, i + 1
+        else:
+            unshared, j = unshared + value(b, j) ** 2, j + 1
+    for k in range(i, end_a):
+        unshared += value(a, k) ** 2
+    for k in range(j, end_b):
+        unshared += value(b, k) ** 2
+    return simd.total(squares) + unshared
 
 
 @compiled
@@ -111,6 +139,10 @@ def _wrap(X: Matrix, shift: Floats | None) -> Data:
     return Data(*stored, sparse, int(X.shape[1]), *index, shift, np.empty(X.shape[0]))
 
 
+def _renumber(data: Data, numbering: Numbering) -> Data:
+    return data._replace(width=numbering.width, columns=frozen(numbering.of(data.columns), np.int32))
+
+
 def column_moments(X: Matrix) -> tuple[Floats, Floats]:
     # Moments about a data row don't cancel as those about zero would.
     origin, first, second = X[0].astype(np.float64), np.zeros(X.shape[1]), np.zeros(X.shape[1])
@@ -157,6 +189,19 @@ class CpuRows:
         self.depth = depth
         self.value_cost = terms + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
         self.float32_error = kernel.float32_error(self.largest_norm, depth, tuning.SUM_RUN)
+
+    def paired_with(self, other: "CpuRows") -> tuple[Data, Data]:
+        """Both sets of rows, with so few columns that a table of them is no larger than the data."""
+        a, b = self.data, other.data
+        if not (a.sparse and worth_renumbering(a.width, a.columns.size + b.columns.size)):
+            return a, b
+        numbering, a = self._renumbered
+        return a, a if other is self else _renumber(b, numbering)
+
+    @cached_property
+    def _renumbered(self) -> tuple[Numbering, Data]:
+        numbering = Numbering(self.data.columns[: self.data.starts[-1]])
+        return numbering, _renumber(self.data, numbering)
 
     def close(self) -> None:
         self.cache = None

@@ -81,6 +81,25 @@ load_dense_strip, load_sparse_strip = _loader(DENSE_STRIP_BYTES), _loader(SPARSE
 
 
 @intrinsic
+def load_as_doubles(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """A float64 vector from floats or 32-bit integers. Lanes from `count` on are 0, and their memory isn't touched."""
+    vector = Vector(types.float64, VECTOR_BYTES // 8)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = context.get_value_type(Vector(array.dtype, vector.lanes))
+        limit = _splat(builder, context.cast(builder, args[2], count, types.int64), vector.lanes)
+        mask = builder.icmp_signed("<", vector.integers(list(range(vector.lanes))), limit)
+        operands = _pointer(context, builder, signature, args, kind), _I32(1), mask, kind(None)
+        function_type = ir.FunctionType(kind, [operand.type for operand in operands])
+        name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
+        loaded = builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
+        widen = builder.sitofp if array.dtype == types.int32 else builder.fpext  # which leaves float64 as it is
+        return widen(loaded, context.get_value_type(vector))
+
+    return vector(array, index, count), generate
+
+
+@intrinsic
 def at(_: Any, array: Any, index: Any) -> Any:
     """array[index], without Python's rule for negative indices."""
     return array.dtype(array, index), lambda context, builder, *call: builder.load(_pointer(context, builder, *call))
@@ -171,6 +190,26 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise(lambda builder, *values: _call(builder, "fmuladd", *values), a, b, c)
 
 
+def _comparison(symbol: str) -> Any:
+    @intrinsic
+    def compare(_: Any, a: Any, b: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            bits = builder.bitcast(builder.fcmp_unordered(symbol, *args), ir.IntType(a.lanes))
+            return builder.zext(bits, ir.IntType(64))
+
+        return types.int64(a, b), generate
+
+    return compare
+
+
+at_most, unequal = _comparison("<="), _comparison("!=")  # an integer with a bit for each lane; NaN sets it
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    return bits(bits), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
+
+
 def _define_operator(symbol: Any, instruction: str) -> None:
     apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b))
     overload(symbol, jit_options={"forceinline": True}, strict=False)(
@@ -232,22 +271,27 @@ def tagged(_: Any, vector: Any, first: Any) -> Any:
     return vector(vector, types.int64), generate
 
 
-def _fold_maximum(builder: Any, value: Any) -> Any:
+def _fold(builder: Any, value: Any, combine: Callable[..., Any]) -> Any:
     while (half := value.type.count // 2) > 0:
         masks = (ir.VectorType(_I32, half)(list(range(start, start + half))) for start in (0, half))
-        value = _larger(builder, *(builder.shuffle_vector(value, value, mask) for mask in masks))
+        value = combine(builder, *(builder.shuffle_vector(value, value, mask) for mask in masks))
     return builder.extract_element(value, _I32(0))
 
 
 @intrinsic
 def largest(_: Any, vector: Any) -> Any:
-    return vector.dtype(vector), lambda context, builder, signature, args: _fold_maximum(builder, args[0])
+    return vector.dtype(vector), lambda context, builder, signature, args: _fold(builder, args[0], _larger)
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    return vector.dtype(vector), lambda context, builder, signature, args: _fold(builder, args[0], ir.IRBuilder.fadd)
 
 
 @intrinsic
 def tag_of_largest(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(_fold_maximum(builder, args[0]), vector.integers.element)
+        bits = builder.bitcast(_fold(builder, args[0], _larger), vector.integers.element)
         return builder.zext(builder.trunc(bits, ir.IntType(TAG_BITS)), ir.IntType(64))
 
     return types.int64(vector), generate

@@ -169,17 +169,29 @@ def look_up(matrix: Data, source_rows: Indices, run: Indices, target_rows: Indic
 
 @internal
 def repair_near_pairs(
-    share: float, a: Data, source_rows: Indices, run: Indices, b: Data, target_rows: Indices, tile: NDArray[Any]
+    share: float,
+    a: Data,
+    source_rows: Indices,
+    sources: Sources,
+    run: Indices,
+    b: Data,
+    target_rows: Indices,
+    panel: Panel,
+    tile: NDArray[Any],
 ) -> None:
     """Replace dot products with squared distances, from direct differences where the expansion cancels."""
+    step = lanes(load(tile, 0))
     for s in range(run.size):
-        row = source_rows[run[s]]
-        for lane in range(target_rows.size):
-            norms = a.norms[row] + b.norms[target_rows[lane]]
-            distance = norms - 2.0 * tile[s * PANEL + lane]
-            if not distance > share * norms:
-                distance = direct_distance(a, row, b, target_rows[lane])
-            tile[s * PANEL + lane] = distance
+        row, norm = at(source_rows, at(run, s)), at(sources.norms, at(run, s))
+        for first in range(0, target_rows.size, step):
+            norms = load(panel.norms, first) + norm
+            distances = fma(load(tile, s * PANEL + first), -2, norms)
+            store(tile, s * PANEL + first, distances)
+            near = simd.at_most(distances, norms * share) & (1 << min(target_rows.size - first, step)) - 1
+            while near:
+                lane = first + simd.lowest_bit(near)
+                tile[np.uint64(s * PANEL + lane)] = direct_distance(a, row, b, at(target_rows, lane))
+                near &= near - 1
 
 
 @internal

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
+from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.cuda import driver, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.expansion import CudaExpansion, HostModel, launch_class_scores, launch_vote, no_doubt
@@ -19,8 +20,7 @@ def new_expansion(device: Device, model: HostModel) -> Expansion:
     vectors, kernel, coef, functions = model.vectors, model.kernel, model.coef, model.coef.shape[1]
     if kernel.kind == Kind.LINEAR and functions < coef.shape[0]:
         # Each function is one dot product with w = Σⱼ coefⱼ·vectorⱼ.
-        vectors, coef = coef.T @ vectors, sp.csr_array(sp.identity(functions))
-        vectors = vectors.tocsr().sorted_indices() if sp.issparse(vectors) else vectors
+        vectors, coef = weighted_sums(coef, vectors), sp.csr_array(sp.identity(functions))
         model = model._replace(vectors=vectors, coef=coef)
     if coef.shape[0] < 2:
         return first_that_fits(device, [partial(CudaExpansion, device, model)])
