@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends import cells
+from gpusvm.backends.cuda.interchange import to_host
 from gpusvm.estimators import base
 from gpusvm.estimators.workbench import set_up
 from gpusvm.solver.formulations import Hinge, Task, Tube
@@ -87,7 +88,7 @@ def test_float32_values_are_within_their_bound(device, size, kernel, layout, spr
     X = rng.random((4, 300))[np.arange(rows) % 4] + spread * rng.random((rows, 300))
     params = {"kernel": kernel, "gamma": 1 / np.square(X).sum(axis=1).mean(), "coef0": -0.5, "degree": 5}
     with set_up(SVC(device=device, **params), layout(X), np.zeros(rows, np.int32)) as (solver, _, shift):
-        bound, values = solver.rows.float32_error, solver.backend.gram(solver.rows, solver.rows, np.float32)
+        bound, values = solver.rows.float32_error, to_host(solver.backend.gram(solver.rows, solver.rows, np.float32))
     norms, error = np.square(X - (0 if shift is None else shift)).sum(axis=1), np.abs(values - gram(X, X, **params))
     assert error.any()
     assert (error <= bound.constant + bound.per_norm * (norms + norms[:, None])).all()

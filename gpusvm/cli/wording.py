@@ -10,6 +10,7 @@ REWORDED = {
     r"warm_start=True continues": "with --checkpoint, a rerun continues",
     r"warm_start=True": "--checkpoint",
     r"limit, which max_iter replaces": "limit",
+    r"Use multi_class='ovr'": "In Python, use multi_class='ovr'",  # which has no flag
     r"header=True": "--header",
     r"header=False": "--no-header",
     rf"({ARGUMENTS})=(?:\.\.\.|'([^']*)'|([-+.\de]*\d)(?![\w/]))": "--{0} {1}{2}",
