@@ -70,7 +70,8 @@ def test_a_fit_and_its_predictions_leave_x_on_the_gpu(put, downloads):
         assert_array_equal(model.predict(put(X)).get(), reference.predict(X))
         assert_allclose(model.slack(put(X), put(y)).get(), reference.slack(X, y), atol=1e-4)
         assert model.score(put(X), put(y), put(weight)) == reference.score(X, y, weight)
-    assert rows_of_x(downloads) == [model.support_.size] and model.support_.size < len(X) / 2
+    sample, checked, kept = rows_of_x(downloads)  # the host's check reads a sample and the support vectors
+    assert sample <= 8 and checked == kept == model.support_.size < len(X) / 2
 
 
 @pytest.mark.parametrize("model", [SVR(tol=1e-6), OneClassSVM(nu=0.3, tol=1e-6)], ids=str)
@@ -102,7 +103,7 @@ def test_a_search_leaves_x_on_the_gpu(put, downloads):
     for name in "mean_test_score", "mean_train_score":
         assert_allclose(search.cv_results_[name], expected.cv_results_[name])
     assert search.best_estimator_.device_ == "cuda:0" and search.predict(put(X)).shape == y.shape
-    assert len(rows_of_x(downloads)) == 4 * 3 + 1 and max(rows_of_x(downloads)) < 24  # each fit's support vectors
+    assert len(rows_of_x(downloads)) == 3 * (4 * 3 + 1) and max(rows_of_x(downloads)) < 24  # three for each fit
 
 
 @pytest.mark.parametrize(("kernel", "data"), [("rbf", X), ("precomputed", gram(X, X, gamma=0.05))], ids=["rows", "K"])
