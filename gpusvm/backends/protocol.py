@@ -53,6 +53,9 @@ class Progress(NamedTuple):
     running: Mask
     gap: Floats  # on the active set, as the last selection saw it
     steps: Counts  # SMO steps so far
+    serial_steps: Counts  # those of each round's longest sub-solve
+    joins: Counts  # rounds so far that had several working sets
+    short_joins: Counts  # those whose move had to be shortened
 
 
 class Certificate(NamedTuple):
@@ -87,10 +90,11 @@ class Wave(Protocol):
     """The state of a batch while it is solved. It stays on the device; only the calls that return a value wait.
 
     At first no problem runs, every variable is active and g is the anchor's gradient.
-    The five steps of a round pass over the problems that aren't running.
+    The steps of a round pass over the problems that aren't running.
     """
 
     rounds_per_poll: int
+    most_sets: int  # working sets that one problem can have in a round
 
     @property
     def kernel_values(self) -> int:
@@ -99,22 +103,34 @@ class Wave(Protocol):
     def resume(self, which: Mask, target: Floats, step_limit: Counts, precision: Precision) -> None:
         """Run exactly these problems, with kernel values in this precision."""
 
+    def divide(self, sets: Counts) -> None:
+        """From now on give each problem up to so many working sets a round. At first it has one."""
+
     def select(self) -> None:
-        """Measure the gap on the active set and choose the working set. Stop where gap ≤ target, or is NaN."""
+        """Measure the gap on the active set and choose the working sets. Stop where gap ≤ target, or is NaN.
+
+        No two sets share a variable, and the first holds the pair that sets the gap.
+        """
 
     def block(self) -> None:
-        """Compute K + D on the working set."""
+        """Compute K + D on each working set."""
 
     def subsolve(self) -> None:
-        """Run SMO on the working set and write β. Stop a problem that is at its step limit or can't move."""
+        """Run SMO on each working set alone and write β. Stop a problem that is at its step limit or can't move."""
 
     def update(self) -> None:
         """Bring g up to date on the active set, from the variables that changed."""
+
+    def join(self) -> None:
+        """Where several sets have moved at once and overshot, take β and g back to the best point along the move."""
 
     def shrink(self) -> None:
         """Drop from the active set the variables that sit on a bound, well away from violating."""
 
     def poll(self) -> Progress: ...
+
+    def move_to(self, beta: Floats) -> None:
+        """Replace the whole batch's β by a feasible one. A problem whose β has changed must be certified next."""
 
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         """Move these problems' anchors to β, make all their variables active and measure the gap.

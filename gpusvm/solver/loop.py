@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gpusvm.backends.protocol import Batch, Wave
 from gpusvm.solver.control import Control
+from gpusvm.solver.sets import SetCounts
 from gpusvm.solver.stages import Stages
 
 SHRINK_INTERVAL = 4  # rounds
@@ -13,7 +14,7 @@ def converge(
     wave: Wave, batch: Batch, stages: Stages, shrinking: bool, control: Control, between_rounds: Callable[[], None]
 ) -> None:
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
-    warm = bool(batch.anchor_beta.any())
+    warm, sets = bool(batch.anchor_beta.any()), SetCounts(wave)
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
         wave.resume(stages.unfinished, stages.target, stages.step_limit, stages.precision)
         wave.certify(stages.unfinished, stages.far)
@@ -23,14 +24,16 @@ def converge(
         while True:
             for _ in range(wave.rounds_per_poll):
                 rounds += 1
-                wave.select()  # 1. the worst violators from both ends
-                wave.block()  # 2. their q × q kernel values
-                wave.subsolve()  # 3. SMO on them alone
+                wave.select()  # 1. the worst violators from both ends, in one working set or several
+                wave.block()  # 2. each set's q × q kernel values
+                wave.subsolve()  # 3. SMO on each set alone
                 wave.update()  # 4. the gradient, from the variables that changed
+                wave.join()  # 5. a line search along the sets' joint move
                 if shrinking and rounds % SHRINK_INTERVAL == 0:
-                    wave.shrink()  # 5. set aside those that have settled on a bound
+                    wave.shrink()  # 6. set aside those that have settled on a bound
             progress = wave.poll()
             stages.steps = progress.steps
+            sets.review(progress)
             between_rounds()
             wave.stop_at(control.deadline)
             if not progress.running.any():
@@ -38,6 +41,6 @@ def converge(
             control.report(float(progress.gap.max()))
             if control.is_late():
                 raise TimeoutError
-        stages.review(wave.certify(stages.unfinished, stages.far), wave)  # 6. the true gap, in float64
+        stages.review(wave.certify(stages.unfinished, stages.far), wave)  # 7. the true gap, in float64
         control.report(float(stages.certificate.gap.max()))
         warm = True

@@ -44,13 +44,17 @@ class State(NamedTuple):
     source_count: Counts
 
 
+def flags_of(batch: Batch) -> NDArray[np.uint8]:
+    flags = (batch.beta < batch.upper) * RISES + (batch.beta > batch.lower) * FALLS + batch.group * SECOND_GROUP
+    return flags.astype(np.uint8)
+
+
 def new_state(batch: Batch, set_size: int) -> State:
     variables, problems = batch.row.size, batch.offsets.size - 1
-    flags = (batch.beta < batch.upper) * RISES + (batch.beta > batch.lower) * FALLS + batch.group * SECOND_GROUP
     counts, floats = np.zeros((6, problems), np.int64), np.zeros((3, problems))
     return State(
         gradient=batch.anchor_gradient.copy(),
-        flags=flags.astype(np.uint8),
+        flags=flags_of(batch),
         running=np.zeros(problems, np.bool_),
         target=floats[0],
         step_limit=counts[0],

@@ -14,7 +14,7 @@ from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
-from gpusvm.backends.cpu.state import FREE, new_state
+from gpusvm.backends.cpu.state import FREE, flags_of, new_state
 from gpusvm.backends.kernel import ErrorBound, Kind
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
 
@@ -22,7 +22,7 @@ BLOCK_PADDING = 16  # keeps a block's rows from competing for the same cache set
 
 
 class CpuWave:
-    rounds_per_poll = 1
+    rounds_per_poll = most_sets = 1
 
     def __init__(self, rows: CpuRows, batch: Batch, segment: Indices, cache_bytes: int, threads: int) -> None:
         self._rows, self._pool = rows, Pool(threads)
@@ -62,6 +62,12 @@ class CpuWave:
             self._locals = cache(lambda worker: subsolve.new_local(q, precision))
         self.poll()
 
+    def divide(self, sets: Counts) -> None:
+        pass
+
+    def join(self) -> None:
+        pass
+
     def select(self) -> None:
         self._for_running(select.select, scratch=self._candidates)
 
@@ -84,7 +90,18 @@ class CpuWave:
         state = self._state
         self._running = int(np.count_nonzero(state.running))
         self._active_variables = int(state.active_count @ state.running)
-        return Progress(state.running.copy(), state.gap.copy(), state.steps.copy())
+        return Progress(
+            state.running.copy(),
+            state.gap.copy(),
+            state.steps.copy(),
+            state.steps.copy(),
+            0 * state.steps,
+            0 * state.steps,
+        )
+
+    def move_to(self, beta: Floats) -> None:
+        self._batch.beta[:] = beta
+        self._state.flags[:] = flags_of(self._batch)
 
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         rows, state = self._rows, self._state

@@ -24,6 +24,8 @@ from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices
 
 
 class CudaWave:
+    most_sets = 1
+
     def __init__(self, rows: CudaRows | StreamedRows, batch: Batch, segment: Indices, cache_bytes: int) -> None:
         self.rounds_per_poll, self.kernel_values = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1, 0
         self._rows, self._device = rows, rows.device
@@ -58,6 +60,12 @@ class CudaWave:
         self._fill_cache_if_due(which)
         self._bind_round(which)
 
+    def divide(self, sets: Counts) -> None:
+        pass
+
+    def join(self) -> None:
+        pass
+
     def select(self) -> None:
         self._queue("select")
 
@@ -82,7 +90,10 @@ class CudaWave:
             self._noted = computed
         if self._fill_cache_if_due(running) or (running != self._running).any():
             self._bind_round(running)  # Those that are left get more blocks each.
-        return Progress(running, status["gap"].copy(), status["steps"].copy())
+        return Progress(running, status["gap"].copy(), *(status["steps"] * k for k in (1, 1, 0, 0)))
+
+    def move_to(self, beta: Floats) -> None:
+        self._device.write(self._state.beta, beta)
 
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         if which.any():
