@@ -147,10 +147,53 @@ class Wave(Protocol):
         """β and the running g, on the host. β is feasible at any time; g is stale where it was shrunk or stopped."""
 
     def stop_at(self, deadline: float) -> None:
-        """Past this `time.monotonic`, a long step may raise TimeoutError. Then only `snapshot` and `close` are left."""
+        """Past this `time.monotonic`, a long step may raise TimeoutError. That leaves `move_to`, `snapshot`, `close`."""
 
     def close(self) -> None:
         """Give back memory and threads."""
+
+
+class Costs(NamedTuple):
+    """Seconds on a nominal machine of the back end's kind. Only their ratios matter."""
+
+    step: float  # of SMO, with its share of a round
+    value: float  # of the kernel
+    factor: float  # a multiply-add in a factorisation
+    side_by_side: int  # problems whose steps take no longer than one's
+
+
+class Factor(Protocol):
+    """A lower triangle L. Operands and results are on the host, and results have the factor's precision."""
+
+    def forward(self, rows: NDArray[Any]) -> NDArray[Any]:
+        """L⁻¹x for each row x."""
+
+    def backward(self, vector: NDArray[Any]) -> NDArray[Any]:
+        """L⁻ᵀx."""
+
+
+class Algebra(Protocol):
+    """Dense linear algebra on the kernel matrix, between lists of data rows in any order, which may repeat."""
+
+    room: int  # the bytes that may be used
+
+    def costs(self, variables: int) -> Costs:
+        """For a problem of this size."""
+
+    def factor_bytes(self, size: int) -> float:
+        """The most that a factor of this size takes. Infinite if making it would keep Ctrl-C waiting."""
+
+    def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
+        """K[down, across], on the host."""
+
+    def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
+        """K[targets, sources]·coef, on the host."""
+
+    def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> Factor:
+        """LLᵀ = K[rows, rows] + diag(diagonal). Raises LinAlgError unless that is positive definite."""
+
+    def close(self) -> None:
+        """Give back threads."""
 
 
 class Expansion(Protocol):
@@ -201,6 +244,9 @@ class Backend(Protocol):
 
     def wave(self, rows: Rows, batch: Batch, segment: Indices, cache_bytes: int) -> Wave:
         """`segment` labels each data row from 0; a problem tends to use all of a segment or none, as with classes."""
+
+    def algebra(self, rows: Rows, room: int, deadline: float) -> Algebra | None:
+        """None if the rows stream. It shares `room` with their cache, and may raise TimeoutError past `deadline`."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

@@ -23,6 +23,10 @@ class Control:
     def is_late(self) -> bool:
         return time.monotonic() > self.deadline
 
+    def check_time(self) -> None:
+        if self.is_late():
+            raise TimeoutError
+
     def admits_a_wave(self) -> bool:
         """The first one always runs, so that there is a model."""
         self.timed_out |= self._begun and self.is_late()

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gpusvm.backends.protocol import Batch, Wave
 from gpusvm.solver.control import Control
+from gpusvm.solver.finish import Finish
 from gpusvm.solver.sets import SetCounts
 from gpusvm.solver.stages import Stages
 
@@ -11,7 +12,13 @@ SHRINK_INTERVAL = 4  # rounds
 
 
 def converge(
-    wave: Wave, batch: Batch, stages: Stages, shrinking: bool, control: Control, between_rounds: Callable[[], None]
+    wave: Wave,
+    batch: Batch,
+    stages: Stages,
+    finish: Finish,
+    shrinking: bool,
+    control: Control,
+    between_rounds: Callable[[], None],
 ) -> None:
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
     warm, sets = bool(batch.anchor_beta.any()), SetCounts(wave)
@@ -36,11 +43,11 @@ def converge(
             sets.review(progress)
             between_rounds()
             wave.stop_at(control.deadline)
+            finish.review(wave, progress)  # 7. where SMO crawls, Newton steps on all that is unsettled
             if not progress.running.any():
                 break
             control.report(float(progress.gap.max()))
-            if control.is_late():
-                raise TimeoutError
-        stages.review(wave.certify(stages.unfinished, stages.far), wave)  # 7. the true gap, in float64
+            control.check_time()
+        stages.review(wave.certify(stages.unfinished, stages.far), wave)  # 8. the true gap, in float64
         control.report(float(stages.certificate.gap.max()))
         warm = True

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Rows, Wave
 from gpusvm.solver.control import Control
+from gpusvm.solver.finish import Finish
 from gpusvm.solver.loop import converge
 from gpusvm.solver.problem import Problem, Solution, pack, renumber, snapped
 from gpusvm.solver.stages import Stages
@@ -102,6 +103,7 @@ class Solver:
         # Two sizes only, so that one cache can serve wave after wave.
         state_bytes = len(problems) * self.backend.problem_bytes(int(np.diff(batch.offsets).max()))
         cache_bytes = max(0, min(int(budget * (0.9 if state_bytes < budget / 10 else 0.5)), budget - state_bytes))
+        finish = Finish(self.backend, self.rows, batch, stages, budget - state_bytes, self.control)
         checkpoint = self.control.checkpoint
 
         def keep(wave: Wave, finished: bool = False) -> None:
@@ -114,7 +116,7 @@ class Solver:
 
         with closing(self.backend.wave(self.rows, batch, self.segment, cache_bytes)) as wave:
             try:
-                converge(wave, batch, stages, self.shrinking, self.control, between_rounds=lambda: keep(wave))
+                converge(wave, batch, stages, finish, self.shrinking, self.control, between_rounds=lambda: keep(wave))
             except TimeoutError:
                 self.control.timed_out = True
             keep(wave, finished=True)

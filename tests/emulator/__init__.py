@@ -26,6 +26,7 @@ from gpusvm.backends.cuda import driver
 from tests.emulator.errors import KernelFault
 from tests.emulator.exchange import sparse_module
 from tests.emulator.gpu import ORDERS, Gpu
+from tests.emulator.linalg import add_linear_algebra
 from tests.emulator.stand_in import cupy_module, driver_library
 
 __all__ = ["ORDERS", "KernelFault", "emulate"]
@@ -52,6 +53,7 @@ def emulate(order="forward", sources=None, devices=1, memory=256 << 20, arch=900
 
     # mock.patch.dict would also forget every module that is first imported meanwhile.
     stand_ins = {"cupy": cupy_module(gpu), "cupyx.scipy.sparse": sparse_module(gpu)}
+    stand_ins |= add_linear_algebra(gpu, stand_ins["cupy"])
     previous = {name: sys.modules[name] for name in stand_ins if name in sys.modules}
     sys.modules.update(stand_ins)
     try:

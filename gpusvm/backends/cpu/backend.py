@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
+from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.expansion import CpuExpansion
 from gpusvm.backends.cpu.free_memory import free_bytes
 from gpusvm.backends.cpu.jobs import single_job
@@ -69,6 +70,9 @@ class CpuBackend:
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CpuWave:
         return CpuWave(rows, batch, segment, cache_bytes, self.threads)
+
+    def algebra(self, rows: Any, room: int, deadline: float) -> CpuAlgebra:
+        return CpuAlgebra(rows, room, deadline, self.threads)
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.cuda import placement, state
+from gpusvm.backends.cuda.algebra import CudaAlgebra
 from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.cuda.expansion import HostModel
 from gpusvm.backends.cuda.lists import Lists, Roster
@@ -69,6 +70,9 @@ class CudaBackend:
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CudaWave:
         return CudaWave(rows, batch, segment, cache_bytes)
+
+    def algebra(self, rows: Any, room: int, deadline: float) -> CudaAlgebra | None:
+        return CudaAlgebra(rows, room, deadline) if isinstance(rows, CudaRows) else None
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

@@ -1,0 +1,54 @@
+"""Keeping BLAS to one thread a call. Its results depend on its number of threads, and idle ones spin beside ours."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+def limit_this_thread() -> Any:
+    """For the libraries that keep a limit for each thread. Only to be called while `one_blas_thread` is in force."""
+    return _libraries().limit(limits=1)
+
+
+class _ProcessLimit:
+    """Other libraries have one limit for the process, which threadpoolctl lets only the thread that set it lift.
+
+    Fits in several threads end in any order, so a thread of its own holds that limit until the last of them is done.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._undo = Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                holder = self._undo.enter_context(ThreadPoolExecutor(1, "gpusvm"))
+                limit = holder.submit(limit_this_thread)
+                self._undo.callback(holder.submit, lambda: limit.result().__exit__(None, None, None))
+                limit.result()
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._undo.close()
+
+
+_process_limit = _ProcessLimit()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    with _process_limit, limit_this_thread():
+        yield

@@ -1,0 +1,128 @@
+"""Blocks of the kernel matrix and their Cholesky factors, on the CPU."""
+
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.blas_threads import limit_this_thread
+from gpusvm.backends.cpu import lapack, tuning
+from gpusvm.backends.cpu.jobs import Jobs
+from gpusvm.backends.cpu.multiply import Multiplier
+from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu.rows import CpuRows
+from gpusvm.backends.kernel import Kind
+from gpusvm.backends.protocol import Costs, Counts, Floats, Indices, Precision
+
+STRIP = 256  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
+SOLVED_TOGETHER = 128  # right-hand sides in one thread's share
+# Seconds on one core with AVX-512: a step for each place in its working set, with its share of the round; a
+# multiply-add of a kernel value; and one of a factorisation.
+STEP_SECONDS, VALUE_SECONDS, FACTOR_SECONDS = 3.5e-9, 3e-11, 2.5e-11
+SIDE_BY_SIDE = 4  # stands for the number of threads, on which no decision may depend
+
+
+class CpuAlgebra:
+    def __init__(self, rows: CpuRows, room: int, deadline: float, threads: int) -> None:
+        self._rows, self._pool = rows, Pool(threads)
+        self._pool.deadline = deadline
+        self._multipliers = {t: Multiplier(rows, rows, t, self._pool) for t in (np.float32, np.float64)}
+        self.room = room - (rows.cache.store.values.nbytes + rows.cache.store.entry.nbytes if rows.cache else 0)
+
+    def costs(self, variables: int) -> Costs:
+        step, value = STEP_SECONDS * tuning.working_set_size(variables), VALUE_SECONDS * self._rows.value_cost
+        return Costs(step, value, FACTOR_SECONDS, SIDE_BY_SIDE)
+
+    def factor_bytes(self, size: int) -> float:
+        return 4.0 * size * (size + STRIP)
+
+    def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
+        values, places = np.empty((down.size, across.size), precision), np.arange(down.size, dtype=np.int64)
+        self._multipliers[precision].store(_job(down, across), places * across.size, values.reshape(-1))
+        return values
+
+    def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
+        sums = np.zeros(targets.size)
+        self._multipliers[precision].sum(_job(sources, targets), coef, sums)
+        return sums
+
+    def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CpuFactor":
+        # A narrow kernel's tiny values would breed denormal numbers, which are slow. One rounding error prevents that.
+        lift = precision(np.finfo(precision).epsneg * (self._rows.kernel.kind in (Kind.RBF, Kind.EXPONENTIAL)))
+        strips = []
+        for first in range(0, rows.size, STRIP):
+            strip = self.values(rows[first:], rows[first : first + STRIP], precision)
+            strip += lift
+            strip[np.diag_indices(strip.shape[1])] += diagonal[first : first + STRIP]
+            strips.append(strip)
+        return CpuFactor(strips, self._pool)
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class CpuFactor:
+    """L in strips of columns, each from its diagonal down. Threads share out whole strips, so the bits never differ."""
+
+    def __init__(self, strips: list[NDArray[Any]], pool: Pool) -> None:
+        self._strips, self._pool = strips, pool
+        self._complete(strips[0])
+        for done, strip in enumerate(strips[:-1]):
+            self._share_out(partial(self._eliminate, done), range(done + 1, len(strips)), len(strip) * strip.size / 2)
+
+    def forward(self, rows: NDArray[Any]) -> NDArray[Any]:
+        solved = np.array(rows, self._strips[0].dtype, order="C")
+        shares = [solved[first : first + SOLVED_TOGETHER] for first in range(0, len(solved), SOLVED_TOGETHER)]
+        self._share_out(self._substitute, shares, solved.size * solved.shape[1] / 2)
+        return solved
+
+    def backward(self, vector: NDArray[Any]) -> NDArray[Any]:
+        solved = vector.astype(self._strips[0].dtype)
+        for strip in reversed(self._strips):
+            width, rest = strip.shape[1], solved[-len(strip) :]
+            rest[:width] -= rest[width:] @ strip[width:]
+            lapack.solve_rows(strip[:width], rest[None, :width], transposed=True)
+        return solved
+
+    def _eliminate(self, done: int, later: int) -> None:
+        """The strip next to the finished one is completed at once, while other threads go on with the rest."""
+        strip = self._strips[later]
+        width, left = strip.shape[1], self._strips[done][-len(strip) :]
+        lapack.subtract_square(strip[:width], left[:width])
+        lapack.subtract_product(strip[width:], left[width:], left[:width])
+        if later == done + 1:
+            self._complete(strip)
+
+    def _complete(self, strip: NDArray[Any]) -> None:
+        width = strip.shape[1]
+        lapack.cholesky(strip[:width])
+        lapack.solve_rows(strip[:width], strip[width:])
+
+    def _substitute(self, rows: NDArray[Any]) -> None:
+        for strip in self._strips:
+            width, rest = strip.shape[1], rows[:, -len(strip) :]
+            lapack.solve_rows(strip[:width], rest[:, :width])
+            if len(rows) == 1:  # a matrix product would first copy the strip
+                rest[0, width:] -= strip[width:] @ rest[0, :width]
+            else:
+                lapack.subtract_product(rest[:, width:], rest[:, :width], strip[width:])
+
+    def _share_out(self, task: Callable[[Any], None], items: Sequence[Any], work: float) -> None:
+        if time.monotonic() > self._pool.deadline:
+            raise TimeoutError
+        waiting = iter(items)
+
+        def draw(withdrawn: Counts) -> None:
+            limit_this_thread()
+            while not withdrawn[0] and (item := next(waiting, None)) is not None:
+                task(item)
+
+        self._pool.run(draw, self._pool.workers_for(work, len(items)), long=work > tuning.ITEM_WORK)
+
+
+def _job(sources: Indices, targets: Indices) -> Jobs:
+    start = np.zeros(1, np.int64)
+    return Jobs(sources, start, start + sources.size, targets, start, start + targets.size, np.zeros(2, np.int64))

@@ -1,0 +1,115 @@
+"""Blocks of the kernel matrix and their Cholesky factors, on a GPU: our tile, then cuSOLVER and cuBLAS through CuPy."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.cache import matrix_bytes
+from gpusvm.backends.cuda.driver import Device, DeviceArray
+from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.pace import Pacer, launch_work
+from gpusvm.backends.cuda.product import Product, float64_cost, values_per_launch
+from gpusvm.backends.cuda.rows import CudaRows
+from gpusvm.backends.errors import DeviceError
+from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
+
+# Seconds, from operation counts and not from timings: a step, and a float32 multiply-add on one multiprocessor.
+STEP_SECONDS, MULTIPLY_SECONDS = 1.5e-6, 1e-11
+STRIP_VALUES = 1 << 22  # of a product, held at a time
+WAIT_LAUNCHES = 4  # a factorisation can't be interrupted, and may last as long as so many launches
+
+
+class CudaAlgebra:
+    def __init__(self, rows: CudaRows, room: int, deadline: float) -> None:
+        self._rows, self._device, self._pacer = rows, rows.device, Pacer(rows.device)
+        self._pacer.deadline = deadline
+        self.room = room - (matrix_bytes(rows.count) if rows.cache else 0)
+
+    def costs(self, variables: int) -> Costs:
+        device = self._device
+        multiply = MULTIPLY_SECONDS / device.multiprocessors
+        return Costs(
+            STEP_SECONDS, multiply * self._rows.value_cost, multiply * float64_cost(device), device.multiprocessors
+        )
+
+    def factor_bytes(self, size: int) -> float:
+        """CuPy factors a copy of the block."""
+        too_long = size**3 / 6 * float64_cost(self._device) > WAIT_LAUNCHES * launch_work(self._device)
+        return math.inf if too_long else 16.0 * size**2
+
+    def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
+        return self._device.download(self._block(down, across, precision)).astype(precision, copy=False)
+
+    def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
+        device, sums, step = self._device, np.zeros(targets.size), STRIP_VALUES // max(sources.size, 1) + 1
+        for first in range(0, targets.size if sources.size else 0, step):
+            self._pacer.check_deadline()
+            block = self._block(targets[first : first + step], sources, precision)
+            weights = device.upload(coef.astype(block.dtype))
+            with _libraries(device):
+                sums[first : first + step] = (block @ weights).get()
+        return sums
+
+    def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CudaFactor":
+        block = self._block(rows, rows, precision, self._device.upload(diagonal))
+        # CuPy's default is to ignore a failed factorisation.
+        with _libraries(self._device) as (cupy, cupyx), cupyx.errstate(linalg="raise"):
+            return CudaFactor(self._device, cupy.linalg.cholesky(block))
+
+    def close(self) -> None:
+        """It holds nothing between calls."""
+
+    def _block(self, down: Indices, across: Indices, precision: Precision, diagonal: DeviceArray = None) -> DeviceArray:
+        """A precomputed kernel's values are float64 whatever is asked for."""
+        device, product = self._device, Product(self._rows, self._rows, precision)
+        out, targets = (
+            device.empty((down.size, across.size), product.precision),
+            Lists(across.size, device.upload(across)),
+        )
+        step = max(values_per_launch(self._rows, precision) // max(across.size, 1), tuning.WARP)
+        for first in range(0, down.size, step):
+            some = down[first : first + step]
+            launch = product.gram(
+                Roster(device), Lists(some.size, device.upload(some)), targets, out[first:], across.size
+            )
+            self._pacer.run([(launch, some.size * across.size * product.work_per_value)])
+        if diagonal is not None:
+            with device.selected():
+                out.reshape(-1)[:: down.size + 1] += diagonal.astype(out.dtype)
+        return out
+
+
+class CudaFactor:
+    def __init__(self, device: Device, lower: DeviceArray) -> None:
+        self._device, self._upper = device, lower.T  # in Fortran's order, which cuBLAS takes without a copy
+
+    def forward(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return self._solve(rows, "T")
+
+    def backward(self, vector: NDArray[Any]) -> NDArray[Any]:
+        return self._solve(vector, "N")
+
+    def _solve(self, rows: NDArray[Any], trans: str) -> NDArray[Any]:
+        columns = self._device.upload(rows.astype(self._upper.dtype, copy=False)).T
+        with _libraries(self._device) as (_, cupyx):
+            return cupyx.scipy.linalg.solve_triangular(self._upper, columns, trans=trans, overwrite_b=True).T.get()
+
+
+@contextmanager
+def _libraries(device: Device) -> Iterator[tuple[Any, Any]]:
+    """Nothing else needs cuBLAS or cuSOLVER. Where they are missing or can't start, SMO must go on without them."""
+    try:
+        with device.selected():
+            import cupy
+            import cupyx.scipy.linalg
+
+            yield cupy, cupyx
+    except DeviceError:
+        raise
+    except (ImportError, RuntimeError) as error:
+        raise np.linalg.LinAlgError(f"CuPy's linear algebra failed ({error}).") from error

@@ -1,0 +1,95 @@
+"""A primal-dual active-set method (Hintermüller, Ito and Kunisch, 2002), damped as Levenberg and Marquardt would.
+
+Each iteration takes a Newton step on the free variables, with no regard for the box. Those that leave it are then held
+on their bounds, and those that a bound holds against their slope are freed, hundreds at a time. The damping δ keeps the
+steps to about the size of the box, and makes a singular block definite. Nothing ensures that the objective rises.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpusvm.backends.protocol import Algebra, Counts, Floats, Precision, Rows
+from gpusvm.solver.face import Face
+from gpusvm.solver.program import Program
+from gpusvm.solver.slopes import Slopes
+
+MOST_ITERATIONS, MOST_FACTORISATIONS = 50, 16
+REFRESH_INTERVAL = 3  # iterations
+# δ starts at the free variables' mean slope over a coefficient's mean size, and falls by this much an iteration ...
+DAMPING_FALL = 0.4
+# ... but stays above this share of the gap over that size. With less, variables come and go without end.
+DAMPING_GAP_SHARE = 0.01
+# In each precision, δ must be this share of the largest kernel value to outweigh rounding.
+LEAST_DAMPING = {np.float32: 1e-5, np.float64: 1e-14}
+# A factor is made anew if δ should be so many times what it holds, or if the gap on one face falls by less than that.
+STALE = 3
+SLOW_DAMPING_FALL = 0.01  # in the second case
+
+
+class ActiveSet:
+    """Keeps its factor and its damping from one call of `improved` to the next."""
+
+    def __init__(
+        self, algebra: Algebra, rows: Rows, program: Program, precision: Precision, check_time: Callable[[], None]
+    ) -> None:
+        self._algebra, self._program, self._precision, self._check_time = algebra, program, precision, check_time
+        self._kernel_size = rows.kernel.largest_value(rows.largest_norm)
+        self._face: Face | None = None
+        self._damping, self._iterations = np.inf, 0
+        self.factorisations = 0
+
+    def improved(self, start: Floats, gradient: Floats, target: float, largest: int) -> Floats | None:
+        """A feasible point that is optimal if all goes well, or None if the method can do no more.
+
+        It factors at most `largest` variables. Raises LinAlgError if K is indefinite on them.
+        """
+        program, beta, first = self._program, start.copy(), self._iterations
+        slopes = Slopes(self._algebra, program, beta, gradient)
+        sums, size = program.sums(beta), np.abs(beta).sum() / max(np.count_nonzero(beta), 1) or 1.0
+        free, gap, before = slopes.unsettled(beta), slopes.gap(beta), np.inf
+        self._damping = min(self._damping, np.abs(slopes.values[free]).sum() / max(free.size, 1) / size)
+        while gap > target and self._can_go_on(free, largest):
+            self._check_time()
+            self._iterations += 1
+            self._damping = max(self._damping, DAMPING_GAP_SHARE * gap / size)
+            face = self._face_of(free, slow=gap > before / STALE)
+            step, levels = face.step(free, slopes.values, sums - program.sums(beta))
+            beta[free] += step
+            slopes.values -= levels[program.group]
+            slopes.follow(free, step, face.precision)
+            inside = np.clip(beta, program.lower, program.upper)
+            out = np.flatnonzero(inside != beta)
+            if (self._iterations + 1) % REFRESH_INTERVAL == 0 or (not out.size and slopes.gap(inside) <= target):
+                slopes.refresh(beta, face.precision)
+            # The slopes at the end of the Newton step decide who is freed. Clipping only disturbs them.
+            earlier, free = free, np.setdiff1d(slopes.unsettled(inside), out, assume_unique=True)
+            before, gap = gap if np.array_equal(free, earlier) else np.inf, slopes.gap(inside)
+            if out.size:
+                slopes.follow(out, (inside - beta)[out], face.precision)
+                beta, gap = inside, max(gap, 2 * target)
+            self._damping *= DAMPING_FALL
+        return program.repaired(beta, slopes.values, start) if self._iterations > first else None
+
+    def _can_go_on(self, free: Counts, largest: int) -> bool:
+        within_limits = self._iterations < MOST_ITERATIONS and self.factorisations < MOST_FACTORISATIONS
+        return within_limits and 0 < free.size <= largest
+
+    def _face_of(self, free: Counts, slow: bool) -> Face:
+        if self._face and slow:
+            self._damping = min(self._damping, SLOW_DAMPING_FALL * self._face.damping)
+        elif self._face and self._face.reaches(free) and self._damping < STALE * self._face.damping:
+            return self._face
+        self._face = None  # frees its memory
+        self._damping = max(self._damping, LEAST_DAMPING[np.float64] * self._kernel_size)
+        if self._damping < LEAST_DAMPING[np.float32] * self._kernel_size:
+            self._precision = np.float64
+        while self._face is None:
+            self.factorisations += 1
+            try:
+                self._face = Face(self._algebra, self._program, free, self._damping, self._precision)
+            except np.linalg.LinAlgError:
+                if self._precision == np.float64:
+                    raise
+                self._precision = np.float64
+        return self._face

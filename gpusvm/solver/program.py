@@ -1,0 +1,71 @@
+"""One problem of a batch with every field spelt out, and the measures that the second-order methods share."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
+from gpusvm.solver.problem import Problem
+from gpusvm.solver.warm import feasible
+
+
+class Program(NamedTuple):
+    row: Indices
+    group: NDArray[np.int8]
+    linear: Floats
+    diagonal: Floats
+    lower: Floats
+    upper: Floats
+
+    @classmethod
+    def of(cls, batch: Batch, own: slice) -> "Program":
+        return cls._make(getattr(batch, name)[own] for name in cls._fields)
+
+    def part(self, variables: Counts) -> "Program":
+        return self._make(values[variables] for values in self)
+
+    @property
+    def groups(self) -> int:
+        return int(self.group.max()) + 1
+
+    def membership(self, variables: Counts | slice = slice(None)) -> Floats:
+        """A: for each variable, a 1 in the column of its group."""
+        return np.eye(self.groups)[self.group[variables]]
+
+    def sums(self, beta: Floats) -> Floats:
+        return np.array([beta[self.group == group].sum() for group in range(self.groups)])
+
+    def free(self, beta: Floats) -> Mask:
+        return (self.lower < beta) & (beta < self.upper)
+
+    def gap(self, beta: Floats, gradient: Floats) -> float:
+        top, bottom = self._ends(beta, gradient)
+        return float(np.max(top - bottom, initial=0))
+
+    def slope(self, beta: Floats, gradient: Floats) -> Floats:
+        """g less its group's level, as far as a point that isn't optimal shows that."""
+        free, ends = self.free(beta), np.nan_to_num(self._ends(beta, gradient), posinf=0, neginf=0)
+        inside = [gradient[free & (self.group == group)] for group in range(self.groups)]
+        levels = np.array([np.median(g if g.size else end) for g, end in zip(inside, ends.T, strict=True)])
+        return gradient - levels[self.group]
+
+    def violation(self, beta: Floats, slope: Floats) -> Floats:
+        """How much each variable wants to move where it can. Below 0 if a bound holds it."""
+        return np.maximum(np.where(beta < self.upper, slope, -np.inf), np.where(beta > self.lower, -slope, -np.inf))
+
+    def unsettled(self, beta: Floats, slope: Floats) -> Counts:
+        """The free variables, and those that violate by more than the free ones do on average."""
+        violation, free = self.violation(beta, slope), self.free(beta)
+        return np.flatnonzero(free | (violation > violation[free].sum() / max(np.count_nonzero(free), 1)))
+
+    def repaired(self, beta: Floats, gradient: Floats, start: Floats) -> Floats:
+        """In the box, and with the sums of `start`."""
+        problem = Problem(self.row, self.linear, self.lower, self.upper, group=self.group > 0, start=start)
+        return feasible(beta, problem, gradient)
+
+    def _ends(self, beta: Floats, gradient: Floats) -> tuple[Floats, Floats]:
+        high, low = np.where(beta < self.upper, gradient, -np.inf), np.where(beta > self.lower, gradient, np.inf)
+        members = [self.group == group for group in range(self.groups)]
+        top = np.array([high[member].max(initial=-np.inf) for member in members])
+        return top, np.array([low[member].min(initial=np.inf) for member in members])
