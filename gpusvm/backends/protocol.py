@@ -147,7 +147,7 @@ class Wave(Protocol):
         """β and the running g, on the host. β is feasible at any time; g is stale where it was shrunk or stopped."""
 
     def stop_at(self, deadline: float) -> None:
-        """Past this `time.monotonic`, a long step may raise TimeoutError. That leaves `move_to`, `snapshot`, `close`."""
+        """Past this `time.monotonic`, a step may raise TimeoutError. That leaves `move_to`, `snapshot` and `close`."""
 
     def close(self) -> None:
         """Give back memory and threads."""

@@ -71,6 +71,10 @@ class ActiveSet:
             self._damping *= DAMPING_FALL
         return program.repaired(beta, slopes.values, start) if self._iterations > first else None
 
+    def release(self) -> None:
+        """Give back the factor's memory."""
+        self._face = None
+
     def _can_go_on(self, free: Counts, largest: int) -> bool:
         within_limits = self._iterations < MOST_ITERATIONS and self.factorisations < MOST_FACTORISATIONS
         return within_limits and 0 < free.size <= largest
@@ -80,7 +84,7 @@ class ActiveSet:
             self._damping = min(self._damping, SLOW_DAMPING_FALL * self._face.damping)
         elif self._face and self._face.reaches(free) and self._damping < STALE * self._face.damping:
             return self._face
-        self._face = None  # frees its memory
+        self.release()
         self._damping = max(self._damping, LEAST_DAMPING[np.float64] * self._kernel_size)
         if self._damping < LEAST_DAMPING[np.float32] * self._kernel_size:
             self._precision = np.float64

@@ -19,8 +19,8 @@ LONGEST_FORECAST = 4  # times the steps so far
 # What the active-set method takes as a rule: factorisations and iterations, and for each iteration, blocks of kernel
 # values on the unsettled variables and seconds on the host.
 FACTORISATIONS, ITERATIONS, ITERATION_BLOCKS, ITERATION_SECONDS = 4, 12, 3, 2e-3
-SWELLING = 2  # its free set may grow to so many times the unsettled variables, or to SMALL_FACE
-SMALL_FACE = 512
+# A method needs room for so many variables for each that is unsettled, and so many more.
+SWELLING, SPARE_VARIABLES = 2, 200
 INTERIOR_ITERATIONS = 30
 LARGEST_RANK = 2048  # keeps the calls of LAPACK on the host short
 FIRST_RANK, RANK_GROWTH = 8, 1.5  # a rank that was too low is tried again once so much more can be afforded
@@ -31,9 +31,11 @@ VARIABLE_BYTES, ENTRY_BYTES = 400, 32  # of the methods' vectors, and of the cop
 
 
 class Plan(NamedTuple):
-    rank: int  # the most columns of Z for the interior-point method, or 0 if it isn't worth trying
-    active_set_pays: bool
-    largest: int  # the most variables that it may factor
+    """What each method may take on, or 0 if it isn't worth trying."""
+
+    rank: int = 0  # columns of Z, for the interior-point method on all the variables
+    face: int = 0  # variables that the active-set method factors
+    subset: int = 0  # variables for the interior-point method, whatever their rank
 
 
 class Forecast:
@@ -57,21 +59,23 @@ class Forecast:
         seconds = self._steps_left * costs.step / min(self._running, costs.side_by_side)
         seconds -= costs.value * rows * np.count_nonzero(beta) + BATCH_SECONDS * self._wave_variables  # certificates
         if seconds <= ITERATIONS * ITERATION_SECONDS:
-            return Plan(0, False, 0)
+            return Plan()
         # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a plan.
         room = 2 ** (max(algebra.room, 1).bit_length() - 1) - VARIABLE_BYTES * beta.size
 
-        def too_high(rank: int) -> bool:
-            return _interior_seconds(costs, beta.size, rank) > seconds or ENTRY_BYTES * beta.size * rank > room
+        def too_costly(variables: int, rank: int) -> bool:
+            return _interior_seconds(costs, variables, rank) > seconds or ENTRY_BYTES * variables * rank > room
 
-        rank = bisect_right(range(1, min(rows, LARGEST_RANK) + 1), False, key=too_high)
+        rank = bisect_right(range(1, min(rows, LARGEST_RANK) + 1), False, key=partial(too_costly, beta.size))
         if rank < min(self._next_rank, rows):
             rank = 0
         self._next_rank = max(self._next_rank, RANK_GROWTH * rank)
         size = program.unsettled(beta, program.slope(beta, gradient)).size
-        sizes = range(1, max(SWELLING * size, SMALL_FACE) + 1)
+        sizes = range(1, SWELLING * size + SPARE_VARIABLES + 1)
         largest = bisect_right(sizes, room, key=partial(face_bytes, algebra))
-        return Plan(rank, size <= largest and _active_set_seconds(costs, size) <= seconds, largest)
+        face = largest if size <= largest and _active_set_seconds(costs, size) <= seconds else 0
+        subset = SWELLING * size + SPARE_VARIABLES
+        return Plan(rank, face, 0 if subset > LARGEST_RANK or too_costly(subset, subset) else subset)
 
 
 def _interior_seconds(costs: Costs, variables: int, rank: int) -> float:

@@ -10,9 +10,10 @@ from scipy.linalg import cho_factor, cho_solve
 
 from gpusvm.backends.protocol import Algebra, Floats, Mask
 from gpusvm.solver.low_rank import low_rank_factor
+from gpusvm.solver.problem import exceeds_norm_limit
 from gpusvm.solver.program import Program
 
-MOST_ITERATIONS, MOST_CROSSOVERS, CROSSOVER_STEPS = 100, 6, 4
+MOST_ITERATIONS, MOST_CROSSOVERS, CROSSOVER_STEPS = 200, 6, 4
 TO_BOUNDARY = 0.995  # of the way there, that a step may go
 DAMPING = 1e-14  # of the largest kernel value. With less, rounding in a step would outweigh what it corrects.
 SIDES = np.array([[1.0], [-1.0]])  # how the distances from the lower and the upper bound change with β
@@ -20,28 +21,33 @@ STRIPE_WORK = 2e9  # multiply-adds in one call of BLAS
 
 
 class InteriorPoint:
-    def __init__(self, algebra: Algebra, program: Program, check_time: Callable[[], None]) -> None:
-        self._algebra, self._check_time = algebra, check_time
-        self._movable = np.flatnonzero(program.lower < program.upper)
-        self._program = program.part(self._movable)
+    def __init__(self, algebra: Algebra, whole: Program, check_time: Callable[[], None]) -> None:
+        self._algebra, self._whole, self._check_time = algebra, whole, check_time
         self.factorisations = 0
 
-    def prepare(self, most: int) -> bool:
-        """Whether K has a factor Z of at most so many columns."""
+    def prepare(self, chosen: Mask, most: int) -> bool:
+        """Whether K on these variables has a factor Z of at most so many columns. `improved` then moves only them."""
+        self._chosen = np.flatnonzero(chosen)
+        self._program = self._whole.part(self._chosen)
         rows, of_variable = np.unique(self._program.row, return_inverse=True)
         if (factor := low_rank_factor(self._algebra, rows, most, self._check_time)) is None:
             return False
-        self._rank, self._columns = factor.shape[1], np.hstack([factor[of_variable], self._program.membership()])
+        self._rank = factor.shape[1]
+        self._columns = np.hstack([factor[of_variable], self._program.membership()])  # B = [Z A]
         self._damping = DAMPING * (float(np.einsum("ij,ij->i", factor, factor).max()) or 1.0)
         return True
 
-    def solve(self, start: Floats, target: float) -> Floats:
-        """A feasible point: the first whose gap is within `target`, or else the best that was found."""
-        beta = start.copy()
-        beta[self._movable] = self._solve(start[self._movable], target)
+    def improved(self, start: Floats, gradient: Floats, target: float, norm_limit: float) -> Floats:
+        """A feasible point: the first that is within `target` or proves ‖w‖ too large, or else the best one found."""
+        beta, chosen = start.copy(), self._chosen
+        # The variables that stay become part of p.
+        linear = self._program.linear + gradient[chosen] - self._gradient(start[chosen])
+        self._program = self._program._replace(linear=linear)
+        limit = norm_limit if chosen.size == np.count_nonzero(self._whole.movable) else np.inf
+        beta[chosen] = self._solve(start[chosen], target, limit)
         return beta
 
-    def _solve(self, start: Floats, target: float) -> Floats:
+    def _solve(self, start: Floats, target: float, norm_limit: float) -> Floats:
         program, finite = self._program, np.isfinite([self._program.lower, self._program.upper])
         sums, width = program.sums(start), program.upper - program.lower
         inset = np.where(np.isfinite(width), width / 2, np.abs(start).max() or 1.0)
@@ -56,7 +62,12 @@ class InteriorPoint:
                 newton = self._newton((dual / distance).sum(axis=0))
             except np.linalg.LinAlgError:
                 break
-            slope, missing = self._gradient(beta) - levels[program.group], sums - program.sums(beta)
+            gradient = self._gradient(beta)
+            slope, missing = gradient - levels[program.group], sums - program.sums(beta)
+            if exceeds_norm_limit(program.linear, beta, gradient, 2 * norm_limit):
+                repaired = program.repaired(beta, slope, start)
+                if exceeds_norm_limit(program.linear, repaired, self._gradient(repaired), 2 * norm_limit):
+                    return repaired
             # The predictor aims at distance × dual = 0, and how far it gets sets the corrector's aim.
             aim, mean = np.zeros_like(dual), (distance * dual).sum() / finite.sum()
             for predicting in (True, False):

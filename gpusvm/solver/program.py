@@ -29,6 +29,10 @@ class Program(NamedTuple):
     def groups(self) -> int:
         return int(self.group.max()) + 1
 
+    @property
+    def movable(self) -> Mask:
+        return self.lower < self.upper
+
     def membership(self, variables: Counts | slice = slice(None)) -> Floats:
         """A: for each variable, a 1 in the column of its group."""
         return np.eye(self.groups)[self.group[variables]]
@@ -58,6 +62,12 @@ class Program(NamedTuple):
         """The free variables, and those that violate by more than the free ones do on average."""
         violation, free = self.violation(beta, slope), self.free(beta)
         return np.flatnonzero(free | (violation > violation[free].sum() / max(np.count_nonzero(free), 1)))
+
+    def nearest(self, beta: Floats, slope: Floats, count: int) -> Mask:
+        """The variables that aren't held by a bound, and up to `count` in all, those that are closest to violating."""
+        violation = np.where((beta < self.lower) | (beta > self.upper), np.inf, self.violation(beta, slope))
+        count = min(max(count, 1), beta.size)
+        return self.movable & (violation >= min(np.partition(violation, -count)[-count], 0))
 
     def repaired(self, beta: Floats, gradient: Floats, start: Floats) -> Floats:
         """In the box, and with the sums of `start`."""

@@ -39,9 +39,7 @@ class Slopes:
 
     def _choose(self, beta: Floats) -> None:
         program = self._program
-        violation, movable = program.violation(beta, self.values), program.lower < program.upper
-        violation[(beta < program.lower) | (beta > program.upper)] = np.inf
-        count = min(int(NEAR_SHARE * program.unsettled(beta, self.values).size) + NEAR_EXTRA, violation.size)
-        near = violation >= min(np.partition(violation, -count)[-count], 0)
-        self._near, self._far = np.flatnonzero(movable & near), np.flatnonzero(movable & ~near)
+        count = int(NEAR_SHARE * program.unsettled(beta, self.values).size) + NEAR_EXTRA
+        near = program.nearest(beta, self.values, count)
+        self._near, self._far = np.flatnonzero(near), np.flatnonzero(program.movable & ~near)
         self._part = program.part(self._near)

@@ -24,7 +24,7 @@ FAR = 10
 
 class Stages:
     def __init__(self, rows: Rows, batch: Batch, tol: float, max_steps: int | None, problems: list[Problem]) -> None:
-        self._batch, self._norm_limits = batch, [problem.norm_limit for problem in problems]
+        self._batch, self.norm_limits = batch, [problem.norm_limit for problem in problems]
         sizes = np.diff(batch.offsets)
         self._tol = tol * np.array([problem.tol_share for problem in problems])
         self._stage_steps = np.maximum(STAGE_STEPS, STAGE_STEPS_PER_VARIABLE * sizes)
@@ -66,14 +66,16 @@ class Stages:
         self.step_limit = np.minimum(steps + np.maximum(self._stage_steps, steps), self._max_steps)
         self._give_up_on_unbounded(wave)
 
+    def is_unbounded(self, k: int, beta: Floats, gradient: Floats) -> bool:
+        linear = self._batch.linear[self._batch.offsets[k] : self._batch.offsets[k + 1]]
+        return exceeds_norm_limit(linear, beta, gradient, self.norm_limits[k])
+
     def _give_up_on_unbounded(self, wave: Wave) -> None:
-        if (limited := np.flatnonzero(self.unfinished & np.isfinite(self._norm_limits))).size:
-            (beta, gradient, _), batch = wave.solution(), self._batch
-            for k in limited:
-                own = slice(batch.offsets[k], batch.offsets[k + 1])
-                self.unfinished[k] = not exceeds_norm_limit(
-                    batch.linear[own], beta[own], gradient[own], self._norm_limits[k]
-                )
+        if (limited := np.flatnonzero(self.unfinished & np.isfinite(self.norm_limits))).size:
+            (beta, gradient, _), offsets = wave.solution(), self._batch.offsets
+            for k in limited.tolist():
+                own = slice(offsets[k], offsets[k + 1])
+                self.unfinished[k] = not self.is_unbounded(k, beta[own], gradient[own])
 
 
 def _suits_float32(rows: Rows, batch: Batch) -> bool:
