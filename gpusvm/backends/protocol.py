@@ -156,7 +156,7 @@ class Wave(Protocol):
 class Costs(NamedTuple):
     """Seconds on a nominal machine of the back end's kind. Only their ratios matter."""
 
-    step: float  # of SMO, with its share of a round
+    step: float  # of SMO, without the update of g
     value: float  # of the kernel
     factor: float  # a multiply-add in a factorisation
     side_by_side: int  # problems whose steps take no longer than one's

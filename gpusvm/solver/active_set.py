@@ -14,7 +14,8 @@ from gpusvm.solver.face import Face
 from gpusvm.solver.program import Program
 from gpusvm.solver.slopes import Slopes
 
-MOST_ITERATIONS, MOST_FACTORISATIONS = 50, 16
+# After so many iterations no variable is freed, and so many more may go into reaching a point inside the box.
+MOST_ITERATIONS, RETREAT_ITERATIONS = 40, 15
 REFRESH_INTERVAL = 3  # iterations
 # δ starts at the free variables' mean slope over a coefficient's mean size, and falls by this much an iteration ...
 DAMPING_FALL = 0.4
@@ -36,38 +37,46 @@ class ActiveSet:
         self._algebra, self._program, self._precision, self._check_time = algebra, program, precision, check_time
         self._kernel_size = rows.kernel.largest_value(rows.largest_norm)
         self._face: Face | None = None
-        self._damping, self._iterations = np.inf, 0
+        self._damping, self._iterations, self._work = np.inf, 0, 0.0
         self.factorisations = 0
 
-    def improved(self, start: Floats, gradient: Floats, target: float, largest: int) -> Floats | None:
+    def improved(self, start: Floats, gradient: Floats, target: float, largest: int, work: float) -> Floats | None:
         """A feasible point that is optimal if all goes well, or None if the method can do no more.
 
-        It factors at most `largest` variables. Raises LinAlgError if K is indefinite on them.
+        It factors at most `largest` variables, and retreats after `work` multiply-adds of that.
+        Raises LinAlgError if K is indefinite on them.
         """
         program, beta, first = self._program, start.copy(), self._iterations
         slopes = Slopes(self._algebra, program, beta, gradient)
         sums, size = program.sums(beta), np.abs(beta).sum() / max(np.count_nonzero(beta), 1) or 1.0
         free, gap, before = slopes.unsettled(beta), slopes.gap(beta), np.inf
         self._damping = min(self._damping, np.abs(slopes.values[free]).sum() / max(free.size, 1) / size)
-        while gap > target and self._can_go_on(free, largest):
+        advancing = self._can_advance(free, largest, work)
+        last = MOST_ITERATIONS + RETREAT_ITERATIONS if advancing else 0
+        while gap > target and free.size and self._iterations < last:
             self._check_time()
             self._iterations += 1
             self._damping = max(self._damping, DAMPING_GAP_SHARE * gap / size)
             face = self._face_of(free, slow=gap > before / STALE)
             step, levels = face.step(free, slopes.values, sums - program.sums(beta))
+            precision = np.float64 if first else face.precision  # a second call has to remove the first's rounding
             beta[free] += step
             slopes.values -= levels[program.group]
-            slopes.follow(free, step, face.precision)
+            slopes.follow(free, step, precision)
             inside = np.clip(beta, program.lower, program.upper)
             out = np.flatnonzero(inside != beta)
             if (self._iterations + 1) % REFRESH_INTERVAL == 0 or (not out.size and slopes.gap(inside) <= target):
-                slopes.refresh(beta, face.precision)
+                slopes.refresh(beta, precision)
             # The slopes at the end of the Newton step decide who is freed. Clipping only disturbs them.
             earlier, free = free, np.setdiff1d(slopes.unsettled(inside), out, assume_unique=True)
+            if not (advancing := advancing and self._can_advance(free, largest, work)):
+                free = np.setdiff1d(earlier, out, assume_unique=True)
             before, gap = gap if np.array_equal(free, earlier) else np.inf, slopes.gap(inside)
             if out.size:
-                slopes.follow(out, (inside - beta)[out], face.precision)
+                slopes.follow(out, (inside - beta)[out], precision)
                 beta, gap = inside, max(gap, 2 * target)
+            elif not advancing:
+                break
             self._damping *= DAMPING_FALL
         return program.repaired(beta, slopes.values, start) if self._iterations > first else None
 
@@ -75,9 +84,8 @@ class ActiveSet:
         """Give back the factor's memory."""
         self._face = None
 
-    def _can_go_on(self, free: Counts, largest: int) -> bool:
-        within_limits = self._iterations < MOST_ITERATIONS and self.factorisations < MOST_FACTORISATIONS
-        return within_limits and 0 < free.size <= largest
+    def _can_advance(self, free: Counts, largest: int, work: float) -> bool:
+        return self._iterations < MOST_ITERATIONS and self._work < work and free.size <= largest
 
     def _face_of(self, free: Counts, slow: bool) -> Face:
         if self._face and slow:
@@ -90,6 +98,7 @@ class ActiveSet:
             self._precision = np.float64
         while self._face is None:
             self.factorisations += 1
+            self._work += free.size**3 / 6
             try:
                 self._face = Face(self._algebra, self._program, free, self._damping, self._precision)
             except np.linalg.LinAlgError:

@@ -67,14 +67,14 @@ class Finish:
                 low_rank = plan.rank > 0 and interior.prepare(program.movable, plan.rank)
                 if not (low_rank or plan.face):
                     return 0
-                point.certify()
+                point.certify(stages.far)
                 if low_rank and point.unsolved:
                     point.offer(interior.improved(point.beta, point.gradient, target, stages.norm_limits[k]))
                 # The plan went by the running gradient, which is stale where it was shrunk.
                 plan = self._forecasts[k].plan(algebra, program, point.beta, point.gradient)
                 # 2. The active-set method is the quickest where it converges.
                 while plan.face and point.unsolved:
-                    if not point.offer(active_set.improved(point.beta, point.gradient, target, plan.face)):
+                    if not point.offer(active_set.improved(point.beta, point.gradient, target, plan.face, plan.work)):
                         break
                 active_set.release()
                 # 3. The interior-point method is the surer one, on as many variables as can be afforded.

@@ -11,21 +11,28 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.protocol import Algebra, Costs, Floats, Progress
+from gpusvm.solver.active_set import REFRESH_INTERVAL
 from gpusvm.solver.face import face_bytes
 from gpusvm.solver.low_rank import DIAGONAL_BLOCK
 from gpusvm.solver.program import Program
+from gpusvm.solver.slopes import NEAR_EXTRA, NEAR_SHARE
 
-LONGEST_FORECAST = 4  # times the steps so far
+# The steps to come, in units of those so far: at most, and where the gap shows no trend.
+LONGEST_FORECAST, STALLED_FORECAST = 4, 0.5
+RELAPSE = 10  # a gap that grows so many times shows that the earlier ones missed shrunk variables
 # What the active-set method takes as a rule: factorisations and iterations, and for each iteration, blocks of kernel
 # values on the unsettled variables and seconds on the host.
-FACTORISATIONS, ITERATIONS, ITERATION_BLOCKS, ITERATION_SECONDS = 4, 12, 3, 2e-3
-# A method needs room for so many variables for each that is unsettled, and so many more.
+FACTORISATIONS, ITERATIONS, ITERATION_BLOCKS, ITERATION_SECONDS = 3, 8, 2, 2e-3
+VIOLATOR_EFFORT = 3  # that much more again if all the unsettled variables are still on their bounds
+# It needs room for so many variables for each that is unsettled, and so many more.
 SWELLING, SPARE_VARIABLES = 2, 200
+OVERRUN = 2  # times what SMO would cost, that its factorisations may
 INTERIOR_ITERATIONS = 30
-LARGEST_RANK = 2048  # keeps the calls of LAPACK on the host short
+LARGEST_RANK = 3000  # keeps the calls of LAPACK on the host short
 FIRST_RANK, RANK_GROWTH = 8, 1.5  # a rank that was too low is tried again once so much more can be afforded
 # An interior-point iteration: in all, for each variable, for each entry of Z, and for a multiply-add.
 CALL_SECONDS, VARIABLE_SECONDS, ENTRY_SECONDS, HOST_SECONDS = 5e-4, 2e-7, 8e-9, 4e-11
+PASSES = 3  # of the support vectors over all rows, that an attempt and its certificates add
 BATCH_SECONDS = 1e-7  # for each variable of the wave, which is copied at each certificate
 VARIABLE_BYTES, ENTRY_BYTES = 400, 32  # of the methods' vectors, and of the copies of Z
 
@@ -35,29 +42,35 @@ class Plan(NamedTuple):
 
     rank: int = 0  # columns of Z, for the interior-point method on all the variables
     face: int = 0  # variables that the active-set method factors
+    work: float = 0.0  # multiply-adds for its factorisations
     subset: int = 0  # variables for the interior-point method, whatever their rank
 
 
 class Forecast:
     def __init__(self, wave_variables: int) -> None:
         self._wave_variables = wave_variables
-        self._history: list[tuple[int, float]] = []  # steps and gap
+        self._history: list[tuple[int, float]] = []  # steps, and the least gap until then
         self._steps_left, self._running, self._next_rank = 0.0, 1, float(FIRST_RANK)
+        self._cost = self._earlier_cost = 0, 0.0  # steps, and the active-set method's seconds then
 
     def note(self, progress: Progress, k: int, target: float) -> None:
-        """The gap should go on falling as it did over the last half of the steps. If it hardly did, they double."""
-        steps, gap = int(progress.steps[k]), float(progress.gap[k])
-        then, earlier = next((past for past in reversed(self._history) if 2 * past[0] <= steps), (0, gap))
-        self._history.append((steps, gap))
-        self._steps_left, self._running = steps, max(int(np.count_nonzero(progress.running)), 1)
-        if earlier > 2 * gap:
-            needed = (steps - then) * math.log(gap / target) / math.log(earlier / gap)
-            self._steps_left = min(needed, LONGEST_FORECAST * steps)
+        """The gap should go on falling as it did over the last half of the steps, if it has at least halved."""
+        steps, gap, history = int(progress.steps[k]), float(progress.gap[k]), self._history
+        self._earlier_cost = self._cost
+        if history and gap > RELAPSE * history[-1][1]:
+            history.clear()
+        history.append((steps, min(gap, history[-1][1]) if history else gap))
+        then, earlier = next((past for past in reversed(history) if 2 * past[0] <= steps), history[0])
+        self._steps_left, self._running = STALLED_FORECAST * steps, max(int(np.count_nonzero(progress.running)), 1)
+        if (fall := earlier / history[-1][1]) > 2:
+            self._steps_left = min((steps - then) * math.log(gap / target) / math.log(fall), LONGEST_FORECAST * steps)
 
     def plan(self, algebra: Algebra, program: Program, beta: Floats, gradient: Floats) -> Plan:
         costs, rows = algebra.costs(beta.size), 1 + int(np.count_nonzero(np.diff(program.row)))
-        seconds = self._steps_left * costs.step / min(self._running, costs.side_by_side)
-        seconds -= costs.value * rows * np.count_nonzero(beta) + BATCH_SECONDS * self._wave_variables  # certificates
+        free = int(np.count_nonzero(program.free(beta)))
+        step = (costs.step + costs.value * free) / min(self._running, costs.side_by_side)
+        seconds = self._steps_left * step - BATCH_SECONDS * self._wave_variables
+        seconds -= PASSES * costs.value * rows * np.count_nonzero(beta)
         if seconds <= ITERATIONS * ITERATION_SECONDS:
             return Plan()
         # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a plan.
@@ -70,12 +83,18 @@ class Forecast:
         if rank < min(self._next_rank, rows):
             rank = 0
         self._next_rank = max(self._next_rank, RANK_GROWTH * rank)
+
         size = program.unsettled(beta, program.slope(beta, gradient)).size
-        sizes = range(1, SWELLING * size + SPARE_VARIABLES + 1)
-        largest = bisect_right(sizes, room, key=partial(face_bytes, algebra))
-        face = largest if size <= largest and _active_set_seconds(costs, size) <= seconds else 0
-        subset = SWELLING * size + SPARE_VARIABLES
-        return Plan(rank, face, 0 if subset > LARGEST_RANK or too_costly(subset, subset) else subset)
+        face = bisect_right(range(1, SWELLING * size + SPARE_VARIABLES + 1), room, key=partial(face_bytes, algebra))
+        # While SMO lowers the method's cost by more than its own, it is better to wait.
+        (then, before), steps = self._earlier_cost, self._history[-1][0]
+        self._cost = steps, (cost := _active_set_seconds(costs, rows, size, free))
+        if size > face or cost > seconds or before - cost > (steps - then) * step:
+            face = 0
+        subset = min(int(NEAR_SHARE * size) + NEAR_EXTRA, beta.size)
+        if subset > LARGEST_RANK or too_costly(subset, subset):
+            subset = 0
+        return Plan(rank, face, OVERRUN * seconds / costs.factor, subset)
 
 
 def _interior_seconds(costs: Costs, variables: int, rank: int) -> float:
@@ -83,6 +102,7 @@ def _interior_seconds(costs: Costs, variables: int, rank: int) -> float:
     return INTERIOR_ITERATIONS * each + costs.value * variables * (rank + DIAGONAL_BLOCK)
 
 
-def _active_set_seconds(costs: Costs, size: int) -> float:
-    each = ITERATION_SECONDS + ITERATION_BLOCKS * costs.value * size**2
-    return FACTORISATIONS * costs.factor * size**3 / 6 + ITERATIONS * each
+def _active_set_seconds(costs: Costs, rows: int, size: int, free: int) -> float:
+    each = ITERATION_SECONDS + costs.value * size * (ITERATION_BLOCKS * size + rows / REFRESH_INTERVAL)
+    effort = 1 + VIOLATOR_EFFORT * (size - free) / max(size, 1)
+    return effort * (FACTORISATIONS * costs.factor * size**3 / 6 + ITERATIONS * each)

@@ -14,9 +14,9 @@ class Point:
         self._wave, self._algebra, self._stages = wave, algebra, stages
         self._program, self._k, self._own = program, k, own
 
-    def certify(self) -> None:
+    def certify(self, far: float = np.inf) -> None:
         stages, k = self._stages, self._k
-        gap = self._wave.certify(np.arange(stages.target.size) == k, stages.far).gap[k]
+        gap = self._wave.certify(np.arange(stages.target.size) == k, far).gap[k]
         self.beta, self.gradient, _ = (values[self._own].copy() for values in self._wave.solution())
         self.unsolved = bool(gap > stages.target[k])
         if self.unsolved and stages.is_unbounded(k, self.beta, self.gradient):
