@@ -9,7 +9,10 @@ that matrix with a row and a column, and only the border's Schur complement is s
 Wright's Schur-complement method).
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lu_factor, lu_solve
 
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Mask, Precision
@@ -102,7 +105,7 @@ class Face:
         self._schur[own, :groups] = program.membership(added)
         self._append(first, columns)
 
-    def _append(self, first: int, columns: Floats) -> None:
+    def _append(self, first: int, columns: NDArray[Any]) -> None:
         """The border holds L⁻¹ times each column."""
         end = first + len(columns)
         self._border[first:end] = self._factor.forward(columns)

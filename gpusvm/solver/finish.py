@@ -82,7 +82,7 @@ class Finish:
                     near = program.nearest(point.beta, program.slope(point.beta, point.gradient), plan.subset)
                     if not (point.unsolved and interior.prepare(near, plan.subset)):
                         break
-                    if not point.offer(interior.improved(point.beta, point.gradient, target, np.inf)):
+                    if not point.offer(interior.improved(point.beta, point.gradient, target, stages.norm_limits[k])):
                         break
         except (np.linalg.LinAlgError, MemoryError):  # an indefinite kernel, or less memory than was planned for
             self._next_look[k] *= BREAKDOWN_GROWTH

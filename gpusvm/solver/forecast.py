@@ -70,7 +70,7 @@ class Forecast:
         free = int(np.count_nonzero(program.free(beta)))
         step = (costs.step + costs.value * free) / min(self._running, costs.side_by_side)
         seconds = self._steps_left * step - BATCH_SECONDS * self._wave_variables
-        seconds -= PASSES * costs.value * rows * np.count_nonzero(beta)
+        seconds -= PASSES * costs.value * rows * int(np.count_nonzero(beta))
         if seconds <= ITERATIONS * ITERATION_SECONDS:
             return Plan()
         # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a plan.

@@ -40,11 +40,10 @@ class InteriorPoint:
     def improved(self, start: Floats, gradient: Floats, target: float, norm_limit: float) -> Floats:
         """A feasible point: the first that is within `target` or proves ‖w‖ too large, or else the best one found."""
         beta, chosen = start.copy(), self._chosen
-        # The variables that stay become part of p.
-        linear = self._program.linear + gradient[chosen] - self._gradient(start[chosen])
-        self._program = self._program._replace(linear=linear)
-        limit = norm_limit if chosen.size == np.count_nonzero(self._whole.movable) else np.inf
-        beta[chosen] = self._solve(start[chosen], target, limit)
+        if np.delete(start, chosen).any():  # The variables that stay become part of p.
+            linear = self._program.linear + gradient[chosen] - self._gradient(start[chosen])
+            self._program, norm_limit = self._program._replace(linear=linear), np.inf
+        beta[chosen] = self._solve(start[chosen], target, norm_limit)
         return beta
 
     def _solve(self, start: Floats, target: float, norm_limit: float) -> Floats:

@@ -29,8 +29,6 @@ def low_rank_factor(algebra: Algebra, rows: Indices, most: int, check_time: Call
     diagonal, columns, rank = left.copy(), np.empty((min(most, rows.size), rows.size)), 0  # Zᵀ
     while (open_rows := np.flatnonzero(left > ROUNDING * (1 + rank) ** 0.5 * diagonal)).size:
         check_time()
-        if left.min() < -INDEFINITE * diagonal.max():
-            raise np.linalg.LinAlgError("The kernel is not positive semi-definite.")
         offered = open_rows[np.argsort(-left[open_rows], kind="stable")[:BLOCK]]
         known = columns[:rank, offered]
         rest = algebra.values(rows[offered], rows[offered], np.float64) - known.T @ known
@@ -43,4 +41,6 @@ def low_rank_factor(algebra: Algebra, rows: Indices, most: int, check_time: Call
         new = columns[rank : rank + found] = solve_triangular(lower[:found, :found], rest, lower=True)
         left -= np.einsum("ij,ij->j", new, new)
         left[offered[chosen]], rank = 0, rank + found
+        if left.min() < -INDEFINITE * diagonal.max():
+            raise np.linalg.LinAlgError("The kernel is not positive semi-definite.")
     return columns[:rank].T

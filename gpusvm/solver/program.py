@@ -23,7 +23,7 @@ class Program(NamedTuple):
         return cls._make(getattr(batch, name)[own] for name in cls._fields)
 
     def part(self, variables: Counts) -> "Program":
-        return self._make(values[variables] for values in self)
+        return Program._make(values[variables] for values in self)
 
     @property
     def groups(self) -> int:

@@ -21,7 +21,7 @@ STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes 
 SOLVED_TOGETHER = 128  # right-hand sides in one thread's share
 # Seconds on one core with AVX-512: a step for each place in its working set; a
 # multiply-add of a kernel value; and one of a factorisation.
-STEP_SECONDS, VALUE_SECONDS, FACTOR_SECONDS = 2.5e-9, 3e-11, 2.5e-11
+STEP_SECONDS, VALUE_SECONDS, FACTOR_SECONDS = 1.6e-9, 3e-11, 2.5e-11
 SIDE_BY_SIDE = 4  # stands for the number of threads, on which no decision may depend
 
 
