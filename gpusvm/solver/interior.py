@@ -63,7 +63,7 @@ class InteriorPoint:
                 break
             gradient = self._gradient(beta)
             slope, missing = gradient - levels[program.group], sums - program.sums(beta)
-            if exceeds_norm_limit(program.linear, beta, gradient, 2 * norm_limit):
+            if beta @ program.linear > 0 and exceeds_norm_limit(program.linear, beta, gradient, 2 * norm_limit):
                 repaired = program.repaired(beta, slope, start)
                 if exceeds_norm_limit(program.linear, repaired, self._gradient(repaired), 2 * norm_limit):
                     return repaired
@@ -77,7 +77,8 @@ class InteriorPoint:
                 length = TO_BOUNDARY / max(shrinks.max(), dual_shrinks.max(), TO_BOUNDARY)
                 if predicting:
                     reached = ((distance + length * move) * (dual + length * dual_move)).sum() / finite.sum()
-                    aim = finite * ((reached / mean) ** 3 * mean - move * dual_move)
+                    # In full, the second-order term of a short predictor overcorrects, and the method may cycle.
+                    aim = finite * ((reached / mean) ** 3 * mean - length * move * dual_move)
             if not np.isfinite(step).all():
                 break
             beta, levels = beta + length * step, levels + length * level_step
