@@ -26,6 +26,10 @@ def _made(make: Callable[..., Data], *shape: int, estimator: str = "SVC", **para
     return Case("synthetic", lambda _: make(*shape), params, None, estimator)
 
 
+def _unscaled(name: str, rows: int | None, estimator: str, C: float) -> Case:
+    return Case("bundled", lambda _: datasets.bundled(name, rows), {"C": C, "kernel": "linear"}, None, estimator)
+
+
 def _covtype(rows: int, objective: float | None = None) -> Case:
     return Case("covtype", partial(datasets.covtype, rows=rows), {"C": 32, "gamma": 32}, objective)
 
@@ -64,6 +68,13 @@ EVERYDAY = {
     "sector": _file("sector", datasets.sparse, 115737.24, C=10, kernel="linear"),
 }
 
+# SMO alone takes tens of millions of steps on these, or doesn't end.
+UNSCALED = {
+    f"unscaled-{name}{suffix}": _unscaled(name, rows, estimator, C)
+    for suffix, rows in [("", None), ("-20k", 20_000)]
+    for name, estimator, C in [("cancer", "SVC", 100), ("wine", "SVR", 100), ("diabetes", "SVR", 1000)]
+}
+
 LARGE = {"fashion": _fashion(60_000), "covtype": _covtype(581_012)}
 
 SYNTHETIC = {
@@ -75,7 +86,14 @@ SYNTHETIC = {
 
 SMOKE = {"synthetic-tiny": _made(synthetic.clusters, 300, 8, 3, 3, C=10, gamma=0.25)}
 
-GROUPS = {"suite": SUITE, "everyday": EVERYDAY, "large": LARGE, "synthetic": SYNTHETIC, "smoke": SMOKE}
+GROUPS = {
+    "suite": SUITE,
+    "everyday": EVERYDAY,
+    "unscaled": UNSCALED,
+    "large": LARGE,
+    "synthetic": SYNTHETIC,
+    "smoke": SMOKE,
+}
 CASES = {name: case for group in GROUPS.values() for name, case in group.items()}
 
 # A GPU's default cases. The quick ones come first, so that a run that is stopped loses the least.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.datasets import load_svmlight_files
+from sklearn.datasets import load_breast_cancer, load_diabetes, load_svmlight_files, load_wine
 from sklearn.preprocessing import StandardScaler, minmax_scale, normalize, scale
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")  # from the package dataset-fashion-mnist
@@ -149,3 +149,17 @@ def embeddings(folders: Folders, rows: int) -> Data:
     top, bottom = np.hsplit(_images(folders).X[:rows] / 255, 2)
     features = np.maximum((top - top.mean(axis=0)) @ np.random.default_rng(0).normal(size=(top.shape[1], 768)), 0)
     return Data(normalize(features).astype(np.float32), scale(bottom.mean(axis=1)))
+
+
+def bundled(name: str, rows: int | None = None) -> Data:
+    """One of scikit-learn's own sets, unscaled. `rows` are drawn from it, with noise of 0.3 of each column's spread."""
+    if name == "wine":  # its first column, from the others
+        table = load_wine().data
+        X, y = table[:, 1:], table[:, 0]
+    else:
+        X, y = load_breast_cancer(return_X_y=True) if name == "cancer" else load_diabetes(return_X_y=True, scaled=False)
+    if rows is None:
+        return Data(X, y)
+    rng = np.random.default_rng(0)
+    picks = rng.integers(y.size, size=rows)
+    return Data(X[picks] + 0.3 * X.std(axis=0) * rng.normal(size=(rows, X.shape[1])), y[picks])

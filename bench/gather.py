@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     folders = datasets.Folders(options.data, options.fashion)
-    sources = {CASES[name].source for name in expand(options.cases or ON_A_GPU)} - {"synthetic"}
+    sources = {CASES[name].source for name in expand(options.cases or ON_A_GPU)} - {"synthetic", "bundled"}
     try:
         paths = [path for source in sorted(sources) for path in datasets.files(folders, source)]
     except FileNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Where a fit's time and work go, seen by wrapping the back end's waves."""
+"""Where a fit's time and work go, seen by wrapping the back end's waves and the second-order finish."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,21 +11,26 @@ import numpy as np
 
 from bench.timing import synchronise
 
-PHASES = ("select", "block", "subsolve", "update", "shrink", "certify")
+PHASES = ("select", "block", "subsolve", "update", "join", "shrink", "certify")
+FINISH = "finish"  # the second-order methods, without the certificates that judge them
+TIMED = (*PHASES, FINISH)
 
 
 @dataclass
 class Profile:
     rounds: int = 0  # of a whole wave; a GPU's include the idle ones that are queued before a poll
     steps: int = 0
-    kernel_values: int = 0
-    seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+    serial_steps: int = 0  # those of each round's longest sub-solve, summed over the problems
+    factorisations: int = 0
+    kernel_values: int = 0  # of the rounds and the certificates
+    seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(TIMED, 0.0))
     total: float = 0.0  # the phases and everything else
 
 
 class _TimedWave:
     def __init__(self, wave: Any, backend: Any, profile: Profile) -> None:
-        self._wave, self._backend, self._profile, self._steps = wave, backend, profile, 0
+        self._wave, self._backend, self._profile = wave, backend, profile
+        self._steps = self._serial_steps = 0
         for phase in PHASES:
             setattr(self, phase, self._timed(phase))
 
@@ -47,11 +52,12 @@ class _TimedWave:
 
     def poll(self) -> Any:
         progress = self._wave.poll()
-        self._steps = progress.steps
+        self._steps, self._serial_steps = progress.steps, progress.serial_steps
         return progress
 
     def close(self) -> None:
         self._profile.steps += int(np.sum(self._steps))
+        self._profile.serial_steps += int(np.sum(self._serial_steps))
         self._profile.kernel_values += int(self._wave.kernel_values)
         self._wave.close()
 
@@ -60,10 +66,21 @@ class _TimedWave:
 def profiled(device: str) -> Iterator[Profile]:
     """Profile the fits in this block. That costs a CPU a microsecond a phase, but makes a GPU wait after each."""
     from gpusvm.backends.devices import choose_backend
+    from gpusvm.solver.finish import Finish
 
     profile, kind = Profile(), type(choose_backend(device, None, None, work=0))
-    plain = kind.wave
-    with patch.object(kind, "wave", lambda backend, *args: _TimedWave(plain(backend, *args), backend, profile)):
+    plain, attempt = kind.wave, Finish.attempt
+
+    def timed_attempt(*args: Any) -> int:
+        start, certifying = perf_counter(), profile.seconds["certify"]
+        profile.factorisations += (factorisations := attempt(*args))
+        profile.seconds[FINISH] += perf_counter() - start - (profile.seconds["certify"] - certifying)
+        return factorisations
+
+    with (
+        patch.object(kind, "wave", lambda backend, *args: _TimedWave(plain(backend, *args), backend, profile)),
+        patch.object(Finish, "attempt", timed_attempt),
+    ):
         start = perf_counter()
         yield profile
         profile.total = perf_counter() - start

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from bench import machine
-from bench.phases import PHASES
+from bench.phases import TIMED
 from bench.results import Figure, Record, mean, seconds, speed_up
 from bench.solvers import OURS
 
 STAGES = ("fit", "predict")
+COUNTS = ("rounds", "steps", "serial_steps", "factorisations")
 BLANK = "–"
 MARKS = (
     "`>`: a lower bound, from a run that was stopped. `≈`: scikit-learn predicted some of the rows with gpusvm's "
@@ -76,20 +77,21 @@ def markdown(results: dict[str, Any]) -> str:
 def _work(ours: dict[str, Record]) -> str:
     def row(record: Record) -> list[str]:
         profile, floor = record["profile"], record["floor"]
-        counts = (f"{profile[key]:,}" for key in ("rounds", "steps"))
+        counts = (f"{profile[key]:,}" for key in COUNTS)
         return [digits(floor), digits(record["fit"] / floor), digits(profile["kernel_values"] / 1e6), *counts]
 
-    headings = ["case", "floor, s", "fit / floor", "kernel values, millions", "rounds", "steps"]
+    headings = ["case", "floor, s", "fit / floor", "kernel values, millions"]
+    headings += [key.replace("_", " ") for key in COUNTS]
     return table(headings, ([name, *row(record)] for name, record in ours.items() if record["profile"]))
 
 
 def _phases(ours: dict[str, Record]) -> str:
     def row(profile: dict[str, Any]) -> list[str]:
-        shares = [profile["seconds"][phase] / profile["total"] for phase in PHASES]
+        shares = [profile["seconds"][phase] / profile["total"] for phase in TIMED]
         return [f"{share:.0%}" for share in (*shares, 1 - sum(shares))]
 
     rows = ([name, *row(record["profile"])] for name, record in ours.items() if record["profile"])
-    return table(["case", *PHASES, "other"], rows)
+    return table(["case", *TIMED, "other"], rows)
 
 
 def _detail(record: Record, key: str, form: str) -> str:

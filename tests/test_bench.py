@@ -14,6 +14,7 @@ from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 import gpusvm
 from bench import chart, datasets, results, synthetic
 from bench.__main__ import main
+from bench.cases import CASES
 from bench.certify import certify
 from bench.fused import fused_pass
 from bench.phases import profiled
@@ -172,8 +173,20 @@ def test_profile_counts_the_work_and_leaves_the_fit_alone(device):
         model = gpusvm.SVC(device=device).fit(data.X, data.y)
     assert np.array_equal(model.dual_coef_, gpusvm.SVC(device=device).fit(data.X, data.y).dual_coef_)
     assert profile.steps == model.n_iter_.sum()
+    assert 0 < profile.serial_steps <= profile.steps
     assert profile.rounds > 0
+    assert profile.factorisations == profile.seconds["finish"] == 0
     assert profile.kernel_values >= 60 * model.support_.size
+
+
+def test_profile_counts_the_finish_once():
+    case = CASES["unscaled-cancer"]
+    data = case.load(None)
+    with profiled("cpu") as profile:
+        gpusvm.SVC(**case.params, device="cpu").fit(data.X, data.y)
+    assert profile.factorisations > 0
+    assert min(profile.seconds.values()) > 0
+    assert sum(profile.seconds.values()) < profile.total
 
 
 def test_analysis_on_a_gpu_gives_the_baselines(emulated):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn.base import clone
-from sklearn.datasets import load_breast_cancer, load_diabetes, load_wine
 from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
+from bench.datasets import bundled
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.backend import CpuBackend
@@ -27,8 +27,6 @@ from gpusvm.solver.point import Point
 from tests.optimality import assert_optimal
 from tests.reference import blobs, gram, wave
 
-CANCER, DIABETES = load_breast_cancer(return_X_y=True), load_diabetes(return_X_y=True, scaled=False)
-WINE = load_wine().data[:, 1:], load_wine().data[:, 0]
 METHODS = {"low rank": Plan(rank=400), "active set": Plan(face=400, work=np.inf), "subset": Plan(face=1, subset=400)}
 MODELS = [
     SVC(C=100),
@@ -77,10 +75,9 @@ def data_for(model, rows):
     return wave(rows) if "SVR" in str(model) else blobs(rows)
 
 
-def enlarged(X, y, rows):
-    rng = np.random.default_rng(0)
-    picks = rng.integers(y.size, size=rows)
-    return X[picks] + 0.3 * X.std(axis=0) * rng.normal(size=(rows, X.shape[1])), y[picks]
+def unscaled(name, rows=None):
+    data = bundled(name, rows)
+    return data.X, data.y
 
 
 def hard_regression():
@@ -89,12 +86,12 @@ def hard_regression():
     return SVR(C=100, gamma=0.15, device="cpu"), X, np.sin(X[:, 0] * X[:, 1]) + np.cos(7 * X[:, 2]) / 4
 
 
-UNSCALED = [(SVC(C=100), CANCER), (SVR(C=100), WINE), (SVR(C=1000), DIABETES), (NuSVR(C=1000), DIABETES)]
+UNSCALED = [(SVC(C=100), "cancer"), (SVR(C=100), "wine"), (SVR(C=1000), "diabetes"), (NuSVR(C=1000), "diabetes")]
 
 
 @pytest.mark.parametrize(("model", "data"), UNSCALED, ids=["cancer", "wine", "diabetes", "nu"])
 def test_unscaled_data_under_a_linear_kernel_ends_certified(device, size, model, data, attempts):
-    X, y = (part[:: size(1, 3)] for part in data)
+    X, y = (part[:: size(1, 3)] for part in unscaled(data))
     model = clone(model).set_params(kernel="linear", device=device).fit(X, y)
     assert_optimal(model, X, y)
     assert np.sum(model.n_iter_) < 300_000
@@ -104,7 +101,7 @@ def test_unscaled_data_under_a_linear_kernel_ends_certified(device, size, model,
 
 @pytest.mark.parametrize(("model", "data"), UNSCALED[:3], ids=["cancer", "wine", "diabetes"])
 def test_so_do_20000_such_rows(model, data):
-    X, y = enlarged(*data, 20_000)
+    X, y = unscaled(data, 20_000)
     model = clone(model).set_params(kernel="linear", device="cpu").fit(X, y)
     assert np.sum(model.n_iter_) < 1_000_000
     primal = X @ model.coef_[0] + model.intercept_[0]
@@ -118,7 +115,7 @@ def test_so_do_20000_such_rows(model, data):
 @pytest.mark.parametrize("rows", [442, 20_000])
 def test_a_tube_that_cannot_exist_is_refused(rows):
     with pytest.raises(ValueError, match="tube with no slack"):
-        SVR(kernel="linear", C=np.inf, max_iter=10**6, device="cpu").fit(*enlarged(*DIABETES, rows))
+        SVR(kernel="linear", C=np.inf, max_iter=10**6, device="cpu").fit(*unscaled("diabetes", rows))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -237,7 +234,7 @@ def test_running_out_of_memory_leaves_it_to_smo(force, attempts, monkeypatch):
 
 def test_max_iter_still_stops_a_fit():
     with pytest.warns(ConvergenceWarning, match="max_iter=15000"):
-        assert SVC(kernel="linear", C=100, max_iter=15_000, device="cpu").fit(*CANCER).n_iter_[0] == 15_000
+        assert SVC(kernel="linear", C=100, max_iter=15_000, device="cpu").fit(*unscaled("cancer")).n_iter_[0] == 15_000
 
 
 @pytest.mark.parametrize("method", METHODS)
