@@ -8,6 +8,7 @@ bounds every kernel value between their rows, so a back end can pass over those 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.memory import frozen
@@ -38,7 +39,8 @@ def find_cells(X: Matrix, kernel: Kernel) -> tuple[Indices, Cells] | None:
     a, b = np.random.default_rng(0).integers(count, size=(2, SAMPLED_PAIRS))
     if np.mean(_exponent(kernel, np.square(X[a] - X[b], dtype=float).sum(axis=1)) >= NEGLIGIBLE[4]) < WORTHWHILE_SHARE:
         return None
-    tree, cells = _sampled_tree(X)
+    tree, seam = _sampled_tree(X)
+    cells = seam.size
     cell, low, high = np.empty(count, np.uint16), np.full((cells, width), np.inf), np.full((cells, width), -np.inf)
     step = PASS_VALUES // MOST_COLUMNS  # Ctrl-C gets through between calls.
     for first in range(0, count, step):
@@ -50,7 +52,7 @@ def find_cells(X: Matrix, kernel: Kernel) -> tuple[Indices, Cells] | None:
     if np.einsum("a,ab,b", sizes, exponent >= NEGLIGIBLE[4], sizes) < WORTHWHILE_SHARE * count**2:
         return None
     order = np.argsort(cell, kind="stable").astype(np.int32)
-    return order, Cells(np.repeat(np.arange(cells, dtype=np.int32), sizes), exponent)
+    return order, Cells(np.repeat(np.arange(cells, dtype=np.int32), sizes), exponent, seam)
 
 
 def _exponent(kernel: Kernel, squared_distance: Floats) -> Floats:
@@ -61,8 +63,8 @@ def _read_only(X: Matrix) -> Matrix:
     return frozen(X, X.dtype).reshape(X.shape)
 
 
-def _sampled_tree(X: Matrix) -> tuple[tuple[Indices, Floats, Indices], int]:
-    """Each node's column, cut and link, and the number of leaves.
+def _sampled_tree(X: Matrix) -> tuple[tuple[Indices, Floats, Indices], NDArray[np.uint8]]:
+    """Each node's column, cut and link, and each leaf's seam.
 
     A row goes on to node `link` if its value is below the cut, else to the one after that. A leaf's column is −1, and
     its link is its cell.
@@ -71,8 +73,9 @@ def _sampled_tree(X: Matrix) -> tuple[tuple[Indices, Floats, Indices], int]:
     chosen = np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLED_ROWS), replace=False))
     leaf_rows = max(CELL_ROWS * chosen.size // count, 4 * chosen.size // MOST_CELLS)
     tree = np.empty(2 * MOST_CELLS, np.int32), np.empty(2 * MOST_CELLS), np.empty(2 * MOST_CELLS, np.int32)
-    scratch = np.arange(chosen.size, dtype=np.int32), np.empty((MOST_DEPTH + 2, 4), np.int64), np.empty((2, width))
-    return tree, _grow(_read_only(X[chosen]), leaf_rows, *tree, *scratch)
+    scratch = np.arange(chosen.size, dtype=np.int32), np.empty((MOST_DEPTH + 2, 5), np.int64), np.empty((2, width))
+    seam = np.empty(MOST_CELLS, np.uint8)
+    return tree, seam[: _grow(_read_only(X[chosen]), leaf_rows, *tree, seam, *scratch)]
 
 
 @inlined
@@ -98,10 +101,18 @@ def _enclose(X: Matrix, rows: Indices, low: Floats, high: Floats) -> int:
 
 @compiled
 def _grow(
-    X: Matrix, leaf_rows: int, column: Indices, cut: Floats, link: Indices, order: Indices, pending: Counts, box: Floats
+    X: Matrix,
+    leaf_rows: int,
+    column: Indices,
+    cut: Floats,
+    link: Indices,
+    seam: NDArray[np.uint8],
+    order: Indices,
+    pending: Counts,
+    box: Floats,
 ) -> int:
-    """Split depth first, and return the number of leaves. `pending` is a stack of (node, depth, start, end)."""
-    pending[0, 0], pending[0, 1], pending[0, 2], pending[0, 3] = 0, 0, 0, len(X)
+    """Split depth first, and return the number of leaves. `pending` is a stack of (node, depth, start, end, seam)."""
+    pending[0, 0], pending[0, 1], pending[0, 2], pending[0, 3], pending[0, 4] = 0, 0, 0, len(X), 0
     waiting, nodes, cells = 1, 1, 0
     while waiting:
         waiting -= 1
@@ -116,11 +127,12 @@ def _grow(
                     border += 1
         if start < border < end:
             above, below = pending[waiting], pending[waiting + 1]
+            below[4], above[4] = above[4], depth
             above[0], above[1], above[2], above[3] = nodes + 1, depth + 1, border, end
             below[0], below[1], below[2], below[3] = nodes, depth + 1, start, border
             waiting, nodes = waiting + 2, nodes + 2
         else:
-            column[node], link[node] = -1, cells
+            column[node], link[node], seam[cells] = -1, cells, pending[waiting, 4]
             cells += 1
     return cells
 

@@ -70,6 +70,7 @@ class Cells(NamedTuple):
 
     of_row: Indices  # never falls from one row to the next; neighbours in number are neighbours in space
     exponent: NDArray[np.uint8]  # (cells, cells): no kernel value between two cells exceeds exp(−exponent)
+    seam: NDArray[np.uint8]  # for each cell, the depth of the tree's split between it and the one before
 
 
 class Rows(Protocol):

@@ -1,5 +1,9 @@
 """The heuristics that both back ends follow. They decide a fit's speed, never its answer."""
 
+import numpy as np
+
+from gpusvm.backends.protocol import Counts
+
 # The sub-solver stops when its gap falls to this share of what it was ...
 LOCAL_GAP_SHARE = 0.1
 # ... or to this share, if the working set is the whole active set ...
@@ -13,6 +17,19 @@ CURVATURE_FLOOR, TINY = 1e-12, 1e-30
 # the contest for the next step ignores the lowest bits. The offset keeps round numbers away from where two ranks meet.
 IGNORED_BITS, RANK_OFFSET = 28, 0x5A5A5A5
 
-# A variable on a bound is shrunk when it is further from violating than SHRINK_GAPS·gap + SHRINK_TARGETS·target.
-SHRINK_GAPS = 0.0
+# A variable on a bound is shrunk when it is further from violating than so many targets.
 SHRINK_TARGETS = 10.0
+
+# Side by side, the sets wait for the slowest, so each takes at most this many steps a variable.
+SIDE_BY_SIDE_STEPS = 0.5
+# Their joint move stands whole if the line search's best step is at least this, so that variables stay on their bounds.
+# Above a half, the whole move is still a gain.
+WHOLE_STEP = 0.6
+# The cuts between the sets turn by this share of an arc each round: the golden ratio, so that none stays in place.
+TURN = 0.6180339887498949
+
+
+def most_sets(in_all: int, offsets: Counts, set_size: int, spare_blocks: int) -> int:
+    """For each problem of a wave that may have `in_all`, and has memory for so many blocks beyond one a problem."""
+    problems, largest = offsets.size - 1, int(np.diff(offsets).max())
+    return max(1, min(in_all // problems, -(-largest // set_size), 1 + spare_blocks // problems))

@@ -6,9 +6,8 @@ from gpusvm.backends.protocol import Batch, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish import Finish
 from gpusvm.solver.sets import SetCounts
+from gpusvm.solver.shrinking import Shrinking
 from gpusvm.solver.stages import Stages
-
-SHRINK_INTERVAL = 4  # rounds
 
 
 def converge(
@@ -21,26 +20,25 @@ def converge(
     between_rounds: Callable[[], None],
 ) -> None:
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
-    warm, sets = bool(batch.anchor_beta.any()), SetCounts(wave)
+    warm, sets = bool(batch.anchor_beta.any()), SetCounts(wave, stages.steps.size)
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
         wave.resume(stages.unfinished, stages.target, stages.step_limit, stages.precision)
         wave.certify(stages.unfinished, stages.far)
     while stages.unfinished.any():
         wave.resume(stages.unfinished, stages.target, stages.step_limit, stages.precision)
-        rounds = -1 if warm else 0  # near a solution most variables have settled, so shrinking needn't wait
+        shrinker = Shrinking(wave, shrinking, warm, stages.target)
         while True:
             for _ in range(wave.rounds_per_poll):
-                rounds += 1
                 wave.select()  # 1. the worst violators from both ends, in one working set or several
                 wave.block()  # 2. each set's q × q kernel values
                 wave.subsolve()  # 3. SMO on each set alone
                 wave.update()  # 4. the gradient, from the variables that changed
                 wave.join()  # 5. a line search along the sets' joint move
-                if shrinking and rounds % SHRINK_INTERVAL == 0:
-                    wave.shrink()  # 6. set aside those that have settled on a bound
+                shrinker.after_round()  # 6. set aside those that have settled on a bound
             progress = wave.poll()
             stages.steps = progress.steps
             sets.review(progress)
+            shrinker.review(progress)
             between_rounds()
             wave.stop_at(control.deadline)
             finish.review(wave, progress)  # 7. where SMO crawls, Newton steps on all that is unsettled

@@ -52,7 +52,7 @@ def apply_update(tickets: Counts, batch: Batch, state: State) -> None:
 
 
 @compiled
-def shrink(tickets: Counts, batch: Batch, state: State, gaps: float, targets: float) -> None:
+def shrink(tickets: Counts, batch: Batch, state: State, targets: float) -> None:
     """A variable that can only rise matters while its g is near the bottom or above; one that can only fall, alike."""
     while True:
         problem = take_ticket(tickets)
@@ -60,7 +60,7 @@ def shrink(tickets: Counts, batch: Batch, state: State, gaps: float, targets: fl
             break
         if not state.running[problem]:
             continue
-        margin = gaps * state.gap[problem] + targets * state.target[problem]
+        margin = targets * state.target[problem]
         top, bottom = state.top[problem], state.bottom[problem]
         active, count = active_of(batch, state, problem), 0
         for variable in active:

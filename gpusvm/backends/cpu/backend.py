@@ -17,7 +17,7 @@ from gpusvm.backends.cpu.jobs import single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
-from gpusvm.backends.cpu.wave import BLOCK_PADDING, CpuWave
+from gpusvm.backends.cpu.wave import CpuWave, block_bytes
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
 
@@ -65,8 +65,7 @@ class CpuBackend:
         return values
 
     def problem_bytes(self, variables: int) -> int:
-        q = tuning.working_set_size(variables)
-        return VARIABLE_BYTES * variables + 8 * q * (q + BLOCK_PADDING)
+        return VARIABLE_BYTES * variables + block_bytes(tuning.working_set_size(variables))
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CpuWave:
         return CpuWave(rows, batch, segment, cache_bytes, self.threads)

@@ -10,9 +10,8 @@ import numpy as np
 
 from gpusvm.backends.cpu.active import activate_all, list_targets, subtract_sums
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
-from gpusvm.backends.cpu.select import measure_gap
 from gpusvm.backends.cpu.simd import take_ticket
-from gpusvm.backends.cpu.state import FALLS, FREE, RISES, State, active_of, group_of
+from gpusvm.backends.cpu.state import FALLS, FREE, RISES, State, active_of, group_of, measure_gap
 from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask
 

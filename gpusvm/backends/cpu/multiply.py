@@ -186,7 +186,7 @@ def _multiply(
                         sums[f * PANEL + lane] = 0.0
 
 
-_NO_CELLS = Cells(np.empty(0, np.int32), np.empty((0, 0), np.uint8))
+NO_CELLS = Cells(np.empty(0, np.int32), np.empty((0, 0), np.uint8), np.empty(0, np.uint8))
 _NO_PLACES, _NO_FLOATS, _NO_FUNCTIONS = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32)
 
 
@@ -215,7 +215,7 @@ class Multiplier:
         self._data = a.paired_with(b)
         self._width = self._data[0].width
         self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
-        self._cells = a.cells if a is b and a.cells else _NO_CELLS
+        self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
         share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm))
         self._function = tile.Function(int(kernel.kind), kernel.gamma, kernel.coef0, kernel.degree, share)
@@ -247,7 +247,7 @@ class Multiplier:
         if values:
             workers = self.pool.workers_for(values * self._a.value_cost, jobs.first_item[-1])
             long = values * self._cost > tuning.ITEM_WORK
-            limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not _NO_CELLS else 0
+            limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
             args = self._function, *self._data, self._cells, limit, jobs, item, sink
             self.kernel_values += sum(self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long))
 

@@ -1,25 +1,27 @@
-"""Step 1: choose each problem's working set."""
+"""Step 1: choose each problem's working sets."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from gpusvm.backends.cpu.compiling import compiled, internal
+from gpusvm.backends.cpu.deal import Arcs, deal, in_share, list_share, new_arcs
 from gpusvm.backends.cpu.simd import at, take_ticket
-from gpusvm.backends.cpu.state import CHOSEN, FALLS, FREE, RISES, SECOND_GROUP, State, active_of, group_of
-from gpusvm.backends.protocol import Batch, Counts, Floats, Indices
+from gpusvm.backends.cpu.state import CHOSEN, FALLS, FREE, RISES, SECOND_GROUP, State, active_of, measure_gap, most_sets
+from gpusvm.backends.protocol import Batch, Cells, Counts, Floats, Indices
 
 
 class Candidates(NamedTuple):
-    """Room for twice a working set."""
-
-    keys: Floats
+    keys: Floats  # room for twice a working set
     variables: Indices
     penalty: Floats  # for each value of `flags`: 0 if it is eligible, else −inf
+    free: Indices  # of the last round's sets, the newest first
+    arcs: Arcs
 
 
-def new_candidates(set_size: int) -> Candidates:
-    return Candidates(np.empty(2 * set_size), np.empty(2 * set_size, np.int32), np.empty(2 * CHOSEN))
+def new_candidates(set_size: int, sets: int) -> Candidates:
+    variables, free = np.empty(2 * set_size, np.int32), np.empty(sets * set_size, np.int32)
+    return Candidates(np.empty(2 * set_size), variables, np.empty(2 * CHOSEN), free, new_arcs(sets))
 
 
 @internal
@@ -49,7 +51,7 @@ def _choose_worst(
     active: Indices, gradient: Floats, flags: Indices, side: int, group: int, chosen: Indices, candidates: Candidates
 ) -> int:
     """Fill `chosen` with a group's worst risers or fallers that aren't yet chosen. Returns how many there are."""
-    keys, variables, penalty = candidates
+    keys, variables, penalty = candidates.keys, candidates.variables, candidates.penalty
     for bits in range(penalty.size):
         penalty[bits] = 0.0 if bits & (side | SECOND_GROUP | CHOSEN) == side | group * SECOND_GROUP else -np.inf
     sign, threshold, count = 1.0 if side == RISES else -1.0, -np.inf, 0
@@ -70,51 +72,45 @@ def _choose_worst(
 
 
 @internal
-def measure_gap(state: State, problem: int, variables: Indices) -> None:
-    top, bottom = state.top[problem], state.bottom[problem]
-    top[0] = top[1] = -np.inf
-    bottom[0] = bottom[1] = np.inf
-    finite = 0.0
-    for variable in variables:
-        flags, gradient = state.flags[variable], state.gradient[variable]
-        group = group_of(flags)
-        top[group] = max(top[group], gradient if flags & RISES else -np.inf)
-        bottom[group] = min(bottom[group], gradient if flags & FALLS else np.inf)
-        finite += 0.0 * gradient
-    state.gap[problem] = max(top[0] - bottom[0], top[1] - bottom[1], 0.0) + finite
-
-
-@internal
-def _keep_free(flags: Indices, chosen: Indices, previous: int) -> int:
-    """Move to the front the free variables that entered the last set last, half a set at most."""
-    first, free = previous, 0
-    while first > 0 and free < chosen.size // 2:
-        first -= 1
-        free += flags[chosen[first]] & FREE == FREE
-    count = 0
-    for variable in chosen[first:previous]:
-        if flags[variable] & FREE == FREE:
-            flags[variable] |= CHOSEN
-            chosen[count] = variable
-            count += 1
+def _list_free(state: State, problem: int, free: Indices) -> int:
+    first, count = problem * most_sets(state), 0
+    for back in range(1, state.arrivals.shape[1] + 1):
+        for number in range(first, first + state.sets[problem]):
+            if back <= state.chosen_count[number]:
+                free[count] = variable = state.arrivals[number, state.chosen_count[number] - back]
+                count += state.flags[variable] & FREE == FREE
     return count
 
 
 @internal
-def _choose(state: State, problem: int, active: Indices, candidates: Candidates) -> int:
-    chosen, in_order = state.arrivals[problem], state.chosen[problem]
-    if active.size <= chosen.size:
-        for k in range(active.size):
-            chosen[k] = in_order[k] = active[k]
-        return active.size
-    count = _keep_free(state.flags, chosen, state.chosen_count[problem])
-    ends = 2 * state.groups[problem]
+def _keep_free(active: Indices, free: Indices, arcs: Arcs, sets: int, own: int, chosen: Indices) -> int:
+    """Start a set with the newest free variables of its share, up to half of it. Returns how many."""
+    kept = 0
+    for variable in free:
+        if kept < chosen.size // 2 and (sets == 1 or in_share(active, arcs, sets, own, variable)):
+            chosen[kept], kept = variable, kept + 1
+    for k in range(kept // 2):
+        chosen[k], chosen[kept - 1 - k] = chosen[kept - 1 - k], chosen[k]
+    return kept
+
+
+@internal
+def _fill(state: State, problem: int, number: int, members: Indices, kept: int, candidates: Candidates) -> int:
+    """Fill a set with the worst violators among its members. Returns its size."""
+    chosen, in_order = state.arrivals[number], state.chosen[number]
+    if members.size <= chosen.size:
+        for k in range(members.size):
+            chosen[k] = in_order[k] = members[k]
+        return members.size
+    count, ends = kept, 2 * state.groups[problem]
+    for variable in chosen[:count]:
+        state.flags[variable] |= CHOSEN
     for end in range(ends):
         room = chosen[count : count + (chosen.size - count) // (ends - end)]
         side = FALLS if end % 2 else RISES
-        count += _choose_worst(active, state.gradient, state.flags, side, end // 2, room, candidates)
+        count += _choose_worst(members, state.gradient, state.flags, side, end // 2, room, candidates)
     found = 0
-    for variable in active:
+    for variable in members:
         if at(state.flags, variable) & CHOSEN:
             in_order[np.uint64(found)] = variable
             found += 1
@@ -123,18 +119,42 @@ def _choose(state: State, problem: int, active: Indices, candidates: Candidates)
     return found
 
 
+@internal
+def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: Candidates) -> int:
+    """Returns the number of sets."""
+    active, arcs = active_of(batch, state, problem), candidates.arcs
+    free = candidates.free[: _list_free(state, problem, candidates.free)]
+    sets = max(1, min(state.allowed_sets[problem], -(-active.size // state.chosen.shape[1])))
+    if sets > 1:
+        deal(batch, state, problem, active, cells, sets, arcs)
+    for own in range(sets):
+        members, number = active, problem * most_sets(state) + own
+        if sets > 1:  # Between rounds the sources are spent, and lend their room.
+            members = state.source_rows[batch.offsets[problem] :]
+            members = members[: list_share(active, arcs, sets, own, members)]
+        kept = _keep_free(active, free, arcs, sets, own, state.arrivals[number])
+        chosen = state.chosen[number, : _fill(state, problem, number, members, kept, candidates)]
+        for k, variable in enumerate(chosen):
+            state.chosen_rows[number, k] = batch.row[variable]
+        measure_gap(state, problem, chosen)  # A set holds the worst pair that its share has in each group.
+        state.set_gap[number] = state.gap[problem]
+        state.chosen_count[number] = chosen.size if state.gap[problem] > state.target[problem] else 0
+    if sets > 1:
+        measure_gap(state, problem, active)
+    return sets
+
+
 @compiled
-def select(tickets: Counts, batch: Batch, state: State, candidates: Candidates) -> None:
+def select(tickets: Counts, batch: Batch, state: State, cells: Cells, candidates: Candidates) -> None:
     while True:
         problem = take_ticket(tickets)
         if problem >= state.running.size:
             break
-        count = 0
+        sets = 0
         if state.running[problem]:
-            count = _choose(state, problem, active_of(batch, state, problem), candidates)
-            chosen = state.chosen[problem, :count]
-            for k, variable in enumerate(chosen):
-                state.chosen_rows[problem, k] = batch.row[variable]
-            measure_gap(state, problem, chosen)  # the set holds each group's worst pair
+            sets = _select(batch, state, problem, cells, candidates)
             state.running[problem] = state.gap[problem] > state.target[problem]
-        state.chosen_count[problem] = count if state.running[problem] else 0
+        state.sets[problem] = sets if state.running[problem] else 0
+        state.solved_sets[problem] = state.source_count[problem] = 0
+        for own in range(state.sets[problem], most_sets(state)):
+            state.chosen_count[problem * most_sets(state) + own] = 0

@@ -139,11 +139,11 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def take_ticket(_: Any, counter: Any) -> Any:
-    """Atomically: counter[0] += 1, returning its old value."""
+    """Atomically: counter[0] += 1, returning its old value. What earlier takers wrote is then visible."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(counter)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "monotonic")
+        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "acq_rel")
 
     return types.int64(counter), generate
 

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from gpusvm.backends import rules
 from gpusvm.backends.cpu import simd
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.join import gather
 from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, maximum, store, take_ticket
-from gpusvm.backends.cpu.state import FALLS, RISES, SECOND_GROUP, State, group_of
+from gpusvm.backends.cpu.state import State, group_of, middle_of, most_sets, move
 from gpusvm.backends.protocol import Batch, Counts, Floats, Precision
 from gpusvm.backends.rules import CURVATURE_FLOOR, TINY
 
@@ -99,45 +100,46 @@ def _iterate(local: Local, size: int, groups: int, block: Any, stride: int, stop
     return steps
 
 
+@internal
+def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], stride: int, local: Local) -> int:
+    """Move one working set's β, and return the number of steps."""
+    problem, own = divmod(number, most_sets(state))
+    chosen, step = state.chosen[number, : state.chosen_count[number]], lanes(load(block, 0))
+    for k in range(-(-chosen.size // step) * step):
+        local.gradient[k], local.diagonal[k] = 0.0, 0.0
+        for group in range(2):
+            local.rise_penalty[group, k] = local.fall_penalty[group, k] = HUGE
+    for k, variable in enumerate(chosen):
+        local.gradient[k] = state.gradient[variable] - middle_of(state, problem, variable)
+        block[k * stride + k] += batch.diagonal[variable]
+        local.diagonal[k], local.beta[k] = block[k * stride + k], batch.beta[variable]
+        local.lower[k], local.upper[k] = batch.lower[variable], batch.upper[variable]
+        _set_penalties(local, group_of(state.flags[variable]), k)
+
+    sets, steps_left = state.sets[problem], state.step_limit[problem] - state.steps[problem]
+    share = rules.WHOLE_GAP_SHARE if chosen.size == state.active_count[problem] else rules.LOCAL_GAP_SHARE
+    stop = max(share * state.set_gap[number], rules.TARGET_SHARE * state.target[problem])
+    most = (rules.STEPS_PER_VARIABLE if sets == 1 else rules.SIDE_BY_SIDE_STEPS) * state.chosen.shape[1]
+    limit = min(int(most), (steps_left + sets - 1 - own) // sets)
+    steps = _iterate(local, chosen.size, state.groups[problem], block, stride, stop, limit)
+
+    for k, variable in enumerate(chosen):
+        state.change[number, k] = change = local.beta[k] - batch.beta[variable]
+        move(batch, state, variable, local.beta[k])
+        state.gradient[variable] -= batch.diagonal[variable] * change
+    return steps
+
+
 @compiled
 def subsolve(tickets: Counts, batch: Batch, state: State, blocks: NDArray[Any], stride: int, local: Local) -> None:
+    """The thread that ends a problem's last set gathers their moves."""
     while True:
-        problem = take_ticket(tickets)
-        if problem >= state.running.size:
+        number = take_ticket(tickets)
+        if number >= state.chosen_count.size:
             break
-        state.source_count[problem] = 0
-        if not state.running[problem]:
-            continue
-        chosen = state.chosen[problem, : state.chosen_count[problem]]
-        block = blocks[problem * state.chosen.shape[1] * stride :]
-        step = lanes(load(block, 0))
-        for k in range(-(-chosen.size // step) * step):
-            local.gradient[k], local.diagonal[k] = 0.0, 0.0
-            for group in range(2):
-                local.rise_penalty[group, k] = local.fall_penalty[group, k] = HUGE
-        for k, variable in enumerate(chosen):
-            group = group_of(state.flags[variable])
-            middle = (state.top[problem, group] + state.bottom[problem, group]) / 2
-            local.gradient[k] = state.gradient[variable] - (middle if np.isfinite(middle) else 0.0)
-            block[k * stride + k] += batch.diagonal[variable]
-            local.diagonal[k], local.beta[k] = block[k * stride + k], batch.beta[variable]
-            local.lower[k], local.upper[k] = batch.lower[variable], batch.upper[variable]
-            _set_penalties(local, group, k)
-
-        share = rules.WHOLE_GAP_SHARE if chosen.size == state.active_count[problem] else rules.LOCAL_GAP_SHARE
-        stop = max(share * state.gap[problem], rules.TARGET_SHARE * state.target[problem])
-        limit = min(rules.STEPS_PER_VARIABLE * state.chosen.shape[1], state.step_limit[problem] - state.steps[problem])
-        state.steps[problem] += _iterate(local, chosen.size, state.groups[problem], block, stride, stop, limit)
-
-        source = batch.offsets[problem]
-        for k, variable in enumerate(chosen):
-            change = local.beta[k] - batch.beta[variable]
-            if change != 0:
-                batch.beta[variable] = local.beta[k]
-                movable = RISES * (local.beta[k] < local.upper[k]) + FALLS * (local.beta[k] > local.lower[k])
-                state.flags[variable] = state.flags[variable] & SECOND_GROUP | movable
-                state.gradient[variable] -= batch.diagonal[variable] * change
-                state.source_rows[source], state.source_coef[source] = batch.row[variable], change
-                source += 1
-        state.source_count[problem] = source - batch.offsets[problem]
-        state.running[problem] = state.source_count[problem] > 0 and state.steps[problem] < state.step_limit[problem]
+        problem, own = divmod(number, most_sets(state))
+        if own < state.sets[problem]:
+            block, size = blocks[number * state.chosen.shape[1] * stride :], state.chosen_count[number]
+            state.set_steps[number] = _solve_set(batch, state, number, block, stride, local) if size else 0
+            if take_ticket(state.solved_sets[problem:]) == state.sets[problem] - 1:
+                gather(batch, state, problem)

@@ -43,6 +43,7 @@ CACHE_SPAN = 2048  # values read from an entry at a time
 
 SMALLEST_SET, LARGEST_SET = 256, 1536
 SET_GROWTH = 5.0
+MOST_SETS = 8  # for a whole wave, if its problems are fewer; whatever the number of threads
 
 
 def working_set_size(variables: int) -> int:

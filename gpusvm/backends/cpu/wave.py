@@ -1,4 +1,4 @@
-"""A batch being solved on the CPU: the six steps, each spread over the threads."""
+"""A batch being solved on the CPU: the steps of a round, each spread over the threads."""
 
 from collections.abc import Callable
 from functools import cache
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends import rules
-from gpusvm.backends.cpu import active, certify, select, subsolve, tuning
+from gpusvm.backends.cpu import active, certify, join, select, subsolve, tuning
 from gpusvm.backends.cpu.cache import CachedMultiplier, shared_cache
 from gpusvm.backends.cpu.jobs import Jobs
 from gpusvm.backends.cpu.memory import aligned_zeros
-from gpusvm.backends.cpu.multiply import Multiplier
+from gpusvm.backends.cpu.multiply import NO_CELLS, Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.state import FREE, flags_of, new_state
@@ -21,8 +21,12 @@ from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices
 BLOCK_PADDING = 16  # keeps a block's rows from competing for the same cache sets
 
 
+def block_bytes(set_size: int) -> int:
+    return 8 * set_size * (set_size + BLOCK_PADDING)
+
+
 class CpuWave:
-    rounds_per_poll = most_sets = 1
+    rounds_per_poll = 1
 
     def __init__(self, rows: CpuRows, batch: Batch, segment: Indices, cache_bytes: int, threads: int) -> None:
         self._rows, self._pool = rows, Pool(threads)
@@ -30,22 +34,27 @@ class CpuWave:
         self._batch = batch._replace(**{name: getattr(batch, name).copy() for name in written})
         self._problems = problems = batch.offsets.size - 1
         self._set_size = q = tuning.working_set_size(int(np.diff(batch.offsets).max()))
-        self._state = state = new_state(batch, q)
+        self.most_sets = rules.most_sets(
+            tuning.MOST_SETS if rows.cells else 1, batch.offsets, q, cache_bytes // (2 * block_bytes(q))
+        )
+        cache_bytes -= problems * (self.most_sets - 1) * block_bytes(q)
+        self._sets = sets = problems * self.most_sets
+        self._state = state = new_state(batch, q, self.most_sets)
         active.activate(self._batch, state)
 
         self._multipliers = {t: Multiplier(rows, rows, t, self._pool) for t in (np.float32, np.float64)}
         self._engines: dict[Precision, Multiplier | CachedMultiplier] = dict(self._multipliers)
         if cached := shared_cache(rows, segment, cache_bytes):
-            places = max(batch.row.size, problems * q)
-            self._engines[np.float32] = CachedMultiplier(cached, self._multipliers[np.float32], places, problems)
+            places = max(batch.row.size, sets * q)
+            self._engines[np.float32] = CachedMultiplier(cached, self._multipliers[np.float32], places, sets)
         starts, items = batch.offsets[:-1], np.zeros(problems + 1, np.int64)
         self._updates = Jobs(
             state.source_rows, starts, state.source_count, state.target_rows, starts, state.target_count, items
         )
-        working_sets = state.chosen_rows.reshape(-1), np.arange(problems, dtype=np.int64) * q, state.chosen_count
-        self._block_jobs = Jobs(*working_sets, *working_sets, items)
-        self._block_places = np.arange(problems * q, dtype=np.int64) * (q + BLOCK_PADDING)
-        self._candidates = cache(lambda worker: select.new_candidates(q))
+        working_sets = state.chosen_rows.reshape(-1), np.arange(sets, dtype=np.int64) * q, state.chosen_count
+        self._block_jobs = Jobs(*working_sets, *working_sets, np.zeros(sets + 1, np.int64))
+        self._block_places = np.arange(sets * q, dtype=np.int64) * (q + BLOCK_PADDING)
+        self._candidates = cache(lambda worker: select.new_candidates(q, self.most_sets))
         self._precision: Precision | None = None
         self._running, self._active_variables = 0, 0
 
@@ -58,24 +67,22 @@ class CpuWave:
         state.running[:], state.target[:], state.step_limit[:] = which, target, step_limit
         if precision != self._precision:
             self._precision, self._multiplier = precision, self._engines[precision]
-            self._blocks = aligned_zeros(self._problems * q * (q + BLOCK_PADDING), precision)
+            self._blocks = aligned_zeros(self._sets * q * (q + BLOCK_PADDING), precision)
             self._locals = cache(lambda worker: subsolve.new_local(q, precision))
         self.poll()
 
     def divide(self, sets: Counts) -> None:
-        pass
-
-    def join(self) -> None:
-        pass
+        self._state.allowed_sets[:] = sets
 
     def select(self) -> None:
-        self._for_running(select.select, scratch=self._candidates)
+        self._for_running(select.select, self._rows.cells or NO_CELLS, scratch=self._candidates)
 
     def block(self) -> None:
         self._multiplier.store(self._block_jobs, self._block_places, self._blocks)
 
     def subsolve(self) -> None:
-        workers = self._pool.workers_for(self._running * 10.0 * self._set_size**2, self._running)
+        sets = int(np.count_nonzero(self._state.chosen_count))
+        workers = self._pool.workers_for(sets * 10.0 * self._set_size**2, sets)
         args = self._batch, self._state, self._blocks, self._set_size + BLOCK_PADDING
         self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals)
 
@@ -83,21 +90,18 @@ class CpuWave:
         self._multiplier.sum(self._updates, self._state.source_coef, self._state.sums)
         self._for_running(active.apply_update)
 
+    def join(self) -> None:
+        if self.most_sets > 1:
+            join.search_line(self._batch, self._state)
+
     def shrink(self) -> None:
-        self._for_running(active.shrink, rules.SHRINK_GAPS, rules.SHRINK_TARGETS)
+        self._for_running(active.shrink, rules.SHRINK_TARGETS)
 
     def poll(self) -> Progress:
         state = self._state
         self._running = int(np.count_nonzero(state.running))
         self._active_variables = int(state.active_count @ state.running)
-        return Progress(
-            state.running.copy(),
-            state.gap.copy(),
-            state.steps.copy(),
-            state.steps.copy(),
-            0 * state.steps,
-            0 * state.steps,
-        )
+        return Progress._make(getattr(state, name).copy() for name in Progress._fields)
 
     def move_to(self, beta: Floats) -> None:
         self._batch.beta[:] = beta

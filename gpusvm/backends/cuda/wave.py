@@ -168,7 +168,7 @@ class CudaWave:
         nominators = WARP * min(ceil_div(team.largest, state.buckets * tuning.TARGETS_PER_NOMINATOR), WARP)
         solvers = tuning.threads_for(chosen, tuning.PLACES_PER_THREAD)
         subsolve = "subsolve", np.dtype(precision).itemsize
-        margins = np.float64(rules.SHRINK_GAPS), np.float64(rules.SHRINK_TARGETS)
+        margins = np.float64(0), np.float64(rules.SHRINK_TARGETS)
         stretches = min(ceil_div(team.largest, tuning.SHRINK_STRETCH), state.buckets)  # each borrows a nominee's room
         sifters = min(tuning.THREADS, tuning.threads_for(team.largest))
         self._round = {
