@@ -55,7 +55,7 @@ def hot_kernels() -> dict[kernels.Key, int]:
     return {
         **dict.fromkeys(tiled, tuning.TILE_LANES**2),
         **{("subsolve", size): tuning.LARGEST_SET // tuning.PLACES_PER_THREAD for size in (4, 8)},
-        "nominate": tuning.WARP**2,
+        **dict.fromkeys(("survey", "nominate", "gather", "search_line"), tuning.WARP**2),
         "select_set": tuning.LARGEST_SET,
         **dict.fromkeys(("update", "sift"), tuning.THREADS),
     }

@@ -1,4 +1,4 @@
-// Step 6: bring every gradient up to date from its anchor, with float64 accuracy wherever it decides the gap.
+// Step 8: bring every gradient up to date from its anchor, with float64 accuracy wherever it decides the gap.
 // One block a problem. A fused pass into the anchor's gradient runs between each kernel here and the next.
 //
 // The move Δ from the anchor is applied in float64, or in float32 with a bound on the error, whichever costs less.

@@ -6,6 +6,7 @@
 struct Cells {
     const int* of_row;
     const unsigned char* exponent;  // [cell][cell]: no kernel value between the two exceeds exp(−exponent)
+    const unsigned char* seam;      // the depth of the tree's split between a cell and the one before
     unsigned long long* computed;   // a running count of kernel values
     int count;
     int negligible;  // the least exponent that is skipped

@@ -1,21 +1,21 @@
-// Step 1a: cut the active set down to a few thousand candidates, using the whole device.
+// Step 1a: cut each working set's share down to a few thousand candidates, using the whole device.
 // Target t falls in bucket t mod buckets, and each bucket nominates its best variable for each end, the first on a
 // tie. A block takes 32 buckets.
+#include "share.cuh"
 #include "stripe.cuh"
-#include "wave.cuh"
 
 __global__ void __launch_bounds__(MOST_THREADS, 1) nominate(Roster roster, Wave wave) {
     __shared__ double value_of[WARP][WARP];
     __shared__ int variable_of[WARP][WARP];
-    const Problem problem(wave, roster.problem());
+    const Share share(wave, roster.problem());
     const int buckets = int(wave.buckets), bucket = roster.block() * WARP + lane();
-    const int targets = wave.target_count[problem.number];
-    if (!problem.status().running || roster.block() * WARP >= targets) return;
+    const int targets = share.targets();
+    if (!share.used || roster.block() * WARP >= targets) return;
 
     Reach reach = Reach::nothing();
     int best[ENDS] = {NONE, NONE, NONE, NONE};
     for (int place = bucket + warp() * buckets; place < targets; place += warps() * buckets)
-        problem.each_in_run(problem.target(place), [&](int variable) {
+        share.problem.each_in_run(share.target(place), [&](int variable) {
             const Reach before = reach;
             reach.include(wave.ends_of(variable), wave.gradient[variable], 0.0);
 #pragma unroll
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) nominate(Roster roster, Wave 
                 if (rival_value > value || (rival_value == value && rival < variable))
                     value = rival_value, variable = rival;
             }
-            const long long place = (1LL * problem.number * ENDS + end) * buckets + bucket;
+            const long long place = (1LL * roster.problem() * ENDS + end) * buckets + bucket;
             wave.nominee[place] = variable;
             wave.nominee_value[place] = value;
         }

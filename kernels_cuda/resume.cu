@@ -9,5 +9,5 @@ __global__ void resume(Wave wave, int problems, const signed char* which, const 
     status.running = which[problem];
     status.target = target[problem];
     status.step_limit = step_limit[problem];
-    wave.source_count[problem] = wave.chosen_count[problem] = 0;
+    wave.source_count[problem] = status.sets = 0;
 }

@@ -1,6 +1,6 @@
 // Step 1b: measure the gap, and choose the working set from the nominees.
-// One block a problem, with a thread for each place in the set.
-#include "wave.cuh"
+// One block a set, with a thread for each place in it.
+#include "share.cuh"
 
 constexpr unsigned INELIGIBLE = 0xffffffffu;
 
@@ -42,12 +42,13 @@ __device__ inline Cut cut_least(const unsigned* keys, int count, int wanted) {
     return cut;
 }
 
-// Takes the whole active set if it fits, and returns its size; otherwise 0.
-__device__ inline int choose_all(const Problem& problem, int targets, int* set) {
+// Takes the whole share if it fits, and returns its size; otherwise 0.
+__device__ inline int choose_all(const Share& share, int* set) {
+    const int targets = share.targets();
     if (targets > int(blockDim.x)) return 0;
-    const int run = int(threadIdx.x) < targets ? problem.target(threadIdx.x) : NONE;
+    const int run = int(threadIdx.x) < targets ? share.target(threadIdx.x) : NONE;
     int length = 0, total;
-    if (run != NONE) problem.each_in_run(run, [&](int) { ++length; });
+    if (run != NONE) share.problem.each_in_run(run, [&](int) { ++length; });
     const int place = block_sum_before(length, total);
     if (total > int(blockDim.x)) return 0;
     for (int k = 0; k < length; ++k) set[place + k] = run + k;
@@ -55,16 +56,18 @@ __device__ inline int choose_all(const Problem& problem, int targets, int* set) 
     return total;
 }
 
-// Keeps the free variables that entered last, up to half a set.
-__device__ inline int keep_free(const Wave& wave, const int* last_set, int last_size, int* set) {
-    const int variable = int(threadIdx.x) < last_size ? last_set[threadIdx.x] : NONE;
-    const bool free = variable != NONE && is_free(wave.ends_of(variable));
-    int total;
-    const int rank = block_sum_before(free, total), kept = min(total, int(blockDim.x) / 2);
-    if (free && rank >= total - kept) {
-        set[rank - (total - kept)] = variable;
-        wave.is_chosen[variable] = 1;
-    }
+// Keeps the share's free variables that entered last, up to half a set.
+__device__ inline int keep_free(const Wave& wave, const Share& share, int* set) {
+    const int* recent = wave.recent + share.problem.first_set() * wave.set_size;
+    const int half = blockDim.x / 2;
+    const auto pick = [&](int k) {
+        return recent[k] != NONE && share.holds(recent[k]) && is_free(wave.ends_of(recent[k])) ? recent[k] : NONE;
+    };
+    const int free = compact(share.problem.status().sets * int(wave.set_size), pick, [&](int variable, int rank) {
+        if (rank < half) set[half + rank] = variable;
+    });
+    const int kept = min(free, half);
+    if (int(threadIdx.x) < kept) wave.is_chosen[set[threadIdx.x] = set[half + kept - 1 - threadIdx.x]] = 1;
     __syncthreads();
     return kept;
 }
@@ -93,13 +96,14 @@ __device__ inline int choose_worst(const Wave& wave, const int* nominee, const d
 template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) select_set(Roster roster, Wave wave) {
     __shared__ unsigned keys[MOST_BUCKETS];
     __shared__ int set[MOST_THREADS];
-    const Problem problem(wave, roster.problem());
-    Status& status = problem.status();
-    const int targets = wave.target_count[problem.number], last_size = wave.chosen_count[problem.number];
-    const int count = min(targets, int(wave.buckets));
-    const long long first_nominee = problem.number * ENDS * wave.buckets, first_chosen = problem.number * wave.set_size;
-    if (!status.running) {
-        if (threadIdx.x == 0) wave.chosen_count[problem.number] = 0;
+    __shared__ Reach own_reach;
+    const int number = roster.problem();
+    const Share share(wave, number);
+    Status& status = share.problem.status();
+    const int count = min(share.targets(), int(wave.buckets));
+    const long long first_nominee = number * ENDS * wave.buckets, first_chosen = number * wave.set_size;
+    if (!share.used) {
+        if (threadIdx.x == 0) wave.chosen_count[number] = 0;
         return;
     }
 
@@ -111,19 +115,20 @@ template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) s
     reach.merge_over_block();
     const double gap = reach.gap();
     const bool running = gap > status.target;
-    if (threadIdx.x == 0) status.reach = reach, status.gap = gap, status.running = running;
+    if (threadIdx.x == 0) own_reach = reach;
+    if (threadIdx.x == 0 && share.alone) status.measure(reach);
 
-    int size = running ? choose_all(problem, targets, set) : 0;
+    int size = running ? choose_all(share, set) : 0;
     const bool whole = size > 0;
     if (running && !whole) {
-        size = keep_free(wave, wave.chosen + first_chosen, last_size, set);  // Its barriers publish status.reach.
+        size = keep_free(wave, share, set);  // Its barriers publish own_reach.
         int ends_left = 0;
-        for (int end = 0; end < ENDS; ++end) ends_left += status.reach.of[end] > -infinity();
+        for (int end = 0; end < ENDS; ++end) ends_left += own_reach.of[end] > -infinity();
         // Each end gets at least one place, so the set holds each group's worst pair.
         for (int end = 0; end < ENDS; ++end) {
-            if (status.reach.of[end] == -infinity()) continue;
+            if (own_reach.of[end] == -infinity()) continue;
             const long long first = first_nominee + end * wave.buckets;
-            size += choose_worst(wave, wave.nominee + first, wave.nominee_value + first, count, status.reach.of[end],
+            size += choose_worst(wave, wave.nominee + first, wave.nominee_value + first, count, own_reach.of[end],
                                  gap, (int(blockDim.x) - size) / ends_left--, keys, set + size);
         }
     }
@@ -135,5 +140,6 @@ template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) s
         wave.chosen_row[first_chosen + threadIdx.x] = wave.row[variable];
         wave.chosen_diagonal[first_chosen + threadIdx.x] = wave.diagonal[variable];
     }
-    if (threadIdx.x == 0) wave.chosen_count[problem.number] = size, status.whole = whole;
+    if (threadIdx.x == 0)
+        wave.chosen_count[number] = size, wave.set[number].gap = gap, wave.set[number].whole = whole && share.alone;
 }

@@ -1,4 +1,4 @@
-// Step 5: the active set.
+// Step 6: the active set.
 #include "wave.cuh"
 
 // One block a problem.
@@ -24,12 +24,12 @@ struct Stretch {
 
 // A variable on a bound matters while it comes within a margin of violating against its group's other end.
 // A run stays as long as one of its variables matters.
-__global__ void sift(Roster roster, Wave wave, double gaps, double targets) {
+__global__ void sift(Roster roster, Wave wave, double targets) {
     const Problem problem(wave, roster.problem());
     const Status& status = problem.status();
     if (!status.running) return;
     const Stretch stretch(roster, problem);
-    const double margin = gaps * status.gap + targets * status.target;
+    const double margin = targets * status.target;
     const Reach reach = status.reach;
     const auto pick = [&](int place) {
         const int run = problem.target(stretch.first + place);
@@ -44,7 +44,7 @@ __global__ void sift(Roster roster, Wave wave, double gaps, double targets) {
         });
         return matters ? run : NONE;
     };
-    const int count = min(stretch.length, wave.target_count[problem.number] - stretch.first);
+    const int count = min(stretch.length, problem.targets() - stretch.first);
     const int kept = compact(count, pick, [&](int run, int place) { stretch.kept[place] = run; });
     if (threadIdx.x == 0) stretch.counts[roster.block()] = kept;
 }

@@ -1,4 +1,4 @@
-// Step 3: second-order SMO on each working set (Fan, Chen and Lin, 2005). One block a problem.
+// Step 3: second-order SMO on each working set (Fan, Chen and Lin, 2005). One block a set.
 //
 // A step raises βᵢ and lowers βⱼ by δ = (gᵢ − gⱼ)/(Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ), clipped to the box. i has its group's top
 // gradient and j the largest gain. With two groups the steps alternate between them.
@@ -15,7 +15,8 @@ struct SubsolveRules {
     double target_share;
     double curvature_floor;
     double tiny;
-    long long steps_per_variable;
+    double steps_per_variable;
+    double side_by_side_steps;
 };
 
 __device__ inline unsigned bits_of(float x) { return __float_as_uint(x); }
@@ -118,7 +119,7 @@ template <class T> struct Box {
 
 template <class T, int LARGEST_SET, int ITEMS>
 __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
-    subsolve(Roster roster, Wave wave, SubsolveRules rules, const T* blocks, int computed) {
+    subsolve(Roster roster, Wave wave, SubsolveRules rules, const T* blocks) {
     constexpr int THREADS = LARGEST_SET / ITEMS;
     using Own = Items<T, ITEMS>;
     using Contest = ArgMax<T, LARGEST_SET, THREADS / WARP>;
@@ -126,15 +127,14 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     __shared__ Own all_gradients[THREADS], all_lengths[THREADS];
     __shared__ Contest top, partner;
 
-    const Problem problem(wave, roster.problem());
-    Status& status = problem.status();
-    if (!status.running) {
-        if (threadIdx.x == 0) wave.source_count[problem.number] = 0;
-        return;
-    }
-    const int size = wave.chosen_count[problem.number], stride = int(wave.set_size), first = threadIdx.x * ITEMS;
-    const int* chosen = wave.chosen + problem.number * wave.set_size;
-    const T* block = blocks + 1ull * unsigned(problem.number) * unsigned(stride * stride);
+    const int number = roster.problem(), size = wave.chosen_count[number];
+    if (size == 0) return;
+    const Problem problem(wave, number / int(wave.most_sets));
+    const Status& status = problem.status();
+    Set& set = wave.set[number];
+    const int stride = int(wave.set_size), first = threadIdx.x * ITEMS;
+    const int* chosen = wave.chosen + number * wave.set_size;
+    const T* block = blocks + 1ull * unsigned(number) * unsigned(stride * stride);
 
     Own gradient = {}, diagonal = {};
     unsigned rises = 0, falls = 0, in_second_group = 0;  // a bit for each of this thread's places
@@ -143,9 +143,7 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
         const int place = first + k;
         if (place >= size) continue;
         const int variable = chosen[place], group = wave.group[variable];
-        // Less its group's middle, the gradient resolves the gap in float32 too.
-        const double middle = (status.reach.of[2 * group] - status.reach.of[2 * group + 1]) / 2;
-        gradient[k] = T(wave.gradient[variable] - (is_finite(middle) ? middle : 0.0));
+        gradient[k] = T(wave.gradient[variable] - problem.middle(group));
         diagonal[k] = block[place * stride + place];
         const Box<T> box(wave, variable);
         move[place] = {}, least[place] = box.least(), most[place] = box.most();
@@ -156,10 +154,13 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     if (threadIdx.x < THREADS / WARP) top.of_warp[threadIdx.x] = partner.of_warp[threadIdx.x] = Contest::NOBODY;
     const int groups = __syncthreads_or(in_second_group != 0) ? 2 : 1;
 
-    const double share = status.whole ? rules.whole_gap_share : rules.local_gap_share;
-    const T stop = T(fmax(share * status.gap, rules.target_share * status.target));
+    const double share = set.whole ? rules.whole_gap_share : rules.local_gap_share;
+    const T stop = T(fmax(share * set.gap, rules.target_share * status.target));
     const T curvature_floor = T(rules.curvature_floor), tiny = T(rules.tiny);
-    const int limit = int(max(0LL, min(rules.steps_per_variable * wave.set_size, status.step_limit - status.steps)));
+    const int sets = problem.sets();
+    const long long most_steps = (sets == 1 ? rules.steps_per_variable : rules.side_by_side_steps) * stride;
+    const long long steps_left = status.step_limit - status.steps + sets - 1 - (number - problem.first_set());
+    const int limit = int(max(0LL, min(most_steps * sets, steps_left))) / sets;
 
     int steps = 0, settled = 0, i = 0, j = 0;
     Wide<T> move_i = {}, move_j = {};
@@ -214,20 +215,12 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     }
     __syncthreads();
 
-    const auto new_beta = [&](int place) { return Box<T>(wave, chosen[place]).after(move[place]); };
-    const auto moved = [&](int place) { return new_beta(place) != wave.beta[chosen[place]] ? place : NONE; };
-    const int sources = compact(size, moved, [&](int place, int source) {
+    for (int place = threadIdx.x; place < size; place += blockDim.x) {
         const int variable = chosen[place];
-        const double beta = new_beta(place), change = beta - wave.beta[variable];
+        const double beta = Box<T>(wave, variable).after(move[place]), change = beta - wave.beta[variable];
         wave.beta[variable] = beta;
         wave.gradient[variable] -= wave.diagonal[variable] * change;
-        wave.source_row[problem.first + source] = wave.row[variable];
-        wave.source_coef[problem.first + source] = change;
-    });
-    if (threadIdx.x == 0) {
-        wave.source_count[problem.number] = sources;
-        status.steps += steps;
-        status.kernel_values += computed * size * size;  // 0 if the block was read from the cache
-        status.running = sources > 0 && status.steps < status.step_limit;
+        wave.chosen_change[number * wave.set_size + place] = change;
     }
+    if (threadIdx.x == 0) set.steps = steps;
 }

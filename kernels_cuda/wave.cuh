@@ -44,13 +44,35 @@ struct Status {
     double gap;
     double objective;
     double target;
+    double back;  // the share of this round's move that the line search takes back
     long long steps;
+    long long serial_steps;
     long long step_limit;
     long long kernel_values;
+    int joins;
+    int short_joins;
     int running;
-    int whole;       // the working set is the whole active set
+    int sets;        // whose moves were last gathered
     int in_float32;  // the anchor moves with float32 kernel values
     int sources;     // a copy of source_count for the host, during certification
+
+    __device__ void measure(const Reach& found) { reach = found, gap = found.gap(), running = gap > target; }
+};
+
+// A stretch of the list of targets, which is closed into a ring; see deal.cu.
+struct Arc {
+    Reach reach;
+    double free_gradients[2];  // summed, for each group
+    int free_count[2];
+    int first, length;
+};
+
+// A working set. The host launches a block for each as if it were a problem, numbered problem·most_sets + own.
+struct Set {
+    double gap;
+    int first[2], length[2];  // of the two arcs from which it is chosen, if its problem has several sets
+    int steps;
+    int whole;  // it is the whole active set
 };
 
 // Variables are numbered across the batch. Neighbours that share a data row form a *run*, which needs its kernel
@@ -61,7 +83,7 @@ struct Wave {
     Status* status;
     int* target_count;
     int* source_count;
-    int* chosen_count;
+    const int* allowed_sets;
     // For each variable.
     const int* row;
     const signed char* group;
@@ -74,21 +96,29 @@ struct Wave {
     double* anchor_beta;
     double* anchor_gradient;
     double* anchor_error;
+    double* gradient_before;  // as a round with several sets found it
     signed char* is_chosen;
     // Lists that start at each problem's offset.
     int* target_variable;  // the first of its run
     int* target_row;
     int* source_row;
     double* source_coef;
-    // [problem][set_size]
+    // For each set.
+    Set* set;
+    int* chosen_count;
+    Arc* arcs;  // two
+    // [set][set_size]
     int* chosen;
     int* chosen_row;
     double* chosen_diagonal;
-    // [problem][end][bucket]
+    double* chosen_change;  // of β in this round
+    int* recent;            // a problem's last sets as one list, the newest variables first, with holes of NONE
+    // [set][end][bucket]
     int* nominee;
     double* nominee_value;
     long long set_size;
     long long buckets;
+    long long most_sets;
 
     __device__ int ends_of(int variable) const {
         const double b = beta[variable];
@@ -105,7 +135,23 @@ struct Problem {
         : wave(wave), number(number), first(int(wave.offsets[number])), end(int(wave.offsets[number + 1])) {}
 
     __device__ Status& status() const { return wave.status[number]; }
+    __device__ int targets() const { return wave.target_count[number]; }
     __device__ int target(int place) const { return wave.target_variable[first + place]; }
+    __device__ int first_set() const { return number * int(wave.most_sets); }
+
+    // For a place that is less than two turns round the ring.
+    __device__ int on_ring(int place) const { return target(place < targets() ? place : place - targets()); }
+
+    // In this round.
+    __device__ int sets() const {
+        return max(1, min(wave.allowed_sets[number], ceil_div(targets(), int(wave.set_size))));
+    }
+
+    // Gradients are taken from their group's middle, so that few digits resolve the gap.
+    __device__ double middle(int group) const {
+        const double middle = (status().reach.of[2 * group] - status().reach.of[2 * group + 1]) / 2;
+        return is_finite(middle) ? middle : 0.0;
+    }
 
     __device__ void set_target(int place, int variable) const {
         wave.target_variable[first + place] = variable;

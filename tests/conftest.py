@@ -11,6 +11,7 @@ numba_cache.share()
 from gpusvm.backends import devices  # noqa: E402
 from gpusvm.backends.cuda import driver  # noqa: E402
 from tests.emulator import emulate  # noqa: E402
+from tests.waves import SMALL_SET  # noqa: E402
 
 REAL_GPU = [pytest.param("gpu", marks=pytest.mark.gpu)] if driver.gpu_present() else []
 SLOW_DEVICES = {"emulator", "gpu"} if machine.emulated() else {"emulator"}  # as in a rehearsal of `bench gpu`
@@ -56,6 +57,14 @@ def fresh_devices(monkeypatch):
 def float32_on_few_rows(monkeypatch):
     """A small test then takes the path of a large fit."""
     monkeypatch.setattr("gpusvm.solver.stages.FLOAT64_ROWS", 0)
+
+
+@pytest.fixture
+def small_sets(monkeypatch):
+    """Makes a problem of a few hundred variables overflow its working set, its buckets and a stretch."""
+    monkeypatch.setattr("gpusvm.backends.cuda.tuning.SHRINK_STRETCH", SMALL_SET)
+    for name in ("cuda.tuning.set_size", "cuda.tuning.buckets", "cpu.tuning.working_set_size"):
+        monkeypatch.setattr(f"gpusvm.backends.{name}", lambda variables: SMALL_SET)
 
 
 @pytest.fixture

@@ -75,9 +75,9 @@ def test_short_calls_let_ctrl_c_through_and_give_the_same_cells(monkeypatch):
 
 def test_the_tree_stops_at_its_greatest_depth():
     X = 3.0 ** np.arange(500)[:, None]  # Each split peels off one row.
-    assert cells._sampled_tree(X)[1] == cells.MOST_DEPTH + 1
+    assert cells._sampled_tree(X)[1].size == cells.MOST_DEPTH + 1
 
 
 def test_the_tree_stops_at_its_most_cells(monkeypatch):
     monkeypatch.setattr(cells, "MOST_CELLS", 64)
-    assert cells._sampled_tree(3.0 ** np.arange(500)[:, None])[1] == 64
+    assert cells._sampled_tree(3.0 ** np.arange(500)[:, None])[1].size == 64

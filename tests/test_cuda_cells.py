@@ -11,7 +11,7 @@ from gpusvm.backends.protocol import Cells
 from gpusvm.solver.problem import Problem
 from tests.emulator import ORDERS, emulate
 from tests.test_cuda_gram import each_precision, points
-from tests.test_cuda_wave import Fit
+from tests.waves import Fit
 
 
 def check_one_pass(precision):
@@ -19,10 +19,10 @@ def check_one_pass(precision):
     rng, count = np.random.default_rng(0), 900
     exponent = rng.choice(np.array([16, 17, 37, 38], np.uint8), (12, 12), p=[0.3, 0.1, 0.1, 0.5])
     exponent[:3] = 255  # The first tile has no sources at all.
-    cells = Cells(np.sort(rng.integers(12, size=count)).astype(np.int32), exponent)
+    cells = Cells(np.sort(rng.integers(12, size=count)).astype(np.int32), exponent, np.zeros(12, np.uint8))
     lists = np.arange(count, dtype=np.int32), np.arange(5, count, 3, dtype=np.int32)
     problems = [Problem(row, 0.0, -9.0, 9.0) for row in lists]
-    fit = Fit(points(count, 4), problems, precision=precision, cells=cells)
+    fit = Fit("cuda", points(count, 4), problems, precision=precision, cells=cells)
     wave, beta = fit.wave, rng.normal(size=fit.batch.row.size)
     wave._state.beta.set(beta)
     wave._plan_move(wave._team(fit.everyone))

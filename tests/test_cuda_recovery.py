@@ -20,7 +20,7 @@ from tests.emulator.errors import CUDADriverError, CUDARuntimeError, OutOfMemory
 from tests.reference import blobs
 from tests.test_cuda_gram import points
 from tests.test_cuda_streaming import stream_everything
-from tests.test_cuda_wave import Fit, formulations, small_sets  # noqa: F401
+from tests.waves import Fit, formulations
 
 X, y = blobs(18, 3)
 
@@ -150,7 +150,7 @@ def test_launches_and_the_queue_stay_short_and_a_deadline_ends_certification(mac
             loads.append(self.queued)
 
     monkeypatch.setattr(pace.Pacer, "run", watched)
-    fit = Fit(data, [problem], precision=np.float64)
+    fit = Fit("cuda", data, [problem], precision=np.float64)
     assert machine.launches["sums"] == 8 and max(loads) <= 8e7
     fit.checked_certificate()
     fit.wave._state.beta.set(fit.batch.beta / 2)
@@ -163,7 +163,7 @@ def test_launches_and_the_queue_stay_short_and_a_deadline_ends_certification(mac
 def test_a_round_cut_by_problems_gives_the_same_bits(machine, monkeypatch):
     data, results = points(100, 3), []
     for work in (tuning.LAUNCH_WORK, 1):
-        fit = Fit(data, list(formulations(data).values())[:3])
+        fit = Fit("cuda", data, list(formulations(data).values())[:3])
         monkeypatch.setattr(tuning, "LAUNCH_WORK", work)
         fit.resume()
         machine.launches.clear()

@@ -16,7 +16,7 @@ from gpusvm.solver.problem import Problem
 from tests.emulator import ORDERS, emulate
 from tests.reference import blobs
 from tests.test_cuda_gram import RBF, each_kernel, each_precision, exact_gram, points, prepared, stored
-from tests.test_cuda_wave import Fit, small_sets  # noqa: F401
+from tests.waves import Fit
 
 
 def ragged_documents():
@@ -74,7 +74,9 @@ def test_zeros_add_nothing_to_the_bound(gpu):
 def test_float32_steps_land_on_bounds_that_float32_cannot_hold(gpu, C):
     X = points(120, 3)
     sign = np.where(np.arange(120) % 2, 1.0, -1.0)
-    fit = Fit(X, [Problem(np.arange(120, dtype=np.int32), sign, np.minimum(C * sign, 0), np.maximum(C * sign, 0))])
+    fit = Fit(
+        "cuda", X, [Problem(np.arange(120, dtype=np.int32), sign, np.minimum(C * sign, 0), np.maximum(C * sign, 0))]
+    )
     for _ in range(3):
         fit.round()
     share = np.abs(fit.read("beta")) / C

@@ -16,7 +16,7 @@ from tests.emulator import KernelFault, emulate
 from tests.emulator.streams import Event
 from tests.reference import blobs, gram
 from tests.test_cuda_gram import RBF, points
-from tests.test_cuda_wave import Fit, formulations, small_sets  # noqa: F401
+from tests.waves import Fit, formulations
 
 X, y = blobs(75, 3)
 
@@ -57,12 +57,12 @@ def test_a_streamed_fit_is_the_cpu_fit(gpu, monkeypatch, model, form):
 
 @pytest.mark.usefixtures("small_sets")
 def test_a_streamed_wave_of_every_formulation_is_certified(gpu, monkeypatch):
-    def prepared(X, kernel):
-        return StreamedRows(driver.Device(0), X, kernel, np.zeros(X.shape[1]), DENSE, 64)
+    def streamed(backend, X, kernel, shift):
+        return StreamedRows(backend.device, X, kernel, shift, DENSE, 64)
 
-    monkeypatch.setattr("tests.test_cuda_wave.prepared", prepared)
+    monkeypatch.setattr("gpusvm.backends.cuda.backend.CudaBackend.rows", streamed)
     data = points(130, 3)
-    fit = Fit(data, list(formulations(data).values()))
+    fit = Fit("cuda", data, list(formulations(data).values()))
     fit.solve()
     fit.wave._rows.close()
 

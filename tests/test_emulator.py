@@ -6,7 +6,7 @@ import pytest
 from gpusvm.backends.cuda import driver
 from tests.emulator import ORDERS, KernelFault, emulate
 from tests.test_cuda_gram import RBF, check_gram, points
-from tests.test_cuda_wave import hinge_fit
+from tests.waves import hinge_fit
 
 
 def gram_block():
@@ -14,7 +14,7 @@ def gram_block():
 
 
 def one_round():
-    fit = hinge_fit(300)
+    fit = hinge_fit("cuda", 300)
     fit.round()
     np.testing.assert_allclose(fit.read("gradient"), fit.gradient(fit.read("beta")), rtol=0, atol=1e-3)
     assert fit.checked_certificate()[0] < 0.1

@@ -85,6 +85,8 @@ class Finish:
                     if not point.offer(interior.improved(point.beta, point.gradient, target, stages.norm_limits[k])):
                         break
         except (np.linalg.LinAlgError, MemoryError):  # an indefinite kernel, or less memory than was planned for
+            if not point.sound:
+                raise
             self._next_look[k] *= BREAKDOWN_GROWTH
         factorisations = interior.factorisations + active_set.factorisations
         self._next_look[k] *= RETRY_GROWTH if factorisations else 1

@@ -13,10 +13,13 @@ class Point:
     def __init__(self, wave: Wave, algebra: Algebra, stages: Stages, program: Program, k: int, own: slice) -> None:
         self._wave, self._algebra, self._stages = wave, algebra, stages
         self._program, self._k, self._own = program, k, own
+        self.sound = True  # False if a certificate broke off, which leaves the wave's anchor half moved
 
     def certify(self, far: float = np.inf) -> None:
         stages, k = self._stages, self._k
+        self.sound = False
         gap = self._wave.certify(np.arange(stages.target.size) == k, far).gap[k]
+        self.sound = True
         self.beta, self.gradient, _ = (values[self._own].copy() for values in self._wave.solution())
         self.unsolved = bool(gap > stages.target[k])
         if self.unsolved and stages.is_unbounded(k, self.beta, self.gradient):

@@ -1,4 +1,7 @@
-"""How many working sets each problem gets in a round: more while their moves add up, fewer when they overshoot."""
+"""How many working sets each problem gets in a round: more while their moves add up, fewer when they overshoot.
+
+A problem that has come down to one set keeps to it: even two were too tightly coupled.
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Steps 4 and 5: the active set, its share of the gradient update, and shrinking."""
+"""Steps 4 and 6: the active set, its share of the gradient update, and shrinking."""
 
 from gpusvm.backends.cpu.compiling import compiled, internal
 from gpusvm.backends.cpu.simd import at, take_ticket

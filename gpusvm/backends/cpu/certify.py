@@ -1,4 +1,4 @@
-"""Step 6: bring every gradient up to date from its anchor, with float64 accuracy wherever it decides the gap.
+"""Step 8: bring every gradient up to date from its anchor, with float64 accuracy wherever it decides the gap.
 
 The move Δ from the anchor is applied in float64, or in float32 with a bound on the error, whichever costs less.
 A variable is *doubtful* if its g has an error and it is free, or g ± error reaches its group's top or bottom.

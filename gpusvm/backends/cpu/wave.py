@@ -34,7 +34,7 @@ class CpuWave:
         self._batch = batch._replace(**{name: getattr(batch, name).copy() for name in written})
         self._problems = problems = batch.offsets.size - 1
         self._set_size = q = tuning.working_set_size(int(np.diff(batch.offsets).max()))
-        self.most_sets = rules.most_sets(
+        self.most_sets = most_sets = rules.most_sets(
             tuning.MOST_SETS if rows.cells else 1, batch.offsets, q, cache_bytes // (2 * block_bytes(q))
         )
         cache_bytes -= problems * (self.most_sets - 1) * block_bytes(q)
@@ -54,7 +54,7 @@ class CpuWave:
         working_sets = state.chosen_rows.reshape(-1), np.arange(sets, dtype=np.int64) * q, state.chosen_count
         self._block_jobs = Jobs(*working_sets, *working_sets, np.zeros(sets + 1, np.int64))
         self._block_places = np.arange(sets * q, dtype=np.int64) * (q + BLOCK_PADDING)
-        self._candidates = cache(lambda worker: select.new_candidates(q, self.most_sets))
+        self._candidates = cache(lambda worker: select.new_candidates(q, most_sets))
         self._precision: Precision | None = None
         self._running, self._active_variables = 0, 0
 
@@ -110,7 +110,7 @@ class CpuWave:
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         rows, state = self._rows, self._state
         screens = self._precision == np.float32 and rows.kernel.kind != Kind.LINEAR
-        bound = rows.float32_error if screens else ErrorBound(np.inf, 0.0)
+        bound = (screens and rows.float32_error) or ErrorBound(np.inf, 0.0)
         in_float32 = np.zeros(self._problems, np.int64)
         workers = self._pool.workers_for(self._batch.row.size * tuning.VARIABLE_COST, int(np.count_nonzero(which)))
         args, operands = (self._batch, state, which), (state.source_coef, state.sums)

@@ -65,14 +65,12 @@ class Subtraction:
 class GradientPass:
     """For rows that are all on the device."""
 
-    def __init__(self, rows: CudaRows, state: State) -> None:
+    def __init__(self, rows: CudaRows, state: State, cells: DeviceCells | None) -> None:
         self._rows, self._state, self._subtraction = rows, state, Subtraction(rows.device, state)
         self._partial = self._subtraction.partial
-        weights, cells = state.source_count.size * rows.width, rows.cells
+        weights, self.cells = state.source_count.size * rows.width, cells
         self.collapses = rows.kernel.kind == Kind.LINEAR and rows.layout == DENSE and 8 * weights <= rows.scratch
         self._weights = rows.device.empty(weights, np.float64) if self.collapses else None
-        fits = cells and cells.of_row.nbytes + cells.exponent.nbytes <= rows.scratch
-        self.cells = DeviceCells(rows.device, cells) if cells and fits else None
 
     def product(self, precision: Precision) -> Product:
         """Reads the kernel values if they are stored, and otherwise computes them."""

@@ -15,6 +15,8 @@ _TYPES = {4: "float", 8: "double"}
 _PLAIN = {
     "certify.cu": ("plan_move", "list_doubtful", "measure"),
     "combine.cu": ("add_splits",),
+    "deal.cu": ("survey", "deal"),
+    "join.cu": ("gather", "search_line", "shorten"),
     "linear.cu": ("collapse", "project"),
     "mirror.cu": ("mirror",),
     "nominate.cu": ("nominate",),

@@ -11,7 +11,7 @@ from gpusvm.backends.protocol import Cells, Precision
 class DeviceCells:
     def __init__(self, device: Device, cells: Cells) -> None:
         self._device, self._count = device, len(cells.exponent)
-        self._tables = device.upload(cells.of_row), device.upload(cells.exponent)
+        self._tables = [device.upload(table) for table in cells]
         self._computed = device.zeros(1, np.uint64)
 
     def kernel_values(self) -> int:
@@ -24,4 +24,4 @@ class DeviceCells:
 
 
 def no_cells() -> driver.Struct:
-    return driver.struct(None, None, None, np.int32(0), np.int32(0))
+    return driver.struct(None, None, None, None, np.int32(0), np.int32(0))

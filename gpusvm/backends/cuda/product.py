@@ -75,7 +75,7 @@ class Product:
     ) -> tuple[Launch, driver.Struct]:
         """The fused pass over a window of each problem's sources, and the `Sweep` that says where its sums are."""
         wanted = _wanted_blocks(roster.device)
-        if self.cells and window <= tuning.LARGEST_SET:
+        if self.cells and window <= tuning.LARGEST_SET * tuning.MOST_SETS:
             wanted = min(wanted, tuning.NEAR_BLOCKS_PER_MULTIPROCESSOR * roster.device.multiprocessors)
         wanted //= roster.size
         sweep = sweep_struct(partial, first_source, window, wanted, self._side)

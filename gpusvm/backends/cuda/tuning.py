@@ -54,6 +54,7 @@ STEP_WORK = 1e5  # a step of the sub-solver holds its share of a multiprocessor 
 LEAST_WINDOW = 128  # sources or targets in a launch: a tile's side
 
 LARGEST_SET = 1024  # a power of two; selection gives each place a thread
+MOST_SETS = 32  # for a whole wave, if its problems are fewer; at most a warp
 PLACES_PER_THREAD = 8  # in the sub-solver, which then has one warp for each scheduler of a multiprocessor
 MOST_BUCKETS = 4096  # the worst 256 of an end then lose 3% of their number to shared buckets
 TARGETS_PER_NOMINATOR = 4

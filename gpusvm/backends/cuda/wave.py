@@ -11,11 +11,13 @@ from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.cache import KernelCache, shared_cache
 from gpusvm.backends.cuda.gradient import GradientPass, Team
 from gpusvm.backends.cuda.kernels import Launch
-from gpusvm.backends.cuda.lists import Lists, Roster
-from gpusvm.backends.cuda.pace import Job, Pacer, launch_work
+from gpusvm.backends.cuda.lists import Roster
+from gpusvm.backends.cuda.near import DeviceCells
+from gpusvm.backends.cuda.pace import Job, Pacer
 from gpusvm.backends.cuda.product import float64_cost
+from gpusvm.backends.cuda.round import RoundSteps
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows
-from gpusvm.backends.cuda.state import STATUS, new_state
+from gpusvm.backends.cuda.state import STATUS, new_state, set_bytes
 from gpusvm.backends.cuda.streamed_pass import StreamedPass
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
@@ -24,20 +26,28 @@ from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices
 
 
 class CudaWave:
-    most_sets = 1
-
     def __init__(self, rows: CudaRows | StreamedRows, batch: Batch, segment: Indices, cache_bytes: int) -> None:
         self.rounds_per_poll, self.kernel_values = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1, 0
         self._rows, self._device = rows, rows.device
         self._sizes = np.diff(batch.offsets)
-        self._state = new_state(self._device, batch)
+        tables = (
+            rows.cells
+            if isinstance(rows, CudaRows) and sum(x.nbytes for x in rows.cells or ()) <= rows.scratch
+            else None
+        )
+        self._cells = DeviceCells(self._device, tables) if tables else None
+        largest, in_all = int(self._sizes.max()), tuning.MOST_SETS if tables else 1
+        spare_sets = cache_bytes // set_bytes(largest)  # With cells, nothing is cached.
+        self.most_sets = rules.most_sets(in_all, batch.offsets, tuning.set_size(largest), spare_sets)
+        self._allowed_sets = np.ones(self._sizes.size, np.int32)
+        self._state = new_state(self._device, batch, self.most_sets)
         self._wave = self._state.struct
         self._pacer = Pacer(self._device)
         self._pass: GradientPass | StreamedPass
         self._cache: KernelCache | None = None
         self._noted = self._stored = 0  # kernel values: those that the cache knows of, and those computed to fill it
         if isinstance(rows, CudaRows):
-            self._pass = GradientPass(rows, self._state)
+            self._pass = GradientPass(rows, self._state, self._cells)
             self._cache = shared_cache(rows, segment, batch.row.size, 0 if self._pass.collapses else cache_bytes)
         else:
             self._pass = StreamedPass(rows, self._state, batch, self._pacer)
@@ -53,7 +63,7 @@ class CudaWave:
         self._precision = np.float64 if self._rows.layout == PRECOMPUTED else precision
         if self._blocks is None or self._blocks.dtype != self._precision:
             self._blocks, self._round = None, {}  # frees the old blocks first
-            self._blocks = device.empty(problems * self._state.set_size**2, self._precision)
+            self._blocks = device.empty(problems * self.most_sets * self._state.set_size**2, self._precision)
         orders = (which, np.int8), (target, np.float64), (step_limit, np.int64)
         arrays = [device.upload(np.full(problems, values, dtype)) for values, dtype in orders]
         kernels.launch(device, "resume", ceil_div(problems, WARP), WARP, self._wave, np.int32(problems), *arrays)
@@ -61,10 +71,10 @@ class CudaWave:
         self._bind_round(which)
 
     def divide(self, sets: Counts) -> None:
-        pass
-
-    def join(self) -> None:
-        pass
+        if (sets != self._allowed_sets).any():
+            self._allowed_sets[:] = sets
+            self._device.write(self._state.allowed_sets, self._allowed_sets)
+            self._bind_round(self._running)
 
     def select(self) -> None:
         self._queue("select")
@@ -78,6 +88,9 @@ class CudaWave:
     def update(self) -> None:
         self._queue("update")
 
+    def join(self) -> None:
+        self._queue("join")
+
     def shrink(self) -> None:
         self._queue("shrink")
 
@@ -90,7 +103,9 @@ class CudaWave:
             self._noted = computed
         if self._fill_cache_if_due(running) or (running != self._running).any():
             self._bind_round(running)  # Those that are left get more blocks each.
-        return Progress(running, status["gap"].copy(), *(status["steps"] * k for k in (1, 1, 0, 0)))
+        return Progress(
+            running, status["gap"].copy(), *(status[name].astype(np.int64) for name in Progress._fields[2:])
+        )
 
     def move_to(self, beta: Floats) -> None:
         self._device.write(self._state.beta, beta)
@@ -116,8 +131,8 @@ class CudaWave:
 
     def solution(self) -> tuple[Floats, Floats, Floats]:
         self.kernel_values = self._stored + int(self._status()["kernel_values"].sum())
-        if isinstance(self._pass, GradientPass) and self._pass.cells:
-            self.kernel_values += self._pass.cells.kernel_values()
+        if self._cells:
+            self.kernel_values += self._cells.kernel_values()
         download, state = self._device.download, self._state
         return download(state.anchor_beta), download(state.anchor_gradient), download(state.anchor_error)
 
@@ -128,7 +143,7 @@ class CudaWave:
         self._pacer.deadline = deadline
 
     def close(self) -> None:
-        for name in ("_rows", "_state", "_wave", "_pass", "_cache", "_blocks", "_round"):
+        for name in ("_rows", "_state", "_wave", "_pass", "_cells", "_cache", "_blocks", "_round"):
             vars(self).pop(name, None)
 
     def _queue(self, step: str) -> None:
@@ -162,47 +177,21 @@ class CudaWave:
         self._running, self._round = running.copy(), {}
         if not running.any():
             return
-        state, wave, team, precision = self._state, self._wave, self._team(running), self._precision
-        roster, q = team.roster, state.set_size
-        chosen = min(q, team.largest)
-        nominators = WARP * min(ceil_div(team.largest, state.buckets * tuning.TARGETS_PER_NOMINATOR), WARP)
-        solvers = tuning.threads_for(chosen, tuning.PLACES_PER_THREAD)
-        subsolve = "subsolve", np.dtype(precision).itemsize
-        margins = np.float64(0), np.float64(rules.SHRINK_TARGETS)
-        stretches = min(ceil_div(team.largest, tuning.SHRINK_STRETCH), state.buckets)  # each borrows a nominee's room
-        sifters = min(tuning.THREADS, tuning.threads_for(team.largest))
+        team, precision = self._team(running), self._precision
+        steps = RoundSteps(self._state, team, self._allowed_sets[running])
+        stored = bool(self._cache and self._cache.matrix and precision == np.float32)
         self._round = {
-            "select": [
-                (roster.bind("nominate", tuning.buckets(team.largest) // WARP, nominators, wave), 0),
-                (roster.bind("select_set", 1, q, wave), 0),
-            ],
-            "subsolve": [],
-            "shrink": [
-                (roster.bind("sift", stretches, sifters, wave, *margins), 0),
-                (roster.bind("close_up", stretches, sifters, wave), 0),
-            ],
-            **self._kernel_steps(team, chosen),
+            "select": steps.select(self._cells),
+            "subsolve": steps.subsolve(self._blocks, stored),
+            "join": steps.join(),
+            "shrink": steps.shrink(),
         }
-        work, at_once = rules.STEPS_PER_VARIABLE * q * tuning.STEP_WORK, self._device.multiprocessors
-        computed = np.int32(not (self._cache and self._cache.matrix and precision == np.float32))
-        for some in roster.split(int(launch_work(self._device) / work)):
-            launch = some.bind(subsolve, 1, solvers, wave, _subsolve_rules(), self._blocks, computed)
-            self._round["subsolve"].append((launch, work * max(some.size, at_once)))
-
-    def _kernel_steps(self, team: Team, chosen: int) -> dict[str, list[Job]]:
-        state, precision, q = self._state, self._precision, self._state.set_size
         if isinstance(self._pass, StreamedPass):  # It paces its own launches.
-            return {
-                "block": [(partial(self._pass.block, team, precision, self._blocks), 0)],
-                "update": [(partial(self._pass.subtract, team, precision, state.gradient), 0)],
-            }
-        set_offsets = self._device.upload(q * np.arange(self._sizes.size, dtype=np.int64))
-        sets = Lists(chosen, state.chosen_row, state.chosen_diagonal, set_offsets, state.chosen_count)
-        product, blocks = self._pass.product(precision), []
-        work = chosen**2 * product.work_per_value
-        for some in team.roster.split(int(launch_work(self._device) / work)):
-            blocks.append((product.gram(some, sets, sets, self._blocks, q), work * some.size))
-        return {"block": blocks, "update": list(self._pass.launches(team, chosen, precision, state.gradient))}
+            self._round["block"] = [(partial(self._pass.block, team, precision, self._blocks), 0)]
+            self._round["update"] = [(partial(self._pass.subtract, team, precision, self._state.gradient), 0)]
+        else:
+            self._round["block"] = steps.block(self._pass.product(precision), self._blocks)
+            self._round["update"] = list(self._pass.launches(team, steps.most_sources, precision, self._state.gradient))
 
     def _plan_move(self, team: Team) -> None:
         screens = self._precision == np.float32 and not (isinstance(self._pass, GradientPass) and self._pass.collapses)
@@ -219,9 +208,3 @@ class CudaWave:
             self._pass.subtract(team, precision, gradient)
         else:
             self._pacer.run(self._pass.launches(team, int(sources[which].max()), precision, gradient))
-
-
-def _subsolve_rules() -> driver.Struct:
-    shares = rules.LOCAL_GAP_SHARE, rules.WHOLE_GAP_SHARE, rules.TARGET_SHARE
-    reals = map(np.float64, (*shares, rules.CURVATURE_FLOOR, rules.TINY))
-    return driver.struct(*reals, np.int64(rules.STEPS_PER_VARIABLE))

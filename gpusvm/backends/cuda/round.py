@@ -1,0 +1,76 @@
+"""The launches that make up the steps of a round, for the problems that are running."""
+
+import numpy as np
+
+from gpusvm.backends import rules
+from gpusvm.backends.cuda import driver, tuning
+from gpusvm.backends.cuda.driver import DeviceArray
+from gpusvm.backends.cuda.gradient import Team
+from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.near import DeviceCells
+from gpusvm.backends.cuda.pace import Job, launch_work
+from gpusvm.backends.cuda.product import Product
+from gpusvm.backends.cuda.state import State
+from gpusvm.backends.cuda.tuning import WARP, ceil_div
+from gpusvm.backends.protocol import Indices
+
+
+class RoundSteps:
+    def __init__(self, state: State, team: Team, allowed_sets: Indices) -> None:
+        self._state, self._wave, self._device = state, state.struct, team.roster.device
+        self._problems, self._largest, self._sets_each = team.roster, team.largest, int(allowed_sets.max())
+        self._chosen = min(state.set_size, team.largest)
+        self.most_sources = min(self._sets_each * state.set_size, team.largest)
+        problem, own = np.nonzero(np.arange(self._sets_each) < allowed_sets[:, None])
+        numbers = (team.problems[problem] * state.most_sets + own).astype(np.int32)
+        self._sets = Roster(self._device, numbers.size, self._device.upload(numbers))
+
+    def select(self, cells: DeviceCells | None) -> list[Job]:
+        state, wave, launches, arcs = self._state, self._wave, [], 2 * self._sets_each
+        if cells and self._sets_each > 1:
+            surveyors, turn = tuning.threads_for(self._largest // arcs), np.float64(rules.TURN)
+            launches.append(self._problems.bind("survey", arcs, surveyors, wave, cells.struct(np.float32), turn))
+            launches.append(self._problems.bind("deal", 1, tuning.round_up(arcs, WARP), wave))
+        share = self._largest // self._sets_each
+        nominators = WARP * min(ceil_div(share, state.buckets * tuning.TARGETS_PER_NOMINATOR), WARP)
+        launches.append(self._sets.bind("nominate", tuning.buckets(self._largest) // WARP, nominators, wave))
+        launches.append(self._sets.bind("select_set", 1, state.set_size, wave))
+        return [(launch, 0) for launch in launches]
+
+    def block(self, product: Product, blocks: DeviceArray) -> list[Job]:
+        state, work = self._state, self._chosen**2 * product.work_per_value
+        offsets = self._device.upload(state.set_size * np.arange(state.chosen_count.size, dtype=np.int64))
+        lists = Lists(self._chosen, state.chosen_row, state.chosen_diagonal, offsets, state.chosen_count)
+        rosters = self._sets.split(int(launch_work(self._device) / work))
+        return [(product.gram(some, lists, lists, blocks, state.set_size), work * some.size) for some in rosters]
+
+    def subsolve(self, blocks: DeviceArray, stored: bool) -> list[Job]:
+        """`stored` says that the blocks' values were read from the cache."""
+        shares = rules.LOCAL_GAP_SHARE, rules.WHOLE_GAP_SHARE, rules.TARGET_SHARE
+        steps = rules.STEPS_PER_VARIABLE, rules.SIDE_BY_SIDE_STEPS
+        constants = driver.struct(*map(np.float64, (*shares, rules.CURVATURE_FLOOR, rules.TINY, *steps)))
+        q, jobs = self._state.set_size, []
+        work, solvers = steps[0] * q * tuning.STEP_WORK, tuning.threads_for(self._chosen, tuning.PLACES_PER_THREAD)
+        for some in self._sets.split(int(launch_work(self._device) / work)):
+            launch = some.bind(("subsolve", blocks.dtype.itemsize), 1, solvers, self._wave, constants, blocks)
+            jobs.append((launch, work * max(some.size, self._device.multiprocessors)))
+        threads = tuning.threads_for(self._sets_each * q)
+        return [*jobs, (self._problems.bind("gather", 1, threads, self._wave, np.int32(not stored)), 0)]
+
+    def join(self) -> list[Job]:
+        if self._sets_each == 1:
+            return []
+        threads, whole_step = tuning.threads_for(self.most_sources), np.float64(rules.WHOLE_STEP)
+        return [
+            (self._problems.bind("search_line", 1, threads, self._wave, whole_step), 0),
+            (self._problems.bind("shorten", ceil_div(self._largest, tuning.THREADS), tuning.THREADS, self._wave), 0),
+        ]
+
+    def shrink(self) -> list[Job]:
+        # Each stretch borrows a nominee's room.
+        stretches = min(ceil_div(self._largest, tuning.SHRINK_STRETCH), self._state.buckets)
+        threads = min(tuning.THREADS, tuning.threads_for(self._largest))
+        return [
+            (self._problems.bind("sift", stretches, threads, self._wave, np.float64(rules.SHRINK_TARGETS)), 0),
+            (self._problems.bind("close_up", stretches, threads, self._wave), 0),
+        ]
