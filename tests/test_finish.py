@@ -265,3 +265,23 @@ def test_ctrl_c_inside_a_method_leaves_no_thread_behind(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.set_params(n_jobs=2).fit(X, y)
     assert threading.active_count() == threads
+
+
+def test_a_certificate_that_runs_out_of_memory_midway_restarts_the_wave(force, monkeypatch):
+    certify, failures = Point.certify, [MemoryError]
+
+    def half_done(wave, *args):
+        wave._batch.anchor_gradient[::2] += 1
+        raise failures.pop()
+
+    def failing_once(point, *args):
+        with monkeypatch.context() as patch:
+            if failures:
+                patch.setattr(type(point._wave), "certify", half_done)
+            certify(point, *args)
+
+    force("active set")
+    monkeypatch.setattr(Point, "certify", failing_once)
+    X, y = blobs(400)
+    assert_optimal(SVC(C=100, device="cpu").fit(X, y), X, y)
+    assert not failures
