@@ -1,6 +1,5 @@
 """Blocks of the kernel matrix and their Cholesky factors, on the CPU."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,12 +9,12 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.blas_threads import limit_this_thread
 from gpusvm.backends.cpu import lapack, tuning
-from gpusvm.backends.cpu.jobs import Jobs
+from gpusvm.backends.cpu.jobs import single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Costs, Counts, Floats, Indices, Precision
+from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
 SOLVED_TOGETHER = 128  # right-hand sides in one thread's share
@@ -41,13 +40,11 @@ class CpuAlgebra:
 
     def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
         values, places = np.empty((down.size, across.size), precision), np.arange(down.size, dtype=np.int64)
-        self._multipliers[precision].store(_job(down, across), places * across.size, values.reshape(-1))
+        self._multipliers[precision].store(single_job(down, across), places * across.size, values.reshape(-1))
         return values
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        sums = np.zeros(targets.size)
-        self._multipliers[precision].sum(_job(sources, targets), coef, sums)
-        return sums
+        return self._multipliers[precision].product(targets, sources, coef)
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CpuFactor":
         # A narrow kernel's tiny values would breed denormal numbers, which are slow. One rounding error prevents that.
@@ -111,18 +108,8 @@ class CpuFactor:
                 lapack.subtract_product(rest[:, width:], rest[:, :width], strip[width:])
 
     def _share_out(self, task: Callable[[Any], None], items: Sequence[Any], work: float) -> None:
-        if time.monotonic() > self._pool.deadline:
-            raise TimeoutError
-        waiting = iter(items)
-
-        def draw(withdrawn: Counts) -> None:
+        def on_one_thread(item: Any, worker: int) -> None:
             limit_this_thread()
-            while not withdrawn[0] and (item := next(waiting, None)) is not None:
-                task(item)
+            task(item)
 
-        self._pool.run(draw, self._pool.workers_for(work, len(items)), long=work > tuning.ITEM_WORK)
-
-
-def _job(sources: Indices, targets: Indices) -> Jobs:
-    start = np.zeros(1, np.int64)
-    return Jobs(sources, start, start + sources.size, targets, start, start + targets.size, np.zeros(2, np.int64))
+        self._pool.each(on_one_thread, items, work)

@@ -58,7 +58,7 @@ class CpuBackend:
         if a.data.sparse != b.data.sparse:
             b = CpuRows(b.source, b.kernel, b.shift, compress=a.data.sparse)
         values = np.empty((a.count, b.count), precision)
-        jobs = single_job(np.arange(a.count, dtype=np.int32), b.count)
+        jobs = single_job(np.arange(a.count, dtype=np.int32), np.arange(b.count, dtype=np.int32))
         with closing(Pool(self.threads)) as pool:
             places = np.arange(a.count, dtype=np.int64) * b.count
             Multiplier(a, b, precision, pool).store(jobs, places, values.reshape(-1))

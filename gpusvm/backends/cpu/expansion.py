@@ -124,7 +124,10 @@ class CpuExpansion:
 
     def _values(self, rows: CpuRows, precision: Precision, pool: Pool) -> Floats:
         multiplier = Multiplier(self._vectors or rows, rows, precision, pool, self._functions)
-        jobs, sums = single_job(self._source_rows, rows.count), np.zeros(rows.count * self._functions)
+        jobs, sums = (
+            single_job(self._source_rows, np.arange(rows.count, dtype=np.int32)),
+            np.zeros(rows.count * self._functions),
+        )
         if self._functions == 1:
             multiplier.sum(jobs, self._coef, sums)
         else:

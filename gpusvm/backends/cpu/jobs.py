@@ -24,10 +24,8 @@ class Jobs(NamedTuple):
     first_item: Counts  # one more than there are jobs; written by `share_out`
 
 
-def single_job(source_rows: Indices, targets: int) -> Jobs:
-    """These sources against the first so many rows."""
-    start, counts = np.zeros(1, np.int64), np.array([source_rows.size, targets], np.int64)
-    target_rows = np.arange(targets, dtype=np.int32)
+def single_job(source_rows: Indices, target_rows: Indices) -> Jobs:
+    start, counts = np.zeros(1, np.int64), np.array([source_rows.size, target_rows.size], np.int64)
     return Jobs(source_rows, start, counts[:1], target_rows, start, counts[1:], np.zeros(2, np.int64))
 
 

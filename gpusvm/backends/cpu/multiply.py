@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from gpusvm.backends.cells import NEGLIGIBLE
 from gpusvm.backends.cpu import linear, postings, simd, tile, tuning
 from gpusvm.backends.cpu.compiling import compiled, internal
-from gpusvm.backends.cpu.jobs import Jobs, find_job, share_out
+from gpusvm.backends.cpu.jobs import Jobs, find_job, share_out, single_job
 from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, Data
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_wide, store, take_ticket
-from gpusvm.backends.cpu.tuning import PANEL, RUN, SUM_RUN
+from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE, SUM_RUN
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
 
@@ -220,14 +220,26 @@ class Multiplier:
         share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm))
         self._function = tile.Function(int(kernel.kind), kernel.gamma, kernel.coef0, kernel.degree, share)
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
-        self._cost = float(slowdown * (a.value_cost + 4 * (functions > 1) * functions**0.5))
+        self.cost = float(slowdown * (a.value_cost + 4 * (functions > 1) * functions**0.5))
         self._no_values = np.empty(0, precision)
         self._scratch: dict[int, Scratch] = {}
+        self._blocks: dict[int, NDArray[Any]] = {}
         self._weights: dict[int, Floats] = {}
         self.kernel_values = 0
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
         self._run(jobs, Sink(0, place, values, _NO_FLOATS, _NO_FUNCTIONS, _NO_FLOATS))
+
+    def block(self, down: Indices, across: Indices, worker: int) -> NDArray[Any]:
+        """K[down, across], by this worker alone, in memory that its next block reuses. Rows are padded by a line."""
+        jobs, stride = single_job(down, across), across.size + LINE
+        if worker not in self._blocks:
+            self._blocks[worker] = aligned_zeros(SQUARE_SIDE * (SQUARE_SIDE + LINE), self.precision)
+        jobs.first_item[1], values = 1, self._blocks[worker]
+        sink = Sink(0, np.arange(down.size, dtype=np.int64) * stride, values, _NO_FLOATS, _NO_FUNCTIONS, _NO_FLOATS)
+        args = self._function, *self._data, NO_CELLS, 0, jobs, across.size, sink
+        _multiply(np.zeros(1, np.int64), *args, self._scratch_of(worker))
+        return values[: down.size * stride].reshape(down.size, stride)
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
         """A job without sources leaves its sums as they were."""
@@ -239,14 +251,20 @@ class Multiplier:
         args = *self._data, jobs, item, coef, sums
         self.pool.run(linear.multiply, workers, *args, scratch=self._weights_of)
 
+    def product(self, targets: Indices, sources: Indices, coef: Floats) -> Floats:
+        """K[targets, sources]·coef."""
+        sums = np.zeros(targets.size)
+        self.sum(single_job(sources, targets), coef, sums)
+        return sums
+
     def sum_many(self, jobs: Jobs, place: Counts, function: Indices, coef: Floats, sums: Floats) -> None:
         self._run(jobs, Sink(self._functions, place, self._no_values, coef, function, sums))
 
     def _run(self, jobs: Jobs, sink: Sink) -> None:
-        values, _, item = share_out(jobs, self._cost, PANEL)
+        values, _, item = share_out(jobs, self.cost, PANEL)
         if values:
             workers = self.pool.workers_for(values * self._a.value_cost, jobs.first_item[-1])
-            long = values * self._cost > tuning.ITEM_WORK
+            long = values * self.cost > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
             args = self._function, *self._data, self._cells, limit, jobs, item, sink
             self.kernel_values += sum(self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long))

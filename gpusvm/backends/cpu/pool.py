@@ -2,13 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.cpu.tuning import THREAD_WORK
+from gpusvm.backends.cpu.tuning import ITEM_WORK, THREAD_WORK
 
 NO_TICKETS_LEFT = 1 << 62
 WATCH_SECONDS = 0.05
@@ -53,6 +53,18 @@ class Pool:
             tickets[0] = NO_TICKETS_LEFT
             self.close()
             raise
+
+    def each(self, task: Callable[[Any, int], None], items: Sequence[Any], work: float) -> None:
+        """Call task(item, worker) for each item. Tasks are Python, and should spend their time without the GIL."""
+        if time.monotonic() > self.deadline:
+            raise TimeoutError
+        waiting = iter(items)
+
+        def draw(withdrawn: Any, worker: int) -> None:
+            while not withdrawn[0] and (item := next(waiting, None)) is not None:
+                task(item, worker)
+
+        self.run(draw, self.workers_for(work, len(items)), scratch=int, long=work > ITEM_WORK)
 
     def close(self) -> None:
         if self._executor is not None:

@@ -80,23 +80,29 @@ load, load_wide = _loader(VECTOR_BYTES), _loader(WIDE_BYTES)
 load_dense_strip, load_sparse_strip = _loader(DENSE_STRIP_BYTES), _loader(SPARSE_STRIP_BYTES)
 
 
-@intrinsic
-def load_as_doubles(_: Any, array: Any, index: Any, count: Any) -> Any:
-    """A float64 vector from floats or 32-bit integers. Lanes from `count` on are 0, and their memory isn't touched."""
-    vector = Vector(types.float64, VECTOR_BYTES // 8)
+def _widening_loader(lanes: int) -> Any:
+    @intrinsic
+    def load(_: Any, array: Any, index: Any, count: Any) -> Any:
+        """A float64 vector from floats or 32-bit integers. Lanes from `count` on are 0, and their memory isn't read."""
+        vector = Vector(types.float64, lanes)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = context.get_value_type(Vector(array.dtype, vector.lanes))
-        limit = _splat(builder, context.cast(builder, args[2], count, types.int64), vector.lanes)
-        mask = builder.icmp_signed("<", vector.integers(list(range(vector.lanes))), limit)
-        operands = _pointer(context, builder, signature, args, kind), _I32(1), mask, kind(None)
-        function_type = ir.FunctionType(kind, [operand.type for operand in operands])
-        name = f"llvm.masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
-        loaded = builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
-        widen = builder.sitofp if array.dtype == types.int32 else builder.fpext  # which leaves float64 as it is
-        return widen(loaded, context.get_value_type(vector))
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            kind = context.get_value_type(Vector(array.dtype, lanes))
+            limit = _splat(builder, context.cast(builder, args[2], count, types.int64), lanes)
+            mask = builder.icmp_signed("<", vector.integers(list(range(lanes))), limit)
+            operands = _pointer(context, builder, signature, args, kind), _I32(1), mask, kind(None)
+            function_type = ir.FunctionType(kind, [operand.type for operand in operands])
+            name = f"llvm.masked.load.v{lanes}{kind.element.intrinsic_name}.p0"
+            loaded = builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
+            widen = builder.sitofp if array.dtype == types.int32 else builder.fpext  # which leaves float64 as it is
+            return widen(loaded, context.get_value_type(vector))
 
-    return vector(array, index, count), generate
+        return vector(array, index, count), generate
+
+    return load
+
+
+load_as_doubles, load_eight = _widening_loader(VECTOR_BYTES // 8), _widening_loader(8)
 
 
 @intrinsic
@@ -111,6 +117,27 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         builder.store(args[2], _pointer(context, builder, signature, args, args[2].type), align=1)
 
     return (types.void(array, index, vector), generate) if array.dtype == vector.dtype else None
+
+
+@intrinsic
+def store_columns(_: Any, array: Any, index: Any, stride: Any, rows: Any) -> Any:
+    """Transpose a square tuple of float64 vectors, and store its columns `stride` apart in the array's precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        count = rows.count
+        kind = context.get_value_type(Vector(array.dtype, count))
+        vectors = [builder.fptrunc(vector, kind) for vector in cgutils.unpack_tuple(builder, args[3])]
+        zipped = [lane // 2 + count * (lane % 2) for lane in range(2 * count)]
+        masks = [ir.VectorType(_I32, count)(zipped[first : first + count]) for first in (0, count)]
+        for _ in range(count.bit_length() - 1):  # perfect shuffles
+            pairs = zip(vectors[: count // 2], vectors[count // 2 :], strict=True)
+            vectors = [builder.shuffle_vector(a, b, mask) for a, b in pairs for mask in masks]
+        address = _pointer(context, builder, signature, args)
+        for vector in vectors:
+            builder.store(vector, builder.bitcast(address, kind.as_pointer()), align=1)
+            address = builder.gep(address, [args[2]])
+
+    return types.void(array, index, types.intp, rows), generate
 
 
 @intrinsic

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from gpusvm.backends.cpu import simd
 from gpusvm.backends.cpu.compiling import inlined, internal
 from gpusvm.backends.cpu.rows import Data, direct_distance, extent, value
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_wide, store
+from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_eight, load_wide, store
 from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, PANEL
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Counts, Indices
+from gpusvm.backends.protocol import Counts, Floats, Indices
 
 LOG2_E = math.log2(math.e)
 
@@ -77,18 +77,45 @@ def gather(data: Data, rows: Indices, sources: Sources) -> None:
 @internal
 def pack(data: Data, rows: Indices, panel: Panel) -> None:
     """Transpose the rows into the panel."""
-    count = rows.size
     if data.sparse:
         _pack_sparse(data, rows, panel)
+    elif data.singles.size:
+        _pack_dense(data.singles, data.shift, rows, panel.values)
     else:
-        strip = lanes(simd.load_dense_strip(panel.values, 0))
-        for first in range(0, data.width, 64):  # 64 columns of a strip stay in the first-level cache
-            for lane in range(count):
-                start, out = rows[lane] * data.width, (lane - lane % strip) * data.width + lane % strip
-                for k in range(first, min(first + 64, data.width)):
-                    panel.values[np.uint64(out + k * strip)] = value(data, start + k) - at(data.shift, k)
-    for lane in range(count):
+        _pack_dense(data.doubles, data.shift, rows, panel.values)
+    for lane in range(rows.size):
         panel.norms[lane] = data.norms[rows[lane]]
+
+
+@internal
+def _pack_dense(values: NDArray[Any], shift: Floats, rows: Indices, panel: NDArray[Any]) -> None:
+    """Eight rows by eight columns at a time. The last eight columns overlap those before, and the last row repeats."""
+    strip, width, last = lanes(simd.load_dense_strip(panel, 0)), shift.size, rows.size - 1
+    for lane in range(0, rows.size, 8):
+        out = (lane - lane % strip) * width + lane % strip
+        a, b = at(rows, lane) * width, at(rows, min(lane + 1, last)) * width
+        c, d = at(rows, min(lane + 2, last)) * width, at(rows, min(lane + 3, last)) * width
+        e, f = at(rows, min(lane + 4, last)) * width, at(rows, min(lane + 5, last)) * width
+        g, h = at(rows, min(lane + 6, last)) * width, at(rows, min(lane + 7, last)) * width
+        if width < 8:
+            for offset, start in enumerate((a, b, c, d, e, f, g, h)):
+                for k in range(width):
+                    panel[np.uint64(out + offset + k * strip)] = at(values, start + k) - at(shift, k)
+            continue
+        for first in range(0, width, 8):
+            k = min(first, width - 8)
+            origin = load_eight(shift, k, 8)
+            square = (
+                load_eight(values, a + k, 8) - origin,
+                load_eight(values, b + k, 8) - origin,
+                load_eight(values, c + k, 8) - origin,
+                load_eight(values, d + k, 8) - origin,
+                load_eight(values, e + k, 8) - origin,
+                load_eight(values, f + k, 8) - origin,
+                load_eight(values, g + k, 8) - origin,
+                load_eight(values, h + k, 8) - origin,
+            )
+            simd.store_columns(panel, out + k * strip, strip, square)
 
 
 @inlined

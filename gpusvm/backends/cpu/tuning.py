@@ -1,9 +1,10 @@
 """Every size and threshold of the CPU back end. None of them changes what a fit converges to."""
 
-from llvmlite import binding
+from numba.core import codegen, config
 
-_FEATURES = binding.get_host_cpu_features()
-_AVX512, _AVX = bool(_FEATURES.get("avx512f")), bool(_FEATURES.get("avx"))
+# Those that Numba compiles for: the host's, unless NUMBA_CPU_FEATURES or NUMBA_CPU_NAME says otherwise.
+_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+_AVX512, _AVX = "+avx512f" in _FEATURES, "+avx" in _FEATURES
 
 VECTOR_BYTES = 64 if _AVX512 else 32 if _AVX else 16
 # Eight accumulators in flight hide the latency of two FMA units.
@@ -14,6 +15,7 @@ DENSE_STRIP_BYTES = 256 if _AVX512 else 64
 WIDE_BYTES = 4 * VECTOR_BYTES
 
 PANEL = SPARSE_STRIP_BYTES // 4  # target rows that are transposed together
+LINE = 16  # float32 values in a cache line
 RUN = 24  # source rows whose values against a panel sit in the first-level cache
 SUM_RUN = 4  # terms summed in float32; a short run tightens the error bound, and so saves float64 passes
 FEATURE_BLOCK = 128  # dense columns summed on their own, which shortens the chain of roundings
@@ -39,7 +41,15 @@ CACHE_READ_COST = 12  # of one cached value, in multiply-adds
 CACHE_VALUE_COST = 64  # a value is worth keeping if its cost exceeds this ...
 CACHE_DEMAND = 10  # ... or if so many fits share it, as in a search
 CACHE_FILL_SHARE = 0.1  # no entry is made for a problem whose active targets are a smaller share of its segments
-CACHE_SPAN = 2048  # values read from an entry at a time
+CACHE_SPAN, CACHE_GAP = 2048, 64  # values read from an entry at a time, and the most unwanted ones in a row among them
+# Where a value costs this much, the block between two segments is computed whole, by symmetry, once this share of its
+# rows have entries and a round still adds the second share of them.
+SYMMETRY_COST, COMPLETED_SHARE, COMPLETED_GROWTH = 128, 0.2, 0.01
+# With segments of at most so many rows on average, the first working sets need most of the matrix, so it is computed at
+# once if values are worth keeping. Those of the second size would leave a tile nearly empty, so then it always is.
+SMALL_SEGMENT, TINY_SEGMENT = 256, 32
+FEW_SEGMENTS = 8  # so few share too little for that
+SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
 SMALLEST_SET, LARGEST_SET = 256, 1536
 SET_GROWTH = 5.0

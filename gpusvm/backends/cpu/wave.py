@@ -8,14 +8,14 @@ import numpy as np
 
 from gpusvm.backends import rules
 from gpusvm.backends.cpu import active, certify, join, select, subsolve, tuning
-from gpusvm.backends.cpu.cache import CachedMultiplier, shared_cache
+from gpusvm.backends.cpu.engines import Engines
 from gpusvm.backends.cpu.jobs import Jobs
 from gpusvm.backends.cpu.memory import aligned_zeros
-from gpusvm.backends.cpu.multiply import NO_CELLS, Multiplier
+from gpusvm.backends.cpu.multiply import NO_CELLS
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.state import FREE, flags_of, new_state
-from gpusvm.backends.kernel import ErrorBound, Kind
+from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
 
 BLOCK_PADDING = 16  # keeps a block's rows from competing for the same cache sets
@@ -42,11 +42,7 @@ class CpuWave:
         self._state = state = new_state(batch, q, self.most_sets)
         active.activate(self._batch, state)
 
-        self._multipliers = {t: Multiplier(rows, rows, t, self._pool) for t in (np.float32, np.float64)}
-        self._engines: dict[Precision, Multiplier | CachedMultiplier] = dict(self._multipliers)
-        if cached := shared_cache(rows, segment, cache_bytes):
-            places = max(batch.row.size, sets * q)
-            self._engines[np.float32] = CachedMultiplier(cached, self._multipliers[np.float32], places, sets)
+        self._engines = Engines(rows, segment, cache_bytes, self._pool, max(batch.row.size, sets * q), sets)
         starts, items = batch.offsets[:-1], np.zeros(problems + 1, np.int64)
         self._updates = Jobs(
             state.source_rows, starts, state.source_count, state.target_rows, starts, state.target_count, items
@@ -60,13 +56,13 @@ class CpuWave:
 
     @property
     def kernel_values(self) -> int:
-        return sum(multiplier.kernel_values for multiplier in self._multipliers.values())
+        return self._engines.kernel_values
 
     def resume(self, which: Mask, target: Floats, step_limit: Counts, precision: Precision) -> None:
         state, q = self._state, self._set_size
         state.running[:], state.target[:], state.step_limit[:] = which, target, step_limit
         if precision != self._precision:
-            self._precision, self._multiplier = precision, self._engines[precision]
+            self._precision, self._multiplier = precision, self._engines.of[precision]
             self._blocks = aligned_zeros(self._sets * q * (q + BLOCK_PADDING), precision)
             self._locals = cache(lambda worker: subsolve.new_local(q, precision))
         self.poll()
@@ -108,22 +104,20 @@ class CpuWave:
         self._state.flags[:] = flags_of(self._batch)
 
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
-        rows, state = self._rows, self._state
-        screens = self._precision == np.float32 and rows.kernel.kind != Kind.LINEAR
+        rows, state, engines = self._rows, self._state, self._engines
+        screens = self._precision == np.float32 and engines.float32_saves
         bound = (screens and rows.float32_error) or ErrorBound(np.inf, 0.0)
         in_float32 = np.zeros(self._problems, np.int64)
         workers = self._pool.workers_for(self._batch.row.size * tuning.VARIABLE_COST, int(np.count_nonzero(which)))
         args, operands = (self._batch, state, which), (state.source_coef, state.sums)
-        cached = isinstance(self._engines[np.float32], CachedMultiplier)
-        cost = tuning.FLOAT64_COST * (max(rows.value_cost / tuning.CACHE_READ_COST, 1.0) if cached else 1.0)
 
-        self._pool.run(certify.plan_move, workers, *args, rows.data.norms, bound, cost, in_float32)
-        self._engines[np.float32].sum(self._updates._replace(source_count=in_float32), *operands)
-        self._multipliers[np.float64].sum(self._updates, *operands)
+        self._pool.run(certify.plan_move, workers, *args, rows.data.norms, bound, engines.float64_cost, in_float32)
+        engines.of[np.float32].sum(self._updates._replace(source_count=in_float32), *operands)
+        engines.exact_sum(self._updates, *operands)
         summed = in_float32 + state.source_count
         for flags in (FREE, 0):
             self._pool.run(certify.list_doubtful, workers, *args, summed, flags, float(far))
-            self._multipliers[np.float64].sum(self._updates, *operands)
+            engines.exact_sum(self._updates, *operands)
             summed = state.source_count.copy()
         self._pool.run(certify.measure, workers, *args)
         return Certificate(state.gap.copy(), state.objective.copy())
