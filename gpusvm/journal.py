@@ -12,7 +12,9 @@ from gpusvm.identity import digest, was_digest
 
 FORMAT, VERSION = "gpusvm checkpoint", 1
 # These say how to get a result, not which, so a resumed call may change them.
-MEANS = frozenset({"device", "n_jobs", "cache_size", "verbose", "checkpoint", "checkpoint_interval"})
+MEANS = frozenset(
+    {"device", "n_jobs", "cache_size", "verbose", "checkpoint", "checkpoint_interval", "prediction_precision"}
+)
 LIMITS = frozenset({"max_time", "max_iter"})  # alike for a fit, but they change the scores that a search has kept
 
 

@@ -11,8 +11,13 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from gpusvm import SVC, NuSVC
-from gpusvm.estimators.probability import couple, draw_folds, fit_sigmoid
+from gpusvm.estimators.probability import couple, draw_folds, fit_sigmoids
+from gpusvm.solver.spans import Spans
 from tests.reference import blobs
+
+
+def fit_sigmoid(values, positive, weight):
+    return fit_sigmoids(values, positive, weight, Spans([values.size]))[0]
 
 
 def test_the_sigmoid_is_a_logistic_regression_on_smoothed_targets():

@@ -200,8 +200,11 @@ class Algebra(Protocol):
 class Expansion(Protocol):
     """Functions fₖ(x) = Σⱼ coef[j, k]·K(vectorⱼ, x) + intercept[k], held ready on a device."""
 
-    def evaluate(self, X: Matrix) -> Array:
-        """f(X) in float64, shaped (rows, functions). X is sparse exactly if the vectors are."""
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Array:
+        """f(X) as float64, shaped (rows, functions). X is sparse exactly if the vectors are.
+
+        The kernel values have at least this precision. Float32 is used only where `Kernel.float32_error` bounds it.
+        """
 
     def vote(self, X: Matrix, n_classes: int) -> Array:
         """For each row, the class that wins the most pairs, the first of them on a tie, as int32.
@@ -210,7 +213,7 @@ class Expansion(Protocol):
         The result is that of float64, whatever precision found it.
         """
 
-    def class_scores(self, X: Matrix, n_classes: int) -> Array:
+    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Array:
         """Each class's votes plus s/(3(|s| + 1)), where s sums its pairs' values: scikit-learn's "ovr" shape."""
 
 

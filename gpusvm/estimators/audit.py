@@ -4,9 +4,9 @@ Every problem's constraints and gap are checked, which needs no kernel values. F
 gradient of a sample of the variables is computed again, in float64 and by NumPy alone.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
@@ -33,28 +33,30 @@ class Audit:
 
     def __call__(self, solutions: list[Solution]) -> None:
         """Passes over those that claim nothing: they have timed out or overflowed, and the fit says so."""
-        claims = [solution for solution in solutions if np.isfinite(solution.gap)]
-        deciding = [self._check_constraints_and_gap(solution) for solution in claims]
+        for solution in solutions:
+            self._check_constraints_and_gap(solution)
+        claims = [(solution, k) for solution in solutions for k in np.flatnonzero(np.isfinite(solution.gap)).tolist()]
         random = np.random.default_rng(0)
         # The last problem lies furthest into the wave's arrays.
-        for k in [len(claims) - 1, *random.permutation(len(claims) - 1)[: PROBLEMS - 1]] if claims else []:
-            self._check_gradient(claims[k], _sample(claims[k], deciding[k], random))
+        for n in [len(claims) - 1, *random.permutation(len(claims) - 1)[: PROBLEMS - 1]] if claims else []:
+            solution = Solution.part(*claims[n])
+            self._check_gradient(solution, _sample(solution, random))
 
-    def _check_constraints_and_gap(self, solution: Solution) -> list[int]:
-        """Returns the variables that set the gap."""
-        problem, beta, gradient = solution.problem, solution.beta, solution.gradient
-        if not ((problem.lower <= beta) & (beta <= problem.upper)).all():
+    def _check_constraints_and_gap(self, solution: Solution) -> None:
+        problem, beta, spans, claims = (
+            solution.problem,
+            solution.beta,
+            solution.problem.spans,
+            np.isfinite(solution.gap),
+        )
+        if spans.sum(~((problem.lower <= beta) & (beta <= problem.upper)))[claims].any():
             self.refuse("a coefficient lies outside its bounds")
-        rises, falls, deciding = beta < problem.upper, beta > problem.lower, []
-        for member in (False,) if problem.group is False else (False, True):
-            own = True if problem.group is False else problem.group == member
-            if not abs(drift := np.sum(beta - problem.start, where=own)) <= 1e-7 * _size(solution):
-                self.refuse(f"the sum of the coefficients has moved by {drift:.3g}")
-            up, down = np.where(rises & own, gradient, -np.inf), np.where(falls & own, gradient, np.inf)
-            deciding += [top := int(up.argmax()), bottom := int(down.argmin())]
-            if not (gap := up[top] - down[bottom]) <= solution.gap:
-                self.refuse(f"it reports a gap of {solution.gap:.3g}, where its own gradient has {gap:.3g}")
-        return deciding
+        for member, ups, downs in _ends(solution) if claims.any() else []:
+            drift, gap = spans.sum((beta - problem.start) * member), spans.max(ups) + spans.max(downs)
+            for k in np.flatnonzero(claims & ~(abs(drift) <= 1e-7 * _size(solution))):
+                self.refuse(f"the sum of the coefficients has moved by {drift[k]:.3g}")
+            for k in np.flatnonzero(claims & ~(gap <= solution.gap)):
+                self.refuse(f"it reports a gap of {solution.gap[k]:.3g}, where its own gradient has {gap[k]:.3g}")
 
     def _check_gradient(self, solution: Solution, sample: Counts) -> None:
         problem, beta, kernel = solution.problem, solution.beta, self.rows.kernel
@@ -90,14 +92,25 @@ class Audit:
         return total
 
 
-def _size(solution: Solution) -> float:
+def _ends(solution: Solution) -> Iterator[tuple[Any, Floats, Floats]]:
+    """For each group: its members, g where they can rise, and −g where they can fall. The rest is −inf."""
+    problem, beta, gradient = solution.problem, solution.beta, solution.gradient
+    for member in (True,) if problem.group is False else (problem.group, np.logical_not(problem.group)):
+        rises, falls = member & (beta < problem.upper), member & (beta > problem.lower)
+        yield member, np.where(rises, gradient, -np.inf), np.where(falls, -gradient, -np.inf)
+
+
+def _size(solution: Solution) -> Floats:
     """Σ|β| at the end, at the start and at the anchor, since rounding at any of them stays in the result."""
     problem = solution.problem
-    points = solution.beta, problem.start, problem.anchor.beta if problem.anchor else 0.0
-    return float(sum(np.abs(point).sum() * solution.beta.size / np.size(point) for point in points))
+    return problem.spans.sum(
+        abs(solution.beta) + np.abs(problem.start) + np.abs(problem.anchor.beta if problem.anchor else 0)
+    )
 
 
-def _sample(solution: Solution, deciding: list[int], random: np.random.Generator) -> Counts:
+def _sample(solution: Solution, random: np.random.Generator) -> Counts:
+    """The variables that set the gap, and some of each kind."""
+    deciding = [values.argmax() for _, *ends in _ends(solution) for values in ends]
     problem, beta = solution.problem, solution.beta
     free = (problem.lower < beta) & (beta < problem.upper)
     kinds = map(np.flatnonzero, (free, ~free & (beta != 0), beta == 0))

@@ -5,7 +5,8 @@ import math
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _num_samples
 
 from gpusvm.backends import devices
@@ -21,9 +23,9 @@ from gpusvm.backends.cuda import interchange
 from gpusvm.backends.cuda.driver import is_device_array
 from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix
+from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix, Precision
 from gpusvm.estimators import advice, conversion, inputs
-from gpusvm.estimators.functions import Function, Functions
+from gpusvm.estimators.functions import Functions, Summary
 from gpusvm.estimators.model import KernelModel, Record
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, CommonParameters
 from gpusvm.estimators.progress import gap_bar
@@ -33,6 +35,7 @@ from gpusvm.journal import LIMITS, MEANS, Journal
 from gpusvm.solver.checkpoint import Checkpoint
 from gpusvm.solver.control import Control
 from gpusvm.solver.formulations import Fit, Formulation, NuHinge, Task
+from gpusvm.solver.spans import Spans
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
 
@@ -59,12 +62,16 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def _targets(self, y: Any, weight: Floats) -> Targets:
         raise NotImplementedError
 
-    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None) -> Iterator[Task]:
-        """The functions to be fitted on these rows: all of them, or those with these numbers."""
+    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None, together: int = 1) -> Iterator[Task]:
+        """The functions to be fitted on these rows: all, or those with these numbers. A task has up to `together`."""
         yield Task(self._formulation(), rows, targets.y[rows], targets.weight[rows])
 
-    def _functions(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Function]:
-        return list(map(Function.of, fits))
+    def _together(self, solver: Solver, targets: Targets) -> int:
+        """How many functions one task may hold."""
+        return 1
+
+    def _functions(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
+        return list(map(Summary.of, fits))
 
     def _stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
         """For the functions that time doesn't reach. A lone one is always reached."""
@@ -105,7 +112,8 @@ class BaseSVM(CommonParameters, BaseEstimator):
             earlier = before._as_functions(X.shape[0], certified=same_job)
             which = _neediest_first(before._record, self._finished(earlier))
         with self._solving(X, targets, control) as bench:
-            tasks = self._tasks(targets, np.flatnonzero(targets.weight).astype(np.int32), which)
+            rows = np.flatnonzero(targets.weight).astype(np.int32)
+            tasks = self._tasks(targets, rows, which, self._together(bench.solver, targets))
             if earlier and which is not None:
                 tasks = _guessing(tasks, earlier, which)
             # Past the deadline, only the tasks that a checkpoint holds are worth stating.
@@ -166,7 +174,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
             raise TypeError("Sparse precomputed kernels are not supported.")
         self.__dict__.pop("_libsvm_header", None)
         self._training_data = X if callable(self.kernel) else None
-        X = self._called_kernel(X) if callable(self.kernel) else inputs.checked_matrix(X, self, reset=True)
+        X = self._called_kernel(X, X) if callable(self.kernel) else inputs.checked_matrix(X, self, reset=True)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError("Precomputed matrix must be a square matrix. Input is a {}x{} matrix.".format(*X.shape))
         return X
@@ -210,11 +218,18 @@ class BaseSVM(CommonParameters, BaseEstimator):
             message = advice.not_converged(self.get_params(), self.kkt_gap_, self._at_step_limit, finds_margin)
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
-    def _called_kernel(self, X: Any) -> Matrix:
-        values = inputs.dense(inputs.checked_matrix(self.kernel(X, self._training_data)))
-        if values.shape != (expected := (_num_samples(X), _num_samples(self._training_data))):
+    def _called_kernel(self, X: Any, others: Any) -> Matrix:
+        values = inputs.dense(inputs.checked_matrix(self.kernel(X, others)))
+        if values.shape != (expected := (_num_samples(X), _num_samples(others))):
             raise ValueError(f"The kernel function returned shape {values.shape}; it should be {expected}.")
         return values
+
+    def _against_vectors(self, X: Any, model: KernelModel) -> tuple[Matrix, KernelModel]:
+        """A callable kernel's values, and the model whose vectors are their columns."""
+        with suppress(Exception):  # The data can't be indexed, or the function is bound to all the training rows.
+            values = self._called_kernel(X, _safe_indexing(self._training_data, model.vectors))
+            return values, replace(model, vectors=np.arange(values.shape[1], dtype=np.int32), _ready=None)
+        return self._called_kernel(X, self._training_data), model
 
     def _fitted_model(self) -> KernelModel:
         if not hasattr(self, "_model"):
@@ -227,7 +242,9 @@ class BaseSVM(CommonParameters, BaseEstimator):
         model = self._fitted_model()
         if self._known is not None and self._known.X is X:
             return self._known, np.arange(len(self._known.values))
-        X = inputs.checked_matrix(X, self) if self._training_data is None else self._called_kernel(X)
+        X, model = (
+            (inputs.checked_matrix(X, self), model) if self._training_data is None else self._against_vectors(X, model)
+        )
         if sp.issparse(model.vectors) and not sp.issparse(X):
             X = inputs.checked_matrix(sp.csr_array(devices.to_host(X)))
         elif sp.issparse(X) and not sp.issparse(model.vectors):
@@ -251,7 +268,12 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def _values(self, X: Any) -> Any:
         """The model's functions on X, shaped (rows, functions), on X's device."""
         expansion, rows = self._ready_for(X)
-        return devices.beside(expansion.evaluate(rows), X)
+        return devices.beside(expansion.evaluate(rows, self._precision()), X)
+
+    def _precision(self) -> Precision:
+        if self.prediction_precision not in ("float64", "float32"):  # It may have been set since the fit.
+            raise ValueError(f"prediction_precision must be 'float64' or 'float32', not {self.prediction_precision!r}.")
+        return np.float32 if self.prediction_precision == "float32" else np.float64
 
     def _like_vectors(self, dense: Floats) -> Any:
         """scikit-learn's coefficients are sparse when its data is."""
@@ -309,9 +331,9 @@ def _neediest_first(record: Record, finished: Mask) -> Counts:
 
 def _guessing(tasks: Iterable[Task], earlier: Functions, which: Counts) -> Iterator[Task]:
     """The tasks, with the earlier coefficients for the rows that they share."""
-    coef, guess = earlier.coef, np.zeros(earlier.coef.shape[1])
-    for k, task in zip(which, tasks, strict=True):
-        own = slice(*coef.indptr[k : k + 2])
-        guess[coef.indices[own]] = coef.data[own] / earlier.record.scale[k]
-        yield task._replace(guess=guess[task.row])
-        guess[coef.indices[own]] = 0
+    coef, first = earlier.coef, 0
+    for task in tasks:
+        spans = task.bundle or Spans([task.row.size])
+        own = which[first : (first := first + spans.count)]
+        guess = coef[own].sorted_indices()[spans.spread(np.arange(spans.count)), task.row]
+        yield task._replace(guess=guess / spans.spread(earlier.record.scale[own]))

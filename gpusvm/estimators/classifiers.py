@@ -100,6 +100,7 @@ class SVC(BaseSVC):
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_interval: float = 60,
+        prediction_precision: str = "float64",
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -162,6 +163,7 @@ class NuSVC(BaseSVC):
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_interval: float = 60,
+        prediction_precision: str = "float64",
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -170,9 +172,9 @@ class NuSVC(BaseSVC):
     def _formulation(self) -> Formulation:
         return NuHinge(self.nu)
 
-    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None) -> Iterator[Task]:
+    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None, together: int = 1) -> Iterator[Task]:
         """Class weights only widen the heavier classes' bounds, so a ν that is feasible without them stays so."""
-        for task in super()._tasks(targets, rows, which):
+        for task in super()._tasks(targets, rows, which, together):
             if self.class_weight is not None and (used := task.weight > 0).any():
                 weight = task.weight / self.class_weight_[targets.y[task.row[used]]].min()
                 share = targets.sample_weight[task.row[used]].sum() / weight.sum()

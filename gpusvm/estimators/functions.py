@@ -12,24 +12,27 @@ from gpusvm.estimators.probability import UNFITTED_SIGMOID
 from gpusvm.solver.formulations import Fit
 
 
-class Function(NamedTuple):
-    """What is kept of one fit."""
+class Summary(NamedTuple):
+    """What is kept of one fit. All but the first two have an entry for each of its functions."""
 
-    row: Indices  # its support vectors
+    row: Indices  # the support vectors, function by function
     coef: Floats
-    intercept: float
-    squared_norm: float
-    sigmoid: Sequence[float]
-    at_step_limit: bool
-    figures: tuple[float, ...]  # its entry in each field of a `Record`
+    vectors: Counts  # how many
+    intercept: Floats
+    squared_norm: Floats
+    sigmoid: Floats
+    at_step_limit: Mask
+    record: Record
 
     @classmethod
-    def of(cls, fit: Fit, sigmoid: Sequence[float] = UNFITTED_SIGMOID) -> "Function":
-        solution, coef, squared = fit.solution, fit.coefficients(), fit.scale**2
+    def of(cls, fit: Fit, sigmoid: Floats | None = None) -> "Summary":
+        solution, coef, squared, ones = fit.solution, fit.coefficients(), fit.scale**2, np.ones(fit.intercept.size)
         primal = fit.dual_objective + squared * solution.duality_gap(fit.intercept)
-        figures = solution.gap, solution.steps, fit.dual_objective, primal, fit.scale, fit.epsilon
-        held, norm = coef != 0, squared * float(solution.beta @ solution.product())
-        return cls(fit.task.row[held], coef[held], fit.intercept, norm, sigmoid, solution.at_step_limit, figures)
+        record = Record(solution.gap, solution.steps, fit.dual_objective, primal, fit.scale * ones, fit.epsilon * ones)
+        held, norm = coef != 0, squared * solution.problem.spans.sum(solution.beta * solution.product())
+        count = fit.task.bundle.sum(held) if fit.task.bundle else np.array([np.count_nonzero(held)])
+        sigmoid = ones[:, None] * UNFITTED_SIGMOID if sigmoid is None else sigmoid
+        return cls(fit.task.row[held], coef[held], count, fit.intercept, norm, sigmoid, solution.at_step_limit, record)
 
 
 class Functions(NamedTuple):
@@ -43,11 +46,11 @@ class Functions(NamedTuple):
     record: Record
 
     @classmethod
-    def of(cls, functions: Sequence[Function], rows: int) -> "Functions":
-        row, coef, *columns, figures = zip(*functions, strict=True)
-        starts = np.cumsum([0, *map(len, row)])
-        table = sp.csr_array((np.concatenate(coef), np.concatenate(row), starts), shape=(len(row), rows))
-        return cls._make([table, *map(np.array, columns), Record._make(map(np.array, zip(*figures, strict=True)))])
+    def of(cls, summaries: Sequence[Summary], rows: int) -> "Functions":
+        *parts, records = zip(*summaries, strict=True)
+        row, coef, count, *columns = map(np.concatenate, parts)
+        table = sp.csr_array((coef, row, np.concatenate([[0], count.cumsum()])), shape=(count.size, rows))
+        return cls._make([table, *columns, Record._make(map(np.concatenate, zip(*records, strict=True)))])
 
     @classmethod
     def unfitted(cls, coef: sp.csr_array) -> "Functions":

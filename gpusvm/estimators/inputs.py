@@ -126,7 +126,8 @@ def describe_kernel(
 ) -> tuple[Kernel, Floats | None]:
     """The kernel with gamma as a number, and the shift of X's columns."""
     kind, cells = Kind[name.upper()], X.shape[0] * X.shape[1]
-    moments = None if sp.issparse(X) else finite_moments(X, backend)
+    checked = kind == Kind.PRECOMPUTED and not is_device_array(X)
+    moments = None if sp.issparse(X) or checked else finite_moments(X, backend)
     if kind == Kind.PRECOMPUTED:
         return Kernel(kind, 0.0), None
     if gamma == "scale":

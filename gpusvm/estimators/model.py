@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix
+from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix, Precision
 
 
 @dataclass(eq=False)
@@ -40,7 +40,7 @@ class KnownValues(NamedTuple):
     X: Any
     values: Floats
 
-    def evaluate(self, rows: Counts) -> Floats:
+    def evaluate(self, rows: Counts, precision: Precision = np.float64) -> Floats:
         return self.values[rows]
 
     def vote(self, rows: Counts, n_classes: int) -> Indices:

@@ -16,14 +16,16 @@ from gpusvm.backends.devices import beside, device_of, to_host
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 from gpusvm.estimators import labels, probability
 from gpusvm.estimators.base import Targets
-from gpusvm.estimators.functions import Function, Functions
+from gpusvm.estimators.functions import Functions, Summary
 from gpusvm.estimators.geometry import MarginGeometry
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
 from gpusvm.estimators.workbench import Workbench
 from gpusvm.solver.formulations import Fit, Task
+from gpusvm.solver.spans import Spans
 from gpusvm.solver.waves import Solver
 
 MOST_PAIRED_CLASSES = 4096  # 8.4 million pairs
+BUNDLED_CLASSES = 12  # from so many on, an object for each pair would cost more than solving it
 PROTOTYPES = 8  # rows on each side of a function that time hasn't reached
 
 
@@ -83,23 +85,36 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         rows = rows[np.argsort(label[rows], kind="stable")]
         return rows, np.searchsorted(label[rows], np.arange(self.classes_.size + 1))
 
-    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None) -> Iterator[Task]:
-        label, (rows, starts) = targets.y, self._members(targets.y, rows)
-        members = np.split(rows, starts[1:-1])
-        for first, second in zip(*(side if which is None else side[which] for side in self._opponents()), strict=True):
-            row = rows if self._against_rest else np.concatenate([members[first], members[second]])
-            if not row.size:  # two weightless classes: a held-out row stands in, and the function is 0
-                yield Task(self._formulation(), rows[:1], np.ones(1), np.zeros(1))
-            else:
-                yield Task(self._formulation(), row, np.where(label[row] == first, 1.0, -1.0), targets.weight[row])
+    def _together(self, solver: Solver, targets: Targets) -> int:
+        bundles = self._formulation().bundles and self.multi_class == "ovo" and targets.y.max() >= BUNDLED_CLASSES - 1
+        return solver.bundle_size(self._largest_problem(targets.segment)) if bundles else 1
 
-    def _functions(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Function]:
+    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None, together: int = 1) -> Iterator[Task]:
+        label, (rows, starts) = targets.y, self._members(targets.y, rows)
+        pairs = np.stack(self._opponents(), axis=1)[slice(None) if which is None else which]
+        if self._against_rest:
+            for first, _ in pairs:
+                yield Task(self._formulation(), rows, np.where(label[rows] == first, 1.0, -1.0), targets.weight[rows])
+            return
+        class_sizes = np.diff(starts)
+        for first in range(0, len(pairs), together):
+            classes = pairs[first : first + together]
+            sizes, begins = class_sizes[classes], starts[classes]
+            # For two weightless classes a held-out row stands in, and the function is 0.
+            empty = sizes.sum(axis=1) == 0
+            sizes[empty, 0], begins[empty, 0] = 1, 0
+            spans, sizes = Spans(sizes.sum(axis=1)), sizes.reshape(-1)
+            row = rows[(begins.reshape(-1) - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum())]
+            sign, weight = np.tile([1.0, -1.0], spans.count).repeat(sizes), targets.weight[row] * spans.spread(~empty)
+            yield Task(self._formulation(), row, sign, weight, bundle=spans)
+
+    def _functions(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
         if not self._wants_probabilities():
             return super()._functions(fits, solver, targets)
         fold, used = np.zeros(targets.y.size, np.int32), targets.weight > 0
         fold[used] = probability.draw_folds(targets.y[used], check_random_state(self.random_state))
         results = probability.calibrated(fits, solver, fold, targets.sample_weight * used)
-        return [Function.of(fit, sigmoid) for fit, sigmoid in results]
+        return [Summary.of(fit, sigmoid) for fit, sigmoid in results]
 
     def _stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
         """The earlier functions, or else the mean kernel value of a few rows of one side less that of the other's."""
@@ -161,7 +176,7 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
             values, (first, second) = to_host(self._values(X)), np.triu_indices(self.classes_.size, 1)
             return beside(values[:, first] - values[:, second], X)
         expansion, rows = self._ready_for(X)
-        return beside(expansion.class_scores(rows, self.classes_.size), X)
+        return beside(expansion.class_scores(rows, self.classes_.size, self._precision()), X)
 
     def predict(self, X: Any) -> Any:
         """Each row's class."""
@@ -202,7 +217,9 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         present = (self.n_support_ > 0) | (np.count_nonzero(self.n_support_) < 2)
         kept = present if self._against_rest else np.outer(present, present)[np.triu_indices(present.size, 1)]
         for first in range(0, count, step):
-            values = to_host(expansion.evaluate(rows if count <= step else rows[first : first + step]))
+            values = to_host(
+                expansion.evaluate(rows if count <= step else rows[first : first + step], self._precision())
+            )
             p = expit(-(self.probA_ * values + self.probB_))[:, kept]
             if self._against_rest:
                 p = np.maximum(p, probability.LEAST_PROBABILITY)

@@ -57,6 +57,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_interval: float = 60,
+        prediction_precision: str = "float64",
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:

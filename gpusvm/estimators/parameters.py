@@ -31,6 +31,7 @@ COMMON_CONSTRAINTS: dict[str, Any] = {
     "max_time": [Interval(Real, 0, None, closed="right"), None],
     "warm_start": ["boolean"],
     **CHECKPOINT_CONSTRAINTS,
+    "prediction_precision": [StrOptions({"float64", "float32"})],
     "device": [str],
     "n_jobs": [Integral, None],
 }
@@ -53,6 +54,7 @@ class CommonParameters:
     warm_start: bool
     checkpoint: Any
     checkpoint_interval: float
+    prediction_precision: str = "float64"  # for a pickle that has none
     device: str
     n_jobs: int | None
 
@@ -94,6 +96,9 @@ kernel : {"linear", "poly", "rbf", "sigmoid", "exponential", "precomputed"} or c
         A file that keeps the fit's progress. The same call resumes from it, and removes it on convergence.
     checkpoint_interval : float, default=60
         Seconds between checkpoints.
+    prediction_precision : {"float64", "float32"}, default="float64"
+        Of the kernel values in decision values and in regression's predictions. "float32" is about twice as fast on a
+        CPU, and far faster on a consumer GPU. It can be set after the fit, and a vote among classes stays exact.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         "auto" takes a GPU if there is one and the job is large enough. "cuda" never falls back to the CPU for a fit.
     n_jobs : int or None, default=None

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from gpusvm.backends.protocol import Floats, Indices
+from gpusvm.backends.protocol import Floats, Indices, Mask
 from gpusvm.solver.formulations import Fit, Task
+from gpusvm.solver.spans import Spans
 from gpusvm.solver.training import try_training, without_rows
 from gpusvm.solver.waves import Solver
 
@@ -27,7 +28,7 @@ def draw_folds(label: Indices, random: np.random.RandomState) -> Indices:
 
 
 def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Floats) -> Iterator[tuple[Fit, Any]]:
-    """Each fit with its sigmoid's (A, B). All folds are one batch, and each starts from its fit's solution."""
+    """Each fit with its sigmoids' (A, B), or None if time ran out. All folds are one batch, and start from the fits."""
     waiting: deque[Fit] = deque()
 
     def tasks() -> Iterator[Task]:
@@ -39,43 +40,52 @@ def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Float
     for results in zip(*[try_training(solver, tasks())] * FOLDS, strict=True):
         fit = waiting.popleft()
         if any(isinstance(result, Fit) and result.solution.timed_out for result in results):
-            yield fit, UNFITTED_SIGMOID
+            yield fit, None
             continue
         row, values = fit.task.row, np.zeros(fit.task.row.size)
         for k, result in enumerate(results):
             if isinstance(result, Fit):  # a fold with no margin says nothing about its rows
                 np.copyto(values, result.values(), where=fold[row] == k)
-        yield fit, fit_sigmoid(values, fit.task.target > 0, weight[row])
-    yield from ((fit, UNFITTED_SIGMOID) for fit in waiting)
+        yield fit, fit_sigmoids(values, fit.task.target > 0, weight[row], fit.solution.problem.spans)
+    yield from ((fit, None) for fit in waiting)
 
 
-def fit_sigmoid(values: Floats, positive: np.ndarray, weight: Floats) -> Floats:
-    """(A, B) of P(positive) = 1/(1 + exp(A·f + B)), by Newton's method with backtracking (Lin, Lin and Weng, 2007)."""
-    weight = weight / (weight.sum() / np.count_nonzero(weight) if weight.any() else 1)
-    positives, negatives = weight[positive].sum(), weight[~positive].sum()
-    target = np.where(positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    design = np.stack([values, np.ones(values.size)])
+def fit_sigmoids(values: Floats, positive: Mask, weight: Floats, spans: Spans) -> Floats:
+    """Each span's (A, B) in P(positive) = 1/(1 + exp(A·f + B)).
 
-    def loss(point: Floats) -> float:
-        z = point @ design
-        return float(weight @ (np.logaddexp(0, z) - (1 - target) * z))
+    The method is Newton's with backtracking (Lin, Lin and Weng, 2007), on all the spans at once.
+    """
+    total = spans.sum(weight)
+    weight = weight * spans.spread(spans.sum(weight > 0) / np.where(total > 0, total, 1))
+    positives, negatives = spans.sum(weight * positive), spans.sum(weight * ~positive)
+    target = np.where(positive, spans.spread((positives + 1) / (positives + 2)), spans.spread(1 / (negatives + 2)))
 
-    point = np.array([0.0, np.log((negatives + 1) / (positives + 1))])
-    current = loss(point)
+    def loss(point: Floats) -> tuple[Floats, Floats]:
+        z = spans.spread(point[0]) * values + spans.spread(point[1])
+        return spans.sum(weight * (np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - (1 - target) * z)), z
+
+    point = np.stack([np.zeros(spans.count), np.log((negatives + 1) / (positives + 1))])
+    (current, z), going = loss(point), np.ones(spans.count, bool)
     for _ in range(100):
-        p = expit(-(point @ design))
-        slope = design @ (weight * (target - p))
-        if np.abs(slope).max() < 1e-5:
+        p = expit(-z)
+        residual, bend = weight * (target - p), weight * p * (1 - p)
+        slope = np.stack([spans.sum(residual * values), spans.sum(residual)])
+        going &= np.abs(slope).max(axis=0) >= 1e-5
+        if not going.any():
             break
-        hessian = (design * (weight * p * (1 - p))) @ design.T + 1e-12 * np.eye(2)
-        step = -np.linalg.lstsq(hessian, slope)[0]
-        for length in 0.5 ** np.arange(34):
-            if (trial := loss(point + length * step)) < current + 1e-4 * length * (slope @ step):
+        # About the values' weighted mean the Hessian is diagonal.
+        mass = spans.sum(bend) + 1e-12
+        mean = spans.sum(bend * values) / mass
+        along = (mean * slope[1] - slope[0]) / (spans.sum(bend * (values - spans.spread(mean)) ** 2) + 1e-12)
+        step, length = np.stack([along, -slope[1] / mass - mean * along]), 1.0 * going
+        while True:
+            trial, z = loss(point + length * step)
+            if not (failed := going & ~(trial < current + 1e-4 * length * (slope * step).sum(axis=0))).any():
                 break
-        else:
-            break
+            going &= ~failed | (length > 1e-10)
+            length = np.where(failed, length / 2, length) * going
         point, current = point + length * step, trial
-    return point
+    return point.T
 
 
 def couple(pairwise: Floats, n_classes: int) -> Floats:

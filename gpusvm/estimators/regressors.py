@@ -101,6 +101,7 @@ class SVR(BaseSVR):
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_interval: float = 60,
+        prediction_precision: str = "float64",
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
@@ -162,6 +163,7 @@ class NuSVR(BaseSVR):
         warm_start: bool = False,
         checkpoint: Any = None,
         checkpoint_interval: float = 60,
+        prediction_precision: str = "float64",
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:

@@ -54,6 +54,8 @@ class Path:
         self._whole = first._targets(y, self._weight)
         self._all_rows, self._resources = np.arange(X.shape[0], dtype=np.int32), ExitStack()
         self._bench = self._resources.enter_context(set_up(first, X, self._whole.segment))
+        # Each task starts from the same one a step back, so all the steps must bundle alike.
+        self._together = min(estimator._together(self._bench.solver, self._whole) for estimator in self._estimators)
 
     def close(self) -> None:
         self._resources.close()
@@ -121,7 +123,7 @@ class Path:
             np.bincount(train, w, self._all_rows.size).astype(float) for w in (own.sample_weight, own.weight)
         )
         targets = self._whole._replace(sample_weight=sample_weight, weight=weight)
-        return _Fold(number, estimator, targets, list(estimator._tasks(targets, self._all_rows)))
+        return _Fold(number, estimator, targets, list(estimator._tasks(targets, self._all_rows, None, self._together)))
 
     def _finish(self, fold: _Fold, fits: list[Fit], train: Counts) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
@@ -138,7 +140,7 @@ class Path:
 
     def _held_out_values(self, fits: list[Fit], test: Counts) -> Floats | None:
         """None if a function doesn't cover every row, or float32's rounding could show beside `tol`."""
-        if not test.size or any(fit.task.row.size < self._all_rows.size for fit in fits):
+        if not test.size or any(fit.task.row.size < self._all_rows.size or fit.intercept.size > 1 for fit in fits):
             return None
         values = np.empty((test.size, len(fits)))
         for k, fit in enumerate(fits):

@@ -1,12 +1,13 @@
 """Each model as an adapter: it states a `Task` as a `Problem`, and reads a decision function from the `Solution`."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.solver.problem import Anchor, Problem, Solution, exceeds_norm_limit
+from gpusvm.solver.spans import Spans
 from gpusvm.solver.warm import warm_started
 from gpusvm.solver.waves import Solver
 
@@ -27,7 +28,7 @@ class NoSolutionError(ValueError):
 
 
 class Task(NamedTuple):
-    """One decision function to be found."""
+    """One decision function to be found or, where the formulation `bundles`, several small ones."""
 
     formulation: "Formulation"
     row: Indices
@@ -35,15 +36,16 @@ class Task(NamedTuple):
     weight: Floats  # a row of weight 0 is held out: it gets a decision value, and has no other part
     previous: Solution | None = None  # over the same variables, to start from
     guess: Floats | None = None  # or else a coefficient for each row, of any origin
+    bundle: Spans | None = None
 
 
 class Fit(NamedTuple):
-    """f(x) = scale·Σ βᵢK(xᵢ, x) + intercept."""
+    """f(x) = scale·Σ βᵢK(xᵢ, x) + intercept, with an intercept and an objective for each of the task's functions."""
 
     task: Task
     solution: Solution
-    intercept: float
-    dual_objective: float
+    intercept: Floats
+    dual_objective: Floats
     scale: float = 1.0
     epsilon: float = 0.0  # the half-width of a regression's tube
 
@@ -53,10 +55,13 @@ class Fit(NamedTuple):
 
     def values(self) -> Floats:
         """f on the task's rows, from the solver's last pass."""
-        return self.scale * self.solution.product().reshape(self.task.row.size, -1)[:, 0] + self.intercept
+        values = self.scale * self.solution.product() + self.solution.problem.spans.spread(self.intercept)
+        return values.reshape(self.task.row.size, -1)[:, 0]
 
 
 class Formulation:
+    bundles: ClassVar[bool] = False
+
     def problem(self, task: Task, solver: Solver) -> Problem:
         raise NotImplementedError
 
@@ -68,10 +73,11 @@ class Formulation:
 class Hinge(Formulation):
     """Minimise ½‖w‖² + C Σ ξᵢ (Cortes and Vapnik, 1995)."""
 
+    bundles = True
     C: float
 
     def problem(self, task: Task, solver: Solver) -> Problem:
-        return Problem(task.row, task.target, *_signed_box(task.target, self.C * task.weight))
+        return Problem(task.row, task.target, *_signed_box(task.target, self.C * task.weight), bundle=task.bundle)
 
 
 @dataclass(frozen=True)
@@ -190,7 +196,9 @@ class NuTube(Formulation):
 
     def fit(self, task: Task, solution: Solution, solver: Solver) -> Fit:
         above, below = solution.level(False), solution.level(True)
-        return Fit(task, solution, (above + below) / 2, solution.objective, epsilon=max((above - below) / 2, 0.0))
+        return Fit(
+            task, solution, (above + below) / 2, solution.objective, epsilon=max((above - below).item() / 2, 0.0)
+        )
 
 
 @dataclass(frozen=True)
@@ -214,7 +222,7 @@ class OneClass(Formulation):
         """
         level, size = solution.level(), solution.beta.sum() * solver.rows.kernel.largest_value(solver.rows.largest_norm)
         clear = solution.top() + max(min(ROUNDING * size, solver.tol / 4), 1e-300)
-        return Fit(task, solution, min(max(clear, level), level + solver.tol), solution.objective)
+        return Fit(task, solution, np.clip(clear, level, level + solver.tol), solution.objective)
 
 
 def _signed_box(sign: Floats, bound: Floats) -> tuple[Floats, Floats]:
@@ -248,22 +256,22 @@ def _resolve_margin(solution: Solution, solver: Solver) -> tuple[Solution, float
     A small ρ drowns in the gap, so the solver goes on at tighter tolerances until the two can be told apart.
     If it is stopped first, the gap is given as a share of ρ, so that the fit doesn't pass for converged.
     """
-    budget = solution.steps + max(RESOLVING_STEPS, RESOLVING_STEPS_PER_VARIABLE * solution.beta.size)
+    budget = solution.steps.item() + max(RESOLVING_STEPS, RESOLVING_STEPS_PER_VARIABLE * solution.beta.size)
     max_steps = budget if solver.max_steps is None else solver.max_steps
     size = np.abs(solution.beta).sum() / 2 * solver.rows.kernel.largest_value(solver.rows.largest_norm)
     least, tol = LEAST_DISTANCE**2 * size / 2, solver.tol
     while True:
-        margin = (solution.level(True) - solution.level(False)) / 2
+        margin, gap = (solution.level(True) - solution.level(False)).item() / 2, solution.gap.item()
         if solution.timed_out:
             return solution, margin if margin > least else 1.0
-        if margin + solution.gap <= least or not np.isfinite(margin):
+        if margin + gap <= least or not np.isfinite(margin):
             return solution, 0.0
-        if margin >= RESOLUTION * solution.gap:
+        if margin >= RESOLUTION * gap:
             return solution, margin
-        if solution.gap > tol:
-            margin = max(margin, solution.gap)
-            return solution if solution.gap > solver.tol else solution._replace(gap=solution.gap / margin), margin
-        tol, before = solution.gap / RESOLUTION, solution.steps
+        if gap > tol:
+            margin = max(margin, gap)
+            return solution if gap > solver.tol else solution._replace(gap=solution.gap / margin), margin
+        tol, before = gap / RESOLUTION, solution.steps.item()
         tighter = replace(solver, tol=tol, max_steps=max(max_steps - before, 0))
         solution = next(tighter.solve([warm_started(solution.problem, solution)]))
         solution = solution._replace(steps=before + solution.steps)

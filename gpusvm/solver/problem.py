@@ -1,4 +1,4 @@
-"""One quadratic program (see `backends.protocol`), its solution, and their packing into batches."""
+"""Quadratic programs (see `backends.protocol`), their solutions, and their packing into batches."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpusvm.backends.protocol import Batch, Counts, Floats, Indices
+from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
+from gpusvm.solver.spans import Spans
 
 
 class Anchor(NamedTuple):
@@ -18,7 +19,7 @@ class Anchor(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """A number stands for the same value in every variable."""
+    """One program, or a *bundle* of small ones. A number stands for the same value in every variable."""
 
     row: Indices
     linear: Floats | float
@@ -30,6 +31,11 @@ class Problem(NamedTuple):
     anchor: Anchor | None = None
     norm_limit: float = np.inf  # with no box, the solver gives up once ‖w‖ is proven to exceed this
     tol_share: float = 1.0  # of the solver's `tol`, that the gap must come within
+    bundle: Spans | None = None
+
+    @property
+    def spans(self) -> Spans:
+        return self.bundle or Spans([self.row.size])
 
 
 class Solution(NamedTuple):
@@ -37,48 +43,61 @@ class Solution(NamedTuple):
     beta: Floats
     gradient: Floats
     error: Floats  # bounds each gradient's error; 0 for every variable that is free or could decide the gap
-    gap: float
-    objective: float
-    steps: int
-    timed_out: bool = False  # then nothing was checked: the gap is infinite, and g is the running one
-    at_step_limit: bool = False
+    # For each program
+    gap: Floats
+    objective: Floats
+    steps: Counts
+    at_step_limit: Mask
+    timed_out: bool = False  # then some weren't checked: their gap is infinite, and g is the running one
+
+    def part(self, k: int) -> "Solution":
+        """That of one program of a bundle."""
+        own, problem = self.problem.spans.own(k), self.problem
+        anchor = problem.anchor and Anchor._make(values[own] for values in problem.anchor)
+        fields = (values[own] if isinstance(values, np.ndarray) else values for values in problem)
+        problem = Problem._make(fields)._replace(anchor=anchor, bundle=None)
+        figures = (values[k : k + 1] for values in self[4:-1])
+        return Solution._make([problem, *(values[own] for values in self[1:4]), *figures, self.timed_out])
 
     def product(self) -> Floats:
         """Kβ."""
         return self.problem.linear - self.gradient - self.problem.diagonal * self.beta
 
-    def duality_gap(self, level: float) -> float:
+    def duality_gap(self, level: Floats) -> Floats:
         """The primal objective less the dual: what each variable could gain alone. `level` is that of a single group.
 
         Under a hard margin that is infinite for a constraint that is met only to within the gap, which counts as met.
         """
-        problem = self.problem
-        two_groups = problem.group is not False
-        slope = self.gradient - (np.where(problem.group, self.level(True), self.level(False)) if two_groups else level)
+        problem, spans = self.problem, self.problem.spans
+        if problem.group is False:
+            slope = self.gradient - spans.spread(level)
+        else:
+            slope = self.gradient - np.where(problem.group, *(spans.spread(self.level(k)) for k in (True, False)))
         if isinstance(problem.diagonal, np.ndarray):
             best = np.divide(slope, problem.diagonal, out=np.zeros(slope.size), where=problem.diagonal != 0)
             move = np.clip(self.beta + best, problem.lower, problem.upper) - self.beta
-            return float(move @ (slope - problem.diagonal * move / 2))
+            return spans.sum(move * (slope - problem.diagonal * move / 2))
         bound = np.where(slope > 0, problem.upper, problem.lower)
         bound[np.isinf(bound)] = 0
-        return float(slope @ (bound - self.beta))
+        return spans.sum(slope * (bound - self.beta))
 
-    def top(self) -> float:
+    def top(self) -> Floats:
         """The largest g among the variables that can rise."""
-        return float(self.gradient.max(where=self.beta < self.problem.upper, initial=-np.inf))
+        return self.problem.spans.max(self.gradient, self.beta < self.problem.upper)
 
-    def level(self, group: bool = False) -> float:
+    def level(self, group: bool = False) -> Floats:
         """The multiplier of a group's equality: the mean g of its free variables, or else the middle of its range."""
-        rises, falls = self.beta < self.problem.upper, self.beta > self.problem.lower
+        rises, falls, spans = self.beta < self.problem.upper, self.beta > self.problem.lower, self.problem.spans
         if self.problem.group is not False:
             member = self.problem.group == group
             rises, falls = rises & member, falls & member
-        free = self.gradient[rises & falls]
-        if free.size:
-            return float(free.sum() / free.size)
-        ends = self.gradient.max(where=rises, initial=-np.inf), self.gradient.min(where=falls, initial=np.inf)
-        finite = [float(end) for end in ends if np.isfinite(end)]
-        return sum(finite) / max(len(finite), 1)
+        free = rises & falls
+        total, count = spans.sum(np.where(free, self.gradient, 0)), spans.sum(free)
+        if not count.all():
+            for end in spans.max(self.gradient, rises), -spans.max(-self.gradient, falls):
+                counts = np.isfinite(end) & ~np.logical_or.reduceat(free, spans.starts)
+                total, count = total + np.where(counts, end, 0), count + counts
+        return total / np.maximum(count, 1)
 
 
 def exceeds_norm_limit(linear: Floats | float, beta: Floats, gradient: Floats, limit: float) -> bool:
@@ -95,8 +114,9 @@ def snapped(beta: Floats, lower: Floats | float, upper: Floats | float, distance
 
 
 def pack(problems: Sequence[Problem]) -> Batch:
-    offsets = np.cumsum([0, *(problem.row.size for problem in problems)], dtype=np.int64)
-    spans = list(map(slice, offsets[:-1].tolist(), offsets[1:].tolist()))
+    ends = np.cumsum([0, *(problem.row.size for problem in problems)]).tolist()
+    spans = list(map(slice, ends[:-1], ends[1:]))
+    offsets = np.concatenate([[0], *(problem.spans.sizes for problem in problems)]).cumsum(dtype=np.int64)
 
     def join(parts: Sequence[Any], dtype: DTypeLike = np.float64) -> NDArray[Any]:
         joined = np.empty(offsets[-1], dtype)

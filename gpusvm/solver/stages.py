@@ -24,9 +24,9 @@ FAR = 10
 
 class Stages:
     def __init__(self, rows: Rows, batch: Batch, tol: float, max_steps: int | None, problems: list[Problem]) -> None:
-        self._batch, self.norm_limits = batch, [problem.norm_limit for problem in problems]
-        sizes = np.diff(batch.offsets)
-        self._tol = tol * np.array([problem.tol_share for problem in problems])
+        self._batch, sizes, counts = batch, np.diff(batch.offsets), [problem.spans.count for problem in problems]
+        self.norm_limits = np.repeat([problem.norm_limit for problem in problems], counts)
+        self._tol = tol * np.repeat([problem.tol_share for problem in problems], counts)
         self._stage_steps = np.maximum(STAGE_STEPS, STAGE_STEPS_PER_VARIABLE * sizes)
         default = np.maximum(MOST_STEPS, MOST_STEPS_PER_VARIABLE * sizes)
         self._max_steps = default if max_steps is None else np.full(sizes.size, max_steps)

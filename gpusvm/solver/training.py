@@ -42,8 +42,9 @@ def _train(
     for solution in solver.solve(problems()):
         while isinstance(task := waiting.popleft(), NoSolutionError):
             yield task
-        if solution.timed_out and not solution.steps:
-            solution = solution._replace(gradient=np.zeros(solution.beta.size))  # unknown, so no intercept
+        if solution.timed_out:  # Where nothing has run g is unknown, so there is no intercept.
+            unknown = solution.problem.spans.spread(np.isinf(solution.gap) & (solution.steps == 0))
+            solution = solution._replace(gradient=np.where(unknown, 0.0, solution.gradient))
         try:
             yield task.formulation.fit(task, solution, solver)
         except tolerated as error:
@@ -76,6 +77,6 @@ def _problem(task: Task, solver: Solver) -> Problem | Solution:
         return problem
     if task.previous is None:
         return problem if task.guess is None else guessed_start(problem, task.guess)
-    if task.previous.gap <= solver.tol * problem.tol_share and still_solves(problem, task.previous):
-        return task.previous._replace(problem=problem, steps=0)
+    if task.previous.gap.max() <= solver.tol * problem.tol_share and still_solves(problem, task.previous):
+        return task.previous._replace(problem=problem, steps=0 * task.previous.steps)
     return warm_started(problem, task.previous)

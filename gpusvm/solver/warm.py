@@ -4,6 +4,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import Floats, Mask
 from gpusvm.solver.problem import Anchor, Problem, Solution, snapped
+from gpusvm.solver.spans import Spans
 
 # Coefficients grow with C where at least this share of them sit on it. Otherwise they stay as they are.
 BOUNDED_SHARE = 0.1
@@ -42,9 +43,8 @@ def still_solves(problem: Problem, previous: Solution) -> bool:
     if np.any(problem.start) or not all((dropped | (getattr(problem, f) == getattr(old, f))).all() for f in fields):
         return False
     # Without a free variable the intercept rests on the rows at 0, and these might be among those dropped.
-    return bool(
-        np.array_equal(problem.linear, old.linear) and ((old.lower < previous.beta) & (previous.beta < old.upper)).any()
-    )
+    free = (old.lower < previous.beta) & (previous.beta < old.upper)
+    return bool(np.array_equal(problem.linear, old.linear) and old.spans.sum(free).all())
 
 
 def _scale(beta: Floats, problem: Problem, bounded: Mask) -> float:
@@ -65,24 +65,29 @@ def feasible(beta: Floats, problem: Problem, gradient: Floats) -> Floats:
     lower, upper, group, start, _ = np.broadcast_arrays(
         problem.lower, problem.upper, problem.group, problem.start, beta
     )
-    beta = np.clip(beta, lower, upper)
-    for member in (group, ~group):
-        missing = float(start.sum(where=member) - beta.sum(where=member))
-        if abs(missing) > 1e-13 * np.abs(beta).max():
-            _restore_sum(beta, lower, upper, member, gradient, missing)
+    beta, spans = np.clip(beta, lower, upper), problem.spans
+    for member in (~group,) if problem.group is False else (group, ~group):
+        missing = spans.sum(start * member) - spans.sum(beta * member)
+        missing[np.abs(missing) <= 1e-13 * spans.max(np.abs(beta))] = 0
+        if missing.any():
+            direction = spans.spread(np.sign(missing))
+            limit = np.where(direction > 0, upper, lower)
+            reach = np.abs(limit - beta)
+            room = np.minimum(reach, spans.spread(np.abs(missing))) * member
+            move = _shares(np.abs(missing), room, (lower < beta) & (beta < upper), -direction * gradient, spans)
+            beta = np.where(move >= reach, limit, beta + direction * move)
     return beta
 
 
-def _restore_sum(beta: Floats, lower: Floats, upper: Floats, member: Mask, gradient: Floats, missing: float) -> None:
-    """Add `missing` to the members' sum: spread over the free ones, and then on those that most want to move."""
-    direction, limit = (1.0, upper) if missing > 0 else (-1.0, lower)
-    needed = abs(missing)
-    room = np.where(member, np.minimum(np.abs(limit - beta), needed), 0.0)
-    move = room * ((lower < beta) & (beta < upper))
-    if move.sum() >= needed:
-        move *= needed / move.sum()
-    else:
-        order = np.argsort(-direction * gradient, kind="stable")
-        rest = (room - move)[order]
-        move[order] += np.clip(needed - move.sum() - (np.cumsum(rest) - rest), 0, rest)
-    beta[:] = np.where(move >= np.abs(limit - beta), limit, beta + direction * move)
+def _shares(needed: Floats, room: Floats, free: Mask, reluctance: Floats, spans: Spans) -> Floats:
+    """Moves that add up to what is needed: spread over the free variables, and then on those that most want to move."""
+    move = room * free
+    total = spans.sum(move)
+    move *= spans.spread(np.divide(needed, total, out=np.ones(spans.count), where=total > needed))
+    if (short := total < needed).any():
+        table, real = spans.table(short)
+        order = np.argsort(np.where(real, reluctance[table], np.inf), kind="stable")
+        table, real = np.take_along_axis(table, order, axis=1), np.take_along_axis(real, order, axis=1)
+        rest = (room - move)[table] * real
+        move[table[real]] += np.clip((needed - total)[short, None] - (rest.cumsum(axis=1) - rest), 0, rest)[real]
+    return move

@@ -13,7 +13,8 @@ from gpusvm.solver.loop import converge
 from gpusvm.solver.problem import Problem, Solution, pack, renumber, snapped
 from gpusvm.solver.stages import Stages
 
-WAVE_PROBLEMS = 1024  # enough to fill any device
+WAVE_PROBLEMS = 4096  # enough to fill any device
+BUNDLE_VARIABLES = 2**15  # their arrays stay in the processor's cache
 WAVE_VARIABLES = 2**30  # back ends number a wave's variables in 32 bits
 # A variable within this share of Σ|β| from a bound is there by rounding, and must not pass for free: it would set the
 # intercept. It is put on the bound if that moves no gradient by more than the second share of `tol`.
@@ -37,19 +38,24 @@ class Solver:
     place: Indices | None = None  # where `rows` holds each data row, if they were reordered
     audit: Callable[[list[Solution]], None] | None = None  # sees each wave's solutions, and raises if they are wrong
 
+    def bundle_size(self, variables: int) -> int:
+        """How many programs of this size may be stated as one bundle. A checkpoint knows each one by itself."""
+        most = min(BUNDLE_VARIABLES // variables, self.budget // 8 // self.backend.problem_bytes(variables))
+        return 1 if self.control.checkpoint else max(most, 1)
+
     def solve(self, problems: Iterable[Problem | Solution]) -> Iterator[Solution]:
         """The solutions in order; one that is given passes through. As many as fit the budget run as one wave."""
         waiting: list[Problem | Solution] = []
-        largest = 0
+        largest = held = 0
         for problem in problems:
-            size = (problem if isinstance(problem, Problem) else problem.problem).row.size
-            larger, count = max(largest, size), len(waiting) + 1
-            full = count * self.backend.problem_bytes(larger) > self.budget / 2 or count * larger > WAVE_VARIABLES
-            if waiting and (full or count > WAVE_PROBLEMS):
+            spans = (problem if isinstance(problem, Problem) else problem.problem).spans
+            size = int(spans.sizes.max())
+            largest, held = max(largest, size), held + spans.count
+            full = held * self.backend.problem_bytes(largest) > self.budget / 2 or held * largest > WAVE_VARIABLES
+            if waiting and (full or held > WAVE_PROBLEMS):
                 yield from self._in_order(waiting)
-                waiting, larger = [], size
+                waiting, largest, held = [], size, spans.count
             waiting.append(problem)
-            largest = larger
         yield from self._in_order(waiting)
 
     def _in_order(self, items: list[Problem | Solution]) -> Iterator[Solution]:
@@ -89,19 +95,21 @@ class Solver:
             rounding = sizes * np.finfo(float).epsneg * largest
         beta, gradient, error = (_as_given(values, order) for values in (beta, *point[1:]))
         gaps = np.maximum(stages.certificate.gap, np.where(rounding > self.tol, rounding, 0))
-        solutions, at_step_limit = [], stages.at_step_limit.tolist()
-        for k, problem in enumerate(problems):
-            own, unchecked = slice(batch.offsets[k], batch.offsets[k + 1]), bool(stages.unfinished[k])
-            gap, objective = (np.inf, np.nan) if unchecked else (float(gaps[k]), float(stages.certificate.objective[k]))
-            figures = gap, objective, int(stages.steps[k]), unchecked, at_step_limit[k]
-            solutions.append(Solution(problem, beta[own], gradient[own], error[own], *figures))
+        gaps[stages.unfinished] = np.inf
+        objectives = np.where(stages.unfinished, np.nan, stages.certificate.objective)
+        solutions, figures, first = [], (gaps, objectives, stages.steps, stages.at_step_limit), 0
+        for problem in problems:
+            programs = slice(first, first := first + problem.spans.count)
+            own = slice(batch.offsets[programs.start], batch.offsets[first])
+            fields = *(x[own] for x in (beta, gradient, error)), *(x[programs] for x in figures)
+            solutions.append(Solution._make([problem, *fields, bool(stages.unfinished[programs].any())]))
         if self.audit:
             self.audit(solutions)
         return solutions
 
     def _run(self, problems: list[Problem], batch: Batch, order: Counts | None, stages: Stages, budget: int) -> Point:
         # Two sizes only, so that one cache can serve wave after wave.
-        state_bytes = len(problems) * self.backend.problem_bytes(int(np.diff(batch.offsets).max()))
+        state_bytes = stages.steps.size * self.backend.problem_bytes(int(np.diff(batch.offsets).max()))
         cache_bytes = max(0, min(int(budget * (0.9 if state_bytes < budget / 10 else 0.5)), budget - state_bytes))
         finish = Finish(self.backend, self.rows, batch, stages, budget - state_bytes, self.control)
         checkpoint = self.control.checkpoint

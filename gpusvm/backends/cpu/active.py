@@ -1,12 +1,13 @@
 """Steps 4 and 6: the active set, its share of the gradient update, and shrinking."""
 
-from gpusvm.backends.cpu.compiling import compiled, internal
-from gpusvm.backends.cpu.simd import at, take_ticket
+from gpusvm.backends.cpu.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.pool import take_ticket
+from gpusvm.backends.cpu.simd import at
 from gpusvm.backends.cpu.state import FALLS, RISES, State, active_of, group_of
 from gpusvm.backends.protocol import Batch, Counts, Floats, Indices
 
 
-@internal
+@inlined
 def list_targets(batch: Batch, state: State, problem: int) -> None:
     """Neighbours that share a data row, as in regression, need its kernel values once."""
     rows, count, last = state.target_rows[batch.offsets[problem] :], 0, -1
@@ -17,7 +18,7 @@ def list_targets(batch: Batch, state: State, problem: int) -> None:
     state.target_count[problem] = count
 
 
-@internal
+@inlined
 def activate_all(batch: Batch, state: State, problem: int) -> None:
     for variable in range(batch.offsets[problem], batch.offsets[problem + 1]):
         state.active[variable] = variable

@@ -9,8 +9,8 @@ down, which halves the band of doubt about the others.
 import numpy as np
 
 from gpusvm.backends.cpu.active import activate_all, list_targets, subtract_sums
-from gpusvm.backends.cpu.compiling import compiled, inlined, internal
-from gpusvm.backends.cpu.simd import take_ticket
+from gpusvm.backends.cpu.compiling import compiled, inlined
+from gpusvm.backends.cpu.pool import take_ticket
 from gpusvm.backends.cpu.state import FALLS, FREE, RISES, State, active_of, group_of, measure_gap
 from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask
@@ -24,7 +24,7 @@ def _doubtful(state: State, problem: int, variable: int, gradient: float, error:
     return (error > 0) & ((flags & FREE == FREE) | reaches_top | reaches_bottom)
 
 
-@internal
+@inlined
 def _list_sources(batch: Batch, state: State, problem: int, anchor_weight: float) -> int:
     """List the non-zeros of β − anchor_weight·anchor."""
     source = batch.offsets[problem]

@@ -20,7 +20,7 @@ def internal(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A small internal function for inner loops."""
+    """An internal function for inner loops, or one that takes the whole state, which a call would copy."""
     return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 

@@ -46,6 +46,6 @@ class Engines:
             for job in np.flatnonzero(np.minimum(counts, jobs.target_count) > tuning.SQUARE_SIDE):
                 own = slice(jobs.source_start[job], jobs.source_start[job] + counts[job])
                 places = slice(jobs.target_start[job], jobs.target_start[job] + jobs.target_count[job])
-                weight = np.bincount(jobs.source_rows[own], coef[own], rows.count)
+                weight = np.bincount(jobs.source_rows[own], coef[own], rows.count).astype(float)
                 sums[places], counts[job] = mutual_sums(self._direct[np.float64], jobs.target_rows[places], weight), 0
         self.of[np.float64].sum(jobs._replace(source_count=counts), coef, sums)

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gpusvm.backends.columns import weighted_sums
-from gpusvm.backends.cpu import tuning
+from gpusvm.backends.columns import Numbering, weighted_sums, worth_renumbering
+from gpusvm.backends.cpu import linear, tuning
 from gpusvm.backends.cpu.compiling import compiled
 from gpusvm.backends.cpu.jobs import single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
-from gpusvm.backends.cpu.rows import CpuRows
-from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
+from gpusvm.backends.cpu.rows import CpuRows, renumbered
+from gpusvm.backends.kernel import ErrorBound, Kernel, Kind
+from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
 
 
 @compiled
@@ -66,8 +67,20 @@ class CpuExpansion:
     ) -> None:
         self._kernel, self._shift, self._intercept, self._threads = kernel, shift, intercept, threads
         self._functions = coef.shape[1]
-        if kernel.kind == Kind.LINEAR and self._functions < coef.shape[0]:
+        self._weights: tuple[Counts, Indices, Floats] | None = None
+        products = self._functions * (
+            vectors.nnz / max(coef.shape[0], 1) / tuning.WEIGHT_COST if sp.issparse(vectors) else 1
+        )
+        if kernel.kind == Kind.LINEAR and products < coef.shape[0]:
             vectors, coef = weighted_sums(coef, vectors), sp.csr_array(sp.identity(self._functions))
+            if sp.issparse(vectors):
+                self._numbering = (
+                    Numbering(vectors.indices) if worth_renumbering(vectors.shape[1], vectors.nnz) else None
+                )
+                table = (self._numbering.applied_to(vectors) if self._numbering else vectors).T.tocsr()
+                self._weights = table.indptr.astype(np.int64), table.indices.astype(np.int32), table.data
+                vectors, coef = vectors[:0], coef[:0]
+        self._by_function = coef.T
         self._coef = coef.toarray().reshape(-1) if self._functions == 1 else coef.data
         self._entries = coef.indptr.astype(np.int64), coef.indices.astype(np.int32)
         if kernel.kind == Kind.PRECOMPUTED:
@@ -77,13 +90,13 @@ class CpuExpansion:
             sizes = abs(coef).T
             self._total_size, self._total_norm = sizes @ np.ones(coef.shape[0]), sizes @ self._vectors.data.norms
 
-    def evaluate(self, X: Matrix) -> Floats:
-        return self._by_blocks(X, lambda rows, pool: self._values(rows, np.float64, pool))
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
+        return self._by_blocks(X, lambda rows, pool: self._values(rows, self._usable(precision, rows), pool))
 
-    def class_scores(self, X: Matrix, n_classes: int) -> Floats:
+    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
         def score(rows: CpuRows, pool: Pool) -> Floats:
             scores = np.zeros((rows.count, n_classes))
-            _score_classes(self._values(rows, np.float64, pool), np.zeros(n_classes), scores)
+            _score_classes(self._values(rows, self._usable(precision, rows), pool), np.zeros(n_classes), scores)
             return scores
 
         return self._by_blocks(X, score)
@@ -91,20 +104,26 @@ class CpuExpansion:
     def vote(self, X: Matrix, n_classes: int) -> Indices:
         return self._by_blocks(X, lambda rows, pool: self._vote(rows, n_classes, pool, self._worth_screening(rows)))
 
+    def _float32_error(self, rows: CpuRows) -> ErrorBound | None:
+        if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
+            return None
+        largest_norm = max(rows.largest_norm, self._vectors.largest_norm)
+        return self._kernel.float32_error(largest_norm, self._vectors.depth, tuning.SUM_RUN)
+
+    def _usable(self, precision: Precision, rows: CpuRows) -> Precision:
+        return np.float32 if precision == np.float32 and self._float32_error(rows) else np.float64
+
     def _worth_screening(self, rows: CpuRows) -> bool:
-        work = rows.count * self._source_rows.size * rows.value_cost
-        return self._kernel.kind not in (Kind.LINEAR, Kind.PRECOMPUTED) and work > tuning.THREAD_WORK
+        return (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost > tuning.THREAD_WORK
 
     def _vote(self, rows: CpuRows, n_classes: int, pool: Pool, screen: bool) -> Indices:
         constant = per_norm = np.zeros(self._functions)
         precision: Precision = np.float64
-        if screen and self._vectors:
-            largest_norm = max(rows.largest_norm, self._vectors.largest_norm)
-            if bound := self._kernel.float32_error(largest_norm, self._vectors.depth, tuning.SUM_RUN):
-                precision, per_norm = np.float32, bound.per_norm * self._total_size
-                constant = bound.constant * self._total_size + bound.per_norm * self._total_norm
-                if np.median(constant + per_norm * rows.data.norms.mean()) > tuning.SCREENING_ERROR:
-                    return self._vote(rows, n_classes, pool, screen=False)
+        if screen and (bound := self._float32_error(rows)):
+            precision, per_norm = np.float32, bound.per_norm * self._total_size
+            constant = bound.constant * self._total_size + bound.per_norm * self._total_norm
+            if np.median(constant + per_norm * rows.data.norms.mean()) > tuning.SCREENING_ERROR:
+                return self._vote(rows, n_classes, pool, screen=False)
         winner, tally = np.empty(rows.count, np.int32), np.empty((2, n_classes), np.int32)
         _elect(self._values(rows, precision, pool), rows.data.norms, constant, per_norm, tally, winner)
         if precision == np.float32 and (doubtful := np.flatnonzero(winner < 0)).size:
@@ -123,15 +142,40 @@ class CpuExpansion:
             return np.concatenate([compute(self._prepare(X[i : i + step]), pool) for i in range(0, count, step)])
 
     def _values(self, rows: CpuRows, precision: Precision, pool: Pool) -> Floats:
-        multiplier = Multiplier(self._vectors or rows, rows, precision, pool, self._functions)
-        jobs, sums = (
-            single_job(self._source_rows, np.arange(rows.count, dtype=np.int32)),
-            np.zeros(rows.count * self._functions),
-        )
-        if self._functions == 1:
-            multiplier.sum(jobs, self._coef, sums)
+        values, vectors = np.zeros((rows.count, self._functions)), self._vectors
+        every_row = np.arange(rows.count, dtype=np.int32)
+        if self._weights:
+            data = renumbered(rows.data, self._numbering) if self._numbering else rows.data
+            workers = pool.workers_for(data.columns.size * self._functions * linear.TERM_COST, rows.count)
+            pool.run(linear.apply_weights, workers, data, *self._weights, values, items=rows.count)
+        elif (
+            vectors
+            and not vectors.data.sparse
+            and rows.count <= tuning.FEW_SOURCES
+            and vectors.data.width >= tuning.LONG_ROW
+        ):
+            # The rows become the sources, and the time goes into reading the vectors once.
+            block = np.empty((rows.count, vectors.count), precision)
+            multiplier = Multiplier(rows, self._in_float32 if precision == np.float32 else vectors, precision, pool)
+            multiplier.store(
+                single_job(every_row, self._source_rows), every_row * np.int64(vectors.count), block.ravel()
+            )
+            values[:] = (self._by_function @ block.T).T
         else:
-            multiplier.sum_many(jobs, *self._entries, self._coef, sums)
-        values = sums.reshape(rows.count, self._functions)
+            multiplier = Multiplier(vectors or rows, rows, precision, pool, self._functions)
+            jobs = single_job(self._source_rows, every_row)
+            if self._functions == 1:
+                multiplier.sum(jobs, self._coef, values.reshape(-1))
+            else:
+                multiplier.sum_many(jobs, *self._entries, self._coef, values.reshape(-1))
         values += self._intercept
         return values
+
+    @cached_property
+    def _in_float32(self) -> CpuRows:
+        """The dense vectors in half the bytes, already shifted."""
+        assert self._vectors and self._shift is not None
+        shifted = (self._vectors.source - self._shift).astype(np.float32)
+        rows = CpuRows(shifted, self._kernel, 0 * self._shift, compress=False)
+        rows.data.norms[:] = self._vectors.data.norms
+        return rows

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.compiling import compiled, internal
+from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.tuning import GATHER_ROWS, ITEM_WORK, PANEL
 from gpusvm.backends.protocol import Counts, Indices
 
@@ -46,10 +46,12 @@ def share_out(jobs: Jobs, value_cost: float, shortest: int) -> tuple[int, int, i
     return values, targets, item
 
 
-@internal
+@inlined
 def find_job(jobs: Jobs, ticket: int, item: int) -> tuple[int, int, int]:
     """An item's job, and the range of its targets."""
     job, beyond = 0, jobs.source_count.size
+    if ticket < beyond and jobs.first_item[ticket] == ticket < jobs.first_item[ticket + 1]:  # as with an item a job
+        job, beyond = ticket, ticket + 1
     while beyond - job > 1:
         middle = (job + beyond) // 2
         if jobs.first_item[middle] <= ticket:

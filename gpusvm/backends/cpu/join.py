@@ -5,12 +5,12 @@ curvature = Δᵀ(K + D)Δ = Δ·(g before − g after). So the update has alrea
 """
 
 from gpusvm.backends import rules
-from gpusvm.backends.cpu.compiling import compiled, internal
+from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.state import State, active_of, middle_of, most_sets, move
 from gpusvm.backends.protocol import Batch
 
 
-@internal
+@inlined
 def gather(batch: Batch, state: State, problem: int) -> None:
     """Count the steps, and list the variables that changed as the update's sources."""
     first, source, longest = problem * most_sets(state), batch.offsets[problem], 0

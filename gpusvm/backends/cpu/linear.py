@@ -1,10 +1,13 @@
 """The linear kernel needs no kernel values: Σⱼ cⱼ xⱼ·x = w·x, in float64."""
 
+import numpy as np
+
 from gpusvm.backends.cpu.compiling import compiled, internal
 from gpusvm.backends.cpu.jobs import Jobs, find_job
+from gpusvm.backends.cpu.pool import take_ticket
 from gpusvm.backends.cpu.rows import Data, extent, value
-from gpusvm.backends.cpu.simd import at, take_ticket
-from gpusvm.backends.protocol import Counts, Floats
+from gpusvm.backends.cpu.simd import at
+from gpusvm.backends.protocol import Counts, Floats, Indices
 
 TERM_COST = 40  # of one scalar term, in vectorised multiply-adds
 
@@ -43,3 +46,19 @@ def multiply(
             sums[target] = total
     if held >= 0:
         _set_weights(a, jobs, held, coef, weights, True)
+
+
+@compiled
+def apply_weights(
+    tickets: Counts, rows: Data, starts: Counts, function: Indices, weights: Floats, values: Floats
+) -> None:
+    """Add sparse rows times a CSR table of weights, which has a line for each column. A ticket is a row."""
+    while True:
+        row = take_ticket(tickets)
+        if row >= len(values):
+            break
+        out = values[row]
+        for k in range(rows.starts[row], rows.starts[row + 1]):
+            x, column = value(rows, k), at(rows.columns, k)
+            for entry in range(at(starts, column), at(starts, column + 1)):
+                out[np.uint64(at(function, entry))] += x * at(weights, entry)

@@ -13,9 +13,9 @@ from gpusvm.backends.cpu import linear, postings, simd, tile, tuning
 from gpusvm.backends.cpu.compiling import compiled, internal
 from gpusvm.backends.cpu.jobs import Jobs, find_job, share_out, single_job
 from gpusvm.backends.cpu.memory import aligned_zeros
-from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu.pool import Pool, new_tickets, take_ticket
 from gpusvm.backends.cpu.rows import CpuRows, Data
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_wide, store, take_ticket
+from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_wide, store
 from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE, SUM_RUN
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
@@ -110,6 +110,7 @@ def _compute_tile(
     source_rows: Indices,
     run: Indices,
     target_rows: Indices,
+    in_place: bool,
     scratch: Scratch,
 ) -> None:
     sources, panel, values, targets = scratch.sources, scratch.panel, scratch.tile, target_rows.size
@@ -118,6 +119,8 @@ def _compute_tile(
         return
     if scratch.lists.term_of.size:
         postings.products(sources, run, scratch.lists, panel, targets, values)
+    elif in_place:
+        tile.row_products(sources, run, b, target_rows, values)
     elif a.sparse:
         tile.sparse_products(sources, run, panel, targets, values)
     else:
@@ -161,6 +164,7 @@ def _multiply(
                 if wide:
                     slots = postings.index(sources, source_rows.size, lists, panel.values.size // PANEL - 1)
                 gathered = first_source
+            in_place = source_rows.size <= tuning.FEW_SOURCES and a.width >= tuning.LONG_ROW and not a.sparse
             for s in range(source_rows.size):
                 picks[s] = s
             if limit and not functions:
@@ -172,12 +176,12 @@ def _multiply(
                 if wide:
                     postings.pack(b, target_rows, lists, slots, panel)
                 elif not precomputed:
-                    tile.pack(b, target_rows, panel)
+                    tile.pack(b, target_rows, panel, in_place)
                 picked = _pick_near(cells, limit, source_rows, target_rows, scratch) if limit else source_rows.size
                 computed += picked * targets
                 for s in range(0, picked, RUN):
                     run = picks[s : min(s + RUN, picked)]
-                    _compute_tile(function, a, b, source_rows, run, target_rows, scratch)
+                    _compute_tile(function, a, b, source_rows, run, target_rows, in_place, scratch)
                     _drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
                 for f in range(functions):
                     for lane in range(targets):
@@ -217,7 +221,7 @@ class Multiplier:
         self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
-        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm))
+        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if kernel.uses_distance else 0.0
         self._function = tile.Function(int(kernel.kind), kernel.gamma, kernel.coef0, kernel.degree, share)
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
         self.cost = float(slowdown * (a.value_cost + 4 * (functions > 1) * functions**0.5))
@@ -238,7 +242,7 @@ class Multiplier:
         jobs.first_item[1], values = 1, self._blocks[worker]
         sink = Sink(0, np.arange(down.size, dtype=np.int64) * stride, values, _NO_FLOATS, _NO_FUNCTIONS, _NO_FLOATS)
         args = self._function, *self._data, NO_CELLS, 0, jobs, across.size, sink
-        _multiply(np.zeros(1, np.int64), *args, self._scratch_of(worker))
+        _multiply(*new_tickets(1), *args, self._scratch_of(worker))
         return values[: down.size * stride].reshape(down.size, stride)
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
@@ -261,9 +265,11 @@ class Multiplier:
         self._run(jobs, Sink(self._functions, place, self._no_values, coef, function, sums))
 
     def _run(self, jobs: Jobs, sink: Sink) -> None:
-        values, _, item = share_out(jobs, self.cost, PANEL)
+        values, targets, item = share_out(jobs, self.cost, PANEL)
         if values:
-            workers = self.pool.workers_for(values * self._a.value_cost, jobs.first_item[-1])
+            workers = self.pool.workers_for(
+                (values + tuning.PACK_COST * targets) * self._a.value_cost, jobs.first_item[-1]
+            )
             long = values * self.cost > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
             args = self._function, *self._data, self._cells, limit, jobs, item, sink

@@ -8,10 +8,32 @@ from typing import Any
 
 import numpy as np
 
+from gpusvm.backends.cpu.compiling import inlined
+from gpusvm.backends.cpu.simd import fetch_add
 from gpusvm.backends.cpu.tuning import ITEM_WORK, THREAD_WORK
+from gpusvm.backends.protocol import Counts
 
 NO_TICKETS_LEFT = 1 << 62
 WATCH_SECONDS = 0.05
+RUNS = 64  # of tickets for each worker, where there are more items than that
+SLOT = 16  # entries that keep two workers' tickets on different cache lines
+
+
+def new_tickets(workers: int, run: int = 1) -> list[Counts]:
+    """Each worker's view of them."""
+    tickets = np.zeros(SLOT * (workers + 1), np.int64)
+    tickets[SLOT - 3 :: SLOT] = run
+    return [tickets[: SLOT * (worker + 2)] for worker in range(workers)]
+
+
+@inlined
+def take_ticket(tickets: Counts) -> int:
+    """The first entry is the shared counter. The last three are this worker's: a run's length, next ticket and end."""
+    if tickets[-2] == tickets[-1]:
+        tickets[-2] = fetch_add(tickets, tickets[-3])
+        tickets[-1] = tickets[-2] + tickets[-3]
+    tickets[-2] += 1
+    return tickets[-2] - 1
 
 
 class Pool:
@@ -25,15 +47,21 @@ class Pool:
         return max(1, min(self.threads, items, int(work / THREAD_WORK)))
 
     def run(
-        self, function: Callable[..., Any], workers: int, *args: Any, scratch: Any = None, long: bool = False
+        self,
+        function: Callable[..., Any],
+        workers: int,
+        *args: Any,
+        scratch: Any = None,
+        long: bool = False,
+        items: int = 0,
     ) -> list[Any]:
         """Call function(tickets, *args) in each worker, with scratch(worker) as a last argument if given.
 
         Compiled code can't be interrupted. So the calling thread takes no part in a `long` call: it watches for Ctrl-C
-        and the deadline, and then withdraws the tickets.
+        and the deadline, and then withdraws the tickets. Many small `items` are drawn in runs.
         """
-        tickets = np.zeros(1, np.int64)
-        calls = [(tickets, *args, scratch(worker)) if scratch else (tickets, *args) for worker in range(workers)]
+        tickets = new_tickets(workers, 1 if long else max(items // (RUNS * workers), 1))
+        calls = [(own, *args, scratch(k)) if scratch else (own, *args) for k, own in enumerate(tickets)]
         if workers == 1 and not long:
             return [function(*calls[0])]
         if self._executor is None:
@@ -50,7 +78,7 @@ class Pool:
                     raise TimeoutError
             return [helper.result() for helper in helpers]
         except BaseException:
-            tickets[0] = NO_TICKETS_LEFT
+            tickets[0][0] = NO_TICKETS_LEFT
             self.close()
             raise
 

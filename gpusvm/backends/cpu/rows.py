@@ -104,6 +104,14 @@ def _measure(data: Data, lengths: Counts, first: int, end_row: int) -> float:
 
 
 @compiled
+def _largest(values: NDArray[Any]) -> float:
+    largest = simd.load_as_doubles(values, 0, 0)
+    for k in range(0, values.size, lanes(largest)):
+        largest = simd.maximum(simd.absolute(simd.load_as_doubles(values, k, values.size - k)), largest)
+    return simd.largest(largest)
+
+
+@compiled
 def _compress(data: Data, values: Floats, columns: Indices, starts: Counts, first: int, end: int) -> None:
     """Write dense rows' shifted non-zeros. Both outputs have one spare place, which saves a branch."""
     count = starts[first]
@@ -139,7 +147,7 @@ def _wrap(X: Matrix, shift: Floats | None) -> Data:
     return Data(*stored, sparse, int(X.shape[1]), *index, shift, np.empty(X.shape[0]))
 
 
-def _renumber(data: Data, numbering: Numbering) -> Data:
+def renumbered(data: Data, numbering: Numbering) -> Data:
     return data._replace(width=numbering.width, columns=frozen(numbering.of(data.columns), np.int32))
 
 
@@ -166,7 +174,6 @@ class CpuRows:
         self.demand = 1
         self.cache: Any = None  # see `cache.shared_cache`
         if kernel.kind == Kind.PRECOMPUTED:
-            self.largest_norm = float(max(X.max(initial=0), -X.min(initial=0)))
             self.longest_row, self.value_cost, self.float32_error = 0, float(tuning.VARIABLE_COST), None
             return
         starts = np.zeros(self.count + 1, np.int64)
@@ -190,18 +197,24 @@ class CpuRows:
         self.value_cost = terms + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
         self.float32_error = kernel.float32_error(self.largest_norm, depth, tuning.SUM_RUN)
 
+    @cached_property
+    def largest_norm(self) -> float:
+        """For a precomputed kernel, where only a fit needs it. Other rows have measured it."""
+        values = self.data.singles if self.data.singles.size else self.data.doubles
+        return max(_largest(values[k : k + tuning.PASS_VALUES]) for k in range(0, values.size, tuning.PASS_VALUES))
+
     def paired_with(self, other: "CpuRows") -> tuple[Data, Data]:
         """Both sets of rows, with so few columns that a table of them is no larger than the data."""
         a, b = self.data, other.data
         if not (a.sparse and worth_renumbering(a.width, a.columns.size + b.columns.size)):
             return a, b
         numbering, a = self._renumbered
-        return a, a if other is self else _renumber(b, numbering)
+        return a, a if other is self else renumbered(b, numbering)
 
     @cached_property
     def _renumbered(self) -> tuple[Numbering, Data]:
         numbering = Numbering(self.data.columns[: self.data.starts[-1]])
-        return numbering, _renumber(self.data, numbering)
+        return numbering, renumbered(self.data, numbering)
 
     def close(self) -> None:
         self.cache = None

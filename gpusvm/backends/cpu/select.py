@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cpu.compiling import compiled, internal
+from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.deal import Arcs, deal, in_share, list_share, new_arcs
-from gpusvm.backends.cpu.simd import at, take_ticket
+from gpusvm.backends.cpu.pool import take_ticket
+from gpusvm.backends.cpu.simd import at
 from gpusvm.backends.cpu.state import CHOSEN, FALLS, FREE, RISES, SECOND_GROUP, State, active_of, measure_gap, most_sets
 from gpusvm.backends.protocol import Batch, Cells, Counts, Floats, Indices
 
@@ -71,7 +72,7 @@ def _choose_worst(
     return count
 
 
-@internal
+@inlined
 def _list_free(state: State, problem: int, free: Indices) -> int:
     first, count = problem * most_sets(state), 0
     for back in range(1, state.arrivals.shape[1] + 1):
@@ -82,7 +83,7 @@ def _list_free(state: State, problem: int, free: Indices) -> int:
     return count
 
 
-@internal
+@inlined
 def _keep_free(active: Indices, free: Indices, arcs: Arcs, sets: int, own: int, chosen: Indices) -> int:
     """Start a set with the newest free variables of its share, up to half of it. Returns how many."""
     kept = 0
@@ -94,7 +95,7 @@ def _keep_free(active: Indices, free: Indices, arcs: Arcs, sets: int, own: int, 
     return kept
 
 
-@internal
+@inlined
 def _fill(state: State, problem: int, number: int, members: Indices, kept: int, candidates: Candidates) -> int:
     """Fill a set with the worst violators among its members. Returns its size."""
     chosen, in_order = state.arrivals[number], state.chosen[number]
@@ -119,7 +120,7 @@ def _fill(state: State, problem: int, number: int, members: Indices, kept: int, 
     return found
 
 
-@internal
+@inlined
 def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: Candidates) -> int:
     """Returns the number of sets."""
     active, arcs = active_of(batch, state, problem), candidates.arcs

@@ -165,14 +165,14 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def take_ticket(_: Any, counter: Any) -> Any:
-    """Atomically: counter[0] += 1, returning its old value. What earlier takers wrote is then visible."""
+def fetch_add(_: Any, counter: Any, amount: Any) -> Any:
+    """Atomically: counter[0] += amount, returning its old value. What earlier callers wrote is then visible."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(counter)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", data, ir.IntType(64)(1), "acq_rel")
+        return builder.atomic_rmw("add", data, args[1], "acq_rel")
 
-    return types.int64(counter), generate
+    return types.int64(counter, types.int64), generate
 
 
 def _lanewise(emit: Callable[..., Any], *operands: Any) -> Any:

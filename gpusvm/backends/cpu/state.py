@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu.compiling import expanded, inlined, internal
+from gpusvm.backends.cpu.compiling import expanded, inlined
 from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
 
 # The bits of a variable's `flags`.
@@ -131,7 +131,7 @@ def active_of(batch: Batch, state: State, problem: int) -> Indices:
     return state.active[start : start + state.active_count[problem]]
 
 
-@internal
+@inlined
 def measure_gap(state: State, problem: int, variables: Indices) -> None:
     """Set the problem's tops, bottoms and gap to those of these variables."""
     top, bottom = state.top[problem], state.bottom[problem]

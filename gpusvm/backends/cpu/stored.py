@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import simd, tuning
-from gpusvm.backends.cpu.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.jobs import Jobs, find_job, share_out
-from gpusvm.backends.cpu.pool import Pool
-from gpusvm.backends.cpu.simd import at, fma, lanes, load, load_as_doubles, take_ticket
+from gpusvm.backends.cpu.pool import Pool, take_ticket
+from gpusvm.backends.cpu.simd import at, fma, lanes, load, load_as_doubles
 from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_READ_COST, CACHE_SPAN, LINE
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
@@ -58,7 +58,7 @@ def _add_four(values: NDArray[Any], starts: Any, coef: Any, k: int, count: int, 
     simd.store(totals, k, fma(load_as_doubles(values, starts[3] + k, count), coef[3], total))
 
 
-@internal
+@inlined
 def _sum_span(store: Store, rows: Indices, coef: Floats, segment: int, low: int, span: int, totals: Floats) -> None:
     """Four sources at a time. The last one repeats, with no weight."""
     step, last = lanes(load(totals, 0)), rows.size - 1
@@ -144,11 +144,15 @@ class StoredMultiplier:
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
         work, parts = int(jobs.source_count @ jobs.target_count), -(-int(jobs.source_count.max()) // COPIED_ROWS)
         if work:
-            workers = self._pool.workers_for(work * tuning.VARIABLE_COST, parts * jobs.source_count.size)
-            self._pool.run(_copy, workers, self._store, jobs, parts, place, values, scratch=self._positions)
+            items = parts * jobs.source_count.size
+            workers = self._pool.workers_for(work * tuning.VARIABLE_COST, items)
+            self._pool.run(
+                _copy, workers, self._store, jobs, parts, place, values, scratch=self._positions, items=items
+            )
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats, adding: bool = False) -> None:
-        values, _, item = share_out(jobs, float(CACHE_READ_COST), CACHE_SPAN // 2)
-        if work := values * CACHE_READ_COST:
-            workers, args = self._pool.workers_for(work, jobs.first_item[-1]), (self._store, jobs, item, coef, sums)
-            self._pool.run(_sums, workers, *args, adding, scratch=self._totals, long=work > tuning.ITEM_WORK)
+        values, targets, item = share_out(jobs, float(CACHE_READ_COST), CACHE_SPAN // 2)
+        if work := values * CACHE_READ_COST + targets * tuning.VARIABLE_COST:
+            items, args = int(jobs.first_item[-1]), (self._store, jobs, item, coef, sums, adding)
+            workers = self._pool.workers_for(work, items)
+            self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK, items=items)

@@ -14,7 +14,8 @@ from gpusvm.backends.cpu import simd
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.join import gather
 from gpusvm.backends.cpu.memory import aligned_zeros
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, maximum, store, take_ticket
+from gpusvm.backends.cpu.pool import take_ticket
+from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, maximum, store
 from gpusvm.backends.cpu.state import State, group_of, middle_of, most_sets, move
 from gpusvm.backends.protocol import Batch, Counts, Floats, Precision
 from gpusvm.backends.rules import CURVATURE_FLOOR, TINY
@@ -100,7 +101,7 @@ def _iterate(local: Local, size: int, groups: int, block: Any, stride: int, stop
     return steps
 
 
-@internal
+@inlined
 def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], stride: int, local: Local) -> int:
     """Move one working set's β, and return the number of steps."""
     problem, own = divmod(number, most_sets(state))
@@ -141,5 +142,5 @@ def subsolve(tickets: Counts, batch: Batch, state: State, blocks: NDArray[Any], 
         if own < state.sets[problem]:
             block, size = blocks[number * state.chosen.shape[1] * stride :], state.chosen_count[number]
             state.set_steps[number] = _solve_set(batch, state, number, block, stride, local) if size else 0
-            if take_ticket(state.solved_sets[problem:]) == state.sets[problem] - 1:
+            if simd.fetch_add(state.solved_sets[problem:], 1) == state.sets[problem] - 1:
                 gather(batch, state, problem)

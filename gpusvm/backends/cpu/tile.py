@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from gpusvm.backends.cpu import simd
 from gpusvm.backends.cpu.compiling import inlined, internal
 from gpusvm.backends.cpu.rows import Data, direct_distance, extent, value
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_eight, load_wide, store
+from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_as_doubles, load_eight, load_wide, store
 from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, PANEL
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices
@@ -75,9 +75,11 @@ def gather(data: Data, rows: Indices, sources: Sources) -> None:
 
 
 @internal
-def pack(data: Data, rows: Indices, panel: Panel) -> None:
-    """Transpose the rows into the panel."""
-    if data.sparse:
+def pack(data: Data, rows: Indices, panel: Panel, in_place: bool) -> None:
+    """Transpose the rows into the panel. For rows that are read `in_place`, it holds only their norms."""
+    if in_place:
+        pass
+    elif data.sparse:
         _pack_sparse(data, rows, panel)
     elif data.singles.size:
         _pack_dense(data.singles, data.shift, rows, panel.values)
@@ -183,6 +185,35 @@ def _store_sum(tile: NDArray[Any], index: int, total: Any, add: bool) -> None:
     if add:
         total = total + simd.load_dense_strip(tile, index)
     store(tile, index, total)
+
+
+@inlined
+def _dot(source: NDArray[Any], start: int, values: NDArray[Any], first: int, shift: Floats) -> float:
+    width, step = shift.size, lanes(load_as_doubles(shift, 0, 0))
+    even = odd = filled(load_as_doubles(shift, 0, 0), 0)
+    for k in range(0, width - 2 * step + 1, 2 * step):
+        even = fma(_shifted(values, first, shift, k, step), load_as_doubles(source, start + k, step), even)
+        odd = fma(_shifted(values, first, shift, k + step, step), load_as_doubles(source, start + k + step, step), odd)
+    for k in range(width - width % (2 * step), width, step):
+        even = fma(_shifted(values, first, shift, k, width - k), load_as_doubles(source, start + k, width - k), even)
+    return simd.total(even + odd)
+
+
+@inlined
+def _shifted(values: NDArray[Any], first: int, shift: Floats, k: int, count: int) -> Any:
+    return load_as_doubles(values, first + k, count) - load_as_doubles(shift, k, count)
+
+
+@internal
+def row_products(sources: Sources, run: Indices, data: Data, rows: Indices, tile: NDArray[Any]) -> None:
+    """For so few dense sources that a panel wouldn't repay its transposition. The targets are read in place."""
+    for lane in range(rows.size):
+        for s in range(run.size):
+            start, first = run[s] * data.width, rows[lane] * data.width
+            if data.singles.size:
+                tile[s * PANEL + lane] = _dot(sources.values, start, data.singles, first, data.shift)
+            else:
+                tile[s * PANEL + lane] = _dot(sources.values, start, data.doubles, first, data.shift)
 
 
 @internal

@@ -23,6 +23,7 @@ PANEL_FEATURES = 16_384  # the most columns in a sparse panel
 WIDE_COLUMNS = 1024  # beyond these, a sparse panel no longer fits the second-level cache
 COMMON_ONE_IN = 20  # a wide panel holds the columns that one source in so many uses
 FEW_TARGETS = 32  # so few don't repay listing the postings of wide sources
+FEW_SOURCES, LONG_ROW = 3, 32  # so few dense sources of so many columns are multiplied with their targets in place
 GATHER_ROWS = 2048  # source rows converted at a time ...
 GATHER_VALUES = 1 << 20  # ... and their values, unless RUN rows have more
 
@@ -30,10 +31,12 @@ SPARSE_DENSITY = 0.3  # dense data with fewer non-zeros than this skips its zero
 KERNEL_FUNCTION_COST = 14  # of one value after its dot product, in multiply-adds
 FLOAT64_COST = 2.3  # of a float64 value, in float32 values
 REPAIR_COST = 4  # of a value that is checked for being a near pair, in plain values
+PACK_COST = 12  # of reading a target row and putting it in a panel, in its kernel values
 THREAD_WORK = 4e6  # multiply-adds that are worth waking a thread for
 ITEM_WORK = 5e9  # multiply-adds, about 0.2 s: the most in an item, and in a call that doesn't watch for Ctrl-C
 PASS_VALUES = 1 << 24  # of X, read in one call
 VARIABLE_COST = 100  # of one variable in a scalar pass, in vectorised multiply-adds
+WEIGHT_COST = 16  # sparse linear models form w unless that makes so many more products a row than support vectors
 SCREENING_ERROR = 1.0  # above this float32 error bound, too many votes would need float64 anyway
 PREDICTION_VALUES = 1 << 23  # decision values and converted features held at a time
 

@@ -1,7 +1,7 @@
 """A batch being solved on the CPU: the steps of a round, each spread over the threads."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -78,9 +78,9 @@ class CpuWave:
 
     def subsolve(self) -> None:
         sets = int(np.count_nonzero(self._state.chosen_count))
-        workers = self._pool.workers_for(sets * 10.0 * self._set_size**2, sets)
+        workers = self._pool.workers_for(sets * 10.0 * max(self._set_size, tuning.PANEL) * self._set_size, sets)
         args = self._batch, self._state, self._blocks, self._set_size + BLOCK_PADDING
-        self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals)
+        self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals, items=self._sets)
 
     def update(self) -> None:
         self._multiplier.sum(self._updates, self._state.source_coef, self._state.sums)
@@ -109,17 +109,18 @@ class CpuWave:
         bound = (screens and rows.float32_error) or ErrorBound(np.inf, 0.0)
         in_float32 = np.zeros(self._problems, np.int64)
         workers = self._pool.workers_for(self._batch.row.size * tuning.VARIABLE_COST, int(np.count_nonzero(which)))
+        run = partial(self._pool.run, items=self._problems)
         args, operands = (self._batch, state, which), (state.source_coef, state.sums)
 
-        self._pool.run(certify.plan_move, workers, *args, rows.data.norms, bound, engines.float64_cost, in_float32)
+        run(certify.plan_move, workers, *args, rows.data.norms, bound, engines.float64_cost, in_float32)
         engines.of[np.float32].sum(self._updates._replace(source_count=in_float32), *operands)
         engines.exact_sum(self._updates, *operands)
         summed = in_float32 + state.source_count
         for flags in (FREE, 0):
-            self._pool.run(certify.list_doubtful, workers, *args, summed, flags, float(far))
+            run(certify.list_doubtful, workers, *args, summed, flags, float(far))
             engines.exact_sum(self._updates, *operands)
             summed = state.source_count.copy()
-        self._pool.run(certify.measure, workers, *args)
+        run(certify.measure, workers, *args)
         return Certificate(state.gap.copy(), state.objective.copy())
 
     def solution(self) -> tuple[Floats, Floats, Floats]:
@@ -136,4 +137,4 @@ class CpuWave:
 
     def _for_running(self, step: Callable[..., None], *args: Any, scratch: Any = None) -> None:
         workers = self._pool.workers_for(self._active_variables * tuning.VARIABLE_COST, self._running)
-        self._pool.run(step, workers, self._batch, self._state, *args, scratch=scratch)
+        self._pool.run(step, workers, self._batch, self._state, *args, scratch=scratch, items=self._problems)

@@ -68,15 +68,17 @@ class CudaExpansion:
         self._chunk_bytes = tuning.chunk_bytes(device.free_bytes())
         device.synchronize()  # Later calls may come on other streams.
 
-    def evaluate(self, X: Matrix) -> Array:
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Array:
         def fill(rows: CudaRows, out: DeviceArray) -> None:
-            self._values(rows, Lists(rows.count), np.float64, out)
+            self._values(rows, Lists(rows.count), self._usable(precision, rows), out)
 
         return self._by_chunks(X, (self._functions,), np.float64, fill)
 
-    def class_scores(self, X: Matrix, n_classes: int) -> Array:
+    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Array:
         def fill(rows: CudaRows, out: DeviceArray) -> None:
-            launch_class_scores(self._device, self._values(rows, Lists(rows.count), np.float64), n_classes, out)
+            launch_class_scores(
+                self._device, self._values(rows, Lists(rows.count), self._usable(precision, rows)), n_classes, out
+            )
 
         return self._by_chunks(X, (n_classes,), np.float64, fill)
 
@@ -95,6 +97,9 @@ class CudaExpansion:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
             return None
         return self._vectors.error_against(rows)
+
+    def _usable(self, precision: Precision, rows: CudaRows) -> Precision:
+        return precision if self._float32_error(rows) else np.float64
 
     def _screen(self, rows: CudaRows, bound: ErrorBound, n_classes: int, out: DeviceArray) -> Lists:
         """Vote in float32, and list the rows whose winner that leaves in doubt."""

@@ -13,7 +13,7 @@ from gpusvm.backends.cuda.lists import Lists
 from gpusvm.backends.cuda.recovery import first_that_fits
 from gpusvm.backends.cuda.rows import layouts, on_device, resident_bytes
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Array, Expansion, Matrix
+from gpusvm.backends.protocol import Array, Expansion, Matrix, Precision
 
 
 def new_expansion(device: Device, model: HostModel) -> Expansion:
@@ -43,7 +43,7 @@ class PartedExpansion:
         self._device, self._model, self._coef = device, model, model.coef
         self._step = tuning.ceil_div(model.coef.shape[0], parts)
 
-    def evaluate(self, X: Matrix) -> Array:
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Array:
         total = self._part(X, 0)
         for first in range(self._step, self._coef.shape[0], self._step):
             with self._device.selected():
@@ -53,7 +53,7 @@ class PartedExpansion:
     def vote(self, X: Matrix, n_classes: int) -> Array:
         return first_that_fits(self._device, [partial(self._by_chunks, X, n_classes, scores=False)])
 
-    def class_scores(self, X: Matrix, n_classes: int) -> Array:
+    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Array:
         return first_that_fits(self._device, [partial(self._by_chunks, X, n_classes, scores=True)])
 
     def _part(self, X: Matrix, first: int) -> Array:
