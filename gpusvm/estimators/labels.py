@@ -64,13 +64,9 @@ def pair_coefficients(coef: sp.csr_array, label: Indices, n_classes: int) -> Flo
     """LIBSVM's layout, (classes − 1, vectors): each vector's coefficients against the other classes, in their order."""
     if n_classes == 2:
         return coef.toarray().T
-    first, second = np.triu_indices(n_classes, 1)
-    vector = np.repeat(np.arange(label.size), np.diff(coef.indptr))
-    own = label[vector]
-    other = first[coef.indices] + second[coef.indices] - own
-    table = np.zeros((n_classes - 1, label.size))
-    table[other - (other > own), vector] = coef.data
-    return table
+    first, second = (side.astype(np.int32)[coef.indices] for side in np.triu_indices(n_classes, 1))
+    line = np.where(label.repeat(np.diff(coef.indptr)) == first, second - 1, first)
+    return np.ascontiguousarray(sp.csr_array((coef.data, line, coef.indptr), (label.size, n_classes - 1)).toarray().T)
 
 
 def coefficients_by_pair(table: Floats, label: Indices, n_classes: int) -> sp.csr_array:

@@ -13,8 +13,8 @@ from gpusvm.solver.loop import converge
 from gpusvm.solver.problem import Problem, Solution, pack, renumber, snapped
 from gpusvm.solver.stages import Stages
 
-WAVE_PROBLEMS = 4096  # enough to fill any device
-BUNDLE_VARIABLES = 2**15  # their arrays stay in the processor's cache
+WAVE_PROBLEMS = 16_384  # enough to fill any device
+BUNDLE_VARIABLES = 2**16  # their arrays stay in the processor's cache
 WAVE_VARIABLES = 2**30  # back ends number a wave's variables in 32 bits
 # A variable within this share of Σ|β| from a bound is there by rounding, and must not pass for free: it would set the
 # intercept. It is put on the bound if that moves no gradient by more than the second share of `tol`.

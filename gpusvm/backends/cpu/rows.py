@@ -12,7 +12,7 @@ from gpusvm.backends.cpu import simd, tuning
 from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.memory import frozen
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes
-from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.kernel import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, Kernel, Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
 
 
@@ -174,7 +174,7 @@ class CpuRows:
         self.demand = 1
         self.cache: Any = None  # see `cache.shared_cache`
         if kernel.kind == Kind.PRECOMPUTED:
-            self.longest_row, self.value_cost, self.float32_error = 0, float(tuning.VARIABLE_COST), None
+            self.longest_row, self.value_cost = 0, float(tuning.VARIABLE_COST)
             return
         starts = np.zeros(self.count + 1, np.int64)
         self.largest_norm = max((_measure(self.data, starts, *block) for block in _blocks(X)), default=0.0)
@@ -195,7 +195,13 @@ class CpuRows:
             self.longest_row = width
         self.depth = depth
         self.value_cost = terms + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
-        self.float32_error = kernel.float32_error(self.largest_norm, depth, tuning.SUM_RUN)
+
+    @cached_property
+    def float32_error(self) -> ErrorBound | None:
+        if self.kernel.kind != Kind.PRECOMPUTED:
+            return self.kernel.float32_error(self.largest_norm, self.depth, tuning.SUM_RUN)
+        in_range = 1 / FLOAT32_RANGE < self.largest_norm < FLOAT32_RANGE
+        return ErrorBound(UNIT_ROUNDOFF * self.largest_norm, 0.0) if in_range else None  # Only a block is ever cast.
 
     @cached_property
     def largest_norm(self) -> float:

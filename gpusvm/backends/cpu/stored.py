@@ -113,7 +113,7 @@ def _copy(
         base, sources = jobs.source_start[job], jobs.source_count[job]
         start, end = base + part * COPIED_ROWS, base + min((part + 1) * COPIED_ROWS, sources)
         targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job]]
-        mirrored = sources == targets.size > 4 * COPIED_ROWS
+        mirrored = sources == targets.size > 2 * COPIED_ROWS
         first = start - base if mirrored else 0
         while first < targets.size and start < end:
             beyond = _span_end(store, targets, first, min(targets.size, first + positions.size), CACHE_SPAN)

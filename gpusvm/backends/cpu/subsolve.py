@@ -132,15 +132,17 @@ def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], str
 
 
 @compiled
-def subsolve(tickets: Counts, batch: Batch, state: State, blocks: NDArray[Any], stride: int, local: Local) -> None:
-    """The thread that ends a problem's last set gathers their moves."""
+def subsolve(
+    tickets: Counts, batch: Batch, state: State, first: int, end: int, blocks: NDArray[Any], stride: int, local: Local
+) -> None:
+    """For the sets first:end. The thread that ends a problem's last set gathers their moves."""
     while True:
-        number = take_ticket(tickets)
-        if number >= state.chosen_count.size:
+        number = first + take_ticket(tickets)
+        if number >= end:
             break
         problem, own = divmod(number, most_sets(state))
         if own < state.sets[problem]:
-            block, size = blocks[number * state.chosen.shape[1] * stride :], state.chosen_count[number]
+            block, size = blocks[(number - first) * state.chosen.shape[1] * stride :], state.chosen_count[number]
             state.set_steps[number] = _solve_set(batch, state, number, block, stride, local) if size else 0
             if simd.fetch_add(state.solved_sets[problem:], 1) == state.sets[problem] - 1:
                 gather(batch, state, problem)

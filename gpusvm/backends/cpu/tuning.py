@@ -56,10 +56,15 @@ SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
 SMALLEST_SET, LARGEST_SET = 256, 1536
 SET_GROWTH = 5.0
+# A few problems whose values are read from memory get larger sets. A round then reads as much, but there are fewer.
+STORED_SET_GROWTH, FEW_PROBLEMS = 16.0, 8
+BLOCK_VALUES = 1 << 22  # of the working sets' blocks at a time, so that they are solved from the last-level cache
 MOST_SETS = 8  # for a whole wave, if its problems are fewer; whatever the number of threads
 
 
-def working_set_size(variables: int) -> int:
+def working_set_size(variables: int, stored: bool = False) -> int:
     """Selection costs O(n) a round and the block O(q²), so q grows as √n."""
-    size = min(max(SET_GROWTH * variables**0.5, SMALLEST_SET), LARGEST_SET, variables)
+    size = min(
+        max((STORED_SET_GROWTH if stored else SET_GROWTH) * variables**0.5, SMALLEST_SET), LARGEST_SET, variables
+    )
     return -(-int(size) // 16) * 16  # whole vectors

@@ -15,7 +15,7 @@ from gpusvm.backends.cpu.multiply import NO_CELLS
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.state import FREE, flags_of, new_state
-from gpusvm.backends.kernel import ErrorBound
+from gpusvm.backends.kernel import ErrorBound, Kind
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
 
 BLOCK_PADDING = 16  # keeps a block's rows from competing for the same cache sets
@@ -33,26 +33,29 @@ class CpuWave:
         written = ("beta", "anchor_beta", "anchor_gradient", "anchor_error")
         self._batch = batch._replace(**{name: getattr(batch, name).copy() for name in written})
         self._problems = problems = batch.offsets.size - 1
-        self._set_size = q = tuning.working_set_size(int(np.diff(batch.offsets).max()))
+        largest = int(np.diff(batch.offsets).max())
+        stored = rows.kernel.kind == Kind.PRECOMPUTED or (rows.value_cost >= tuning.SYMMETRY_COST and not rows.cells)
+        stored &= problems <= min(tuning.FEW_PROBLEMS, cache_bytes // (4 * block_bytes(tuning.LARGEST_SET)))
+        self._set_size = q = tuning.working_set_size(largest, stored)
         self.most_sets = most_sets = rules.most_sets(
             tuning.MOST_SETS if rows.cells else 1, batch.offsets, q, cache_bytes // (2 * block_bytes(q))
         )
-        cache_bytes -= problems * (self.most_sets - 1) * block_bytes(q)
-        self._sets = sets = problems * self.most_sets
+        cache_bytes -= problems * (most_sets * block_bytes(q) - block_bytes(tuning.working_set_size(largest)))
+        self._sets = sets = most_sets * min(problems, max(tuning.BLOCK_VALUES // q**2, 2 * threads))  # at a time
         self._state = state = new_state(batch, q, self.most_sets)
         active.activate(self._batch, state)
 
-        self._engines = Engines(rows, segment, cache_bytes, self._pool, max(batch.row.size, sets * q), sets)
+        self._engines = Engines(
+            rows, segment, cache_bytes, self._pool, max(batch.row.size, sets * q), max(sets, problems)
+        )
         starts, items = batch.offsets[:-1], np.zeros(problems + 1, np.int64)
         self._updates = Jobs(
             state.source_rows, starts, state.source_count, state.target_rows, starts, state.target_count, items
         )
-        working_sets = state.chosen_rows.reshape(-1), np.arange(sets, dtype=np.int64) * q, state.chosen_count
-        self._block_jobs = Jobs(*working_sets, *working_sets, np.zeros(sets + 1, np.int64))
         self._block_places = np.arange(sets * q, dtype=np.int64) * (q + BLOCK_PADDING)
         self._candidates = cache(lambda worker: select.new_candidates(q, most_sets))
         self._precision: Precision | None = None
-        self._running, self._active_variables = 0, 0
+        self._running, self._active_variables, self._ready = 0, 0, slice(0, 0)
 
     @property
     def kernel_values(self) -> int:
@@ -74,13 +77,19 @@ class CpuWave:
         self._for_running(select.select, self._rows.cells or NO_CELLS, scratch=self._candidates)
 
     def block(self) -> None:
-        self._multiplier.store(self._block_jobs, self._block_places, self._blocks)
+        """Of many sets only some have room for their blocks at a time, so all but the last of those are solved here."""
+        state, q, self._ready = self._state, self._set_size, slice(0, 0)
+        for first in range(0, state.chosen_count.size, self._sets):
+            counts = state.chosen_count[first : first + self._sets]
+            if counts.any():
+                self._solve(self._ready)
+                self._ready = slice(first, first + counts.size)
+                lists = state.chosen_rows[self._ready].reshape(-1), np.arange(counts.size, dtype=np.int64) * q, counts
+                jobs = Jobs(*lists, *lists, np.zeros(counts.size + 1, np.int64))
+                self._multiplier.store(jobs, self._block_places, self._blocks)
 
     def subsolve(self) -> None:
-        sets = int(np.count_nonzero(self._state.chosen_count))
-        workers = self._pool.workers_for(sets * 10.0 * max(self._set_size, tuning.PANEL) * self._set_size, sets)
-        args = self._batch, self._state, self._blocks, self._set_size + BLOCK_PADDING
-        self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals, items=self._sets)
+        self._solve(self._ready)
 
     def update(self) -> None:
         self._multiplier.sum(self._updates, self._state.source_coef, self._state.sums)
@@ -134,6 +143,12 @@ class CpuWave:
 
     def close(self) -> None:
         self._pool.close()
+
+    def _solve(self, sets: slice) -> None:
+        if count := int(np.count_nonzero(self._state.chosen_count[sets])):
+            workers = self._pool.workers_for(count * 10.0 * max(self._set_size, tuning.PANEL) * self._set_size, count)
+            args = self._batch, self._state, sets.start, sets.stop, self._blocks, self._set_size + BLOCK_PADDING
+            self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals, items=count)
 
     def _for_running(self, step: Callable[..., None], *args: Any, scratch: Any = None) -> None:
         workers = self._pool.workers_for(self._active_variables * tuning.VARIABLE_COST, self._running)
