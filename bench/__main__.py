@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from bench import audit, catalogue, chart, compare, gather, gpu, growth, large, search, small, sweep, throughput
+from bench import audit, catalogue, chart, compare, gather, gpu, growth, large, search, shapes, small, sweep, throughput
 
 COMMANDS = {
     "cases": catalogue,
@@ -12,6 +12,7 @@ COMMANDS = {
     "chart": chart,
     "throughput": throughput,
     "small": small,
+    "shapes": shapes,
     "search": search,
     "growth": growth,
     "large": large,

@@ -26,7 +26,10 @@ def fused_pass(backend: Any, rows: Any, sources: Indices) -> Iterator[tuple[Call
     coef = np.ones(sources.size)
     if backend.name == "cpu":
         with closing(Pool(backend.threads)) as pool:
-            multiplier, jobs = Multiplier(rows, rows, np.float32, pool), single_job(sources, rows.count)
+            multiplier, jobs = (
+                Multiplier(rows, rows, np.float32, pool),
+                single_job(sources, np.arange(rows.count, dtype=np.int32)),
+            )
             sums = np.zeros(rows.count)
             yield lambda: multiplier.sum(jobs, coef, sums), sums
         return

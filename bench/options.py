@@ -18,11 +18,15 @@ def positive(kind: type) -> Callable[[str], float]:
     return number
 
 
-def add_case_arguments(parser: _ActionsContainer, default: str) -> None:
+def add_folder_arguments(parser: _ActionsContainer) -> None:
     parser.add_argument("--data", type=Path, metavar="FOLDER", help="the LIBSVM files; see the command `cases`")
     parser.add_argument(
         "--fashion", type=Path, metavar="FOLDER", help=f"Fashion-MNIST (default: with the data, else {DEBIAN_FASHION})"
     )
+
+
+def add_case_arguments(parser: _ActionsContainer, default: str) -> None:
+    add_folder_arguments(parser)
     parser.add_argument(
         "--cases",
         nargs="+",

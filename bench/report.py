@@ -19,6 +19,7 @@ FLOOR = "The floor is one float32 fused pass over n × n_SV kernel values, with 
 # A record's field, its heading and its format.
 DETAILS = [
     ("warm_up", "warm-up, s", ".1f"),
+    ("float32_predict", "predict in float32, s", ".3g"),
     ("peak_mb", "peak host MB", ",.0f"),
     ("objective", "objective", ".8g"),
     ("from_reference", "from reference", "+.1e"),

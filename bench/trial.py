@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from numba.core.event import install_recorder
+from sklearn.base import is_regressor
 from sklearn.metrics import accuracy_score, r2_score
 
 from bench import memory
@@ -49,6 +50,7 @@ class Trial:
     gemm_rate: float | None = None  # cuBLAS's, in float32 operations a second
     gemm_seconds: float | None = None  # for the floor's dot products at that rate, if X is dense
     warm_predict: float | None = None  # with the model already on the GPU
+    float32_predict: float | None = None  # of a regression, with float32 asked for
     sklearn_predict: float | None = None  # an estimate, with this model
 
 
@@ -166,6 +168,9 @@ def _analyse(trial: Trial, model: Any, data: Data, queries: Any) -> None:
         trial.gemm_rate = gemm_rate(backend, min(GEMM_SIDE, data.y.size), GEMM_SECONDS)
         if trial.gemm_rate and not sp.issparse(data.X):
             trial.gemm_seconds = 2 * data.X.size * model.support_.size / trial.gemm_rate
+    if is_regressor(model):
+        model.set_params(prediction_precision="float32").predict(queries)
+        trial.float32_predict = seconds_of(lambda: model.predict(queries))
     trial.floor = floor_seconds(model, data.X)
     trial.sklearn_predict = _scaled_prediction(model.to_sklearn(), queries)
 

@@ -214,6 +214,12 @@ def test_small_compares_each_shape_and_prices_probabilities(capsys):
     assert [row[0] for row in probability] == ["synthetic-tiny"]
 
 
+def test_shapes_compares_each_with_a_peer(capsys):
+    assert main(["shapes", "--share=0.02", "--repeats=1"]) == 0
+    rows = table_rows(capsys.readouterr().out)[2:]
+    assert len(rows) == 10 and all(float(row[-1].rstrip("×")) > 0 for row in rows)
+
+
 def test_growth_varies_one_size_at_a_time(tmp_path, capsys):
     sizes = ["--base", "100", "4", "2", "--rows", "400", "100", "--columns", "4", "--classes", "2"]
     assert main(["growth", *sizes, "--out", str(tmp_path / "growth.png")]) == 0

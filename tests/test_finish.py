@@ -65,6 +65,7 @@ def force(monkeypatch):
 
     def forced(method):
         monkeypatch.setattr(finish, "FIRST_LOOK", 1)
+        monkeypatch.setattr("gpusvm.backends.rules.WHOLE_GAP_SHARE", 1e-3)  # The method gets the last digits to find.
         monkeypatch.setattr(cuda_tuning, "ROUNDS_PER_POLL", 1)
         monkeypatch.setattr(Forecast, "plan", lambda *args: METHODS[method])
 

@@ -71,10 +71,10 @@ def test_cache_offsets_beyond_32_bits(monkeypatch, tmp_path):
 
     def nearly_full(*args, **kwargs):
         caches.append(found := cache.shared_cache(*args, **kwargs))
-        found.store = found.store._replace(values=np.asarray(values), used=np.array([2**31 - 4096]))
+        found.store, found.used = found.store._replace(values=np.asarray(values)), np.array([2**31 - 4096])
         return found
 
-    monkeypatch.setattr(wave, "shared_cache", nearly_full)
+    monkeypatch.setattr("gpusvm.backends.cpu.engines.shared_cache", nearly_full)
     X, y = blobs(1200, 3, columns=90)
     expected = SVC(device="cpu").fit(X, y)
     assert caches[0].store.entry.max() > 2**31

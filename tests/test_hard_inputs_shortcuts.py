@@ -76,7 +76,7 @@ def test_cached_values(prepared, model, cache_size, kernel, layout):
     plain = clone(model).set_params(cache_size=0.001).fit(X, y, weight)
     assert_same_model(model.fit(X, y, weight), plain, X, y, weight)
     assert prepared[0].cache is None
-    assert prepared[1].cache.store.used[0] > 0
+    assert prepared[1].cache.used[0] > 0
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any, TypeAlias
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -69,7 +70,8 @@ def test_subsolver(rate: Rate, backend: Any, scaled: Scaled, problems: int) -> N
         wave.block()
         synchronise(backend)
 
-    with ExitStack() as stack:
+    # With room for all the blocks, the CPU solves none of them before the clock starts.
+    with ExitStack() as stack, patch("gpusvm.backends.cpu.tuning.BLOCK_VALUES", 2**40):
         name = f"sub-solver, {problems} at once"
         rate(name, lambda: wave.subsolve(), lambda: int(wave.poll().steps.sum()), "steps", setup=setup)
 

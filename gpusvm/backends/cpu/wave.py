@@ -35,6 +35,7 @@ class CpuWave:
         self._problems = problems = batch.offsets.size - 1
         largest = int(np.diff(batch.offsets).max())
         stored = rows.kernel.kind == Kind.PRECOMPUTED or (rows.value_cost >= tuning.SYMMETRY_COST and not rows.cells)
+        stored &= largest > 4 * tuning.SMALLEST_SET  # A small problem takes one path, whatever form its data has.
         stored &= problems <= min(tuning.FEW_PROBLEMS, cache_bytes // (4 * block_bytes(tuning.LARGEST_SET)))
         self._set_size = q = tuning.working_set_size(largest, stored)
         self.most_sets = most_sets = rules.most_sets(

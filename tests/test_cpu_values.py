@@ -1,0 +1,131 @@
+"""Each way in which the CPU gets a kernel value, against NumPy: in tiles, in place, by symmetry and from memory."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+from gpusvm import SVC, SVR, kernel_matrix
+from gpusvm.backends.cpu import symmetric, tuning
+from gpusvm.backends.cpu.cache import ABSENT, KernelCache
+from gpusvm.backends.cpu.jobs import single_job
+from gpusvm.backends.cpu.multiply import Multiplier
+from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu.rows import CpuRows
+from gpusvm.backends.cpu.stored import StoredMultiplier, square_store
+from tests.optimality import assert_optimal
+from tests.reference import blobs
+from tests.test_cuda_gram import RBF, exact_gram, no_shift, points
+
+
+def multiplier_of(X, precision):
+    rows = CpuRows(X, RBF, no_shift(X))
+    return Multiplier(rows, rows, precision, Pool(3))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sources", [1, 3, 7])
+@pytest.mark.parametrize("columns", [1, 7, 8, 9, 33, 47, 150])
+def test_rows_of_any_width_with_a_shift(columns, sources, dtype):
+    X = (np.random.default_rng(0).normal(size=(139, columns)) / columns**0.5 + 50).astype(dtype)
+    values = kernel_matrix(X[:sources], X, gamma=RBF.gamma, device="cpu")
+    assert_allclose(values, exact_gram(RBF, X[:sources], X), atol=1e-6 if dtype == np.float32 else 1e-13)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+def test_sums_among_rows_that_are_sources_and_targets(monkeypatch, layout):
+    monkeypatch.setattr(symmetric, "SQUARE_SIDE", 128)
+    rng, X = np.random.default_rng(0), points(700)
+    weight, targets = (
+        rng.normal(size=700) * (rng.random(700) < 0.7),
+        np.r_[5, 5, rng.permutation(700)[:500]].astype(np.int32),
+    )
+    multiplier = multiplier_of(layout(X), np.float64)
+    sums = symmetric.mutual_sums(multiplier, targets, weight)
+    assert_allclose(sums, exact_gram(RBF, X[targets], X) @ weight, atol=1e-12)
+    assert multiplier.kernel_values < 0.9 * np.unique(targets).size * np.count_nonzero(weight)
+
+
+def test_completing_a_block_computes_only_what_no_entry_holds(monkeypatch):
+    monkeypatch.setattr(symmetric, "SQUARE_SIDE", 128)
+    rng, X = np.random.default_rng(0), points(600)
+    segment, K = rng.integers(2, size=600).astype(np.int32), exact_gram(RBF, X, X)
+    cache, multiplier = KernelCache(segment, 2**24, whole=False), multiplier_of(X, np.float32)
+    store, early = cache.store, np.flatnonzero(rng.random(600) < 0.4)
+    for row in early:
+        for other in (0, 1):
+            start = store.entry[row, other] = cache.used[0]
+            store.values[start : start + cache.sizes[other]] = K[row, segment == other]
+            cache.used += cache.sizes[other]
+    for a, b in [(0, 0), (0, 1), (1, 1)]:
+        cache.complete(multiplier, a, b)
+    assert (store.entry != ABSENT).all()
+    assert_allclose(store.values[store.entry[:, segment] + store.position], K, atol=1e-6)
+    assert multiplier.kernel_values < 0.7 * (600 - early.size) ** 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [1, 5, 300])
+def test_a_given_matrix_is_read_in_place(dtype, count):
+    rng, X = np.random.default_rng(0), points(2500, 3)
+    K = exact_gram(RBF, X, X).astype(dtype)
+    stored = StoredMultiplier(square_store(K.reshape(-1), 2500), Pool(3))
+    rows = np.r_[np.sort(rng.integers(2500, size=count - 1)), 2499].astype(np.int32)
+    for targets in (np.arange(2500, dtype=np.int32), rng.permutation(rows)):
+        coef, sums = rng.normal(size=count), np.full(targets.size, np.nan)
+        stored.sum(single_job(rows, targets), coef, sums)
+        assert_allclose(sums, coef @ K[np.ix_(rows, targets)], atol=1e-12)
+    block = np.full((count, count), np.nan)
+    stored.store(single_job(rows, rows), np.arange(count) * count, block.reshape(-1))
+    assert_array_equal(block, K[np.ix_(rows, rows)])
+
+
+@pytest.mark.parametrize("estimator", [SVC, SVR])
+def test_wide_rows_are_completed_by_symmetry_whatever_the_threads(monkeypatch, estimator):
+    X, y = blobs(2500, 2, columns=130)
+    X, completed, complete = X + 3 * np.random.default_rng(1).normal(size=X.shape), [], KernelCache.complete
+    monkeypatch.setattr(KernelCache, "complete", lambda *args: completed.append(complete(*args)))
+    one, four = (estimator(device="cpu", n_jobs=threads).fit(X, y) for threads in (1, 4))
+    assert completed
+    assert_array_equal(one.dual_coef_, four.dual_coef_)
+    assert_optimal(four, X, y)
+
+
+@pytest.mark.parametrize("classes", [2, 30])
+def test_stored_values_stay_within_cache_size(classes):
+    X, y = blobs(3000, classes, columns=130)
+    SVC(device="cpu").fit(X, y)
+    tracemalloc.start()
+    SVC(cache_size=20, device="cpu", n_jobs=1).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * 2**20 + 4 * X.nbytes + 24 * tuning.SQUARE_SIDE**2 < 8 * 3000**2
+
+
+NARROW = """
+import numpy as np, scipy.sparse as sp
+from gpusvm import SVC, SVR
+from gpusvm.backends.cpu import tuning
+from tests.optimality import assert_optimal
+from tests.reference import blobs
+X, y = blobs(700, 3, columns=70)
+assert_optimal(model := SVC(device="cpu").fit(X, y), X, y)
+assert_optimal(SVR(device="cpu").fit(sp.csr_array(X * (X > 1)), y), X * (X > 1), y)
+np.testing.assert_allclose(model.decision_function(X[:1]), model.to_sklearn().decision_function(X[:1]), atol=1e-10)
+print(tuning.VECTOR_BYTES)
+"""
+
+
+@pytest.mark.parametrize(("name", "features", "width"), [("haswell", "+avx,+avx2,+fma", 32), ("generic", "", 16)])
+def test_narrower_vectors(name, features, width):
+    """Those of AVX2, and the 16 bytes of an Arm laptop."""
+    if width > tuning.VECTOR_BYTES:
+        pytest.skip("This processor can't run them.")
+    settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    done = subprocess.run([sys.executable, "-c", NARROW], env=os.environ | settings, capture_output=True, text=True)
+    assert done.stdout == f"{width}\n", done.stderr
