@@ -2,13 +2,13 @@
 // 2 ulp, and under 2 for exp's argument x, whose 5 roundings each move the value by x·exp(−x) ≤ 0.37.
 #pragma once
 
-enum Kind { LINEAR, POLY, RBF, SIGMOID, EXPONENTIAL };
+enum Form { SUM, POWER, DECAY, TANH, ROOT_DECAY, GIVEN };
 
 template <class T> struct Function {
     T gamma;
     T coef0;
     T near_pair_share;
-    int kind;
+    int form;
     int degree;
 };
 

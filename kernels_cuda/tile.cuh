@@ -70,16 +70,18 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         each([](T& x, int, int) { x = 0; });
         dot_products(layout, shared, sources, targets);
         const T gamma = function.gamma, coef0 = function.coef0;
-        if (function.kind == RBF || function.kind == EXPONENTIAL) {
+        if (function.form == DECAY || function.form == ROOT_DECAY) {
             squared_distances(shared, sources, targets, function);
-            if (function.kind == EXPONENTIAL) each([](T& x, int, int) { x = square_root(x); });
+            if (function.form == ROOT_DECAY) each([](T& x, int, int) { x = square_root(x); });
             each([=](T& x, int, int) { x = decay(gamma, x); });
-        } else if (function.kind == SIGMOID) {
+        } else if (function.form == TANH) {
             each([=](T& x, int, int) { x = hyperbolic_tangent(gamma * x + coef0); });
-        } else if (function.kind == POLY) {
+        } else if (function.form == POWER) {
             each([=](T& x, int, int) { x = gamma * x + coef0; });
 #pragma unroll
             for (int s = 0; s < PER; ++s) raise_to(function.degree, value[s]);
+        } else if (function.form != SUM) {  // A form without a branch must not pass for another.
+            each([](T& x, int, int) { x = T(not_a_number()); });
         }
     }
 
@@ -215,7 +217,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
             if (!(x >= near_pair_share * norms(s, t))) near |= 1ull << (s * PER + t);
         });
         // Duplicates make most pairs near. Float32's bound covers direct differences of far pairs only under the root.
-        const bool may_redo = sizeof(T) == 8 || function.kind == EXPONENTIAL;
+        const bool may_redo = sizeof(T) == 8 || function.form == ROOT_DECAY;
         if (is_dense(Layout()) && may_redo && __any_sync(ALL_LANES, __popcll(near) > PER))
             return direct_distances(shared, sources, targets);
         for (; near; near &= near - 1) {

@@ -1,8 +1,12 @@
-"""The kernel functions, and how far their float32 values can be trusted."""
+"""The table of kernels. Each is a function of a sum over the columns, and of the two rows' *norms*.
+
+A row's norm is that sum for the row with itself: ‖x‖² where the terms are products. A zero adds nothing to any sum.
+"""
 
 import math
+from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,19 +21,57 @@ FLOAT32_RANGE = 1e15
 
 
 class Kind(IntEnum):
-    LINEAR = 0  # a·b
-    POLY = 1  # (γ a·b + coef0)^degree
-    RBF = 2  # exp(−γ‖a − b‖²)
-    SIGMOID = 3  # tanh(γ a·b + coef0)
-    EXPONENTIAL = 4  # exp(−γ‖a − b‖)
-    PRECOMPUTED = 5  # the data holds the values
+    """The name is the `kernel` parameter's, and pickles hold the number."""
+
+    LINEAR = 0
+    POLY = 1
+    RBF = 2
+    SIGMOID = 3
+    EXPONENTIAL = 4
+    PRECOMPUTED = 5
+
+
+class Form(IntEnum):
+    """The function of the sum S and the norms A and B. cpu/tile.py and tile.cuh have a branch for each."""
+
+    SUM = 0  # S
+    POWER = 1  # (γS + coef0)^degree
+    DECAY = 2  # exp(−γ(A + B − 2S))
+    TANH = 3  # tanh(γS + coef0)
+    ROOT_DECAY = 4  # exp(−γ√(A + B − 2S))
+    GIVEN = 5  # the data holds the values
 
 
 class ErrorBound(NamedTuple):
-    """A float32 term c·K(a, b) of a sum is off by at most |c|·(constant + per_norm·(‖a‖² + ‖b‖²))."""
+    """A float32 term c·K(a, b) of a sum is off by at most |c|·(constant + per_norm·(A + B))."""
 
     constant: float
     per_norm: float
+
+
+def _per_variance(columns: int, mean: float, variance: float) -> float:
+    return columns * variance
+
+
+class Description(NamedTuple):
+    formula: str
+    form: Form
+    parameters: tuple[str, ...] = ()  # in the order of a LIBSVM file's header
+    libsvm_name: str | None = None  # None if neither LIBSVM's format nor scikit-learn's classes can hold it
+    shifts: bool = False  # it depends on differences only, so columns may be shifted
+    # From X's columns, mean and variance: 1/γ for gamma="scale".
+    scale: Callable[[int, float, float], float] = _per_variance
+
+
+TABLE = {
+    Kind.LINEAR: Description("u·v", Form.SUM, (), "linear"),
+    Kind.POLY: Description("(γ u·v + coef0)^degree", Form.POWER, ("degree", "gamma", "coef0"), "polynomial"),
+    Kind.RBF: Description("exp(−γ‖u − v‖²)", Form.DECAY, ("gamma",), "rbf", shifts=True),
+    Kind.SIGMOID: Description("tanh(γ u·v + coef0)", Form.TANH, ("gamma", "coef0"), "sigmoid"),
+    Kind.EXPONENTIAL: Description("exp(−γ‖u − v‖)", Form.ROOT_DECAY, ("gamma",), shifts=True),
+    Kind.PRECOMPUTED: Description("X itself", Form.GIVEN, (), "precomputed"),
+}
+BY_NAME = {kind.name.lower(): description for kind, description in TABLE.items()}
 
 
 class Kernel(NamedTuple):
@@ -39,56 +81,80 @@ class Kernel(NamedTuple):
     degree: int = 3
 
     @property
+    def description(self) -> Description:
+        return TABLE[Kind(self.kind)]
+
+    @property
+    def decays(self) -> bool:
+        return self.description.form in (Form.DECAY, Form.ROOT_DECAY)
+
+    @property
     def uses_distance(self) -> bool:
-        return self.kind in (Kind.RBF, Kind.EXPONENTIAL)
+        """The Euclidean one."""
+        return self.decays
 
     def shift(self, mean: NDArray[np.float64], variance: NDArray[np.float64]) -> NDArray[np.float64]:
         """What to subtract from each dense column, in float64, so that distances keep their digits.
 
         A column with mean² > variance is more than half non-zero, so shifting it costs little sparsity.
         """
-        return np.where(self.uses_distance & (np.abs(mean) > np.sqrt(variance)), mean, 0.0)
+        return np.where(self.description.shifts & (np.abs(mean) > np.sqrt(variance)), mean, 0.0)
 
     def near_pair_share(self, largest_norm: float) -> float:
         """Pairs whose expanded ‖a − b‖² is below this share of ‖a‖² + ‖b‖² take direct differences. 0: none do."""
-        cancels = self.kind == Kind.RBF and self.gamma * largest_norm > CANCELLING_NORM
-        return NEAR_PAIR if cancels or self.kind == Kind.EXPONENTIAL else 0.0
+        cancels = self.description.form == Form.ROOT_DECAY or self.gamma * largest_norm > CANCELLING_NORM
+        return NEAR_PAIR if self.uses_distance and cancels else 0.0
+
+    def values(self, sums: Any, a: Any, b: Any) -> Any:
+        """The form, in NumPy."""
+        match self.description.form:
+            case Form.SUM | Form.GIVEN:
+                return sums
+            case Form.POWER:
+                return (self.gamma * sums + self.coef0) ** self.degree
+            case Form.TANH:
+                return np.tanh(self.gamma * sums + self.coef0)
+            case Form.DECAY:
+                return np.exp(-self.gamma * np.maximum(a + b - 2 * sums, 0))
+            case Form.ROOT_DECAY:
+                return np.exp(-self.gamma * np.sqrt(np.maximum(a + b - 2 * sums, 0)))
 
     def largest_value(self, largest_norm: float) -> float:
-        """An upper bound on |K| over rows with ‖x‖² ≤ `largest_norm`; for a precomputed kernel that is the bound."""
-        if self.kind == Kind.POLY:
+        """An upper bound on |K| over rows with norms up to `largest_norm`. For a precomputed kernel that is the bound."""
+        if self.description.form == Form.POWER:
             try:
                 return (self.gamma * largest_norm + abs(self.coef0)) ** self.degree
             except OverflowError:
                 return math.inf
-        return largest_norm if self.kind in (Kind.LINEAR, Kind.PRECOMPUTED) else 1.0
+        return largest_norm if self.description.form in (Form.SUM, Form.GIVEN) else 1.0
 
     def float32_error(self, largest_norm: float, depth: int, run: int, function: int = 8) -> ErrorBound | None:
         """The worst case to first order, or None where float32 must not be used.
 
-        `depth` is the most roundings that one product meets on its way into a dot product. Casting the two
-        rows adds 2 more, and Σ|aₖbₖ| ≤ (‖a‖² + ‖b‖²)/2. Norms are summed in float64 and then rounded.
+        `depth` is the most roundings that one term meets on its way into the sum. Casting the two rows adds 2 more, and
+        the terms' sizes add up to at most (A + B)/2. Norms are summed in float64 and then rounded.
         exp(−x) for x ≥ 0 and tanh have slope at most 1, and are evaluated to within `function` roundoffs, or left out
         below 1. `run` is the most additions that a term c·K meets before its sum goes on in float64.
         """
         largest = self.largest_value(largest_norm)
-        in_range = all(1 / FLOAT32_RANGE < x < FLOAT32_RANGE for x in (largest_norm, largest, self.gamma))
-        if not in_range or self.kind == Kind.PRECOMPUTED:
+        if not all(1 / FLOAT32_RANGE < x < FLOAT32_RANGE for x in (largest_norm, largest, self.gamma)):
             return None
         summing, dot = (run + 2) * UNIT_ROUNDOFF, (depth + 2) * UNIT_ROUNDOFF / 2
         distance = 2 * dot + 6 * UNIT_ROUNDOFF
-        match self.kind:
-            case Kind.LINEAR:
+        match self.description.form:
+            case Form.GIVEN:
+                return None
+            case Form.SUM:
                 return ErrorBound(0.0, dot + summing / 2)
-            case Kind.POLY:
+            case Form.POWER:
                 slope = self.degree * largest / (self.gamma * largest_norm + abs(self.coef0))
                 return ErrorBound((summing + 4 * self.degree * UNIT_ROUNDOFF) * largest, slope * self.gamma * dot)
-            case Kind.SIGMOID:
+            case Form.TANH:
                 constant = summing + (function + 3 * abs(self.coef0)) * UNIT_ROUNDOFF
                 return ErrorBound(constant, self.gamma * (dot + 2 * UNIT_ROUNDOFF))
-            case Kind.RBF:
+            case Form.DECAY:
                 return ErrorBound(summing + function * UNIT_ROUNDOFF, self.gamma * distance)
-            case _:
+            case Form.ROOT_DECAY:
                 # The root divides the error of ‖a − b‖² by ‖a − b‖, which near-pair repair keeps away from 0.
                 root = distance * math.sqrt(2 * largest_norm / NEAR_PAIR)
                 return ErrorBound(summing + function * UNIT_ROUNDOFF + self.gamma * root, 0.0)

@@ -7,9 +7,12 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+from gpusvm.backends.kernel import BY_NAME
+
 # In the order of LIBSVM's numbers.
 ESTIMATORS = {"c-svc": "SVC", "nu-svc": "NuSVC", "one-class": "OneClassSVM", "epsilon-svr": "SVR", "nu-svr": "NuSVR"}
-KERNELS = ["linear", "poly", "rbf", "sigmoid", "precomputed"]
+KERNELS = [name for name, row in BY_NAME.items() if row.libsvm_name]
+OTHER_KERNELS = [name for name in BY_NAME if name not in KERNELS]
 
 
 def flag(names: str, metavar: str | None, text: str, **settings: Any) -> Any:
@@ -81,7 +84,7 @@ class Running:
 @dataclass
 class Fitting:
     svm_type: Annotated[str, numbered("-s --type", "TYPE", list(ESTIMATORS))] = "c-svc"
-    kernel: Annotated[str, numbered("-t --kernel", "KERNEL", KERNELS, "exponential")] = "rbf"
+    kernel: Annotated[str, numbered("-t --kernel", "KERNEL", KERNELS, *OTHER_KERNELS)] = "rbf"
     degree: Annotated[int, flag("-d --degree", "N", "Of the polynomial kernel.", min=0)] = 3
     coef0: Annotated[float, flag("-r --coef0", "X", "The constant in the poly and sigmoid kernels.")] = 0.0
     cache_size: Annotated[

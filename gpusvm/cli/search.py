@@ -9,10 +9,10 @@ from sklearn.base import clone, is_regressor
 from sklearn.metrics import get_scorer_names
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
+from gpusvm.backends.kernel import BY_NAME, Form
 from gpusvm.cli import console
 from gpusvm.cli.fitting import Plan, check_parameters
 from gpusvm.cli.options import Fitting, Running
-from gpusvm.cli.summary import KERNEL_PARAMETERS
 from gpusvm.cli.validation import splitter
 from gpusvm.model_selection import GridSearchCV
 
@@ -57,13 +57,14 @@ def default_grid(plan: Plan) -> dict[str, list[float]]:
     """Steps of four, in the units of the prepared columns and, for a regression, of y."""
     svm, rows = plan.svm, plan.rows
     unit = _power_of_two(np.std(plan.y)) if is_regressor(svm) else 1.0
-    lowest = -1 if svm.kernel in ("rbf", "exponential", "precomputed") else -3
+    kernel = BY_NAME[svm.kernel]
+    lowest = -3 if kernel.form in (Form.SUM, Form.POWER, Form.TANH) else -1
     grid = {"C": [unit * 4.0**k for k in range(lowest, lowest + 6 - is_regressor(svm))], "epsilon": [unit / 8]}
     grid["nu"] = [0.5] if is_regressor(svm) else [0.02, 0.05, 0.1, 0.2, 0.4, 0.6]
-    if svm.kernel in KERNEL_PARAMETERS:
+    if "gamma" in kernel.parameters:
         variance = (mean_variance_axis(rows, 0)[1] if sp.issparse(rows) else np.var(np.asarray(rows), axis=0)).sum()
-        spread = _power_of_two(np.sqrt(variance) if svm.kernel == "exponential" else variance)
-        grid["gamma"] = [4.0**k / spread for k in range(-3, 1 if svm.kernel in ("poly", "sigmoid") else 3)]
+        spread = _power_of_two(np.sqrt(variance) if kernel.form == Form.ROOT_DECAY else variance)
+        grid["gamma"] = [4.0**k / spread for k in range(-3, 1 if "coef0" in kernel.parameters else 3)]
     return {name: values for name, values in grid.items() if name in svm.get_params()}
 
 

@@ -4,18 +4,13 @@ from typing import Any
 
 from gpusvm.cli.options import ESTIMATORS
 
-KERNEL_PARAMETERS = {
-    "poly": ["gamma", "degree", "coef0"],
-    "sigmoid": ["gamma", "coef0"],
-    "rbf": ["gamma"],
-    "exponential": ["gamma"],
-}
-
 
 def described(svm: Any) -> dict[str, Any]:
     kernel, parameters = svm._fitted_model().kernel, svm.get_params()
     fields = {"type": {name: word for word, name in ESTIMATORS.items()}[type(svm).__name__], "kernel": svm.kernel}
-    fields |= {name: getattr(kernel, name) for name in KERNEL_PARAMETERS.get(svm.kernel, [])}
+    fields |= {
+        name: getattr(kernel, name) for name in ("gamma", "degree", "coef0") if name in kernel.description.parameters
+    }
     fields |= {name: parameters[name] for name in ("C", "nu", "epsilon") if name in parameters}
     if hasattr(svm, "classes_"):
         fields |= {"classes": svm.classes_, "probabilities": bool(svm.probA_.size)}

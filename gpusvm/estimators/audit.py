@@ -119,17 +119,12 @@ def _sample(solution: Solution, random: np.random.Generator) -> Counts:
 
 
 def _values(kernel: Kernel, a: Matrix, b: Matrix) -> Floats:
-    dot = dot_products(a, b)
-    if not kernel.uses_distance:
-        inner = kernel.gamma * dot + kernel.coef0
-        return (
-            dot if kernel.kind == Kind.LINEAR else inner**kernel.degree if kernel.kind == Kind.POLY else np.tanh(inner)
-        )
-    norms = _squared_norms(a)[:, None] + _squared_norms(b)
-    distance = norms - 2 * dot
-    i, j = np.nonzero(distance < NEAR_PAIR * norms)
-    distance[i, j] = _squared_norms(a[i] - b[j])
-    return np.exp(-kernel.gamma * (distance if kernel.kind == Kind.RBF else np.sqrt(distance)))
+    sums, down, across = dot_products(a, b), _squared_norms(a)[:, None], _squared_norms(b)
+    values = kernel.values(sums, down, across)
+    if kernel.uses_distance:
+        i, j = np.nonzero(down + across - 2 * sums < NEAR_PAIR * (down + across))
+        values[i, j] = kernel.values(0.0, _squared_norms(a[i] - b[j]), 0.0)
+    return values
 
 
 def _squared_norms(rows: Matrix) -> Floats:

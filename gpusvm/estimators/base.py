@@ -298,7 +298,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def to_sklearn(self) -> Any:
         """The fitted model as scikit-learn's class of the same name, which predicts without gpusvm.
 
-        It has no exponential kernel and no multi_class="ovr", so those raise ValueError.
+        The kernels that it lacks, such as the exponential one, and multi_class="ovr" raise ValueError.
         """
         return conversion.to_sklearn(self)
 

@@ -18,8 +18,10 @@ def to_sklearn(ours: Any) -> Any:
     from sklearn import svm
 
     model = ours._fitted_model()
-    if model.kernel.kind == Kind.EXPONENTIAL:
-        raise ValueError("scikit-learn has no exponential kernel, so this model can't be converted.")
+    if not model.kernel.description.libsvm_name:
+        raise ValueError(
+            f"scikit-learn has no {model.kernel.kind.name.lower()} kernel, so this model can't be converted."
+        )
     if getattr(ours, "_against_rest", False):
         raise ValueError("scikit-learn's classifiers hold pairs of classes, so multi_class='ovr' can't be converted.")
     theirs = getattr(svm, ours._sklearn_name)()
@@ -29,7 +31,7 @@ def to_sklearn(ours: Any) -> Any:
         params.pop("probability", None)
     if ours._training_data is None:  # the parameters may have been changed since the fit
         params |= {"kernel": model.kernel.kind.name.lower()}
-    if model.kernel.kind in (Kind.POLY, Kind.SIGMOID):
+    if "coef0" in model.kernel.description.parameters:
         params |= {"degree": model.kernel.degree, "coef0": model.kernel.coef0}
     theirs.set_params(**params | {"cache_size": ours.cache_size or theirs.cache_size})
     _copy_attributes(ours, theirs, *SHARED_ATTRIBUTES, "support_", "intercept_", "offset_", "shape_fit_", "fit_status_")

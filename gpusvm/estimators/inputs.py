@@ -13,7 +13,7 @@ from sklearn.utils.validation import _check_sample_weight, check_array, validate
 from gpusvm.backends.cuda.driver import is_device_array
 from gpusvm.backends.cuda.interchange import from_gpu, header_of
 from gpusvm.backends.devices import beside, device_of, to_host
-from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Floats, Matrix, Rows
 from gpusvm.estimators.device_table import DeviceTable
 
@@ -133,14 +133,15 @@ def describe_kernel(
     if gamma == "scale":
         with np.errstate(over="ignore", invalid="ignore"):
             if moments:
-                variance = moments[1].mean() + (moments[0] - moments[0][0]).var()
+                mean, variance = moments[0].mean(), moments[1].mean() + (moments[0] - moments[0][0]).var()
             else:
                 values = X.data.astype(np.float64)
+                mean = values.sum() / cells
                 if X.nnz == cells:  # so that a constant has no variance at all
                     values -= values[0]
-                mean = values.sum() / cells
-                variance = (np.square(values - mean).sum() + (cells - X.nnz) * mean**2) / cells
-        gamma = 1 / (X.shape[1] * variance) if variance else 1.0
+                middle = values.sum() / cells
+                variance = (np.square(values - middle).sum() + (cells - X.nnz) * middle**2) / cells
+            gamma = 1 / (TABLE[kind].scale(X.shape[1], mean, variance) or 1.0)
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
     kernel = Kernel(kind, float(gamma), float(coef0), int(degree))

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 
 from sklearn.utils._param_validation import Interval, StrOptions
 
-KERNEL_NAMES = {"linear", "poly", "rbf", "sigmoid", "exponential"}
+from gpusvm.backends.kernel import BY_NAME
+
+KERNEL_NAMES = set(BY_NAME) - {"precomputed"}
 
 KERNEL_CONSTRAINTS: dict[str, Any] = {
     "degree": [Interval(Integral, 0, 2**31 - 1, closed="both")],
@@ -67,10 +69,12 @@ class CommonParameters:
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
 
+_FORMULAS = "\n        ".join(f'"{name}": {row.formula}.' for name, row in BY_NAME.items() if name in KERNEL_NAMES)
+
 COMMON_PARAMETERS = """\
-kernel : {"linear", "poly", "rbf", "sigmoid", "exponential", "precomputed"} or callable, default="rbf"
-        linear: u·v. poly: (γ u·v + coef0)^degree. rbf: exp(−γ‖u − v‖²). sigmoid: tanh(γ u·v + coef0).
-        exponential: exp(−γ‖u − v‖). With "precomputed", X holds each row's kernel values against the training rows.
+kernel : str or callable, default="rbf"
+        <<kernels>>
+        With "precomputed", X holds each row's kernel values against the training rows.
         A callable maps two data sets to such a matrix.
     degree : int, default=3
         Of the polynomial kernel.
@@ -102,7 +106,7 @@ kernel : {"linear", "poly", "rbf", "sigmoid", "exponential", "precomputed"} or c
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         "auto" takes a GPU if there is one and the job is large enough. "cuda" never falls back to the CPU for a fit.
     n_jobs : int or None, default=None
-        CPU threads. None and -1 are every core, -2 is all but one, and so on."""
+        CPU threads. None and -1 are every core, -2 is all but one, and so on.""".replace("<<kernels>>", _FORMULAS)
 
 COMMON_ATTRIBUTES = """support_ : ndarray of shape (n_SV,)
         The support vectors' row numbers.

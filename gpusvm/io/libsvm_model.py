@@ -10,7 +10,7 @@ from sklearn.datasets import load_svmlight_file
 
 from gpusvm.archive import reporting_damage
 from gpusvm.atomic import atomic_write
-from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats
 from gpusvm.estimators import labels
 from gpusvm.estimators.classifiers import SVC, NuSVC
@@ -21,13 +21,7 @@ from gpusvm.estimators.regressors import SVR, NuSVR
 
 TYPES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}
 # Each kernel's name in a file, and the header lines that it has.
-KERNELS = {
-    Kind.LINEAR: ("linear", []),
-    Kind.POLY: ("polynomial", ["degree", "gamma", "coef0"]),
-    Kind.RBF: ("rbf", ["gamma"]),
-    Kind.SIGMOID: ("sigmoid", ["gamma", "coef0"]),
-    Kind.PRECOMPUTED: ("precomputed", []),
-}
+KERNELS = {kind: (row.libsvm_name, row.parameters) for kind, row in TABLE.items() if row.libsvm_name}
 # A regression's error scale and a one-class model's density marks have no use here, but are written back.
 CARRIED_KEYS = "probA", "prob_density_marks"
 KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "probB", "nr_sv"}
@@ -52,7 +46,7 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
     Raises
     ------
     ValueError
-        For what the format can't hold: a Pipeline, an exponential or callable kernel, multi_class="ovr", or labels
+        For what the format can't hold: a Pipeline, a kernel that LIBSVM lacks, multi_class="ovr", or labels
         that aren't integers.
     """
     svm_type = _exportable_type(model)
@@ -134,7 +128,7 @@ def _exportable_type(model: Any) -> str:
     if not names:
         lacks = f"place for a {type(model).__name__}, nor for any preparation of the data"
     elif model._fitted_model().kernel.kind not in KERNELS or model._training_data is not None:
-        lacks = "exponential or callable kernel"
+        lacks = f"{'callable' if callable(model.kernel) else model._model.kernel.kind.name.lower()} kernel"
     elif getattr(model, "_against_rest", False):
         lacks = "one-against-the-rest models"
     else:

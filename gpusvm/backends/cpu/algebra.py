@@ -13,7 +13,6 @@ from gpusvm.backends.cpu.jobs import single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
-from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
@@ -48,7 +47,7 @@ class CpuAlgebra:
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CpuFactor":
         # A narrow kernel's tiny values would breed denormal numbers, which are slow. One rounding error prevents that.
-        lift = precision(np.finfo(precision).epsneg * (self._rows.kernel.kind in (Kind.RBF, Kind.EXPONENTIAL)))
+        lift = precision(np.finfo(precision).epsneg * self._rows.kernel.decays)
         strips = []
         for first in range(0, rows.size, STRIP):
             strip = self.values(rows[first:], rows[first : first + STRIP], precision)

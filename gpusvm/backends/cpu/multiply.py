@@ -17,7 +17,7 @@ from gpusvm.backends.cpu.pool import Pool, new_tickets, take_ticket
 from gpusvm.backends.cpu.rows import CpuRows, Data
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_wide, store
 from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE, SUM_RUN
-from gpusvm.backends.kernel import Kind
+from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
 
 
@@ -114,7 +114,7 @@ def _compute_tile(
     scratch: Scratch,
 ) -> None:
     sources, panel, values, targets = scratch.sources, scratch.panel, scratch.tile, target_rows.size
-    if function.kind == Kind.PRECOMPUTED.value:
+    if function.form == Form.GIVEN.value:
         tile.look_up(b, source_rows, run, target_rows, values)
         return
     if scratch.lists.term_of.size:
@@ -145,7 +145,7 @@ def _multiply(
 ) -> int:
     """With a `limit`, values below exp(−limit) may be left out. Returns the number of values computed."""
     sources, panel, lists, values, sums, picks, _ = scratch
-    precomputed, wide = function.kind == Kind.PRECOMPUTED.value, lists.term_of.size > 0
+    precomputed, wide = function.form == Form.GIVEN.value, lists.term_of.size > 0
     gathered, slots, functions, computed = -1, 0, sink.functions, 0
     while True:
         ticket = take_ticket(tickets)
@@ -222,7 +222,7 @@ class Multiplier:
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
         share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if kernel.uses_distance else 0.0
-        self._function = tile.Function(int(kernel.kind), kernel.gamma, kernel.coef0, kernel.degree, share)
+        self._function = tile.Function(int(kernel.description.form), kernel.gamma, kernel.coef0, kernel.degree, share)
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
         self.cost = float(slowdown * (a.value_cost + 4 * (functions > 1) * functions**0.5))
         self._no_values = np.empty(0, precision)
@@ -247,7 +247,7 @@ class Multiplier:
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
         """A job without sources leaves its sums as they were."""
-        if self._function.kind != Kind.LINEAR:
+        if self._a.kernel.kind != Kind.LINEAR:
             self._run(jobs, Sink(1, _NO_PLACES, self._no_values, coef, _NO_FUNCTIONS, sums))
             return
         _, targets, item = share_out(jobs, 1.0, PANEL)

@@ -15,14 +15,14 @@ from gpusvm.backends.cpu.compiling import inlined, internal
 from gpusvm.backends.cpu.rows import Data, direct_distance, extent, value
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_as_doubles, load_eight, load_wide, store
 from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, PANEL
-from gpusvm.backends.kernel import Kind
+from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
 LOG2_E = math.log2(math.e)
 
 
 class Function(NamedTuple):
-    kind: int
+    form: int
     gamma: float
     coef0: float
     degree: int
@@ -257,33 +257,36 @@ def apply_function(
     function: Function, sources: Sources, run: Indices, panel: Panel, targets: int, tile: NDArray[Any]
 ) -> None:
     """Turn dot products, or repaired distances, into kernel values."""
-    if function.kind == Kind.LINEAR.value:
+    if function.form == Form.SUM.value:
         return
     one = filled(load_wide(tile, 0), 1)
     rate = -function.gamma * LOG2_E
     for lane in range(0, targets, lanes(one)):
         places = range(lane, run.size * PANEL, PANEL)
-        if function.kind == Kind.EXPONENTIAL.value:
+        if function.form == Form.ROOT_DECAY.value:
             for i in places:
                 store(tile, i, simd.exp2(simd.sqrt(load_wide(tile, i)) * rate))
-        elif function.kind == Kind.RBF.value and function.near_pair_share > 0:
+        elif function.form == Form.DECAY.value and function.near_pair_share > 0:
             for i in places:
                 store(tile, i, simd.exp2(load_wide(tile, i) * rate))
-        elif function.kind == Kind.RBF.value:
+        elif function.form == Form.DECAY.value:
             for s in range(run.size):
                 norms = load_wide(panel.norms, lane) + at(sources.norms, at(run, s))
                 distance = fma(load_wide(tile, s * PANEL + lane), -2, norms)
                 store(tile, s * PANEL + lane, simd.maximum(0, distance) * rate)
             for i in places:  # a loop of its own: shorter chains overlap better
                 store(tile, i, simd.exp2(load_wide(tile, i)))
-        elif function.kind == Kind.POLY.value:
+        elif function.form == Form.POWER.value:
             for i in places:
                 store(tile, i, _power(fma(load_wide(tile, i), function.gamma, function.coef0), function.degree, one))
-        else:
+        elif function.form == Form.TANH.value:
             for i in places:
                 x = fma(load_wide(tile, i), function.gamma, function.coef0)
                 decay = simd.exp2(simd.absolute(x) * (-2 * LOG2_E))
                 store(tile, i, simd.copysign((one - decay) / (one + decay), x))
+        else:  # A form without a branch must not pass for another.
+            for i in places:
+                store(tile, i, one * np.nan)
 
 
 @inlined
