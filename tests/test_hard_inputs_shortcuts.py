@@ -12,7 +12,7 @@ from sklearn.base import clone
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends import cells
 from gpusvm.backends.cuda.interchange import to_host
-from gpusvm.estimators import base
+from gpusvm.estimators import fitting
 from gpusvm.estimators.workbench import set_up
 from gpusvm.solver.formulations import Hinge, Task, Tube
 from gpusvm.solver.training import train
@@ -41,7 +41,7 @@ def prepared(monkeypatch):
             yield bench
             seen.append(copy.copy(bench.solver.rows))
 
-    monkeypatch.setattr(base, "set_up", recording)
+    monkeypatch.setattr(fitting, "set_up", recording)
     return seen
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +88,8 @@ def test_ctrl_c_leaves_the_model_and_the_process_usable(stage, request):
     before, threads = model.decision_function(X), threading.active_count()
     many = np.tile(X.astype(np.float32), (150, 1))
     if stage == "predict":
-        model._model = type(model._model)(*_repeated(model._model, 200))
+        functions = model._fitted.functions
+        model._fitted = replace(model._fitted, functions=type(functions)(*_repeated(functions, 200)))
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     alarm = threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT))

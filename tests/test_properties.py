@@ -79,7 +79,7 @@ class Case:
             return None
         except ConvergenceWarning:  # only for a margin, ρ, that is too thin to be found
             assert self.estimator is NuSVC
-            assert model._record.scale.max() > 100
+            assert model._fitted.record.scale.max() > 100
             assert examine(model, X, y, weight).gap <= model.tol
             reject()
         assert_optimal(model, X, y, weight)
@@ -87,7 +87,7 @@ class Case:
             published = decisions(model, X)
             expected = against_support(model, X) @ dense(model.dual_coef_)[0] + model.intercept_
             assert_allclose(published, expected, atol=1e-9 * (1 + abs(model.dual_coef_).sum()))
-        values = model._values(X) - model._model.intercept
+        values = model._values(X) - model._fitted.functions.intercept
         return model, values[np.argsort(np.arange(self.rows)[order])]
 
     def sides(self):
@@ -148,13 +148,13 @@ def assert_same_functions(case, first, second):
     (one, values), (other, other_values) = first, second
     size = 1.0 if one.kernel == "precomputed" else gram(case.X, case.X, **case.params).diagonal().max()
     if case.estimator is NuSVC:  # undo the division by ρ, which is known only to within `tol`
-        values, other_values = values / one._record.scale, other_values / other._record.scale
+        values, other_values = values / one._fitted.record.scale, other_values / other._fitted.record.scale
     distance = 0
     for model in (one, other):
         gap = np.abs(model.primal_objective_ - model.dual_objective_) + 1e-13 * np.abs(model.dual_objective_)
         if case.params.get("C") == np.inf:  # the primal point is feasible only to within `tol`
             gap += 2 * model.tol * model.dual_objective_
-        distance += np.sqrt(2 * gap) / model._record.scale
+        distance += np.sqrt(2 * gap) / model._fitted.record.scale
     assert (np.abs(values - other_values) <= distance * np.sqrt(size) + 1e-7).all()
 
 

@@ -11,10 +11,14 @@ import joblib
 
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cuda import driver
-from gpusvm.backends.cuda.interchange import gpu_of, to_host
+from gpusvm.backends.cuda.driver import is_device_array
+from gpusvm.backends.cuda.interchange import from_gpu, gpu_of, header_of, is_sparse, to_host
 from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
 from gpusvm.backends.protocol import Backend
 from gpusvm.backends.self_check import self_check
+
+# Code above the back ends meets arrays on a GPU through these, and never through the CUDA driver.
+__all__ = ["beside", "device_of", "from_gpu", "gpu_of", "header_of", "is_device_array", "is_sparse", "to_host"]
 
 # Below this many multiply-adds, launches and copies take a GPU longer than the CPU needs for the whole job.
 GPU_WORK = 2e8

@@ -120,7 +120,7 @@ class Kernel(NamedTuple):
                 return np.exp(-self.gamma * np.sqrt(np.maximum(a + b - 2 * sums, 0)))
 
     def largest_value(self, largest_norm: float) -> float:
-        """An upper bound on |K| over rows with norms up to `largest_norm`. For a precomputed kernel that is the bound."""
+        """An upper bound on |K| over rows with norms up to `largest_norm`. A precomputed kernel gives max |K|."""
         if self.description.form == Form.POWER:
             try:
                 return (self.gamma * largest_norm + abs(self.coef0)) ** self.degree

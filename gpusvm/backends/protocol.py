@@ -219,6 +219,7 @@ class Expansion(Protocol):
 
 class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
+    on_host: bool  # it computes in the host's memory
 
     def free_bytes(self) -> int: ...
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from gpusvm.cli.labels import meaning
 from gpusvm.cli.options import ESTIMATORS, Fitting, Reading, Running
 from gpusvm.cli.outputs import check_output
 from gpusvm.cli.summary import described
+from gpusvm.estimators.model import fitted_of, install
 from gpusvm.io import Preparation
 
 
@@ -139,7 +140,7 @@ def fit_and_save(plan: Plan, path: Path, checkpoint: Path | None, running: Runni
         some = np.random.default_rng(0).permutation(len(plan.y))[: advice.ROWS]
         advice.check_cost(svm, [(plan.y[some], svm.predict((plan.rows if plan.ids is None else plan.X)[some]))])
     if is_classifier(svm) and (plan.ids is not None or getattr(plan.preparation, "zero_based", None) is not None):
-        svm._tie_order = _libsvm_order(plan.y)
+        install(svm, replace(fitted_of(svm), tie_order=_libsvm_order(plan.y)))
     svm.set_params(verbose=False, n_jobs=None)
     gpusvm.save(Pipeline([("prepare", plan.preparation), ("svm", svm)]) if plan.preparation else svm, path)
     return {"model": path, **described(svm), "rows": plan.rows.shape[0], "seconds": round(seconds, 2)}

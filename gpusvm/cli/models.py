@@ -14,6 +14,7 @@ from gpusvm.cli import console
 from gpusvm.cli.compiling import announce_compiling
 from gpusvm.cli.data import read, require_labels, target_of
 from gpusvm.cli.options import Reading, Running
+from gpusvm.estimators.model import fitted_of
 from gpusvm.io import Preparation, read_libsvm_model
 from gpusvm.io.layout import numbered
 from gpusvm.io.libsvm_model import is_libsvm_model
@@ -99,7 +100,7 @@ def ready_to_predict(data: str, model: Path, reading: Reading, running: Running,
         svm, rows = _same_width(svm, rows, data)
     if sp.issparse(rows) and not sp.issparse(svm.support_vectors_):
         rows = rows.toarray()
-    order = getattr(svm, "_tie_order", None)
+    order = fitted_of(svm).tie_order
     label_order = None if order is None else svm.classes_[order].tolist()
     svm.set_params(device=running.device, n_jobs=running.threads)
     return Job(svm, rows, dataset.y, target, is_libsvm, label_order)

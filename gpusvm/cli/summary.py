@@ -3,10 +3,11 @@
 from typing import Any
 
 from gpusvm.cli.options import ESTIMATORS
+from gpusvm.estimators.model import fitted_of
 
 
 def described(svm: Any) -> dict[str, Any]:
-    kernel, parameters = svm._fitted_model().kernel, svm.get_params()
+    kernel, parameters = fitted_of(svm).functions.kernel, svm.get_params()
     fields = {"type": {name: word for word, name in ESTIMATORS.items()}[type(svm).__name__], "kernel": svm.kernel}
     fields |= {
         name: getattr(kernel, name) for name in ("gamma", "degree", "coef0") if name in kernel.description.parameters

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils._param_validation import StrOptions
 
 from gpusvm.backends.protocol import Counts, Indices
-from gpusvm.estimators.base import Targets
+from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.multiclass import BaseSVC
 from gpusvm.estimators.parameters import NU, PENALTY, documented
 from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, SquaredHinge, Task

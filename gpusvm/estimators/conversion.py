@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.estimators import inputs, labels
-from gpusvm.estimators.model import KernelModel, Record
+from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
 
 SHARED_ATTRIBUTES = "classes_", "class_weight_", "n_features_in_", "feature_names_in_"
 CALLED_KERNEL_DATA = "_BaseLibSVM__Xfit"
@@ -17,19 +17,20 @@ CALLED_KERNEL_DATA = "_BaseLibSVM__Xfit"
 def to_sklearn(ours: Any) -> Any:
     from sklearn import svm
 
-    model = ours._fitted_model()
+    fitted = fitted_of(ours)
+    model = fitted.functions
     if not model.kernel.description.libsvm_name:
         raise ValueError(
             f"scikit-learn has no {model.kernel.kind.name.lower()} kernel, so this model can't be converted."
         )
-    if getattr(ours, "_against_rest", False):
+    if fitted.against_rest:
         raise ValueError("scikit-learn's classifiers hold pairs of classes, so multi_class='ovr' can't be converted.")
     theirs = getattr(svm, ours._sklearn_name)()
     params = {name: value for name, value in ours.get_params().items() if name in theirs.get_params()}
     calibrated = bool(np.size(getattr(ours, "probA_", [])))
     if not calibrated:
         params.pop("probability", None)
-    if ours._training_data is None:  # the parameters may have been changed since the fit
+    if fitted.training_data is None:  # the parameters may have been changed since the fit
         params |= {"kernel": model.kernel.kind.name.lower()}
     if "coef0" in model.kernel.description.parameters:
         params |= {"degree": model.kernel.degree, "coef0": model.kernel.coef0}
@@ -43,10 +44,10 @@ def to_sklearn(ours: Any) -> Any:
     theirs._intercept_ = model.intercept.copy()
     theirs._n_support = np.resize(ours.n_support_, max(2, ours.n_support_.size))
     theirs._probA, theirs._probB = (np.array(getattr(ours, name, [])) for name in ("probA_", "probB_"))
-    theirs._num_iter = np.minimum(ours._record.steps, 2**31 - 1).astype(np.int32)
+    theirs._num_iter = np.minimum(fitted.record.steps, 2**31 - 1).astype(np.int32)
     theirs.n_iter_ = theirs._num_iter if hasattr(ours, "classes_") else ours.n_iter_
-    if ours._training_data is not None:
-        setattr(theirs, CALLED_KERNEL_DATA, ours._training_data)
+    if fitted.training_data is not None:
+        setattr(theirs, CALLED_KERNEL_DATA, fitted.training_data)
     return theirs
 
 
@@ -58,7 +59,7 @@ def from_sklearn(cls: Any, theirs: Any) -> Any:
     check_is_fitted(theirs)
     ours = cls(**theirs.get_params())
     _copy_attributes(theirs, ours, *SHARED_ATTRIBUTES)
-    ours._training_data = getattr(theirs, CALLED_KERNEL_DATA) if callable(theirs.kernel) else None
+    training_data = getattr(theirs, CALLED_KERNEL_DATA) if callable(theirs.kernel) else None
     kind = Kind.PRECOMPUTED if callable(theirs.kernel) else Kind[theirs.kernel.upper()]
     kernel = Kernel(kind, float(theirs._gamma), float(theirs.coef0), int(theirs.degree))
     support, table = theirs.support_.astype(np.int32), inputs.dense(theirs._dual_coef_)
@@ -68,15 +69,15 @@ def from_sklearn(cls: Any, theirs: Any) -> Any:
         if theirs.n_support_.size != classes:
             raise ValueError("This model was fitted with a weightless class, which scikit-learn records wrongly.")
         segment = np.repeat(np.arange(classes, dtype=np.int32), theirs.n_support_)
-        ours.probability, ours._against_rest = bool(theirs._probA.size), False
+        ours.probability = bool(theirs._probA.size)
         ours.probA_, ours.probB_ = theirs._probA.copy(), theirs._probB.copy()
     coef = labels.coefficients_by_pair(table.reshape(classes - 1, support.size), segment, classes)
     vectors = support if kind == Kind.PRECOMPUTED else theirs.support_vectors_.copy()
     model = KernelModel(kernel, inputs.shift_for(vectors, kernel), vectors, coef, theirs._intercept_.copy())
     record = Record.unknown(coef.shape[1], theirs.epsilon if cls._sklearn_name == "SVR" else np.nan)
     record.steps[:] = theirs.n_iter_
-    ours._install(model, record, support, segment, theirs.shape_fit_, "cpu")
-    ours.fit_status_ = theirs.fit_status_
+    parts = model, record, support, segment, theirs.shape_fit_
+    install(ours, FittedModel(*parts, status=theirs.fit_status_, training_data=training_data))
     return ours
 
 

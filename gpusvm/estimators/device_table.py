@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.cuda.driver import DeviceArray
 from gpusvm.backends.devices import device_of, to_host
+from gpusvm.backends.protocol import Array
 
 
 @dataclass(frozen=True, eq=False)
 class DeviceTable:
     """scikit-learn's splitters and scorers take it for a host array, and so results for it come to the host."""
 
-    values: DeviceArray
+    values: Array
     header: Any  # a frame with the columns' names, or None
 
     @property

@@ -10,6 +10,7 @@ from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators import labels
 from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.model import fitted_of
 
 NORM_VALUES = 1 << 22  # decision values held at a time
 
@@ -44,7 +45,8 @@ class MarginGeometry(BaseSVM):
         The text is empty in the column of a pair of classes that the row isn't in.
         """
         margins = self._margins(X, y)
-        tolerance = np.minimum(self._record.scale * np.fmax(self.tol, self._record.gap), 0.5)
+        record = fitted_of(self).record
+        tolerance = np.minimum(record.scale * np.fmax(self.tol, record.gap), 0.5)
         cases = [margins < 0, margins < 1 - tolerance, margins <= 1 + tolerance, margins > 1]
         return _squeezed(np.select(cases, ["wrong side", "inside", "on", "outside"], ""))
 
@@ -56,7 +58,7 @@ class MarginGeometry(BaseSVM):
 
     def _norms(self) -> Floats:
         """‖w‖² = Σⱼ coefⱼ·(f(vectorⱼ) − intercept). NaN where an indefinite kernel makes that negative."""
-        model = self._fitted_model()
+        model = fitted_of(self).functions
         if model.squared_norm is None:
             if model.kernel.kind == Kind.PRECOMPUTED:
                 raise AttributeError("An imported model with a precomputed kernel doesn't hold its margin's width.")

@@ -7,9 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils._param_validation import StrOptions, validate_params
 
-from gpusvm.backends.cuda.driver import is_device_array
-from gpusvm.backends.cuda.interchange import gpu_of
-from gpusvm.backends.devices import beside, choose_backend, device_of, to_host
+from gpusvm.backends.devices import beside, choose_backend, device_of, gpu_of, is_device_array, to_host
 from gpusvm.estimators import inputs
 from gpusvm.estimators.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
 

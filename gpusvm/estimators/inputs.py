@@ -10,9 +10,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
 
-from gpusvm.backends.cuda.driver import is_device_array
-from gpusvm.backends.cuda.interchange import from_gpu, header_of
-from gpusvm.backends.devices import beside, device_of, to_host
+from gpusvm.backends.devices import beside, device_of, from_gpu, header_of, is_device_array, to_host
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Floats, Matrix, Rows
 from gpusvm.estimators.device_table import DeviceTable
@@ -110,7 +108,7 @@ def shift_for(vectors: Matrix, kernel: Kernel) -> Floats | None:
 
 
 def for_backend(X: Matrix, backend: Backend) -> Matrix:
-    return np.ascontiguousarray(to_host(X)) if backend.name == "cpu" and is_device_array(X) else X
+    return np.ascontiguousarray(to_host(X)) if backend.on_host and is_device_array(X) else X
 
 
 def finite_moments(X: Matrix, backend: Backend) -> tuple[Floats, Floats]:

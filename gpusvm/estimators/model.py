@@ -1,12 +1,14 @@
-"""A fitted model's functions and the record of their fit, apart from any estimator or device."""
+"""A fitted model, apart from any estimator or device."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.exceptions import NotFittedError
 
-from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix, Precision
 
 
@@ -62,3 +64,63 @@ class Record(NamedTuple):
     def unknown(cls, functions: int, epsilon: float = np.nan) -> "Record":
         gap, dual, primal = np.full((3, functions), np.nan)
         return cls(gap, np.zeros(functions, np.int64), dual, primal, np.ones(functions), np.full(functions, epsilon))
+
+
+@dataclass(frozen=True, eq=False)
+class FittedModel:
+    """All that an estimator knows beyond its public attributes, whether it was fitted, converted or loaded."""
+
+    functions: KernelModel
+    record: Record
+    support: Indices  # each vector's training row
+    segment: Indices  # and the place of its class
+    shape: tuple[int, ...]  # of the training data
+    device: str = "cpu"
+    status: int = 0  # 1 if the fit is unfinished, whatever its gap
+    against_rest: bool = False  # there is a function for each class, not for each pair
+    tie_order: Any = None  # of the classes in a tied vote, if a LIBSVM file had them in another than sorted order
+    libsvm_header: dict[str, Any] | None = None  # lines of such a file that are only written back
+    training_data: Any = None  # for a callable kernel
+    at_step_limit: bool = False
+    unfinished_job: str | None = None  # a digest of the data and the parameters, if `max_time` ended the fit
+
+    def most_voted(self, class_scores: Floats) -> Indices:
+        """A class's score is its votes, plus a tie-breaker of less than a third."""
+        order = np.arange(class_scores.shape[1]) if self.tie_order is None else self.tie_order
+        return order[np.rint(class_scores)[:, order].argmax(axis=1)]
+
+
+def fitted_of(estimator: Any) -> FittedModel:
+    if not hasattr(estimator, "_fitted"):
+        name = type(estimator).__name__
+        raise NotFittedError(f"This {name} instance is not fitted yet. Call 'fit' before using this estimator.")
+    return estimator._fitted
+
+
+def install(estimator: Any, fitted: FittedModel) -> None:
+    """Make the estimator this model. A classifier must have its `classes_`."""
+    estimator._fitted, functions, record = fitted, fitted.functions, fitted.record
+    estimator.support_, estimator.shape_fit_, estimator.device_ = fitted.support, tuple(fitted.shape), fitted.device
+    estimator.support_vectors_ = np.empty((0, 0)) if functions.kernel.kind == Kind.PRECOMPUTED else functions.vectors
+    estimator.kkt_gap_ = float(record.gap.max())
+    estimator.fit_status_ = int(fitted.status)
+    estimator.dual_objective_, estimator.primal_objective_ = record.dual_objective, record.primal_objective
+    estimator._publish(fitted)
+
+
+def with_known_values(estimator: Any, X: Any, values: Floats) -> Any:
+    """A copy that answers for this very X from these values."""
+    twin = copy.copy(estimator)
+    twin._known = KnownValues(X, values)
+    return twin
+
+
+def from_first_release(state: dict[str, Any]) -> dict[str, Any]:
+    """A pickled estimator's state. The first release kept the parts of a `FittedModel` as attributes."""
+    if "_model" not in state:
+        return state
+    state = dict(state)
+    optional = "against_rest", "tie_order", "libsvm_header", "training_data", "at_step_limit", "unfinished_job"
+    extras = {name: state.pop(f"_{name}") for name in optional if f"_{name}" in state}
+    parts = state.pop("_model"), state.pop("_record"), state["support_"], state.pop("_segment"), state["shape_fit_"]
+    return state | {"_fitted": FittedModel(*parts, state["device_"], state["fit_status_"], **extras)}

@@ -15,11 +15,11 @@ from sklearn.utils.metaestimators import available_if
 from gpusvm.backends.devices import beside, device_of, to_host
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 from gpusvm.estimators import labels, probability
-from gpusvm.estimators.base import Targets
+from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.functions import Functions, Summary
 from gpusvm.estimators.geometry import MarginGeometry
+from gpusvm.estimators.model import FittedModel, fitted_of
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
-from gpusvm.estimators.workbench import Workbench
 from gpusvm.solver.formulations import Fit, Task
 from gpusvm.solver.spans import Spans
 from gpusvm.solver.waves import Solver
@@ -46,7 +46,6 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     decision_function_shape: str
     break_ties: bool
     random_state: Any
-    _tie_order: Any = None  # of the classes in a tied vote, if a LIBSVM file had them in another than sorted order
 
     def _wants_probabilities(self) -> bool:
         return bool(self.probability) and self.probability != "deprecated"  # scikit-learn's default, which means False
@@ -57,15 +56,16 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         self.class_weight_ = labels.class_weights(self.class_weight, self.classes_, y)
         return self._weighted(label, weight)
 
+    def _against_rest(self) -> bool:
+        return self.multi_class == "ovr" and self.classes_.size > 2
+
     def _weighted(self, label: Indices, sample_weight: Floats) -> Targets:
-        self._against_rest = self.multi_class == "ovr" and self.classes_.size > 2
-        if not self._against_rest and (count := self.classes_.size) > MOST_PAIRED_CLASSES:
+        if not self._against_rest() and (count := self.classes_.size) > MOST_PAIRED_CLASSES:
             raise ValueError(
                 f"y has {count:,} classes, which would need a function for each of {count * (count - 1) // 2:,} pairs. "
                 f"The limit is {MOST_PAIRED_CLASSES:,} classes. Use multi_class='ovr', which fits one for each class."
             )
         self.probA_, self.probB_ = np.empty((2, 0))
-        self._tie_order = None
         weight = sample_weight * self.class_weight_[label]
         if np.count_nonzero(np.bincount(label, weight)) < 2:
             raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
@@ -77,7 +77,7 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     def _opponents(self) -> tuple[Counts, Counts]:
         """Each function's positive class, and its negative one or −1 for all the rest."""
         count = self.classes_.size
-        first, second = (np.arange(count), np.full(count, -1)) if self._against_rest else np.triu_indices(count, 1)
+        first, second = (np.arange(count), np.full(count, -1)) if self._against_rest() else np.triu_indices(count, 1)
         return first, second
 
     def _members(self, label: Indices, rows: Indices) -> tuple[Indices, Counts]:
@@ -92,7 +92,7 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None, together: int = 1) -> Iterator[Task]:
         label, (rows, starts) = targets.y, self._members(targets.y, rows)
         pairs = np.stack(self._opponents(), axis=1)[slice(None) if which is None else which]
-        if self._against_rest:
+        if self._against_rest():
             for first, _ in pairs:
                 yield Task(self._formulation(), rows, np.where(label[rows] == first, 1.0, -1.0), targets.weight[rows])
             return
@@ -108,9 +108,9 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
             sign, weight = np.tile([1.0, -1.0], spans.count).repeat(sizes), targets.weight[row] * spans.spread(~empty)
             yield Task(self._formulation(), row, sign, weight, bundle=spans)
 
-    def _functions(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
+    def _summaries(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
         if not self._wants_probabilities():
-            return super()._functions(fits, solver, targets)
+            return super()._summaries(fits, solver, targets)
         fold, used = np.zeros(targets.y.size, np.int32), targets.weight > 0
         fold[used] = probability.draw_folds(targets.y[used], check_random_state(self.random_state))
         results = probability.calibrated(fits, solver, fold, targets.sample_weight * used)
@@ -122,7 +122,7 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         if earlier:
             coef = earlier.coef.tocoo()
             own = label[coef.col]  # A row's label may have changed.
-            coef.data *= self._against_rest | (own == first[coef.row]) | (own == second[coef.row])
+            coef.data *= self._against_rest() | (own == first[coef.row]) | (own == second[coef.row])
             coef.eliminate_zeros()
             return earlier._replace(coef=coef.tocsr())
         rows, starts = self._members(label, np.flatnonzero(targets.weight).astype(np.int32))
@@ -132,47 +132,42 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         # One shared class stands for the rest. It takes the same from every score, so the nearest mean still wins.
         return Functions.unfitted(means[first] - means[np.where(second < 0, label[rows[0]], second)])
 
-    def _as_functions(self, rows: int, certified: bool) -> Functions:
-        functions = super()._as_functions(rows, certified)
-        return functions._replace(sigmoid=np.stack([self.probA_, self.probB_], 1)) if self.probA_.size else functions
-
     def _finished(self, functions: Functions) -> Mask:
         uncalibrated = self._wants_probabilities() & (functions.sigmoid == probability.UNFITTED_SIGMOID).all(axis=1)
         return super()._finished(functions) & ~uncalibrated
 
-    def _assemble(self, functions: Functions, bench: Workbench, segment: Indices) -> None:
-        super()._assemble(functions, bench, segment)
+    def _take_sigmoids(self, sigmoids: Floats) -> None:
         if self._wants_probabilities():
-            self.probA_, self.probB_ = functions.sigmoid.T.copy()
+            self.probA_, self.probB_ = sigmoids.T.copy()
 
     def _sign(self) -> float:
         return -1.0 if self.classes_.size == 2 else 1.0  # scikit-learn makes two classes positive for the second
 
     def _sides(self) -> Floats:
         count = self.classes_.size
-        if self._against_rest:
+        if fitted_of(self).against_rest:
             return 2 * np.eye(count) - 1
         first, second = np.triu_indices(count, 1)
         own = np.arange(count)[:, None]
         return np.select([own == first, own == second], [1.0, -1.0], np.nan)
 
-    def _publish(self, segment: Indices) -> None:
-        count, coef = self.classes_.size, self._model.coef
+    def _publish(self, fitted: FittedModel) -> None:
+        count, coef, segment = self.classes_.size, fitted.functions.coef, fitted.segment
         self.n_support_ = np.bincount(segment, minlength=count).astype(np.int32)
-        self.n_iter_ = self._record.steps
-        self.intercept_ = self._sign() * self._model.intercept
-        table = coef.toarray().T if self._against_rest else labels.pair_coefficients(coef, segment, count)
+        self.n_iter_ = fitted.record.steps
+        self.intercept_ = self._sign() * fitted.functions.intercept
+        table = coef.toarray().T if fitted.against_rest else labels.pair_coefficients(coef, segment, count)
         self.dual_coef_ = self._like_vectors(self._sign() * table)
 
     def decision_function(self, X: Any) -> Any:
         """Shaped (rows,) for two classes, and positive for `classes_[1]`; otherwise see `decision_function_shape`."""
-        self._fitted_model()
+        fitted = fitted_of(self)
         if self.classes_.size == 2:
             with device_of(values := self._values(X)):
                 return -values.reshape(-1)
-        if self._against_rest == (self.decision_function_shape == "ovr"):
+        if fitted.against_rest == (self.decision_function_shape == "ovr"):
             return self._values(X)
-        if self._against_rest:
+        if fitted.against_rest:
             values, (first, second) = to_host(self._values(X)), np.triu_indices(self.classes_.size, 1)
             return beside(values[:, first] - values[:, second], X)
         expansion, rows = self._ready_for(X)
@@ -180,25 +175,20 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
 
     def predict(self, X: Any) -> Any:
         """Each row's class."""
-        self._fitted_model()
+        fitted = fitted_of(self)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        if self._against_rest:
+        if fitted.against_rest:
             winner = to_host(self._values(X)).argmax(axis=1)
         elif self.break_ties and self.classes_.size > 2:
             winner = to_host(self.decision_function(X)).argmax(axis=1)
-        elif self._tie_order is not None and self.classes_.size > 2:
+        elif fitted.tie_order is not None and self.classes_.size > 2:
             expansion, rows = self._ready_for(X)
-            winner = self._most_voted(to_host(expansion.class_scores(rows, self.classes_.size)))
+            winner = fitted.most_voted(to_host(expansion.class_scores(rows, self.classes_.size)))
         else:
             expansion, rows = self._ready_for(X)
             winner = to_host(expansion.vote(rows, self.classes_.size))
         return beside(self.classes_[winner], X)
-
-    def _most_voted(self, class_scores: Floats) -> Indices:
-        """A class's score is its votes, plus a tie-breaker of less than a third."""
-        order = np.arange(self.classes_.size) if self._tie_order is None else self._tie_order
-        return order[np.rint(class_scores)[:, order].argmax(axis=1)]
 
     def _offers_probabilities(self) -> bool:
         if not self._wants_probabilities():
@@ -215,13 +205,13 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         result = np.zeros((count, self.classes_.size))
         # A weightless class has no support vectors, and takes no share.
         present = (self.n_support_ > 0) | (np.count_nonzero(self.n_support_) < 2)
-        kept = present if self._against_rest else np.outer(present, present)[np.triu_indices(present.size, 1)]
+        kept = present if fitted_of(self).against_rest else np.outer(present, present)[np.triu_indices(present.size, 1)]
         for first in range(0, count, step):
             values = to_host(
                 expansion.evaluate(rows if count <= step else rows[first : first + step], self._precision())
             )
             p = expit(-(self.probA_ * values + self.probB_))[:, kept]
-            if self._against_rest:
+            if fitted_of(self).against_rest:
                 p = np.maximum(p, probability.LEAST_PROBABILITY)
                 result[first : first + step, present] = p / p.sum(axis=1, keepdims=True)
             else:

@@ -6,8 +6,10 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from gpusvm.backends.devices import beside, to_host
-from gpusvm.backends.protocol import Floats, Indices
-from gpusvm.estimators.base import BaseSVM, Targets
+from gpusvm.backends.protocol import Floats
+from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.fitting import Targets
+from gpusvm.estimators.model import FittedModel
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented
 from gpusvm.solver.formulations import Formulation, OneClass
 
@@ -69,8 +71,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _targets(self, y: Any, weight: Floats) -> Targets:
         return Targets(np.ones(weight.size), weight, weight, np.zeros(weight.size, np.int32))
 
-    def _publish(self, segment: Indices) -> None:
-        super()._publish(segment)
+    def _publish(self, fitted: FittedModel) -> None:
+        super()._publish(fitted)
         self.offset_ = -self.intercept_
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

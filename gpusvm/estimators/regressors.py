@@ -11,7 +11,9 @@ from sklearn.utils.validation import assert_all_finite
 from gpusvm.backends.devices import beside, to_host
 from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.estimators import labels
-from gpusvm.estimators.base import BaseSVM, Targets
+from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.fitting import Targets
+from gpusvm.estimators.model import FittedModel
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented
 from gpusvm.solver.formulations import Formulation, NuTube, Tube
 
@@ -27,9 +29,9 @@ class BaseSVR(RegressorMixin, BaseSVM):
     def _largest_problem(self, segment: Indices) -> int:
         return 2 * segment.size
 
-    def _publish(self, segment: Indices) -> None:
-        super()._publish(segment)
-        self.epsilon_ = float(self._record.epsilon[0])
+    def _publish(self, fitted: FittedModel) -> None:
+        super()._publish(fitted)
+        self.epsilon_ = float(fitted.record.epsilon[0])
 
     def predict(self, X: Any) -> Any:
         """f(x) for each row."""

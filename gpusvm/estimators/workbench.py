@@ -52,7 +52,7 @@ def set_up(
             max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
             limits = budget, settings.tol, max_steps, settings.shrinking
             refuse = partial(reject_answer, settings.device, backend)
-            audit = None if backend.name == "cpu" else Audit(X, rows, shift, settings.tol, refuse)
+            audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, refuse)
             yield Workbench(Solver(backend, rows, segment, *limits, control or Control(), place, audit), X, shift)
     finally:
         backend.release()
@@ -63,13 +63,13 @@ def _prepare(
 ) -> tuple[Rows, Floats | None, Indices | None]:
     """The rows, their shift and, if they are sorted into cells, where each has gone. `staged` is X or a copy of it."""
     kernel, shift = inputs.describe_kernel(staged, backend, name, settings.gamma, settings.coef0, settings.degree)
-    host_room = room if backend.name == "cpu" or inputs.is_mapped(X) else cpu_backend(1).free_bytes() // 2
+    host_room = room if backend.on_host or inputs.is_mapped(X) else cpu_backend(1).free_bytes() // 2
     if not (found := find_cells(X, kernel) if _bytes_of(X) <= host_room else None):
         return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
     order, cells = found
     with device_of(staged):
         ordered = staged[beside(order, staged)]
-    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * (backend.name == "cpu"))
+    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * (backend.on_host))
     rows.cells, place = cells, np.empty_like(order)
     place[order] = np.arange(order.size)
     return rows, shift, place
@@ -77,7 +77,7 @@ def _prepare(
 
 def _plan(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[int, int]:
     """The bytes for the cache and the problems' state, and those for working copies of X."""
-    small = backend.name == "cpu" and X.size <= SMALL_VALUES and X.shape[0] <= SMALL_ROWS
+    small = backend.on_host and X.size <= SMALL_VALUES and X.shape[0] <= SMALL_ROWS
     free = SMALL_FREE if small else backend.free_bytes()
     for_rows, for_problem = backend.least_bytes(X), backend.problem_bytes(variables)
     if for_rows + for_problem > free and not small:
@@ -89,7 +89,7 @@ def _plan(settings: CommonParameters, X: Matrix, backend: Backend, variables: in
     budget = MEMORY_SHARE * free if settings.cache_size is None else settings.cache_size * 2**20
     budget = min(budget, BUDGET_SHARE * (free - for_rows - min(room, 3 * _bytes_of(X))))
     # Whoever maps a file wants it left there, so its copies must fit the budget too.
-    return int(budget), int(min(room, budget) if inputs.is_mapped(X) and backend.name == "cpu" else room)
+    return int(budget), int(min(room, budget) if inputs.is_mapped(X) and backend.on_host else room)
 
 
 def _bytes_of(X: Matrix) -> int:

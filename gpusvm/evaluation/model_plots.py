@@ -11,6 +11,7 @@ from sklearn.utils import _safe_indexing, check_array, gen_batches, get_tags
 
 from gpusvm.backends.devices import to_host
 from gpusvm.estimators.inputs import dense
+from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, legend, literal, matplotlib_module
 from gpusvm.evaluation.models import Parts, parts_of, place_of
 from gpusvm.evaluation.outcomes import encode
@@ -87,7 +88,7 @@ def plot_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
 
 def _support_vectors(svm: Any) -> Any:
     called = callable(svm.kernel)
-    vectors = _safe_indexing(to_host(svm._training_data), svm.support_) if called else svm.support_vectors_
+    vectors = _safe_indexing(to_host(fitted_of(svm).training_data), svm.support_) if called else svm.support_vectors_
     return check_array(vectors, accept_sparse="csr", ensure_min_samples=0)
 
 

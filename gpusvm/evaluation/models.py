@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpusvm.backends.devices import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation import pairs
 
 TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "novelty"}
@@ -61,7 +62,7 @@ class Parts(NamedTuple):
             return Decisions(np.where(detected, self.positive, 1 - self.positive), scores)
         if self.is_ours:
             by_votes = leads is not None and not final.break_ties
-            return Decisions(final._most_voted(scores) if by_votes else scores.argmax(axis=1), scores, leads)
+            return Decisions(fitted_of(final).most_voted(scores) if by_votes else scores.argmax(axis=1), scores, leads)
         places = {label: place for place, label in enumerate(self.classes)}
         place = np.array([places[label] for label in self.predict(rows).tolist()])
         if scores.shape != (shape := (place.size, len(places))):
@@ -79,7 +80,7 @@ class Parts(NamedTuple):
         if self.method is None:
             return np.empty(0), None
         if len(self.classes) > 2 and hasattr(final, "decision_function_shape"):
-            if not getattr(final, "_against_rest", False):
+            if not (self.is_ours and fitted_of(final).against_rest):
                 return pairs.by_class(final, rows)
             final = copy.copy(final).set_params(decision_function_shape="ovr")
         scores = np.asarray(to_host(getattr(final, self.method)(rows)), np.float64)

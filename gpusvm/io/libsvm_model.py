@@ -15,7 +15,7 @@ from gpusvm.backends.protocol import Counts, Floats
 from gpusvm.estimators import labels
 from gpusvm.estimators.classifiers import SVC, NuSVC
 from gpusvm.estimators.inputs import MOST_INDICES
-from gpusvm.estimators.model import KernelModel, Record
+from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
 
@@ -50,12 +50,13 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
         that aren't integers.
     """
     svm_type = _exportable_type(model)
-    functions, kernel = model._model, model._model.kernel
-    coef, intercept, segment, classes = functions.coef, functions.intercept, model._segment, 2
-    tail = dict(getattr(model, "_libsvm_header", {}))
+    fitted = fitted_of(model)
+    functions, kernel = fitted.functions, fitted.functions.kernel
+    coef, intercept, segment, classes = functions.coef, functions.intercept, fitted.segment, 2
+    tail = dict(fitted.libsvm_header or {})
     if hasattr(model, "classes_"):
         classes = model.classes_.size
-        order = np.arange(classes) if model._tie_order is None else model._tie_order
+        order = np.arange(classes) if fitted.tie_order is None else fitted.tie_order
         pair, sign = _reordered_pairs(order)
         coef, intercept, segment = sp.csr_array(coef[:, pair] * sign), sign * intercept[pair], order.argsort()[segment]
         tail = {"label": _integer_labels(model.classes_)[order]}
@@ -109,17 +110,20 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False,
             if segment.size != len(table):
                 raise ValueError("nr_sv doesn't add up to total_sv")
         coef = labels.coefficients_by_pair(table.T, segment, classes)
+        tie_order = carried = None
         if isinstance(svm, SVC | NuSVC):
             order, pair, sign = _adopt_classes(svm, header, classes)
             coef, intercept, segment = coef[:, pair] * sign, sign * intercept[pair], order.argsort()[segment]
+            tie_order = None if np.array_equal(order, np.arange(classes)) else order.argsort()
         else:
-            svm._libsvm_header = {key: header[key] for key in CARRIED_KEYS if key in header}
+            carried = {key: header[key] for key in CARRIED_KEYS if key in header}
             coef = sp.csr_array(table.reshape(-1, intercept.size))
     by_class = np.argsort(segment, kind="stable")
     support, vectors, width = _placed(vectors[by_class], kind, zero_based, n_features, path)
-    svm._training_data, svm.n_features_in_ = None, width
+    svm.n_features_in_ = width
     model = KernelModel(Kernel(kind)._replace(**values), None, vectors, sp.csr_array(coef)[by_class], intercept)
-    svm._install(model, Record.unknown(intercept.size), support, segment[by_class], (support.size, width), "cpu")
+    parts = model, Record.unknown(intercept.size), support, segment[by_class], (support.size, width)
+    install(svm, FittedModel(*parts, tie_order=tie_order, libsvm_header=carried))
     return svm
 
 
@@ -127,9 +131,11 @@ def _exportable_type(model: Any) -> str:
     names = [name for name, cls in TYPES.items() if isinstance(model, cls)]
     if not names:
         lacks = f"place for a {type(model).__name__}, nor for any preparation of the data"
-    elif model._fitted_model().kernel.kind not in KERNELS or model._training_data is not None:
-        lacks = f"{'callable' if callable(model.kernel) else model._model.kernel.kind.name.lower()} kernel"
-    elif getattr(model, "_against_rest", False):
+    elif (fitted := fitted_of(model)).training_data is not None:
+        lacks = "callable kernel"
+    elif fitted.functions.kernel.kind not in KERNELS:
+        lacks = f"{fitted.functions.kernel.kind.name.lower()} kernel"
+    elif fitted.against_rest:
         lacks = "one-against-the-rest models"
     else:
         return names[0]
@@ -201,8 +207,7 @@ def _adopt_classes(svm: Any, header: dict[str, list[str]], classes: int) -> tupl
     listed = _numbers(header, "label", classes).astype(np.int64)
     order = np.argsort(listed)
     pair, sign = _reordered_pairs(order)
-    svm.classes_, svm.class_weight_, svm._against_rest = listed[order], np.ones(classes), False
-    svm._tie_order = None if np.array_equal(order, np.arange(classes)) else order.argsort()
+    svm.classes_, svm.class_weight_ = listed[order], np.ones(classes)
     svm.probability, (svm.probA_, svm.probB_) = "probA" in header, np.empty((2, 0))
     if svm.probability:
         svm.probA_, svm.probB_ = (

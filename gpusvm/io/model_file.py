@@ -15,7 +15,7 @@ from gpusvm.archive import read_archive, reporting_damage, write_archive
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.classifiers import SVC, NuSVC
-from gpusvm.estimators.model import KernelModel, Record
+from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.io.libsvm_model import is_libsvm_model
@@ -30,12 +30,10 @@ ATTRIBUTES = {
     "feature_names": "feature_names_in_",
     "classes": "classes_",
     "class_weight": "class_weight_",
-    "against_rest": "_against_rest",
-    "tie_order": "_tie_order",
     "prob_a": "probA_",
     "prob_b": "probB_",
-    "libsvm_header": "_libsvm_header",
 }
+OPTIONAL_FIELDS = "against_rest", "tie_order", "libsvm_header"  # of the `FittedModel`, stored among those
 LOCAL_PARAMETERS = "device", "n_jobs", "cache_size", "checkpoint"  # they belong to a machine, and aren't stored
 
 
@@ -86,7 +84,7 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
 
 def widened(estimator: Any, n_features: int) -> Any:
     """A copy that takes rows of this many columns. The support vectors are 0 in the new ones."""
-    model, extra = estimator._fitted_model(), n_features - estimator.n_features_in_
+    model, extra = fitted_of(estimator).functions, n_features - estimator.n_features_in_
     if extra <= 0:
         return estimator
     wider = copy.copy(estimator)
@@ -97,7 +95,8 @@ def widened(estimator: Any, n_features: int) -> Any:
             vectors = type(vectors)((vectors.data, vectors.indices, vectors.indptr), (vectors.shape[0], n_features))
         else:
             vectors, shift = np.pad(vectors, [(0, 0), (0, extra)]), np.pad(model.shift, (0, extra))
-        wider._model, wider.support_vectors_ = replace(model, vectors=vectors, shift=shift, _ready=None), vectors
+        model = replace(model, vectors=vectors, shift=shift, _ready=None)
+        install(wider, replace(fitted_of(estimator), functions=model))
     return wider
 
 
@@ -113,23 +112,30 @@ def _state(step: Any) -> dict[str, Any]:
         fitted = {key: value for key, value in vars(step).items() if key.endswith("_") and key[0] != "_"}
         output = getattr(step, "_sklearn_output_config", {}).get("transform")
         return {"class": name, "parameters": step.get_params(), "attributes": fitted, "output": output}
-    if step._training_data is not None:
+    fitted_model = fitted_of(step)
+    if fitted_model.training_data is not None:
         raise TypeError(
             "A callable kernel is code, which a model file can't hold. Use kernel='precomputed', or pickle."
         )
-    model = step._model
+    model = fitted_model.functions
     parameters = {key: value for key, value in step.get_params().items() if key not in LOCAL_PARAMETERS}
     if isinstance(parameters.get("random_state"), np.random.RandomState):
         parameters["random_state"] = None
+    if parameters["prediction_precision"] == "float64":  # so that the first release can still read the file
+        del parameters["prediction_precision"]
+    attributes = {key: getattr(step, held) for key, held in ATTRIBUTES.items() if hasattr(step, held)}
+    fields = {key: getattr(fitted_model, key) for key in OPTIONAL_FIELDS}
+    attributes |= {key: value for key, value in fields.items() if value is not None}
     return {
         "class": name,
         "parameters": parameters,
-        "attributes": {key: getattr(step, held) for key, held in ATTRIBUTES.items() if hasattr(step, held)},
+        "attributes": attributes,
         "kernel": model.kernel._asdict() | {"kind": model.kernel.kind.name.lower()},
         **{key: getattr(model, key) for key in ("shift", "vectors", "coef", "intercept", "squared_norm")},
         "support": step.support_,
-        "support_class": step._segment,
-        "fit": step._record._asdict() | {"shape": step.shape_fit_, "device": step.device_, "status": step.fit_status_},
+        "support_class": fitted_model.segment,
+        "fit": fitted_model.record._asdict()
+        | {"shape": step.shape_fit_, "device": step.device_, "status": step.fit_status_},
     }
 
 
@@ -142,23 +148,25 @@ def _restored(state: dict[str, Any]) -> Any:
         return scaler.set_output(transform=state["output"])
     svm: BaseSVM = SVMS[state["class"]](**state["parameters"])
     svm._validate_params()
-    svm._training_data = None
-    for key, value in state["attributes"].items():
+    attributes = dict(state["attributes"])
+    fields = {key: attributes.pop(key) for key in OPTIONAL_FIELDS if key in attributes}
+    for key, value in attributes.items():
         setattr(svm, ATTRIBUTES[key], value)
     kernel, fit = state["kernel"], state["fit"]
     kernel = Kernel(Kind[kernel["kind"].upper()], float(kernel["gamma"]), float(kernel["coef0"]), int(kernel["degree"]))
     model = KernelModel(kernel, *(state[key] for key in ("shift", "vectors", "coef", "intercept", "squared_norm")))
-    _check_consistency(svm, model, state["support"], state["support_class"])
-    record = Record._make(fit[key] for key in Record._fields)
-    svm._install(model, record, state["support"], state["support_class"], fit["shape"], fit["device"])
-    svm.fit_status_ = fit["status"]
+    parts = model, Record._make(fit[key] for key in Record._fields), state["support"], state["support_class"]
+    fitted = FittedModel(*parts, fit["shape"], fit["device"], fit["status"], **fields)
+    _check_consistency(svm, fitted)
+    install(svm, fitted)
     return svm
 
 
-def _check_consistency(svm: Any, model: KernelModel, support: np.ndarray, segment: np.ndarray) -> None:
+def _check_consistency(svm: Any, fitted: FittedModel) -> None:
     """Compiled code trusts these shapes and types."""
+    model, support, segment = fitted.functions, fitted.support, fitted.segment
     count, width, classes = support.size, svm.n_features_in_, len(getattr(svm, "classes_", "01"))
-    functions = classes if getattr(svm, "_against_rest", False) else classes * (classes - 1) // 2
+    functions = classes if fitted.against_rest else classes * (classes - 1) // 2
     vectors, floats = model.vectors, [model.coef, model.intercept]
     shapes = [(count, functions), (functions,)]
     if model.kernel.kind == Kind.PRECOMPUTED:

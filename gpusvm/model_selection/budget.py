@@ -9,12 +9,10 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, validate_params
 
-from gpusvm.backends.devices import to_host
-from gpusvm.backends.errors import GpuDistrustedError
-from gpusvm.estimators import advice, inputs
-from gpusvm.estimators.base import Targets
+from gpusvm.estimators import advice, fitting
 from gpusvm.estimators.classifiers import SVC
-from gpusvm.estimators.functions import Functions
+from gpusvm.estimators.fitting import Targets
+from gpusvm.estimators.model import fitted_of
 from gpusvm.solver.formulations import Fit
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
@@ -61,25 +59,19 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     model._validate_params()
     if budget == 0:
         return model.set_params(C=np.inf).fit(X, y, sample_weight)
-    control = model._new_control()
-    given, X = X, model._training_matrix(X)
-    targets = model._targets(to_host(y), inputs.checked_weights(to_host(sample_weight), X.shape[0]))
-    if model.classes_.size != 2:
-        raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
-    try:
-        with model._solving(X, targets, control, budget=float(budget)) as bench:
-            fit = _search(model, bench.solver, targets, budget)
-            functions = Functions.of(model._functions([fit], bench.solver, targets), X.shape[0])
-            model._assemble(functions, bench, targets.segment)
-    except GpuDistrustedError:
-        return fit_slack_budget(estimator, given, y, budget, sample_weight)
-    if control.timed_out and model.max_time:
-        message = advice.out_of_time(model.max_time, model._record, "The model is optimal for its C")
+
+    def find(solver: Solver, targets: Targets) -> Fit:
+        if model.classes_.size != 2:
+            raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
+        return _search(model, solver, targets, budget)
+
+    if fitting.fit(model, X, y, sample_weight, find, budget=float(budget)) and model.max_time:
+        message = advice.out_of_time(model.max_time, fitted_of(model).record, "The model is optimal for its C")
         warnings.warn(
             f"{message}: the search for C, now at {model.C:g}, is unfinished.", ConvergenceWarning, stacklevel=3
         )
     else:
-        model._warn_unless_converged()
+        fitting.warn_unless_converged(model)
     return model
 
 
@@ -91,7 +83,7 @@ def _search(model: SVC, solver: Solver, targets: Targets, budget: float) -> Fit:
     fit: Fit | None = None
     best: Fit | None = None
     while large_enough > too_small * (1 + CLOSENESS):
-        task = next(model.set_params(C=C)._tasks(targets, rows))
+        task = fitting.tasks_of(model.set_params(C=C), targets, rows)[0]
         last, fit = fit, next(train(solver, [task._replace(previous=fit.solution if fit else None)]))
         if fit.solution.timed_out:  # the best so far, or else the last that was finished
             model.set_params(C=large_enough if best else too_small or C)
@@ -106,7 +98,7 @@ def _search(model: SVC, solver: Solver, targets: Targets, budget: float) -> Fit:
         if best is None and (start * STRIDE**STRIDES <= C or fit.solution.gap > model.tol):
             raise ValueError(f"The budget of {budget:g} is too small: even C={C:g} leaves a slack of {slack:.6g}.")
         if not too_small and start / STRIDE**STRIDES >= C:
-            warnings.warn(f"The budget of {budget:g} doesn't bind: C={C:g} has a slack of {slack:.6g}.", stacklevel=4)
+            warnings.warn(f"The budget of {budget:g} doesn't bind: C={C:g} has a slack of {slack:.6g}.", stacklevel=6)
             break
         C = C * STRIDE if best is None else float(np.sqrt(too_small * large_enough)) if too_small else C / STRIDE
     assert best is not None

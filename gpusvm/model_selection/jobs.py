@@ -19,7 +19,7 @@ from sklearn.utils.validation import _check_method_params
 from gpusvm.backends.errors import GpuDistrustedError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.model import KnownValues
+from gpusvm.estimators.model import with_known_values
 from gpusvm.model_selection.paths import PATH_PARAMETERS, Path
 from gpusvm.model_selection.splits import Split
 
@@ -173,8 +173,7 @@ class Study:
         X, y = _safe_split(model, self.X, self.y, rows, split.train)
         # A user's own scorer might change X in place before it predicts.
         if values is not None and is_from_sklearn(self.scorer):
-            model = copy.copy(model)
-            model._known = KnownValues(X, values)
+            model = with_known_values(model, X, values)
         return _score(model, X, y, self.scorer, _check_method_params(self.X, self.score_params, rows), self.error_score)
 
 

@@ -9,15 +9,17 @@ import copy
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpusvm.backends.protocol import Counts, Floats, Matrix
-from gpusvm.estimators import inputs
-from gpusvm.estimators.base import BaseSVM, Targets
-from gpusvm.estimators.functions import Functions
+from gpusvm.estimators import fitting
+from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.fitting import Targets
+from gpusvm.estimators.model import install
 from gpusvm.estimators.workbench import set_up
 from gpusvm.model_selection.splits import Split
 from gpusvm.solver.formulations import Fit, NoSolutionError, Task
@@ -46,16 +48,17 @@ class Path:
     def __init__(self, estimators: Sequence[BaseSVM], X: Matrix, y: Any, sample_weight: Any) -> None:
         """The estimators have valid parameters, and come in the order in which to fit them."""
         first = copy.copy(estimators[0])
-        X = first._training_matrix(X)
-        self._estimators = [_with_inputs_of(first, estimator) for estimator in estimators]
-        self._y, self._weight = None if y is None else np.asarray(y), inputs.checked_weights(sample_weight, X.shape[0])
         if hasattr(first, "class_weight"):
             first.class_weight = None
-        self._whole = first._targets(y, self._weight)
+        self._training = X, self._whole, _ = fitting.checked(first, X, y, sample_weight)
+        self._estimators = [_with_inputs_of(first, estimator) for estimator in estimators]
+        self._y, self._weight = None if y is None else np.asarray(y), self._whole.sample_weight
         self._all_rows, self._resources = np.arange(X.shape[0], dtype=np.int32), ExitStack()
         self._bench = self._resources.enter_context(set_up(first, X, self._whole.segment))
         # Each task starts from the same one a step back, so all the steps must bundle alike.
-        self._together = min(estimator._together(self._bench.solver, self._whole) for estimator in self._estimators)
+        self._together = min(
+            fitting.bundle_size(estimator, self._bench.solver, self._whole) for estimator in self._estimators
+        )
 
     def close(self) -> None:
         self._resources.close()
@@ -116,27 +119,28 @@ class Path:
     def _fold(self, step: int, number: int, split: Split) -> _Fold:
         """Class weights come from the training rows alone."""
         estimator, train = copy.copy(self._estimators[step]), split.train
-        own = estimator._targets(
-            None if self._y is None else self._y[train], inputs.checked_weights(self._weight[train], train.size)
+        own = fitting.targets_of(
+            estimator, None if self._y is None else self._y[train], self._weight[train], train.size
         )
         sample_weight, weight = (
             np.bincount(train, w, self._all_rows.size).astype(float) for w in (own.sample_weight, own.weight)
         )
         targets = self._whole._replace(sample_weight=sample_weight, weight=weight)
-        return _Fold(number, estimator, targets, list(estimator._tasks(targets, self._all_rows, None, self._together)))
+        return _Fold(number, estimator, targets, fitting.tasks_of(estimator, targets, self._all_rows, self._together))
 
     def _finish(self, fold: _Fold, fits: list[Fit], train: Counts) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
         estimator = fold.estimator
-        functions = Functions.of(estimator._functions(fits, self._bench.solver, fold.targets), self._all_rows.size)
-        estimator._assemble(functions, self._bench, fold.targets.segment)
+        functions = fitting.summarised(estimator, fits, self._bench.solver, fold.targets)
+        fitted = fitting.assembled(estimator, functions, self._bench, self._training)
         place = np.empty(self._all_rows.size, np.int32)
         place[train] = np.arange(train.size)
-        estimator.support_, estimator.shape_fit_ = place[estimator.support_], (train.size, *estimator.shape_fit_[1:])
+        fitted = replace(fitted, support=place[fitted.support], shape=(train.size, *fitted.shape[1:]))
         if estimator.kernel == "precomputed":
-            estimator._model.vectors = estimator.support_
-            estimator.n_features_in_, estimator.shape_fit_ = train.size, (train.size, train.size)
-        estimator._warn_unless_converged()
+            estimator.n_features_in_, functions_of_fold = train.size, replace(fitted.functions, vectors=fitted.support)
+            fitted = replace(fitted, functions=functions_of_fold, shape=(train.size, train.size))
+        install(estimator, fitted)
+        fitting.warn_unless_converged(estimator)
 
     def _held_out_values(self, fits: list[Fit], test: Counts) -> Floats | None:
         """None if a function doesn't cover every row, or float32's rounding could show beside `tol`."""

@@ -29,6 +29,7 @@ VARIABLE_BYTES = 240  # the task, the problem, the batch, its copy and the state
 class CpuBackend:
     threads: int
     name: str = "cpu"
+    on_host: bool = True
 
     def free_bytes(self) -> int:
         return free_bytes()

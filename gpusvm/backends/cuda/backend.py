@@ -26,6 +26,8 @@ from gpusvm.backends.protocol import Array, Batch, Expansion, Floats, Indices, M
 
 
 class CudaBackend:
+    on_host = False
+
     def __init__(self, index: int) -> None:
         self.device = Device(index)
         self.name = f"cuda:{index}"
