@@ -11,7 +11,7 @@ from bench.timing import synchronise
 from gpusvm.backends.cpu.jobs import single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.product import Product, new_partial_sums
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.protocol import Indices
@@ -36,7 +36,7 @@ def fused_pass(backend: Any, rows: Any, sources: Indices) -> Iterator[tuple[Call
     device = backend.device
     lists = Lists(sources.size, device.upload(sources), device.upload(coef)), Lists(rows.count)
     partial = new_partial_sums(device, rows.count)
-    launch, _ = Product(rows, rows, np.float32).sums(Roster(device), *lists, partial, 0, sources.size)
+    launch, _ = Product(rows, rows, np.float32).sums(Coverage(device), *lists, partial, 0, sources.size)
     yield launch, partial
 
 

@@ -22,7 +22,7 @@ from gpusvm.backends.cuda import kernels, tuning
 from gpusvm.backends.cuda.tuning import Tile
 
 WORTH_A_CHANGE = 0.97  # of the present time; less of a gain may be noise
-Job = Callable[[], object]
+Workload = Callable[[], object]
 
 
 class Knob(NamedTuple):
@@ -88,7 +88,7 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def make_job(name: str, rows: int) -> Job:
+def make_job(name: str, rows: int) -> Workload:
     if name == "densities":  # CSR rows on both sides of the point where expanding them pays
         jobs = [_fit(synthetic.documents(max(rows // 8, 20), columns)) for columns in (400, 1500, 6000)]
         return lambda: [job() for job in jobs]
@@ -108,7 +108,7 @@ def _fit(data: Data, device: str = "cuda") -> Callable[[], SVC]:
     return partial(SVC(device=device).fit, data.X.astype(np.float32), data.y)
 
 
-def seconds(job: Job, repeats: int) -> float:
+def seconds(job: Workload, repeats: int) -> float:
     """The best time after a run that compiles. Every job ends with a copy to the host, which waits for the device."""
     times = []
     for _ in range(1 + repeats):

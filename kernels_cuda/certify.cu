@@ -16,8 +16,8 @@ __device__ inline bool is_doubtful(const Reach& reach, int ends, double gradient
 
 // Lists Δ as the sources and everything as targets, and chooses the precision. Without norms that is float64.
 __global__ void __launch_bounds__(MOST_THREADS, 1)
-    plan_move(Roster roster, Wave wave, const double* norms, double constant, double per_norm, double float64_cost) {
-    const Problem problem(wave, roster.problem());
+    plan_move(Coverage covered, Wave wave, const double* norms, double constant, double per_norm, double float64_cost) {
+    const Problem problem(wave, covered.problem());
     const int targets = problem.activate_all();
     const int moved = problem.list_sources([&](int v) { return wave.beta[v] - wave.anchor_beta[v]; });
     if (threadIdx.x == 0) problem.status().in_float32 = 0;
@@ -54,8 +54,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
 
 // Moves the anchor, if it hasn't moved yet. Then the runs with a doubtful variable become the targets, and β their
 // sources. There are none if the gap seems to be above `far`.
-__global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Roster roster, Wave wave, int only_free, double far) {
-    const Problem problem(wave, roster.problem());
+__global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Coverage covered, Wave wave, int only_free, double far) {
+    const Problem problem(wave, covered.problem());
     Reach least = Reach::nothing(), seeming = least;
     problem.each_of_thread([&](int variable) {
         wave.anchor_gradient[variable] -= wave.diagonal[variable] * (wave.beta[variable] - wave.anchor_beta[variable]);
@@ -86,8 +86,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Roster roster, 
 }
 
 // Starts afresh from the anchor, and measures the gap and the objective ½ Σ β(p + g).
-__global__ void __launch_bounds__(MOST_THREADS, 1) measure(Roster roster, Wave wave) {
-    const Problem problem(wave, roster.problem());
+__global__ void __launch_bounds__(MOST_THREADS, 1) measure(Coverage covered, Wave wave) {
+    const Problem problem(wave, covered.problem());
     problem.activate_all();
     Reach reach = Reach::nothing();
     double objective = 0;

@@ -5,7 +5,7 @@
 // Many functions, from a block K[vector][row]. A function's list holds its non-zero coefficients.
 // A thread block takes 32 rows of one function.
 template <class T>
-__global__ void combine(Roster functions, Lists term_lists, const double* intercept, const T* K, long long stride,
+__global__ void combine(Coverage functions, Lists term_lists, const double* intercept, const T* K, long long stride,
                         int rows, int function_count, double* values) {
     const int function = functions.problem(), row = functions.block() * WARP + lane();
     const List terms = term_lists.of(function);
@@ -19,9 +19,9 @@ __global__ void combine(Roster functions, Lists term_lists, const double* interc
 }
 
 // One function, from the parts that the fused pass left.
-__global__ void add_splits(Roster roster, Lists source_lists, Lists target_lists, Sweep sweep, const double* intercept,
+__global__ void add_splits(Coverage covered, Lists source_lists, Lists target_lists, Sweep sweep, const double* intercept,
                            double* values) {
-    const Splits splits(roster, sweep, source_lists, target_lists);
+    const Splits splits(covered, sweep, source_lists, target_lists);
     const int row = blockIdx.x * blockDim.x + threadIdx.x;
     if (row < splits.targets) values[row] = splits.total(row) + intercept[0];
 }

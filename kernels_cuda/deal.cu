@@ -20,9 +20,9 @@ __device__ inline int cut_between(const Problem& problem, const Cells& cells, in
 }
 
 // A block finds an arc's ends, sums up its gradients and notes them for the line search.
-__global__ void __launch_bounds__(MOST_THREADS, 1) survey(Roster roster, Wave wave, Cells cells, double turn) {
-    const Problem problem(wave, roster.problem());
-    const int targets = problem.targets(), arcs = 2 * problem.sets(), own = roster.block();
+__global__ void __launch_bounds__(MOST_THREADS, 1) survey(Coverage covered, Wave wave, Cells cells, double turn) {
+    const Problem problem(wave, covered.problem());
+    const int targets = problem.targets(), arcs = 2 * problem.sets(), own = covered.block();
     if (!problem.status().running || arcs == 2 || own >= arcs) return;
     const double turns = problem.status().joins * turn;
     const int start = int((turns - floor(turns)) * (targets / arcs));
@@ -52,9 +52,9 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) survey(Roster roster, Wave wa
 
 // Measures the gap, ranks the arcs by the level at which their gradients would settle on their own, and gives each set
 // the two that rank alike from each end. One block a problem, with a thread for each arc.
-__global__ void deal(Roster roster, Wave wave) {
+__global__ void deal(Coverage covered, Wave wave) {
     __shared__ double level_of[MOST_THREADS];
-    const Problem problem(wave, roster.problem());
+    const Problem problem(wave, covered.problem());
     Status& status = problem.status();
     const int arcs = 2 * problem.sets(), own = min(int(threadIdx.x), arcs - 1);
     if (!status.running || arcs == 2) return;

@@ -4,7 +4,7 @@
 
 enum Form { SUM, POWER, DECAY, TANH, ROOT_DECAY, GIVEN };
 
-template <class T> struct Function {
+template <class T> struct KernelParameters {
     T gamma;
     T coef0;
     T near_pair_share;

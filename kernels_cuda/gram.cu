@@ -4,18 +4,18 @@
 
 template <class T, class Layout, int PER, int DEPTH, int RESIDENT>
 __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>))
-    gram(Roster roster, Function<T> function, Rows<T> source_rows, Lists source_lists, Rows<T> target_rows,
+    gram(Coverage covered, KernelParameters<T> function, Rows<T> source_rows, Lists source_lists, Rows<T> target_rows,
          Lists target_lists, T* out, long long stride) {
     using Values = Tile<T, Layout, PER, DEPTH>;
     constexpr int PACK = Values::PACK;
     __shared__ typename Values::Shared shared;
 
-    const int problem = roster.problem();
+    const int problem = covered.problem();
     const List sources = source_lists.of(problem), targets = target_lists.of(problem);
     const int tiles_across = ceil_div(targets.count, Values::SIDE);
-    if (roster.block() >= tiles_across * ceil_div(sources.count, Values::SIDE)) return;
-    const int first_source = roster.block() / tiles_across * Values::SIDE;
-    const int first_target = roster.block() % tiles_across * Values::SIDE;
+    if (covered.block() >= tiles_across * ceil_div(sources.count, Values::SIDE)) return;
+    const int first_source = covered.block() / tiles_across * Values::SIDE;
+    const int first_target = covered.block() % tiles_across * Values::SIDE;
 
     Values::stage(shared, SOURCE, source_rows, sources, first_source);
     Values::stage(shared, TARGET, target_rows, targets, first_target);

@@ -29,8 +29,8 @@ struct Moves {
 
 // Counts the steps, and lists the variables that changed as the update's sources. One block a problem.
 // `computed` is 0 if the sets' kernel values were read from the cache, else 1.
-__global__ void __launch_bounds__(MOST_THREADS, 1) gather(Roster roster, Wave wave, int computed) {
-    const Problem problem(wave, roster.problem());
+__global__ void __launch_bounds__(MOST_THREADS, 1) gather(Coverage covered, Wave wave, int computed) {
+    const Problem problem(wave, covered.problem());
     Status& status = problem.status();
     const int sets = status.running ? problem.sets() : 0;
     const Moves moves(problem, sets);
@@ -57,8 +57,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) gather(Roster roster, Wave wa
 }
 
 // Takes β back to the best point along the move, unless that is beyond `whole_step` of it. One block a problem.
-__global__ void __launch_bounds__(MOST_THREADS, 1) search_line(Roster roster, Wave wave, double whole_step) {
-    const Problem problem(wave, roster.problem());
+__global__ void __launch_bounds__(MOST_THREADS, 1) search_line(Coverage covered, Wave wave, double whole_step) {
+    const Problem problem(wave, covered.problem());
     Status& status = problem.status();
     const Moves moves(problem, status.sets > 1 ? status.sets : 0);
     double slope = 0, curvature = 0;
@@ -77,9 +77,9 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) search_line(Roster roster, Wa
 }
 
 // g is linear in t too, so going back needs no kernel values. A thread takes a target.
-__global__ void shorten(Roster roster, Wave wave) {
-    const Problem problem(wave, roster.problem());
-    const int place = roster.block() * blockDim.x + threadIdx.x;
+__global__ void shorten(Coverage covered, Wave wave) {
+    const Problem problem(wave, covered.problem());
+    const int place = covered.block() * blockDim.x + threadIdx.x;
     const double back = problem.status().back;
     if (back == 0 || place >= problem.targets()) return;
     problem.each_in_run(problem.target(place), [&](int variable) {

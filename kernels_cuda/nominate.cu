@@ -4,13 +4,13 @@
 #include "share.cuh"
 #include "stripe.cuh"
 
-__global__ void __launch_bounds__(MOST_THREADS, 1) nominate(Roster roster, Wave wave) {
+__global__ void __launch_bounds__(MOST_THREADS, 1) nominate(Coverage covered, Wave wave) {
     __shared__ double value_of[WARP][WARP];
     __shared__ int variable_of[WARP][WARP];
-    const Share share(wave, roster.problem());
-    const int buckets = int(wave.buckets), bucket = roster.block() * WARP + lane();
+    const Share share(wave, covered.problem());
+    const int buckets = int(wave.buckets), bucket = covered.block() * WARP + lane();
     const int targets = share.targets();
-    if (!share.used || roster.block() * WARP >= targets) return;
+    if (!share.used || covered.block() * WARP >= targets) return;
 
     Reach reach = Reach::nothing();
     int best[ENDS] = {NONE, NONE, NONE, NONE};
@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) nominate(Roster roster, Wave 
                 if (rival_value > value || (rival_value == value && rival < variable))
                     value = rival_value, variable = rival;
             }
-            const long long place = (1LL * roster.problem() * ENDS + end) * buckets + bucket;
+            const long long place = (1LL * covered.problem() * ENDS + end) * buckets + bucket;
             wave.nominee[place] = variable;
             wave.nominee_value[place] = value;
         }

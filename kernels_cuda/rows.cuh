@@ -51,7 +51,7 @@ struct Lists {
 };
 
 // The problems that a launch covers, with equally many blocks each. All along grid.x: y and z end at 65,535.
-struct Roster {
+struct Coverage {
     const int* problems;  // null stands for 0, 1, 2, ...
     long long blocks_each;
 

@@ -93,11 +93,11 @@ __device__ inline int choose_worst(const Wave& wave, const int* nominee, const d
     return wanted;
 }
 
-template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) select_set(Roster roster, Wave wave) {
+template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) select_set(Coverage covered, Wave wave) {
     __shared__ unsigned keys[MOST_BUCKETS];
     __shared__ int set[MOST_THREADS];
     __shared__ Reach own_reach;
-    const int number = roster.problem();
+    const int number = covered.problem();
     const Share share(wave, number);
     Status& status = share.problem.status();
     const int count = min(share.targets(), int(wave.buckets));
@@ -114,7 +114,7 @@ template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) s
             reach.of[end] = fmax(reach.of[end], wave.nominee_value[first_nominee + end * wave.buckets + k]);
     reach.merge_over_block();
     const double gap = reach.gap();
-    const bool running = gap > status.target;
+    const bool running = gap > status.goal;
     if (threadIdx.x == 0) own_reach = reach;
     if (threadIdx.x == 0 && share.alone) status.measure(reach);
 

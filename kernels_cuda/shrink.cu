@@ -2,8 +2,8 @@
 #include "wave.cuh"
 
 // One block a problem.
-__global__ void __launch_bounds__(MOST_THREADS, 1) activate(Roster roster, Wave wave) {
-    const Problem problem(wave, roster.problem());
+__global__ void __launch_bounds__(MOST_THREADS, 1) activate(Coverage covered, Wave wave) {
+    const Problem problem(wave, covered.problem());
     problem.activate_all();
     problem.each_of_thread([&](int variable) { wave.gradient[variable] = wave.anchor_gradient[variable]; });
 }
@@ -14,9 +14,9 @@ struct Stretch {
     int* kept;    // this stretch's targets that stay
     int* counts;  // of those, for each of the problem's stretches
 
-    __device__ Stretch(const Roster& roster, const Problem& problem) {
-        length = ceil_div(problem.end - problem.first, int(roster.blocks_each));
-        first = roster.block() * length;
+    __device__ Stretch(const Coverage& covered, const Problem& problem) {
+        length = ceil_div(problem.end - problem.first, int(covered.blocks_each));
+        first = covered.block() * length;
         kept = problem.wave.source_row + problem.first + first;
         counts = problem.wave.nominee + problem.number * ENDS * problem.wave.buckets;
     }
@@ -24,12 +24,12 @@ struct Stretch {
 
 // A variable on a bound matters while it comes within a margin of violating against its group's other end.
 // A run stays as long as one of its variables matters.
-__global__ void sift(Roster roster, Wave wave, double targets) {
-    const Problem problem(wave, roster.problem());
+__global__ void sift(Coverage covered, Wave wave, double goals) {
+    const Problem problem(wave, covered.problem());
     const Status& status = problem.status();
     if (!status.running) return;
-    const Stretch stretch(roster, problem);
-    const double margin = targets * status.target;
+    const Stretch stretch(covered, problem);
+    const double margin = goals * status.goal;
     const Reach reach = status.reach;
     const auto pick = [&](int place) {
         const int run = problem.target(stretch.first + place);
@@ -46,18 +46,18 @@ __global__ void sift(Roster roster, Wave wave, double targets) {
     };
     const int count = min(stretch.length, problem.targets() - stretch.first);
     const int kept = compact(count, pick, [&](int run, int place) { stretch.kept[place] = run; });
-    if (threadIdx.x == 0) stretch.counts[roster.block()] = kept;
+    if (threadIdx.x == 0) stretch.counts[covered.block()] = kept;
 }
 
 // Lays what `sift` kept end to end, as the new targets.
-__global__ void close_up(Roster roster, Wave wave) {
-    const Problem problem(wave, roster.problem());
+__global__ void close_up(Coverage covered, Wave wave) {
+    const Problem problem(wave, covered.problem());
     if (!problem.status().running) return;
-    const Stretch stretch(roster, problem);
+    const Stretch stretch(covered, problem);
     int before = 0;
-    for (int block = threadIdx.x; block < roster.block(); block += blockDim.x) before += stretch.counts[block];
+    for (int block = threadIdx.x; block < covered.block(); block += blockDim.x) before += stretch.counts[block];
     before = block_reduce(before, Sum());
-    const int kept = stretch.counts[roster.block()];
+    const int kept = stretch.counts[covered.block()];
     for (int k = threadIdx.x; k < kept; k += blockDim.x) problem.set_target(before + k, stretch.kept[k]);
-    if (threadIdx.x == 0 && roster.block() == roster.blocks_each - 1) wave.target_count[problem.number] = before + kept;
+    if (threadIdx.x == 0 && covered.block() == covered.blocks_each - 1) wave.target_count[problem.number] = before + kept;
 }

@@ -12,7 +12,7 @@
 struct SubsolveRules {
     double local_gap_share;
     double whole_gap_share;
-    double target_share;
+    double least_gap_share;
     double curvature_floor;
     double tiny;
     double steps_per_variable;
@@ -119,7 +119,7 @@ template <class T> struct Box {
 
 template <class T, int LARGEST_SET, int ITEMS>
 __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
-    subsolve(Roster roster, Wave wave, SubsolveRules rules, const T* blocks) {
+    subsolve(Coverage covered, Wave wave, SubsolveRules rules, const T* blocks) {
     constexpr int THREADS = LARGEST_SET / ITEMS;
     using Own = Items<T, ITEMS>;
     using Contest = ArgMax<T, LARGEST_SET, THREADS / WARP>;
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     __shared__ Own all_gradients[THREADS], all_lengths[THREADS];
     __shared__ Contest top, partner;
 
-    const int number = roster.problem(), size = wave.chosen_count[number];
+    const int number = covered.problem(), size = wave.chosen_count[number];
     if (size == 0) return;
     const Problem problem(wave, number / int(wave.most_sets));
     const Status& status = problem.status();
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     const int groups = __syncthreads_or(in_second_group != 0) ? 2 : 1;
 
     const double share = set.whole ? rules.whole_gap_share : rules.local_gap_share;
-    const T stop = T(fmax(share * set.gap, rules.target_share * status.target));
+    const T stop = T(fmax(share * set.gap, rules.least_gap_share * status.goal));
     const T curvature_floor = T(rules.curvature_floor), tiny = T(rules.tiny);
     const int sets = problem.sets();
     const long long most_steps = (sets == 1 ? rules.steps_per_variable : rules.side_by_side_steps) * stride;

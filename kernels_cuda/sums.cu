@@ -20,7 +20,7 @@ template <int N, class Term> __device__ __forceinline__ auto in_pairs(int first,
 
 template <class T, class Layout, int PER, int DEPTH, int RESIDENT, bool SKIPS>
 __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>))
-    sums(Roster roster, Function<T> function, Rows<T> source_rows, Lists source_lists, Rows<T> target_rows,
+    sums(Coverage covered, KernelParameters<T> function, Rows<T> source_rows, Lists source_lists, Rows<T> target_rows,
          Lists target_lists, Sweep sweep, Cells cells) {
     using Values = Tile<T, Layout, PER, DEPTH>;
     constexpr int SIDE = Values::SIDE;
@@ -36,14 +36,14 @@ __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>)
 
     int first;
     {
-        const Splits splits(roster, sweep, source_lists, target_lists);
-        const int split = roster.block() / splits.target_tiles;
-        const int first_target = roster.block() % splits.target_tiles * SIDE;
+        const Splits splits(covered, sweep, source_lists, target_lists);
+        const int split = covered.block() / splits.target_tiles;
+        const int first_target = covered.block() % splits.target_tiles * SIDE;
         if (split >= splits.count) return;
         first = sweep.first_source + split * splits.sources_each;
-        Values::stage(shared, TARGET, target_rows, target_lists.of(roster.problem()), first_target);
+        Values::stage(shared, TARGET, target_rows, target_lists.of(covered.problem()), first_target);
         if (threadIdx.x == 0) {
-            sources = source_lists.of(roster.problem());
+            sources = source_lists.of(covered.problem());
             sources.count = min(first + splits.sources_each, sweep.first_source + splits.sources);
             out = splits.partial + 1LL * split * splits.targets + first_target;
             targets_here = min(SIDE, splits.targets - first_target);

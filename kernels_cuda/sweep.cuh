@@ -16,15 +16,15 @@ struct Splits {
     int targets, sources, target_tiles, sources_each, count;
     double* partial;  // [split][target]
 
-    __device__ Splits(const Roster& roster, const Sweep& sweep, const Lists& source_lists, const Lists& target_lists) {
-        const int problem = roster.problem();
+    __device__ Splits(const Coverage& covered, const Sweep& sweep, const Lists& source_lists, const Lists& target_lists) {
+        const int problem = covered.problem();
         targets = target_lists.size(problem);
         sources = max(0, min(source_lists.size(problem) - sweep.first_source, sweep.window));
         target_tiles = max(1, ceil_div(targets, sweep.side));
         const int wanted = max(1, sweep.wanted_blocks / target_tiles);
         sources_each = max(1, ceil_div(ceil_div(sources, sweep.side), wanted)) * sweep.side;
         count = targets ? ceil_div(sources, sources_each) : 0;
-        partial = sweep.partial + target_lists.offset(problem) + 1LL * roster.slot() * sweep.wanted_blocks * sweep.side;
+        partial = sweep.partial + target_lists.offset(problem) + 1LL * covered.slot() * sweep.wanted_blocks * sweep.side;
     }
 
     __device__ double total(int target) const {

@@ -66,7 +66,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
 
     template <class Computed>
     __device__ __forceinline__ void compute(Computed layout, Shared& shared, const Rows<T>& sources,
-                                            const Rows<T>& targets, const Function<T>& function) {
+                                            const Rows<T>& targets, const KernelParameters<T>& function) {
         each([](T& x, int, int) { x = 0; });
         dot_products(layout, shared, sources, targets);
         const T gamma = function.gamma, coef0 = function.coef0;
@@ -87,7 +87,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
 
     // Support vectors of a precomputed kernel have no values: they are columns of the targets.
     __device__ __forceinline__ void compute(Precomputed, Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
-                                            const Function<T>&) {
+                                            const KernelParameters<T>&) {
         long long down[PER], across[PER];
 #pragma unroll
         for (int k = 0; k < PER; ++k) {
@@ -202,7 +202,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
 
     // From a·b to ‖a − b‖² = ‖a‖² + ‖b‖² − 2a·b.
     __device__ __forceinline__ void squared_distances(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
-                                                      const Function<T>& function) {
+                                                      const KernelParameters<T>& function) {
         const T near_pair_share = function.near_pair_share;
         const auto norms = [&](int s, int t) {
             return shared.norm[SOURCE][place(source_lane(), s)] + shared.norm[TARGET][place(target_lane(), t)];

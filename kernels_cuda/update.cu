@@ -3,11 +3,11 @@
 #include "wave.cuh"
 
 // `gradient` is the wave's own or its anchor's. `computed` is 1 if the pass computed every kernel value, else 0.
-__global__ void update(Roster roster, Wave wave, Lists source_lists, Lists target_lists, Sweep sweep, double* gradient,
+__global__ void update(Coverage covered, Wave wave, Lists source_lists, Lists target_lists, Sweep sweep, double* gradient,
                        int computed) {
-    const Problem problem(wave, roster.problem());
-    const Splits splits(roster, sweep, source_lists, target_lists);
-    const int place = roster.block() * blockDim.x + threadIdx.x;
+    const Problem problem(wave, covered.problem());
+    const Splits splits(covered, sweep, source_lists, target_lists);
+    const int place = covered.block() * blockDim.x + threadIdx.x;
     if (splits.count == 0 || place >= splits.targets) return;
     const double sum = splits.total(place);
     const int run = wave.target_variable[target_lists.offset(problem.number) + place];

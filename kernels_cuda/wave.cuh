@@ -43,7 +43,7 @@ struct Status {
     Reach reach;
     double gap;
     double objective;
-    double target;
+    double goal;
     double back;  // the share of this round's move that the line search takes back
     long long steps;
     long long serial_steps;
@@ -56,7 +56,7 @@ struct Status {
     int in_float32;  // the anchor moves with float32 kernel values
     int sources;     // a copy of source_count for the host, during certification
 
-    __device__ void measure(const Reach& found) { reach = found, gap = found.gap(), running = gap > target; }
+    __device__ void measure(const Reach& found) { reach = found, gap = found.gap(), running = gap > goal; }
 };
 
 // A stretch of the list of targets, which is closed into a ring; see deal.cu.

@@ -13,9 +13,9 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from gpusvm import SVC
-from gpusvm.atomic import atomic_write
-from gpusvm.journal import Journal
 from gpusvm.model_selection import GridSearchCV
+from gpusvm.storage.atomic import atomic_write
+from gpusvm.storage.journal import Journal
 from tests.test_stored_state import CHECKPOINTS, X, resumed
 
 unix = pytest.mark.skipif(os.name != "posix", reason="needs file locks")
@@ -79,7 +79,7 @@ def test_the_first_releases_checkpoint_resumes_in_another_spelling(case, model, 
 @contextmanager
 def writing(path):
     """Another process, in the middle of a write."""
-    command = [sys.executable, "-c", WRITER, sys.modules["gpusvm.atomic"].__file__, path]
+    command = [sys.executable, "-c", WRITER, sys.modules["gpusvm.storage.atomic"].__file__, path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
         child.stdout.readline()
         yield child

@@ -21,7 +21,7 @@ from sklearn.svm import SVR
 
 import gpusvm
 from gpusvm.cli import main, predictions
-from gpusvm.estimators import workbench
+from gpusvm.estimators import planning
 
 X, Y = load_iris(return_X_y=True)
 NAMES = np.array(["setosa", "versi, color", "<b>virginica"])
@@ -52,8 +52,8 @@ def saved(path):
 
 
 def test_libsvm_flags_reach_the_estimator(run, monkeypatch):
-    planned = Mock(wraps=workbench._plan)  # a model file doesn't keep `cache_size`
-    monkeypatch.setattr(workbench, "_plan", planned)
+    planned = Mock(wraps=planning._plan)  # a model file doesn't keep `cache_size`
+    monkeypatch.setattr(planning, "_plan", planned)
     output = run("train -q -t 1 -d 2 -g 0.5 -r -1 -c 4 -m 50 -e 0.01 -h 0 -b 1 -w1 2 -w-1 5 iris.txt m")
     assert output == ("", "")
     expected = {"kernel": "poly", "degree": 2, "gamma": 0.5, "coef0": -1, "C": 4, "cache_size": 50, "tol": 0.01}

@@ -25,7 +25,7 @@ def check_one_pass(precision):
     fit = Fit("cuda", points(count, 4), problems, precision=precision, cells=cells)
     wave, beta = fit.wave, rng.normal(size=fit.batch.row.size)
     wave._state.beta.set(beta)
-    wave._plan_move(wave._team(fit.everyone))
+    wave._plan_move(wave._subwave(fit.everyone))
     wave._subtract_from_anchor(fit.everyone, wave._status()["sources"], precision)
     gradient, size = wave.solution()[1], np.dtype(precision).itemsize
 

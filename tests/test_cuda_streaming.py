@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cuda import driver, placement, streamed_rows
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.conveyor import Conveyor
 from gpusvm.backends.cuda.rows import DENSE, SPARSE, CudaRows, layouts
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
+from gpusvm.backends.cuda.uploader import Uploader
 from tests.emulator import KernelFault, emulate
 from tests.emulator.streams import Event
 from tests.reference import blobs, gram
@@ -103,14 +103,14 @@ def test_a_gpu_array_that_cannot_fit_is_refused(fresh_devices):
 
 
 def carry(device):
-    conveyor, kept = Conveyor(device, [(4, np.float64)]), device.empty((5, 4), np.float64)
+    uploader, kept = Uploader(device, [(4, np.float64)]), device.empty((5, 4), np.float64)
     for k in range(5):
-        device.assign(kept[k], conveyor.send([np.full(4, k)])[0])
-    conveyor.close()
+        device.assign(kept[k], uploader.send([np.full(4, k)])[0])
+    uploader.close()
     return device.download(kept)[:, 0].tolist()
 
 
-def test_the_conveyor_waits_for_no_kernel(emulated):
+def test_the_uploader_waits_for_no_kernel(emulated):
     assert carry(driver.Device(0)) == [0, 1, 2, 3, 4]
     assert emulated.synchronisations == 2  # closing, and the download
 

@@ -146,7 +146,7 @@ def test_a_search_under_scikit_learns_array_api(emulated, monkeypatch):
 
 
 def test_a_searchs_checkpoint_knows_the_data_wherever_it_is(emulated, monkeypatch, tmp_path):
-    monkeypatch.setattr("gpusvm.journal.Journal.remove", lambda self: None)
+    monkeypatch.setattr("gpusvm.storage.journal.Journal.remove", lambda self: None)
     search = GridSearchCV(MODEL, {"C": [1]}, cv=2, refit=False, checkpoint=tmp_path / "search").fit(X, y)
     search.fit(TorchTensor(emulated, X), y)
     assert not emulated.launches

@@ -16,7 +16,7 @@ from sklearn.base import clone
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cpu import cache, wave
-from gpusvm.estimators import workbench
+from gpusvm.estimators import planning
 from gpusvm.solver.stages import Stages
 from tests.optimality import assert_optimal, decisions
 from tests.reference import KERNELS, blobs, dense
@@ -98,7 +98,7 @@ def test_the_linear_kernel_needs_few_kernel_values(monkeypatch):
 
 
 def test_too_many_rows_for_the_linear_kernel_bring_a_hint():
-    X = np.linspace(-1, 1, workbench.LINEAR_ROWS + 1)[:, None]
+    X = np.linspace(-1, 1, planning.LINEAR_ROWS + 1)[:, None]
     with pytest.warns(UserWarning, match="primal solver such as scikit-learn's LinearSVC"):
         SVR(kernel="linear", epsilon=0.9, device="cpu").fit(X, X[:, 0])
 

@@ -13,7 +13,7 @@ from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends import cells
 from gpusvm.backends.cuda.interchange import to_host
 from gpusvm.estimators import fitting
-from gpusvm.estimators.workbench import set_up
+from gpusvm.estimators.planning import set_up
 from gpusvm.solver.formulations import Hinge, Task, Tube
 from gpusvm.solver.training import train
 from tests.optimality import assert_optimal, decisions

@@ -20,13 +20,13 @@ from sklearn.model_selection import KFold
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.archive import read_archive
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cuda import tuning as cuda_tuning
-from gpusvm.journal import Journal
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.model_selection.jobs import Study
 from gpusvm.solver.control import Control
+from gpusvm.storage.archive import read_archive
+from gpusvm.storage.journal import Journal
 from tests.optimality import assert_optimal
 from tests.reference import blobs, wave
 

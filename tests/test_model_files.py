@@ -18,9 +18,9 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.archive import read_archive, write_archive
 from gpusvm.io import Preparation
 from gpusvm.io.model_file import widened
+from gpusvm.storage.archive import read_archive, write_archive
 from tests.reference import blobs, dense, gram
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -48,7 +48,7 @@ def test_float32_is_used_where_its_error_is_small(given, settings, precision):
 
 def test_each_problem_ends_at_its_own_share_of_tol():
     stages = stages_of(problem(), problem(tol_share=0.1), problem())
-    assert (stages.target < [TOL, TOL / 10, TOL]).all()
+    assert (stages.goal < [TOL, TOL / 10, TOL]).all()
     review(stages, [TOL, TOL / 2, np.nan], 1.0)
     assert_array_equal(stages.unfinished, [False, True, False])
 

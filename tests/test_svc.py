@@ -45,7 +45,8 @@ def test_real_data_with_default_settings():
     ours, theirs = SVC().fit(X[:1200], y[:1200]), svm.SVC().fit(X[:1200], y[:1200])
     assert_certified(ours, X[:1200], y[:1200])
     assert_array_equal(ours.predict(X[1200:]), theirs.predict(X[1200:]))
-    assert_allclose(ours.decision_function(X[1200:]), theirs.decision_function(X[1200:]), atol=1.01)
+    pairs = [model.set_params(decision_function_shape="ovo").decision_function(X[1200:]) for model in (ours, theirs)]
+    assert_allclose(*pairs, atol=5e-3)
 
 
 def test_the_gpu_agrees_with_the_cpu(gpu):

@@ -61,7 +61,7 @@ def test_shrinking_drops_exactly_the_settled_variables(device, small_sets):
     fit.wave.shrink()
     gradient, (rises, falls) = fit.point()[1], fit.ends(fit.point()[0], slice(None))[0]
     top, bottom = gradient[rises].max(), gradient[falls].min()
-    margin = rules.SHRINK_TARGETS * TARGET
+    margin = rules.SHRINK_GOALS * TARGET
     kept = np.flatnonzero(rises & (gradient >= bottom - margin) | falls & (gradient <= top + margin))
     assert 0 < kept.size < 300
     np.testing.assert_array_equal(

@@ -101,14 +101,14 @@ class Wave(Protocol):
     def kernel_values(self) -> int:
         """How many have been computed, as of the last `solution`."""
 
-    def resume(self, which: Mask, target: Floats, step_limit: Counts, precision: Precision) -> None:
+    def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
         """Run exactly these problems, with kernel values in this precision."""
 
     def divide(self, sets: Counts) -> None:
         """From now on give each problem up to so many working sets a round. At first it has one."""
 
     def select(self) -> None:
-        """Measure the gap on the active set and choose the working sets. Stop where gap ≤ target, or is NaN.
+        """Measure the gap on the active set and choose the working sets. Stop where gap ≤ goal, or is NaN.
 
         No two sets share a variable, and the first holds the pair that sets the gap.
         """

@@ -8,8 +8,8 @@ from gpusvm.backends.protocol import Counts
 LOCAL_GAP_SHARE = 0.1
 # ... or to this share, if the working set is the whole active set ...
 WHOLE_GAP_SHARE = 4e-4  # A classifier starts at a gap of 2, so one round then reaches the default `tol`.
-# ... but goes no lower than this share of the target, and takes at most so many steps a variable.
-TARGET_SHARE = 0.9
+# ... but goes no lower than this share of the goal, and takes at most so many steps a variable.
+LEAST_GAP_SHARE = 0.9
 STEPS_PER_VARIABLE = 20
 # A step's curvature is at least CURVATURE_FLOOR·|Kᵢᵢ| + TINY, for duplicate rows and indefinite kernels.
 CURVATURE_FLOOR, TINY = 1e-12, 1e-30
@@ -17,8 +17,8 @@ CURVATURE_FLOOR, TINY = 1e-12, 1e-30
 # the contest for the next step ignores the lowest bits. The offset keeps round numbers away from where two ranks meet.
 IGNORED_BITS, RANK_OFFSET = 28, 0x5A5A5A5
 
-# A variable on a bound is shrunk when it is further from violating than so many targets.
-SHRINK_TARGETS = 10.0
+# A variable on a bound is shrunk when it is further from violating than so many goals.
+SHRINK_GOALS = 10.0
 
 # Side by side, the sets wait for the slowest, so each takes at most this many steps a variable.
 SIDE_BY_SIDE_STEPS = 0.5

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from gpusvm.cli.predictions import NUMBER
-from gpusvm.io.cells import tidy
 from gpusvm.io.dataset import listing
+from gpusvm.io.fields import tidy
 
 
 def meaning(label: Any) -> Decimal | str:

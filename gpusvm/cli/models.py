@@ -48,7 +48,7 @@ class Loaded(NamedTuple):
         return positions if set(names) == set(positions) else True
 
 
-class Job(NamedTuple):
+class PredictionInput(NamedTuple):
     svm: Any
     rows: Any
     y: Any
@@ -66,7 +66,9 @@ def load_model(path: Path) -> Loaded:
     return Loaded(svm, steps, False)
 
 
-def ready_to_predict(data: str, model: Path, reading: Reading, running: Running, needs_labels: bool = False) -> Job:
+def ready_to_predict(
+    data: str, model: Path, reading: Reading, running: Running, needs_labels: bool = False
+) -> PredictionInput:
     if console.shows_progress(running):
         announce_compiling()
     loaded = load_model(model)
@@ -103,7 +105,7 @@ def ready_to_predict(data: str, model: Path, reading: Reading, running: Running,
     order = fitted_of(svm).tie_order
     label_order = None if order is None else svm.classes_[order].tolist()
     svm.set_params(device=running.device, n_jobs=running.threads)
-    return Job(svm, rows, dataset.y, target, is_libsvm, label_order)
+    return PredictionInput(svm, rows, dataset.y, target, is_libsvm, label_order)
 
 
 def _header(data: str, expected: bool | list[str] | None, given: bool | None) -> bool | list[str] | None:

@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from gpusvm.atomic import atomic_write
+from gpusvm.storage.atomic import atomic_write
 
 
 def check_output(path: Path | None, *others: Path | str | None) -> None:

@@ -9,8 +9,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _num_samples
 
 from gpusvm.backends import devices
 from gpusvm.backends.columns import weighted_sums
@@ -22,6 +20,7 @@ from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.functions import Functions, Summary
 from gpusvm.estimators.model import FittedModel, KernelModel, fitted_of, from_first_release
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, CommonParameters
+from gpusvm.sklearn_private import _num_samples, _safe_indexing
 from gpusvm.solver.formulations import Fit, Formulation, Task
 from gpusvm.solver.waves import Solver
 

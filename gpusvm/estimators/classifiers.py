@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 
 from gpusvm.backends.protocol import Counts, Indices
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.multiclass import BaseSVC
 from gpusvm.estimators.parameters import NU, PENALTY, documented
+from gpusvm.sklearn_private import StrOptions
 from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, SquaredHinge, Task
 
 PARAMETERS = """probability : bool, default=False

@@ -24,16 +24,16 @@ from gpusvm.backends.protocol import Counts, Floats, Indices, Mask, Matrix
 from gpusvm.estimators import advice, inputs
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
+from gpusvm.estimators.planning import Setup, set_up
 from gpusvm.estimators.progress import gap_bar
-from gpusvm.estimators.workbench import Workbench, set_up
-from gpusvm.identity import digest
-from gpusvm.journal import LIMITS, MEANS, Journal
 from gpusvm.solver.checkpoint import Checkpoint
 from gpusvm.solver.control import Control
 from gpusvm.solver.formulations import Fit, NuHinge, Task
 from gpusvm.solver.spans import Spans
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
+from gpusvm.storage.identity import digest
+from gpusvm.storage.journal import LIMITS, MEANS, Journal
 
 
 class Targets(NamedTuple):
@@ -69,13 +69,13 @@ def fit(
             control.checkpoint = Checkpoint(Journal(svm.checkpoint, svm.checkpoint_interval, job, LIMITS))
         with (
             gap_bar(svm.tol) if svm.verbose else nullcontext() as control.on_progress,
-            set_up(svm, training.X, training.targets.segment, control) as bench,
+            set_up(svm, training.X, training.targets.segment, control) as setup,
         ):
             if find:
-                functions = summarised(svm, [find(bench.solver, training.targets)], bench.solver, training.targets)
+                functions = summarised(svm, [find(setup.solver, training.targets)], setup.solver, training.targets)
             else:
-                functions = _solved(svm, before, training, bench.solver)
-            fitted = assembled(svm, functions, bench, training)
+                functions = _solved(svm, before, training, setup.solver)
+            fitted = assembled(svm, functions, setup, training)
         if control.timed_out and functions.intercept.size > 1:
             fitted = replace(fitted, unfinished_job=_job_digest(svm, training))
         install(svm, fitted)
@@ -113,9 +113,9 @@ def summarised(svm: Any, fits: Iterable[Fit], solver: Solver, targets: Targets) 
     return Functions.of(svm._summaries(fits, solver, targets), targets.segment.size)
 
 
-def assembled(svm: Any, functions: Functions, bench: Workbench, training: Training) -> FittedModel:
+def assembled(svm: Any, functions: Functions, setup: Setup, training: Training) -> FittedModel:
     """The estimator takes its sigmoids."""
-    segment, timed_out = training.targets.segment, bench.solver.control.timed_out
+    segment, timed_out = training.targets.segment, setup.solver.control.timed_out
     (support, coef), record, intercept = functions.support(segment), functions.record, functions.intercept
     checked = timed_out or np.isfinite(record.gap).all()
     if not (np.isfinite(coef.data).all() and np.isfinite(intercept).all() and checked):
@@ -123,11 +123,11 @@ def assembled(svm: Any, functions: Functions, bench: Workbench, training: Traini
             "The dual coefficients or intercepts are not finite. The input data may contain large values and "
             "need to be scaled, or the kernel may not be positive semi-definite."
         )
-    kernel, shape, unsolved = bench.solver.rows.kernel, bench.X.shape, record.gap > svm.tol
+    kernel, shape, unsolved = setup.solver.rows.kernel, setup.X.shape, record.gap > svm.tol
     if kernel.kind == Kind.PRECOMPUTED:
         model = KernelModel(kernel, None, support, coef, intercept, functions.squared_norm)
     else:
-        model = KernelModel(kernel, bench.shift, inputs.host_rows(bench.X, support), coef, intercept)
+        model = KernelModel(kernel, setup.shift, inputs.host_rows(setup.X, support), coef, intercept)
     svm._take_sigmoids(functions.sigmoid)
     return FittedModel(
         model,
@@ -135,7 +135,7 @@ def assembled(svm: Any, functions: Functions, bench: Workbench, training: Traini
         support,
         segment[support],
         shape if training.called_on is None else getattr(training.called_on, "shape", shape[:1]),
-        bench.solver.backend.name,
+        setup.solver.backend.name,
         status=int(timed_out or unsolved.any()),
         against_rest=svm._against_rest(),
         training_data=training.called_on,

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils._param_validation import StrOptions, validate_params
 
 from gpusvm.backends.devices import beside, choose_backend, device_of, gpu_of, is_device_array, to_host
 from gpusvm.estimators import inputs
 from gpusvm.estimators.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
+from gpusvm.sklearn_private import StrOptions, validate_params
 
 
 @validate_params(

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import _check_sample_weight, check_array, validate_data
+from sklearn.utils.validation import check_array, validate_data
 
 from gpusvm.backends.devices import beside, device_of, from_gpu, header_of, is_device_array, to_host
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Floats, Matrix, Rows
 from gpusvm.estimators.device_table import DeviceTable
+from gpusvm.sklearn_private import _check_sample_weight
 
 FLOATS = (np.float64, np.float32)  # any other type becomes the first
 MOST_INDICES = 2**31 - 1  # rows and columns are numbered in 32 bits
@@ -123,7 +124,7 @@ def describe_kernel(
     X: Matrix, backend: Backend, name: str, gamma: float | str, coef0: float, degree: int
 ) -> tuple[Kernel, Floats | None]:
     """The kernel with gamma as a number, and the shift of X's columns."""
-    kind, cells = Kind[name.upper()], X.shape[0] * X.shape[1]
+    kind, entries = Kind[name.upper()], X.shape[0] * X.shape[1]
     checked = kind == Kind.PRECOMPUTED and not is_device_array(X)
     moments = None if sp.issparse(X) or checked else finite_moments(X, backend)
     if kind == Kind.PRECOMPUTED:
@@ -134,11 +135,11 @@ def describe_kernel(
                 mean, variance = moments[0].mean(), moments[1].mean() + (moments[0] - moments[0][0]).var()
             else:
                 values = X.data.astype(np.float64)
-                mean = values.sum() / cells
-                if X.nnz == cells:  # so that a constant has no variance at all
+                mean = values.sum() / entries
+                if X.nnz == entries:  # so that a constant has no variance at all
                     values -= values[0]
-                middle = values.sum() / cells
-                variance = (np.square(values - middle).sum() + (cells - X.nnz) * middle**2) / cells
+                middle = values.sum() / entries
+                variance = (np.square(values - middle).sum() + (entries - X.nnz) * middle**2) / entries
             gamma = 1 / (TABLE[kind].scale(X.shape[1], mean, variance) or 1.0)
     elif gamma == "auto":
         gamma = 1 / X.shape[1]

@@ -9,7 +9,6 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.devices import beside, device_of, to_host
@@ -20,6 +19,7 @@ from gpusvm.estimators.functions import Functions, Summary
 from gpusvm.estimators.geometry import MarginGeometry
 from gpusvm.estimators.model import FittedModel, fitted_of
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
+from gpusvm.sklearn_private import Hidden, StrOptions
 from gpusvm.solver.formulations import Fit, Task
 from gpusvm.solver.spans import Spans
 from gpusvm.solver.waves import Solver

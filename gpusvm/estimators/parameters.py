@@ -5,9 +5,8 @@ from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
-from sklearn.utils._param_validation import Interval, StrOptions
-
 from gpusvm.backends.kernel import BY_NAME
+from gpusvm.sklearn_private import Interval, StrOptions
 
 KERNEL_NAMES = set(BY_NAME) - {"precomputed"}
 

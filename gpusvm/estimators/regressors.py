@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import assert_all_finite
 
 from gpusvm.backends.devices import beside, to_host
@@ -15,6 +14,7 @@ from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.model import FittedModel
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented
+from gpusvm.sklearn_private import Interval
 from gpusvm.solver.formulations import Formulation, NuTube, Tube
 
 

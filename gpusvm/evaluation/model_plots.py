@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.calibration import calibration_curve
 from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin_min
-from sklearn.utils import _safe_indexing, check_array, gen_batches, get_tags
+from sklearn.utils import check_array, gen_batches, get_tags
 
 from gpusvm.backends.devices import to_host
 from gpusvm.estimators.inputs import dense
@@ -15,6 +15,7 @@ from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, legend, literal, matplotlib_module
 from gpusvm.evaluation.models import Parts, parts_of, place_of
 from gpusvm.evaluation.outcomes import encode
+from gpusvm.sklearn_private import _safe_indexing
 
 SIDE = 200  # grid points
 GRID_VALUES = 1 << 22  # held at a time

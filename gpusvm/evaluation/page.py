@@ -5,14 +5,12 @@ import io
 import warnings
 from collections.abc import Iterator
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpusvm.evaluation import report_plots as plots
 from gpusvm.evaluation.drawing import matplotlib_module
+from gpusvm.evaluation.findings import Findings
 from gpusvm.evaluation.tables import Table, heading, tables_of
-
-if TYPE_CHECKING:
-    from gpusvm.evaluation.report import Report
 
 STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; color: #222; background: #fff; max-width: 62rem; margin: 2rem auto;
@@ -24,14 +22,14 @@ img { width: 30rem; max-width: 100%; margin: 1.5rem .7rem 0 0 }
 """
 
 
-def fragment(report: "Report") -> str:
+def fragment(report: Findings) -> str:
     body = [f"<h3>{escape(heading(report))}</h3>", *map(_table, tables_of(report))]
     body += [f"<p>{escape(note)}</p>" for note in report.notes]
     # The classes stop a notebook from reading labels as TeX.
     return '<div class="tex2jax_ignore mathjax_ignore" style="overflow-x: auto">\n' + "\n".join(body) + "\n</div>"
 
 
-def whole_page(report: "Report", title: str | None, with_plots: bool) -> str:
+def whole_page(report: Findings, title: str | None, with_plots: bool) -> str:
     name = escape(title or "Evaluation")
     images = "\n".join(_image(report, *plot) for plot in _plots(report)) if with_plots else ""
     return (
@@ -52,7 +50,7 @@ def _table(table: Table) -> str:
     return f"{title}<table>{head}<tbody>\n{rows}\n</tbody></table>"
 
 
-def _plots(report: "Report") -> Iterator[tuple[Any, str]]:
+def _plots(report: Findings) -> Iterator[tuple[Any, str]]:
     if report.task == "regression":
         yield plots.plot_residuals, "Residuals"
         return
@@ -65,7 +63,7 @@ def _plots(report: "Report") -> Iterator[tuple[Any, str]]:
         yield plots.plot_precision_recall, "Precision-recall curves"
 
 
-def _image(report: "Report", plot: Any, description: str) -> str:
+def _image(report: Findings, plot: Any, description: str) -> str:
     """An SVG whose text stays text, so that the browser finds fonts for any script."""
     settings = {"svg.fonttype": "none", "svg.hashsalt": "gpusvm", "text.usetex": False}
     with matplotlib_module("").rc_context(settings), warnings.catch_warnings(), io.BytesIO() as file:

@@ -5,15 +5,14 @@ import math
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import precision_recall_curve, roc_curve
 
 from gpusvm.evaluation import page, tables
-from gpusvm.evaluation.outcomes import Outcomes
+from gpusvm.evaluation.findings import Findings
 
 FIELDS = "task", "estimator", "n_samples", "metrics", "labels", "per_class", "averages", "confusion_matrix", "notes"
 
 
-class Report:
+class Report(Findings):
     """What ``evaluate`` found. It prints as tables, in a terminal or a notebook. Only ``evaluate`` makes one.
 
     A figure whose denominator is zero is NaN here, "n/a" in print and null in JSON. The averages of precision,
@@ -45,24 +44,6 @@ class Report:
     notes : list of str
         What a reader should know, such as classes that y lacks or that are never predicted.
     """
-
-    def __init__(self, task: str, estimator: str, outcomes: Outcomes) -> None:
-        self.task, self.estimator, self.n_samples = task, estimator, outcomes.weight.size
-        self.metrics: dict[str, float] = {}
-        self.labels: list[Any] = []
-        self.per_class: dict[Any, dict[str, float]] = {}
-        self.averages: dict[str, dict[str, float]] = {}
-        self.confusion_matrix: Any = None
-        self.notes: list[str] = []
-        self._outcomes = outcomes
-
-    def roc_curve(self, pos_label: Any = None) -> tuple[Any, Any, Any]:
-        """False positive rates, true positive rates and thresholds, for one class against the rest."""
-        return self._outcomes.ranked(roc_curve, self._outcomes.place(pos_label))
-
-    def precision_recall_curve(self, pos_label: Any = None) -> tuple[Any, Any, Any]:
-        """Precisions, recalls and thresholds, for one class against the rest."""
-        return self._outcomes.ranked(precision_recall_curve, self._outcomes.place(pos_label))
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON's types. ``per_class`` becomes a list, each entry with its ``label``."""

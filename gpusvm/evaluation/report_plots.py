@@ -1,20 +1,18 @@
 """Plots of a report, which need no further pass over the rows."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, grid, legend, literal
+from gpusvm.evaluation.findings import Findings
 from gpusvm.evaluation.outcomes import Outcomes
 from gpusvm.evaluation.tables import class_names, count
-
-if TYPE_CHECKING:
-    from gpusvm.evaluation.report import Report
 
 LIMITS = -0.02, 1.02
 
 
-def plot_confusion_matrix(report: "Report", *, ax: Any = None) -> Any:
+def plot_confusion_matrix(report: Findings, *, ax: Any = None) -> Any:
     """Draw the confusion matrix, shaded by share of the true class, on ``ax`` or a new figure. Returns the axes."""
     _labelled(report)
     ax, matrix, names = axes(ax), report.confusion_matrix, class_names(report)
@@ -26,7 +24,7 @@ def plot_confusion_matrix(report: "Report", *, ax: Any = None) -> Any:
     return ax
 
 
-def plot_roc(report: "Report", *, pos_label: Any = None, ax: Any = None) -> Any:
+def plot_roc(report: Findings, *, pos_label: Any = None, ax: Any = None) -> Any:
     """Draw ROC curves on ``ax`` or a new figure, with a dot where the model predicts. Returns the axes.
 
     ``pos_label`` picks a class. By default it is the positive one of two, or each of several against the rest.
@@ -41,7 +39,7 @@ def plot_roc(report: "Report", *, pos_label: Any = None, ax: Any = None) -> Any:
     return ax
 
 
-def plot_precision_recall(report: "Report", *, pos_label: Any = None, ax: Any = None) -> Any:
+def plot_precision_recall(report: Findings, *, pos_label: Any = None, ax: Any = None) -> Any:
     """Draw precision-recall curves on ``ax`` or a new figure, for the classes of ``plot_roc``. Returns the axes."""
 
     def trace(label: Any, row: dict[str, float]) -> tuple[Any, ...]:
@@ -53,7 +51,7 @@ def plot_precision_recall(report: "Report", *, pos_label: Any = None, ax: Any = 
     return ax
 
 
-def plot_scores(report: "Report", *, pos_label: Any = None, ax: Any = None) -> Any:
+def plot_scores(report: Findings, *, pos_label: Any = None, ax: Any = None) -> Any:
     """Draw each class's scores and the threshold, on ``ax`` or a new figure. Returns the axes.
 
     With more than two classes it draws how far each row's true class leads its closest rival, for the rows that are
@@ -77,7 +75,7 @@ def plot_scores(report: "Report", *, pos_label: Any = None, ax: Any = None) -> A
     return ax
 
 
-def plot_residuals(report: "Report", *, ax: Any = None) -> Any:
+def plot_residuals(report: Findings, *, ax: Any = None) -> Any:
     """Draw a regression's errors and tube against its predictions, on ``ax`` or a new figure. Returns the axes."""
     seen = _outcomes(report)
     if report.task != "regression":
@@ -92,13 +90,13 @@ def plot_residuals(report: "Report", *, ax: Any = None) -> Any:
     return ax
 
 
-def _outcomes(report: "Report") -> Outcomes:
+def _outcomes(report: Findings) -> Outcomes:
     if not hasattr(report, "_outcomes"):
         raise TypeError(f"Expected the report from evaluate(model, X, y), got {type(report).__name__}.")
     return report._outcomes
 
 
-def _labelled(report: "Report") -> Outcomes:
+def _labelled(report: Findings) -> Outcomes:
     seen = _outcomes(report)
     if not report.labels:
         raise ValueError("This plot needs a classifier or a one-class model, evaluated with labels y.")
@@ -136,7 +134,7 @@ def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any
     return lead, groups, 0.0, f"lead of the true class over its closest rival ({unit})"
 
 
-def _curves(report: "Report", pos_label: Any, ax: Any, trace: Any, key: str, short: str, style: str, loc: str) -> Any:
+def _curves(report: Findings, pos_label: Any, ax: Any, trace: Any, key: str, short: str, style: str, loc: str) -> Any:
     seen = _labelled(report)
     seen.require_scores()
     several = pos_label is None and len(seen.known) > 2

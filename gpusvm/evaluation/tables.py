@@ -2,12 +2,11 @@
 
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from gpusvm.evaluation.report import Report
+from gpusvm.evaluation.findings import Findings
 
 WIDTH = 120
 MOST_CLASSES = 30  # beyond this, only the worst are shown
@@ -34,7 +33,7 @@ def printable(label: Any, most: int = 30) -> str:
     return text if len(text) <= most else f"{text[: most // 2 - 1]}...{text[2 - most // 2 :]}"
 
 
-def class_names(report: "Report") -> list[str]:
+def class_names(report: Findings) -> list[str]:
     return ["outlier", "inlier"] if report.task == "novelty" else [printable(label) for label in report.labels]
 
 
@@ -42,11 +41,11 @@ def count(value: float) -> str:
     return f"{value:.0f}" if value >= 1000 else f"{value:.4g}"
 
 
-def heading(report: "Report") -> str:
+def heading(report: Findings) -> str:
     return f"{report.estimator} on {report.n_samples:,} row{'s' * (report.n_samples != 1)}"
 
 
-def tables_of(report: "Report") -> Iterator[Table]:
+def tables_of(report: Findings) -> Iterator[Table]:
     yield Table(
         "",
         [],
@@ -68,7 +67,7 @@ def _figure(value: float, style: str = ".3f") -> str:
     return "n/a" if np.isnan(value) else format(value, style)
 
 
-def _classes(report: "Report") -> Table:
+def _classes(report: Findings) -> Table:
     keys, title = list(report.averages["macro"]), "Each class against the rest"
     classes = list(zip(class_names(report), report.per_class.values(), strict=True))
     if len(classes) > MOST_CLASSES:
@@ -79,7 +78,7 @@ def _classes(report: "Report") -> Table:
     return Table(title, ["", *map(_name, keys), "support"], rows)
 
 
-def _confusion(report: "Report") -> Table:
+def _confusion(report: Findings) -> Table:
     names, matrix = class_names(report), report.confusion_matrix
     if len(names) <= MOST_CLASSES:
         rows = [[name, *map(count, row)] for name, row in zip(names, matrix, strict=True)]
@@ -96,7 +95,7 @@ def _widths(table: Table) -> list[int]:
     return [max(map(len, column)) for column in zip(*filter(None, [table.head, *table.rows]), strict=True)]
 
 
-def as_text(report: "Report") -> str:
+def as_text(report: Findings) -> str:
     blocks = [heading(report)]
     for table in tables_of(report):
         first, *widths = _widths(table)

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpusvm.io.cells import MISSING, tidy
 from gpusvm.io.dataset import listing
+from gpusvm.io.fields import MISSING, tidy
 
 NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 NUMBER_WITH_COMMA = re.compile(r"[+-]?\d+(\.\d{3})*,\d+")

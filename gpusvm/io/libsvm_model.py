@@ -8,8 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
-from gpusvm.archive import reporting_damage
-from gpusvm.atomic import atomic_write
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats
 from gpusvm.estimators import labels
@@ -18,6 +16,8 @@ from gpusvm.estimators.inputs import MOST_INDICES
 from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
+from gpusvm.storage.archive import reporting_damage
+from gpusvm.storage.atomic import atomic_write
 
 TYPES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}
 # Each kernel's name in a file, and the header lines that it has.

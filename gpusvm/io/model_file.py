@@ -11,7 +11,6 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from gpusvm.archive import read_archive, reporting_damage, write_archive
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.classifiers import SVC, NuSVC
@@ -20,6 +19,7 @@ from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.io.libsvm_model import is_libsvm_model
 from gpusvm.io.preparation import Preparation
+from gpusvm.storage.archive import read_archive, reporting_damage, write_archive
 
 FORMAT, VERSION = "gpusvm model", 1
 SVMS = {cls.__name__: cls for cls in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)}

@@ -12,8 +12,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from gpusvm.io.cells import lookalikes
 from gpusvm.io.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, listing
+from gpusvm.io.fields import lookalikes
 
 DENSE_CELLS = 1 << 28  # 2 GiB of doubles
 DENSE_WIDTH = 1000

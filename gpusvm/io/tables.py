@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gpusvm.io.cells import Column, lookalikes, tidy
 from gpusvm.io.dataset import MAX_COLUMNS, Dataset, listing
+from gpusvm.io.fields import Column, lookalikes, tidy
 from gpusvm.io.layout import Header, Record, find_delimiter, find_layout, records
 
 HEAD = 200  # lines that decide the delimiter and the header

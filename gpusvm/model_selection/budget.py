@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval, validate_params
 
 from gpusvm.estimators import advice, fitting
 from gpusvm.estimators.classifiers import SVC
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.model import fitted_of
+from gpusvm.sklearn_private import Interval, validate_params
 from gpusvm.solver.formulations import Fit
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver

@@ -10,11 +10,7 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from sklearn.base import clone
-from sklearn.metrics._scorer import _MultimetricScorer
-from sklearn.model_selection._validation import _score
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metaestimators import _safe_split
-from sklearn.utils.validation import _check_method_params
 
 from gpusvm.backends.errors import GpuDistrustedError
 from gpusvm.backends.protocol import Floats
@@ -22,6 +18,7 @@ from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import with_known_values
 from gpusvm.model_selection.paths import PATH_PARAMETERS, Path
 from gpusvm.model_selection.splits import Split
+from gpusvm.sklearn_private import _check_method_params, _MultimetricScorer, _safe_split, _score
 
 # A fold that trains on less of the data than this is cheaper on a copy of its own rows.
 SHARED_TRAINING_SHARE = 0.6

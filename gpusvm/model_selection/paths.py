@@ -20,7 +20,7 @@ from gpusvm.estimators import fitting
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.model import install
-from gpusvm.estimators.workbench import set_up
+from gpusvm.estimators.planning import set_up
 from gpusvm.model_selection.splits import Split
 from gpusvm.solver.formulations import Fit, NoSolutionError, Task
 from gpusvm.solver.training import try_training
@@ -54,10 +54,10 @@ class Path:
         self._estimators = [_with_inputs_of(first, estimator) for estimator in estimators]
         self._y, self._weight = None if y is None else np.asarray(y), self._whole.sample_weight
         self._all_rows, self._resources = np.arange(X.shape[0], dtype=np.int32), ExitStack()
-        self._bench = self._resources.enter_context(set_up(first, X, self._whole.segment))
+        self._setup = self._resources.enter_context(set_up(first, X, self._whole.segment))
         # Each task starts from the same one a step back, so all the steps must bundle alike.
         self._together = min(
-            fitting.bundle_size(estimator, self._bench.solver, self._whole) for estimator in self._estimators
+            fitting.bundle_size(estimator, self._setup.solver, self._whole) for estimator in self._estimators
         )
 
     def close(self) -> None:
@@ -73,7 +73,7 @@ class Path:
 
     def fit(self, splits: Sequence[Split]) -> Iterator[Fitted]:
         previous: dict[int, list[Fit]] = {}
-        self._bench.solver.rows.demand = len(self._estimators) * len(splits)
+        self._setup.solver.rows.demand = len(self._estimators) * len(splits)
         for step in range(len(self._estimators)):
             starts = previous
             if len(splits) > MANY_FOLDS:
@@ -99,7 +99,7 @@ class Path:
                 for k, task in enumerate(fold.tasks):
                     yield task._replace(previous=starts[number][k].solution) if number in starts else task
 
-        results = try_training(self._bench.solver, tasks())
+        results = try_training(self._setup.solver, tasks())
         for first in results:
             fold = waiting.popleft()
             outcomes = [first, *islice(results, len(fold.tasks) - 1)]
@@ -131,8 +131,8 @@ class Path:
     def _finish(self, fold: _Fold, fits: list[Fit], train: Counts) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
         estimator = fold.estimator
-        functions = fitting.summarised(estimator, fits, self._bench.solver, fold.targets)
-        fitted = fitting.assembled(estimator, functions, self._bench, self._training)
+        functions = fitting.summarised(estimator, fits, self._setup.solver, fold.targets)
+        fitted = fitting.assembled(estimator, functions, self._setup, self._training)
         place = np.empty(self._all_rows.size, np.int32)
         place[train] = np.arange(train.size)
         fitted = replace(fitted, support=place[fitted.support], shape=(train.size, *fitted.shape[1:]))
@@ -152,7 +152,7 @@ class Path:
             place[fit.task.row] = self._all_rows
             # The bound adds up every term's worst case. Their roundings are independent, so its root is still generous.
             bound = fit.solution.error.reshape(place.size, -1)[place[test]].max()
-            if bound > self._bench.solver.tol * np.sqrt(np.count_nonzero(fit.solution.beta)):
+            if bound > self._setup.solver.tol * np.sqrt(np.count_nonzero(fit.solution.beta)):
                 return None
             values[:, k] = fit.values()[place[test]]
         return values

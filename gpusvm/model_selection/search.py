@@ -10,20 +10,23 @@ import numpy as np
 from sklearn import get_config, model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.metrics._scorer import _MultimetricScorer
-from sklearn.model_selection._validation import _insert_error_scores, _warn_or_raise_about_fit_failures
 from sklearn.utils import indexable
-from sklearn.utils.validation import _num_samples
 from tqdm.auto import tqdm
 
 from gpusvm.backends.devices import to_host
 from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS
-from gpusvm.journal import Journal
 from gpusvm.model_selection.cluster import run_on_cluster
 from gpusvm.model_selection.jobs import Job, Study
 from gpusvm.model_selection.placement import placed
 from gpusvm.model_selection.splits import Split
+from gpusvm.sklearn_private import (
+    _insert_error_scores,
+    _MultimetricScorer,
+    _num_samples,
+    _warn_or_raise_about_fit_failures,
+)
+from gpusvm.storage.journal import Journal
 
 
 def cross_validate(

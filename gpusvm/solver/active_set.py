@@ -40,7 +40,7 @@ class ActiveSet:
         self._damping, self._iterations, self._work = np.inf, 0, 0.0
         self.factorisations = 0
 
-    def improved(self, start: Floats, gradient: Floats, target: float, largest: int, work: float) -> Floats | None:
+    def improved(self, start: Floats, gradient: Floats, goal: float, largest: int, work: float) -> Floats | None:
         """A feasible point that is optimal if all goes well, or None if the method can do no more.
 
         It factors at most `largest` variables, and retreats after `work` multiply-adds of that.
@@ -53,7 +53,7 @@ class ActiveSet:
         self._damping = min(self._damping, np.abs(slopes.values[free]).sum() / max(free.size, 1) / size)
         advancing = self._can_advance(free, largest, work)
         last = MOST_ITERATIONS + RETREAT_ITERATIONS if advancing else 0
-        while gap > target and free.size and self._iterations < last:
+        while gap > goal and free.size and self._iterations < last:
             self._check_time()
             self._iterations += 1
             self._damping = max(self._damping, DAMPING_GAP_SHARE * gap / size)
@@ -65,7 +65,7 @@ class ActiveSet:
             slopes.follow(free, step, precision)
             inside = np.clip(beta, program.lower, program.upper)
             out = np.flatnonzero(inside != beta)
-            if (self._iterations + 1) % REFRESH_INTERVAL == 0 or (not out.size and slopes.gap(inside) <= target):
+            if (self._iterations + 1) % REFRESH_INTERVAL == 0 or (not out.size and slopes.gap(inside) <= goal):
                 slopes.refresh(beta, precision)
             # The slopes at the end of the Newton step decide who is freed. Clipping only disturbs them.
             earlier, free = free, np.setdiff1d(slopes.unsettled(inside), out, assume_unique=True)
@@ -74,7 +74,7 @@ class ActiveSet:
             before, gap = gap if np.array_equal(free, earlier) else np.inf, slopes.gap(inside)
             if out.size:
                 slopes.follow(out, (inside - beta)[out], precision)
-                beta, gap = inside, max(gap, 2 * target)
+                beta, gap = inside, max(gap, 2 * goal)
             elif not advancing:
                 break
             self._damping *= DAMPING_FALL

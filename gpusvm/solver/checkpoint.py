@@ -5,9 +5,9 @@ import hashlib
 import numpy as np
 
 from gpusvm.backends.protocol import Floats
-from gpusvm.journal import Journal
 from gpusvm.solver.problem import Problem
 from gpusvm.solver.warm import feasible
+from gpusvm.storage.journal import Journal
 
 
 class Checkpoint:

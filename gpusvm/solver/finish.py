@@ -41,7 +41,7 @@ class Finish:
             return
         stages = self._stages
         self._next_look[due] = LOOK_GROWTH * progress.steps[due]
-        due &= stages.unfinished & ~stages.at_step_limit & (progress.gap > stages.target)
+        due &= stages.unfinished & ~stages.at_step_limit & (progress.gap > stages.goal)
         algebra = self._backend.algebra(self._rows, self._room, self._control.deadline) if due.any() else None
         if algebra is None:
             return
@@ -49,16 +49,16 @@ class Finish:
             beta, gradient = wave.snapshot()
             for k in np.flatnonzero(due).tolist():
                 own, forecast = self._own(k), self._forecasts[k]
-                forecast.note(progress, k, stages.target[k])
+                forecast.note(progress, k, stages.goal[k])
                 plan = forecast.plan(algebra, Program.of(self._batch, own), beta[own], gradient[own])
                 if plan.rank or plan.face:
                     self.attempt(wave, algebra, k, plan)
-                    wave.resume(progress.running, stages.target, stages.step_limit, stages.precision)
+                    wave.resume(progress.running, stages.goal, stages.step_limit, stages.precision)
 
     def attempt(self, wave: Wave, algebra: Algebra, k: int, plan: Plan) -> int:
         """Try the methods that the plan allows on problem k. Returns the number of factorisations."""
         stages, program, check_time = self._stages, Program.of(self._batch, self._own(k)), self._control.check_time
-        point, target = Point(wave, algebra, stages, program, k, self._own(k)), float(stages.target[k])
+        point, goal = Point(wave, algebra, stages, program, k, self._own(k)), float(stages.goal[k])
         interior = InteriorPoint(algebra, program, check_time)
         active_set = ActiveSet(algebra, self._rows, program, stages.precision, check_time)
         try:
@@ -69,12 +69,12 @@ class Finish:
                     return 0
                 point.certify(stages.far)
                 if low_rank and point.unsolved:
-                    point.offer(interior.improved(point.beta, point.gradient, target, stages.norm_limits[k]))
+                    point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k]))
                 # The plan went by the running gradient, which is stale where it was shrunk.
                 plan = self._forecasts[k].plan(algebra, program, point.beta, point.gradient)
                 # 2. The active-set method is the quickest where it converges.
                 while plan.face and point.unsolved:
-                    if not point.offer(active_set.improved(point.beta, point.gradient, target, plan.face, plan.work)):
+                    if not point.offer(active_set.improved(point.beta, point.gradient, goal, plan.face, plan.work)):
                         break
                 active_set.release()
                 # 3. The interior-point method is the surer one, on as many variables as can be afforded.
@@ -82,7 +82,7 @@ class Finish:
                     near = program.nearest(point.beta, program.slope(point.beta, point.gradient), plan.subset)
                     if not (point.unsolved and interior.prepare(near, plan.subset)):
                         break
-                    if not point.offer(interior.improved(point.beta, point.gradient, target, stages.norm_limits[k])):
+                    if not point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k])):
                         break
         except (np.linalg.LinAlgError, MemoryError):  # an indefinite kernel, or less memory than was planned for
             if not point.sound:

@@ -53,7 +53,7 @@ class Forecast:
         self._steps_left, self._running, self._next_rank = 0.0, 1, float(FIRST_RANK)
         self._cost = self._earlier_cost = 0, 0.0  # steps, and the active-set method's seconds then
 
-    def note(self, progress: Progress, k: int, target: float) -> None:
+    def note(self, progress: Progress, k: int, goal: float) -> None:
         """The gap should go on falling as it did over the last half of the steps, if it has at least halved."""
         steps, gap, history = int(progress.steps[k]), float(progress.gap[k]), self._history
         self._earlier_cost = self._cost
@@ -63,7 +63,7 @@ class Forecast:
         then, earlier = next((past for past in reversed(history) if 2 * past[0] <= steps), history[0])
         self._steps_left, self._running = STALLED_FORECAST * steps, max(int(np.count_nonzero(progress.running)), 1)
         if (fall := earlier / history[-1][1]) > 2:
-            self._steps_left = min((steps - then) * math.log(gap / target) / math.log(fall), LONGEST_FORECAST * steps)
+            self._steps_left = min((steps - then) * math.log(gap / goal) / math.log(fall), LONGEST_FORECAST * steps)
 
     def plan(self, algebra: Algebra, program: Program, beta: Floats, gradient: Floats) -> Plan:
         costs, rows = algebra.costs(beta.size), 1 + int(np.count_nonzero(np.diff(program.row)))

@@ -37,16 +37,16 @@ class InteriorPoint:
         self._damping = DAMPING * (float(np.einsum("ij,ij->i", factor, factor).max()) or 1.0)
         return True
 
-    def improved(self, start: Floats, gradient: Floats, target: float, norm_limit: float) -> Floats:
-        """A feasible point: the first that is within `target` or proves ‖w‖ too large, or else the best one found."""
+    def improved(self, start: Floats, gradient: Floats, goal: float, norm_limit: float) -> Floats:
+        """A feasible point: the first that is within `goal` or proves ‖w‖ too large, or else the best one found."""
         beta, chosen = start.copy(), self._chosen
         if np.delete(start, chosen).any():  # The variables that stay become part of p.
             linear = self._program.linear + gradient[chosen] - self._gradient(start[chosen])
             self._program, norm_limit = self._program._replace(linear=linear), np.inf
-        beta[chosen] = self._solve(start[chosen], target, norm_limit)
+        beta[chosen] = self._solve(start[chosen], goal, norm_limit)
         return beta
 
-    def _solve(self, start: Floats, target: float, norm_limit: float) -> Floats:
+    def _solve(self, start: Floats, goal: float, norm_limit: float) -> Floats:
         program, finite = self._program, np.isfinite([self._program.lower, self._program.upper])
         sums, width = program.sums(start), program.upper - program.lower
         inset = np.where(np.isfinite(width), width / 2, np.abs(start).max() or 1.0)
@@ -54,7 +54,7 @@ class InteriorPoint:
         slope = self._gradient(beta)
         # A missing bound stays at a distance of 1 with a multiplier of 0.
         distance, dual = np.where(finite, inset, 1.0), finite * (np.maximum(-SIDES * slope, 0) + np.abs(slope).mean())
-        dual += finite * target
+        dual += finite * goal
         found, held = [], np.zeros_like(finite)
         for _ in range(MOST_ITERATIONS):
             try:
@@ -85,9 +85,9 @@ class InteriorPoint:
             distance, dual = distance + length * move, dual + length * dual_move
             # Tapia's indicator: a bound holds if the distance from it vanishes faster than its multiplier.
             before, held = held, finite & (shrinks > dual_shrinks)
-            if np.array_equal(held, before) and mean < target * np.abs(beta).mean():
+            if np.array_equal(held, before) and mean < goal * np.abs(beta).mean():
                 found.append(self._crossover(beta, levels, held, start))
-                if program.gap(found[-1], self._gradient(found[-1])) <= target:
+                if program.gap(found[-1], self._gradient(found[-1])) <= goal:
                     return found[-1]
                 if len(found) == MOST_CROSSOVERS:
                     break

@@ -22,11 +22,11 @@ def converge(
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
     warm, sets = bool(batch.anchor_beta.any()), SetCounts(wave, stages.steps.size)
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
-        wave.resume(stages.unfinished, stages.target, stages.step_limit, stages.precision)
+        wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
         wave.certify(stages.unfinished, stages.far)
     while stages.unfinished.any():
-        wave.resume(stages.unfinished, stages.target, stages.step_limit, stages.precision)
-        shrinker = Shrinking(wave, shrinking, warm, stages.target)
+        wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
+        shrinker = Shrinking(wave, shrinking, warm, stages.goal)
         while True:
             for _ in range(wave.rounds_per_poll):
                 wave.select()  # 1. the worst violators from both ends, in one working set or several

@@ -18,10 +18,10 @@ class Point:
     def certify(self, far: float = np.inf) -> None:
         stages, k = self._stages, self._k
         self.sound = False
-        gap = self._wave.certify(np.arange(stages.target.size) == k, far).gap[k]
+        gap = self._wave.certify(np.arange(stages.goal.size) == k, far).gap[k]
         self.sound = True
         self.beta, self.gradient, _ = (values[self._own].copy() for values in self._wave.solution())
-        self.unsolved = bool(gap > stages.target[k])
+        self.unsolved = bool(gap > stages.goal[k])
         if self.unsolved and stages.is_unbounded(k, self.beta, self.gradient):
             self.unsolved, stages.step_limit[k] = False, stages.steps[k]  # The stage ends, and its review gives up.
 

@@ -5,8 +5,8 @@ import numpy as np
 from gpusvm.backends.protocol import Floats, Progress, Wave
 
 INTERVAL = 4  # rounds
-# Shrinking is undone each time that the gap has fallen to this share, while that is above so many targets.
-STALE_SHARE, STALE_TARGETS = 0.03, 3.0
+# Shrinking is undone each time that the gap has fallen to this share, while that is above so many goals.
+STALE_SHARE, STALE_GOALS = 0.03, 3.0
 
 
 class Shrinking:
@@ -16,10 +16,10 @@ class Shrinking:
     A certificate brings it back. That pays where cells make one cheap, which is where a wave has several sets.
     """
 
-    def __init__(self, wave: Wave, enabled: bool, warm: bool, target: Floats) -> None:
-        self._wave, self._enabled, self._target = wave, enabled, target
+    def __init__(self, wave: Wave, enabled: bool, warm: bool, goal: Floats) -> None:
+        self._wave, self._enabled, self._goal = wave, enabled, goal
         self._rounds = -1 if warm else 0  # Near a solution most variables have settled, so it needn't wait.
-        self._fresh_gap = np.zeros(target.size)  # the largest since all variables were last active
+        self._fresh_gap = np.zeros(goal.size)  # the largest since all variables were last active
 
     def after_round(self) -> None:
         self._rounds += 1
@@ -31,6 +31,6 @@ class Shrinking:
             return
         self._fresh_gap = np.fmax(self._fresh_gap, progress.gap)
         stale_gap = STALE_SHARE * self._fresh_gap
-        stale = progress.running & (progress.gap < stale_gap) & (stale_gap > STALE_TARGETS * self._target)
+        stale = progress.running & (progress.gap < stale_gap) & (stale_gap > STALE_GOALS * self._goal)
         if stale.any():
             self._fresh_gap[stale] = self._wave.certify(stale, 0.0).gap[stale]

@@ -7,7 +7,7 @@ from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Mask, P
 from gpusvm.solver.problem import Problem, exceeds_norm_limit
 
 # Aiming a little under `tol` leaves room for the float32 error that the certificate will uncover.
-TARGET_SHARE = 0.9
+GOAL_SHARE = 0.9
 # Float32 is not tried where one coefficient's worst-case error is this share of the scale of p.
 FLOAT32_NOISE = 0.05
 # On so few rows float64 costs next to nothing, and gives textbook problems their textbook numbers.
@@ -33,7 +33,7 @@ class Stages:
         self._best_gap, self._best_objective = np.full(sizes.size, np.inf), np.full(sizes.size, -np.inf)
         self._idle = np.zeros(sizes.size, np.int64)
         self.precision: Precision = np.float32 if _suits_float32(rows, batch) else np.float64
-        self.target: Floats = TARGET_SHARE * self._tol
+        self.goal: Floats = GOAL_SHARE * self._tol
         self.step_limit: Counts = np.minimum(self._stage_steps, self._max_steps)
         self.unfinished: Mask = np.ones(sizes.size, np.bool_)
         self.steps: Counts = np.zeros(sizes.size, np.int64)

@@ -89,7 +89,7 @@ class Solver:
         largest = self.rows.kernel.largest_value(self.rows.largest_norm)
         with np.errstate(over="ignore", invalid="ignore"):
             sizes = np.add.reduceat(np.abs(point[0]), batch.offsets[:-1])
-            near = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.target / (largest or 1))
+            near = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.goal / (largest or 1))
             beta = snapped(point[0], batch.lower, batch.upper, near.repeat(np.diff(batch.offsets)))
             # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.
             rounding = sizes * np.finfo(float).epsneg * largest

@@ -53,7 +53,7 @@ def apply_update(tickets: Counts, batch: Batch, state: State) -> None:
 
 
 @compiled
-def shrink(tickets: Counts, batch: Batch, state: State, targets: float) -> None:
+def shrink(tickets: Counts, batch: Batch, state: State, goals: float) -> None:
     """A variable that can only rise matters while its g is near the bottom or above; one that can only fall, alike."""
     while True:
         problem = take_ticket(tickets)
@@ -61,7 +61,7 @@ def shrink(tickets: Counts, batch: Batch, state: State, targets: float) -> None:
             break
         if not state.running[problem]:
             continue
-        margin = targets * state.target[problem]
+        margin = goals * state.goal[problem]
         top, bottom = state.top[problem], state.bottom[problem]
         active, count = active_of(batch, state, problem), 0
         for variable in active:

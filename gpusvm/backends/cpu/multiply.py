@@ -104,7 +104,7 @@ def _clear(sink: Sink, first: int, count: int, column: int, targets: int) -> Non
 
 @internal
 def _compute_tile(
-    function: tile.Function,
+    function: tile.KernelParameters,
     a: Data,
     b: Data,
     source_rows: Indices,
@@ -133,7 +133,7 @@ def _compute_tile(
 @compiled
 def _multiply(
     tickets: Counts,
-    function: tile.Function,
+    function: tile.KernelParameters,
     a: Data,
     b: Data,
     cells: Cells,
@@ -222,7 +222,9 @@ class Multiplier:
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
         share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if kernel.uses_distance else 0.0
-        self._function = tile.Function(int(kernel.description.form), kernel.gamma, kernel.coef0, kernel.degree, share)
+        self._function = tile.KernelParameters(
+            int(kernel.description.form), kernel.gamma, kernel.coef0, kernel.degree, share
+        )
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
         self.cost = float(slowdown * (a.value_cost + 4 * (functions > 1) * functions**0.5))
         self._no_values = np.empty(0, precision)

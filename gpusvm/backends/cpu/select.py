@@ -139,7 +139,7 @@ def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: 
             state.chosen_rows[number, k] = batch.row[variable]
         measure_gap(state, problem, chosen)  # A set holds the worst pair that its share has in each group.
         state.set_gap[number] = state.gap[problem]
-        state.chosen_count[number] = chosen.size if state.gap[problem] > state.target[problem] else 0
+        state.chosen_count[number] = chosen.size if state.gap[problem] > state.goal[problem] else 0
     if sets > 1:
         measure_gap(state, problem, active)
     return sets
@@ -154,7 +154,7 @@ def select(tickets: Counts, batch: Batch, state: State, cells: Cells, candidates
         sets = 0
         if state.running[problem]:
             sets = _select(batch, state, problem, cells, candidates)
-            state.running[problem] = state.gap[problem] > state.target[problem]
+            state.running[problem] = state.gap[problem] > state.goal[problem]
         state.sets[problem] = sets if state.running[problem] else 0
         state.solved_sets[problem] = state.source_count[problem] = 0
         for own in range(state.sets[problem], most_sets(state)):

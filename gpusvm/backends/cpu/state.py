@@ -20,7 +20,7 @@ class State(NamedTuple):
     gradient_before: Floats  # as a round with several working sets found it
     # For each problem
     running: Mask
-    target: Floats
+    goal: Floats
     step_limit: Counts
     steps: Counts
     serial_steps: Counts
@@ -68,7 +68,7 @@ def new_state(batch: Batch, set_size: int, most_sets: int) -> State:
         flags=flags_of(batch),
         gradient_before=np.empty(variables if most_sets > 1 else 0),
         running=np.zeros(problems, np.bool_),
-        target=floats[0],
+        goal=floats[0],
         step_limit=counts[0],
         steps=counts[1],
         serial_steps=counts[4],

@@ -21,7 +21,7 @@ from gpusvm.backends.protocol import Counts, Floats, Indices
 LOG2_E = math.log2(math.e)
 
 
-class Function(NamedTuple):
+class KernelParameters(NamedTuple):
     form: int
     gamma: float
     coef0: float
@@ -254,7 +254,7 @@ def repair_near_pairs(
 
 @internal
 def apply_function(
-    function: Function, sources: Sources, run: Indices, panel: Panel, targets: int, tile: NDArray[Any]
+    function: KernelParameters, sources: Sources, run: Indices, panel: Panel, targets: int, tile: NDArray[Any]
 ) -> None:
     """Turn dot products, or repaired distances, into kernel values."""
     if function.form == Form.SUM.value:

@@ -62,9 +62,9 @@ class CpuWave:
     def kernel_values(self) -> int:
         return self._engines.kernel_values
 
-    def resume(self, which: Mask, target: Floats, step_limit: Counts, precision: Precision) -> None:
+    def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
         state, q = self._state, self._set_size
-        state.running[:], state.target[:], state.step_limit[:] = which, target, step_limit
+        state.running[:], state.goal[:], state.step_limit[:] = which, goal, step_limit
         if precision != self._precision:
             self._precision, self._multiplier = precision, self._engines.of[precision]
             self._blocks = aligned_zeros(self._sets * q * (q + BLOCK_PADDING), precision)
@@ -101,7 +101,7 @@ class CpuWave:
             join.search_line(self._batch, self._state)
 
     def shrink(self) -> None:
-        self._for_running(active.shrink, rules.SHRINK_TARGETS)
+        self._for_running(active.shrink, rules.SHRINK_GOALS)
 
     def poll(self) -> Progress:
         state = self._state

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.cache import matrix_bytes
 from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer, launch_work
 from gpusvm.backends.cuda.product import Product, float64_cost, values_per_launch
 from gpusvm.backends.cuda.rows import CudaRows
@@ -75,7 +75,7 @@ class CudaAlgebra:
         for first in range(0, down.size, step):
             some = down[first : first + step]
             launch = product.gram(
-                Roster(device), Lists(some.size, device.upload(some)), targets, out[first:], across.size
+                Coverage(device), Lists(some.size, device.upload(some)), targets, out[first:], across.size
             )
             self._pacer.run([(launch, some.size * across.size * product.work_per_value)])
         if diagonal is not None:

@@ -11,7 +11,7 @@ from gpusvm.backends.cuda import placement, state
 from gpusvm.backends.cuda.algebra import CudaAlgebra
 from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.cuda.expansion import HostModel
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.moments import column_moments
 from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.parts import new_expansion
@@ -63,7 +63,7 @@ class CudaBackend:
         for first in range(0, a.count, step):
             rows = np.arange(first, min(first + step, a.count), dtype=np.int32)
             sources = Lists(rows.size, device.upload(rows))
-            launch = product.gram(Roster(device), sources, Lists(b.count), out[first:], b.count)
+            launch = product.gram(Coverage(device), sources, Lists(b.count), out[first:], b.count)
             pacer.run([(launch, rows.size * b.count * product.work_per_value)])
         return out if a.came_from_device or b.came_from_device else device.download(out)
 

@@ -7,7 +7,7 @@ or is about to cost, as much as the matrix would. That is never more than about 
 import numpy as np
 
 from gpusvm.backends.cuda import kernels, tuning
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.product import Product, values_per_launch
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows, RowBuffers
@@ -34,7 +34,7 @@ class KernelMatrix(RowBuffers):
         step = max(step // tuning.LEAST_WINDOW, 1) * tuning.LEAST_WINDOW
         for first in range(0, count, step):
             down, across = Lists(min(step, count - first), listed[first:]), Lists(count - first, listed[first:])
-            launch = product.gram(Roster(device), down, across, matrix[first * (self.width + 1) :], self.width)
+            launch = product.gram(Coverage(device), down, across, matrix[first * (self.width + 1) :], self.width)
             pacer.run([(launch, down.longest * across.longest * product.work_per_value)])
             self.computed += down.longest * across.longest
         squares = ceil_div(count, WARP)

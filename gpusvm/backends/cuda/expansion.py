@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.product import Product, new_partial_sums, values_per_launch
 from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.rows import COPY_BYTES, PRECOMPUTED, CudaRows
@@ -111,7 +111,7 @@ class CudaExpansion:
 
     def _values(self, rows: CudaRows, which: Lists, precision: Precision, out: DeviceArray = None) -> DeviceArray:
         """f on the listed rows, shaped (listed rows, functions)."""
-        device, sources, count, alone = self._device, self._sources, which.longest, Roster(self._device)
+        device, sources, count, alone = self._device, self._sources, which.longest, Coverage(self._device)
         product = Product(self._vectors, rows, precision)
         if out is None:
             out = device.empty((count, self._functions), np.float64)
@@ -127,7 +127,7 @@ class CudaExpansion:
         threads = min(THREADS, tuning.threads_for(self._terms.longest, each=1))
         operands = self._terms.struct, self._intercept, block, np.int64(stride)
         shape = np.int32(count), np.int32(self._functions)
-        functions = Roster(device, self._functions)
+        functions = Coverage(device, self._functions)
         functions.bind(("combine", block.itemsize), stride // WARP, threads, *operands, *shape, out)()
         return out
 

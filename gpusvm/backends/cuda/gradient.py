@@ -8,9 +8,9 @@ import numpy as np
 from gpusvm.backends.cuda import driver, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.kernels import Launch
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.near import DeviceCells
-from gpusvm.backends.cuda.pace import Job, launch_work
+from gpusvm.backends.cuda.pace import CostedLaunch, launch_work
 from gpusvm.backends.cuda.product import Product, new_partial_sums, sweep_struct, work_per_value
 from gpusvm.backends.cuda.rows import DENSE, CudaRows
 from gpusvm.backends.cuda.state import State
@@ -21,10 +21,10 @@ from gpusvm.backends.protocol import Indices, Precision
 PROJECT_LANES = 4  # threads a row in linear.cu
 
 
-class Team(NamedTuple):
+class SubWave(NamedTuple):
     """Some of a wave's problems."""
 
-    roster: Roster
+    covered: Coverage
     problems: Indices
     largest: int  # the most variables that one has
     variables: int
@@ -38,28 +38,34 @@ class Subtraction:
         self.partial = new_partial_sums(device, state.row.size)
 
     def launches(
-        self, product: Product, team: Team, sources: Lists, targets: Lists, gradient: DeviceArray
-    ) -> Iterator[Job]:
+        self, product: Product, subwave: SubWave, sources: Lists, targets: Lists, gradient: DeviceArray
+    ) -> Iterator[CostedLaunch]:
         """In windows of sources and, where a tile's side of them is still too much work, of targets."""
-        roster, least = team.roster, tuning.LEAST_WINDOW
-        values = int(launch_work(roster.device) / product.work_per_value)
-        window, span = min(max(values // team.variables, least), sources.longest), targets.longest
-        if window * team.variables > values:
-            span = min(max(values // (window * roster.size), least), span)
-        work = window * min(span * roster.size, team.variables) * product.work_per_value
+        covered, least = subwave.covered, tuning.LEAST_WINDOW
+        values = int(launch_work(covered.device) / product.work_per_value)
+        window, span = min(max(values // subwave.variables, least), sources.longest), targets.longest
+        if window * subwave.variables > values:
+            span = min(max(values // (window * covered.size), least), span)
+        work = window * min(span * covered.size, subwave.variables) * product.work_per_value
         for skipped in range(0, targets.longest, span):
             some = targets._replace(longest=span, skipped=skipped)
             for first in range(0, sources.longest, window):
-                sums, sweep = product.sums(roster, sources, some, self.partial, first, window)
+                sums, sweep = product.sums(covered, sources, some, self.partial, first, window)
                 yield sums, work
-                yield self.finish(roster, sources, some, sweep, gradient, counted=product.counts_in_full), 0
+                yield self.finish(covered, sources, some, sweep, gradient, counted=product.counts_in_full), 0
 
     def finish(
-        self, roster: Roster, sources: Lists, targets: Lists, sweep: driver.Struct, gradient: DeviceArray, counted: bool
+        self,
+        covered: Coverage,
+        sources: Lists,
+        targets: Lists,
+        sweep: driver.Struct,
+        gradient: DeviceArray,
+        counted: bool,
     ) -> Launch:
         threads = min(tuning.THREADS, tuning.threads_for(targets.longest, each=1))
         args = self._wave, sources.struct, targets.struct, sweep, gradient, np.int32(counted)
-        return roster.bind("update", ceil_div(targets.longest, threads), threads, *args)
+        return covered.bind("update", ceil_div(targets.longest, threads), threads, *args)
 
 
 class GradientPass:
@@ -79,26 +85,28 @@ class GradientPass:
             return Product(matrix, matrix, precision)
         return Product(rows, rows, precision, self.cells)
 
-    def launches(self, team: Team, most_sources: int, precision: Precision, gradient: DeviceArray) -> Iterator[Job]:
+    def launches(
+        self, subwave: SubWave, most_sources: int, precision: Precision, gradient: DeviceArray
+    ) -> Iterator[CostedLaunch]:
         state, rows = self._state, self._rows
         sources = Lists(most_sources, state.source_row, state.source_coef, state.offsets, state.source_count)
-        targets = Lists(team.largest, state.target_row, None, state.offsets, state.target_count)
+        targets = Lists(subwave.largest, state.target_row, None, state.offsets, state.target_count)
         if not self.collapses:
-            yield from self._subtraction.launches(self.product(precision), team, sources, targets, gradient)
+            yield from self._subtraction.launches(self.product(precision), subwave, sources, targets, gradient)
             return
         single_split = sweep_struct(self._partial, 0, most_sources, 0, 1)
-        work = team.largest * work_per_value(rows, np.float64)
-        for roster in team.roster.split(int(launch_work(rows.device) / work)):
-            for launch in self._collapsed_sums(roster, sources, targets):
-                yield launch, work * roster.size
-            yield self._subtraction.finish(roster, sources, targets, single_split, gradient, counted=False), 0
+        work = subwave.largest * work_per_value(rows, np.float64)
+        for covered in subwave.covered.split(int(launch_work(rows.device) / work)):
+            for launch in self._collapsed_sums(covered, sources, targets):
+                yield launch, work * covered.size
+            yield self._subtraction.finish(covered, sources, targets, single_split, gradient, counted=False), 0
 
-    def _collapsed_sums(self, roster: Roster, sources: Lists, targets: Lists) -> tuple[Launch, Launch]:
+    def _collapsed_sums(self, covered: Coverage, sources: Lists, targets: Lists) -> tuple[Launch, Launch]:
         rows, weights = self._rows.struct(np.float64), self._weights
         column_blocks = ceil_div(self._rows.width, tuning.WARP)
         threads = min(tuning.COLLAPSE_THREADS, tuning.threads_for(sources.longest, each=1))
         target_blocks = ceil_div(targets.longest * PROJECT_LANES, tuning.THREADS)
         return (
-            roster.bind("collapse", column_blocks, threads, rows, sources.struct, weights),
-            roster.bind("project", target_blocks, tuning.THREADS, rows, targets.struct, weights, self._partial),
+            covered.bind("collapse", column_blocks, threads, rows, sources.struct, weights),
+            covered.bind("project", target_blocks, tuning.THREADS, rows, targets.struct, weights, self._partial),
         )

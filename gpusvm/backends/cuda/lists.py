@@ -1,4 +1,4 @@
-"""The host's side of `Lists` and `Roster` in rows.cuh."""
+"""The host's side of `Lists` and `Coverage` in rows.cuh."""
 
 from typing import Any, NamedTuple
 
@@ -25,20 +25,20 @@ class Lists(NamedTuple):
         )
 
 
-class Roster(NamedTuple):
+class Coverage(NamedTuple):
     """The problems that a launch covers."""
 
     device: Device
     size: int = 1
     problems: DeviceArray = None  # ascending; None stands for 0, 1, 2, ...
 
-    def split(self, most: int) -> list["Roster"]:
-        """Rosters of at most so many problems, and at least one."""
+    def split(self, most: int) -> list["Coverage"]:
+        """Coverages of at most so many problems, and at least one."""
         parts, most = [], max(most, 1)
         for first in range(0, self.size, most):
-            parts.append(Roster(self.device, min(most, self.size - first), self.problems[first : first + most]))
+            parts.append(Coverage(self.device, min(most, self.size - first), self.problems[first : first + most]))
         return parts
 
     def bind(self, key: kernels.Key, blocks_each: int, threads: int, *args: Any) -> kernels.Launch:
-        roster = driver.struct(self.problems, np.int64(blocks_each))
-        return kernels.bind(self.device, key, self.size * blocks_each, threads, roster, *args)
+        covered = driver.struct(self.problems, np.int64(blocks_each))
+        return kernels.bind(self.device, key, self.size * blocks_each, threads, covered, *args)

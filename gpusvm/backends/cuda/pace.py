@@ -9,7 +9,7 @@ from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.cuda.kernels import Launch
 
-Job: TypeAlias = tuple[Launch, float]  # and the most work that it can be, in multiply-adds
+CostedLaunch: TypeAlias = tuple[Launch, float]  # and the most work that it can be, in multiply-adds
 
 
 def launch_work(device: Device) -> float:
@@ -22,7 +22,7 @@ class Pacer:
         self.deadline = math.inf
         self.queued = 0.0  # work since the last wait
 
-    def run(self, jobs: Iterable[Job]) -> None:
+    def run(self, jobs: Iterable[CostedLaunch]) -> None:
         for launch, work in jobs:
             if self.queued and self.queued + work > launch_work(self._device):
                 self._device.synchronize()

@@ -5,7 +5,7 @@ import numpy as np
 from gpusvm.backends.cuda import driver, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.kernels import Launch
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.near import DeviceCells, no_cells
 from gpusvm.backends.cuda.pace import launch_work
 from gpusvm.backends.cuda.rows import PRECOMPUTED, RowBuffers
@@ -64,23 +64,23 @@ class Product:
         reals = map(precision, (kernel.gamma, kernel.coef0, share))
         self._function = driver.struct(*reals, np.int32(kernel.description.form), np.int32(kernel.degree))
 
-    def gram(self, roster: Roster, sources: Lists, targets: Lists, out: DeviceArray, stride: int) -> Launch:
+    def gram(self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int) -> Launch:
         """Writes out[problem][source][target], and adds the sources' coefficients, if any, along the diagonal."""
         tiles = ceil_div(sources.longest, self._side) * ceil_div(targets.longest, self._side)
         operands = self._function, self._sources, sources.struct, self._targets, targets.struct
-        return roster.bind(("gram", *self._variant), tiles, TILE_THREADS, *operands, out, np.int64(stride))
+        return covered.bind(("gram", *self._variant), tiles, TILE_THREADS, *operands, out, np.int64(stride))
 
     def sums(
-        self, roster: Roster, sources: Lists, targets: Lists, partial: DeviceArray, first_source: int, window: int
+        self, covered: Coverage, sources: Lists, targets: Lists, partial: DeviceArray, first_source: int, window: int
     ) -> tuple[Launch, driver.Struct]:
         """The fused pass over a window of each problem's sources, and the `Sweep` that says where its sums are."""
-        wanted = _wanted_blocks(roster.device)
+        wanted = _wanted_blocks(covered.device)
         if self.cells and window <= tuning.LARGEST_SET * tuning.MOST_SETS:
-            wanted = min(wanted, tuning.NEAR_BLOCKS_PER_MULTIPROCESSOR * roster.device.multiprocessors)
-        wanted //= roster.size
+            wanted = min(wanted, tuning.NEAR_BLOCKS_PER_MULTIPROCESSOR * covered.device.multiprocessors)
+        wanted //= covered.size
         sweep = sweep_struct(partial, first_source, window, wanted, self._side)
         target_tiles = ceil_div(targets.longest, self._side)
         blocks = min(target_tiles * ceil_div(window, self._side), max(target_tiles, wanted))
         operands = self._function, self._sources, sources.struct, self._targets, targets.struct
         name, cells = ("near_sums", self.cells.struct(self.precision)) if self.cells else ("sums", no_cells())
-        return roster.bind((name, *self._variant), blocks, TILE_THREADS, *operands, sweep, cells), sweep
+        return covered.bind((name, *self._variant), blocks, TILE_THREADS, *operands, sweep, cells), sweep

@@ -5,10 +5,10 @@ import numpy as np
 from gpusvm.backends import rules
 from gpusvm.backends.cuda import driver, tuning
 from gpusvm.backends.cuda.driver import DeviceArray
-from gpusvm.backends.cuda.gradient import Team
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.gradient import SubWave
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.near import DeviceCells
-from gpusvm.backends.cuda.pace import Job, launch_work
+from gpusvm.backends.cuda.pace import CostedLaunch, launch_work
 from gpusvm.backends.cuda.product import Product
 from gpusvm.backends.cuda.state import State
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
@@ -16,16 +16,16 @@ from gpusvm.backends.protocol import Indices
 
 
 class RoundSteps:
-    def __init__(self, state: State, team: Team, allowed_sets: Indices) -> None:
-        self._state, self._wave, self._device = state, state.struct, team.roster.device
-        self._problems, self._largest, self._sets_each = team.roster, team.largest, int(allowed_sets.max())
-        self._chosen = min(state.set_size, team.largest)
-        self.most_sources = min(self._sets_each * state.set_size, team.largest)
+    def __init__(self, state: State, subwave: SubWave, allowed_sets: Indices) -> None:
+        self._state, self._wave, self._device = state, state.struct, subwave.covered.device
+        self._problems, self._largest, self._sets_each = subwave.covered, subwave.largest, int(allowed_sets.max())
+        self._chosen = min(state.set_size, subwave.largest)
+        self.most_sources = min(self._sets_each * state.set_size, subwave.largest)
         problem, own = np.nonzero(np.arange(self._sets_each) < allowed_sets[:, None])
-        numbers = (team.problems[problem] * state.most_sets + own).astype(np.int32)
-        self._sets = Roster(self._device, numbers.size, self._device.upload(numbers))
+        numbers = (subwave.problems[problem] * state.most_sets + own).astype(np.int32)
+        self._sets = Coverage(self._device, numbers.size, self._device.upload(numbers))
 
-    def select(self, cells: DeviceCells | None) -> list[Job]:
+    def select(self, cells: DeviceCells | None) -> list[CostedLaunch]:
         state, wave, launches, arcs = self._state, self._wave, [], 2 * self._sets_each
         if cells and self._sets_each > 1:
             surveyors, turn = tuning.threads_for(self._largest // arcs), np.float64(rules.TURN)
@@ -37,16 +37,16 @@ class RoundSteps:
         launches.append(self._sets.bind("select_set", 1, state.set_size, wave))
         return [(launch, 0) for launch in launches]
 
-    def block(self, product: Product, blocks: DeviceArray) -> list[Job]:
+    def block(self, product: Product, blocks: DeviceArray) -> list[CostedLaunch]:
         state, work = self._state, self._chosen**2 * product.work_per_value
         offsets = self._device.upload(state.set_size * np.arange(state.chosen_count.size, dtype=np.int64))
         lists = Lists(self._chosen, state.chosen_row, state.chosen_diagonal, offsets, state.chosen_count)
-        rosters = self._sets.split(int(launch_work(self._device) / work))
-        return [(product.gram(some, lists, lists, blocks, state.set_size), work * some.size) for some in rosters]
+        shares = self._sets.split(int(launch_work(self._device) / work))
+        return [(product.gram(some, lists, lists, blocks, state.set_size), work * some.size) for some in shares]
 
-    def subsolve(self, blocks: DeviceArray, stored: bool) -> list[Job]:
+    def subsolve(self, blocks: DeviceArray, stored: bool) -> list[CostedLaunch]:
         """`stored` says that the blocks' values were read from the cache."""
-        shares = rules.LOCAL_GAP_SHARE, rules.WHOLE_GAP_SHARE, rules.TARGET_SHARE
+        shares = rules.LOCAL_GAP_SHARE, rules.WHOLE_GAP_SHARE, rules.LEAST_GAP_SHARE
         steps = rules.STEPS_PER_VARIABLE, rules.SIDE_BY_SIDE_STEPS
         constants = driver.struct(*map(np.float64, (*shares, rules.CURVATURE_FLOOR, rules.TINY, *steps)))
         q, jobs = self._state.set_size, []
@@ -57,7 +57,7 @@ class RoundSteps:
         threads = tuning.threads_for(self._sets_each * q)
         return [*jobs, (self._problems.bind("gather", 1, threads, self._wave, np.int32(not stored)), 0)]
 
-    def join(self) -> list[Job]:
+    def join(self) -> list[CostedLaunch]:
         if self._sets_each == 1:
             return []
         threads, whole_step = tuning.threads_for(self.most_sources), np.float64(rules.WHOLE_STEP)
@@ -66,11 +66,11 @@ class RoundSteps:
             (self._problems.bind("shorten", ceil_div(self._largest, tuning.THREADS), tuning.THREADS, self._wave), 0),
         ]
 
-    def shrink(self) -> list[Job]:
+    def shrink(self) -> list[CostedLaunch]:
         # Each stretch borrows a nominee's room.
         stretches = min(ceil_div(self._largest, tuning.SHRINK_STRETCH), self._state.buckets)
         threads = min(tuning.THREADS, tuning.threads_for(self._largest))
         return [
-            (self._problems.bind("sift", stretches, threads, self._wave, np.float64(rules.SHRINK_TARGETS)), 0),
+            (self._problems.bind("sift", stretches, threads, self._wave, np.float64(rules.SHRINK_GOALS)), 0),
             (self._problems.bind("close_up", stretches, threads, self._wave), 0),
         ]

@@ -12,7 +12,7 @@ ENDS = 4
 STATUS = np.dtype(
     [
         ("reach", np.float64, ENDS),
-        *((name, np.float64) for name in ("gap", "objective", "target", "back")),
+        *((name, np.float64) for name in ("gap", "objective", "goal", "back")),
         *((name, np.int64) for name in ("steps", "serial_steps", "step_limit", "kernel_values")),
         *((name, np.int32) for name in ("joins", "short_joins", "running", "sets", "in_float32", "sources")),
     ]

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cuda.driver import DeviceArray
-from gpusvm.backends.cuda.gradient import Subtraction, Team
-from gpusvm.backends.cuda.lists import Lists, Roster
+from gpusvm.backends.cuda.gradient import Subtraction, SubWave
+from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.product import Product, work_per_value
 from gpusvm.backends.cuda.rows import PRECOMPUTED
@@ -37,12 +37,12 @@ class StreamedPass:
         self._offsets, self._row = batch.offsets, batch.row
         self._subtraction = Subtraction(rows.device, state)
 
-    def block(self, team: Team, precision: Precision, out: DeviceArray) -> None:
+    def block(self, subwave: SubWave, precision: Precision, out: DeviceArray) -> None:
         """K + D on each working set, in squares of a block's side."""
         rows, state, device, q = self._rows, self._state, self._device, self._state.set_size
         product, step = Product(rows.sources, rows.targets, precision), rows.block_rows
         counts, chosen = device.download(state.chosen_count), device.download(state.chosen_row)
-        for problem in team.problems.tolist():
+        for problem in subwave.problems.tolist():
             members = chosen[problem, : counts[problem]]
             for i in range(0, members.size, step):
                 down = members[i : i + step]
@@ -54,14 +54,14 @@ class StreamedPass:
                         listed = None
                     sources = Lists(down.size, None, state.chosen_diagonal[problem, i:] if i == j else None)
                     square = out[(problem * q + i) * q + j :]
-                    launch = product.gram(Roster(device), sources, Lists(across.size, listed), square, q)
+                    launch = product.gram(Coverage(device), sources, Lists(across.size, listed), square, q)
                     self._pacer.run([(launch, down.size * across.size * work_per_value(rows.sources, precision))])
 
-    def subtract(self, team: Team, precision: Precision, gradient: DeviceArray) -> None:
+    def subtract(self, subwave: SubWave, precision: Precision, gradient: DeviceArray) -> None:
         """For each block of sources, one sweep over the blocks of targets."""
         rows, state, download = self._rows, self._state, self._device.download
         source_count, target_count = download(state.source_count), download(state.target_count)
-        problems = team.problems[(source_count * 1.0 * target_count)[team.problems] > 0]
+        problems = subwave.problems[(source_count * 1.0 * target_count)[subwave.problems] > 0]
         if not problems.size:
             return
         source_blocks = self._sort(problems, source_count, state.source_row, state.source_coef)
@@ -79,7 +79,7 @@ class StreamedPass:
                 else:
                     cuts = np.array([0 * problems, target_count[problems]])
                 targets = self._lists(problems, cuts, state.target_row, None)
-                part = team._replace(largest=targets.longest, variables=int(np.diff(cuts, axis=0).sum()))
+                part = subwave._replace(largest=targets.longest, variables=int(np.diff(cuts, axis=0).sum()))
                 self._pacer.run(self._subtraction.launches(product, part, sources, targets, gradient))
 
     def _sort(self, problems: Indices, counts: Indices, listed_rows: DeviceArray, companion: DeviceArray) -> Blocks:

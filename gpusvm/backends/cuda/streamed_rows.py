@@ -7,15 +7,15 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.conveyor import LANES, Conveyor
 from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.cuda.rows import COPY_BYTES, DENSE, PRECOMPUTED, SPARSE, RowBuffers, longest_row, row_bytes
+from gpusvm.backends.cuda.uploader import LANES, Uploader
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Cells, Floats, Matrix
 
 
 def streaming_bytes(X: Matrix, layout: str, block_rows: int) -> int:
-    """The norms, the shift, two prepared blocks and the conveyor's lanes."""
+    """The norms, the shift, two prepared blocks and the uploader's lanes."""
     lane = sum(size * np.dtype(dtype).itemsize for size, dtype in _parts(X, layout, block_rows))
     block = block_rows * (COPY_BYTES + (row_bytes(X, layout) or (COPY_BYTES + 4) * longest_row(X) + 8)) + 24
     return int(8 * X.shape[0] + (0 if sp.issparse(X) else 8 * X.shape[1]) + 2 * block + LANES * lane)
@@ -53,7 +53,7 @@ class StreamedRows:
             self.targets.allocate(block_rows, block_rows * depth)
         self.norms = device.empty(self.count, np.float64)
         self._shift = None if shift is None else device.upload(shift)
-        self._conveyor = Conveyor(device, _parts(X, layout, block_rows))
+        self._uploader = Uploader(device, _parts(X, layout, block_rows))
         try:
             self._measure()
         except BaseException:
@@ -66,18 +66,18 @@ class StreamedRows:
         """Queue the copy and the preparation of these rows, at most `block_rows`."""
         block = self._X[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else self._X[rows]
         if self.layout == PRECOMPUTED:
-            into.put_precomputed(self._conveyor.send([block.toarray() if sp.issparse(block) else block])[0], rows.size)
+            into.put_precomputed(self._uploader.send([block.toarray() if sp.issparse(block) else block])[0], rows.size)
         elif not sp.issparse(block):
-            into.put_dense(self._conveyor.send([block])[0], self._shift, rows.size)
+            into.put_dense(self._uploader.send([block])[0], self._shift, rows.size)
         else:
-            values, starts, columns = self._conveyor.send([block.data, block.indptr, block.indices])
+            values, starts, columns = self._uploader.send([block.data, block.indptr, block.indices])
             if self.layout == SPARSE:
                 self.device.assign(into.starts[: starts.size], starts)
                 self.device.assign(into.columns[: columns.size], columns)
             into.put_sparse(values, starts, columns)
 
     def close(self) -> None:
-        self._conveyor.close()
+        self._uploader.close()
         self.sources.close()
         self.targets.close()
         self.norms = self._shift = None

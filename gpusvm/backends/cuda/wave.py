@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from gpusvm.backends import rules
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.cache import KernelCache, shared_cache
-from gpusvm.backends.cuda.gradient import GradientPass, Team
+from gpusvm.backends.cuda.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.kernels import Launch
-from gpusvm.backends.cuda.lists import Roster
+from gpusvm.backends.cuda.lists import Coverage
 from gpusvm.backends.cuda.near import DeviceCells
-from gpusvm.backends.cuda.pace import Job, Pacer
+from gpusvm.backends.cuda.pace import CostedLaunch, Pacer
 from gpusvm.backends.cuda.product import float64_cost
 from gpusvm.backends.cuda.round import RoundSteps
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows
@@ -54,17 +54,17 @@ class CudaWave:
         self._precision: Precision = np.float64
         self._blocks: driver.DeviceArray = None
         self._running = np.zeros(self._sizes.size, bool)
-        self._round: dict[str, list[Job]] = {}
+        self._round: dict[str, list[CostedLaunch]] = {}
         self._certificate = Certificate(*np.zeros((2, self._sizes.size)))
-        self._each_problem("activate", self._team(~self._running))()
+        self._each_problem("activate", self._subwave(~self._running))()
 
-    def resume(self, which: Mask, target: Floats, step_limit: Counts, precision: Precision) -> None:
+    def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
         device, problems = self._device, self._sizes.size
         self._precision = np.float64 if self._rows.layout == PRECOMPUTED else precision
         if self._blocks is None or self._blocks.dtype != self._precision:
             self._blocks, self._round = None, {}  # frees the old blocks first
             self._blocks = device.empty(problems * self.most_sets * self._state.set_size**2, self._precision)
-        orders = (which, np.int8), (target, np.float64), (step_limit, np.int64)
+        orders = (which, np.int8), (goal, np.float64), (step_limit, np.int64)
         arrays = [device.upload(np.full(problems, values, dtype)) for values, dtype in orders]
         kernels.launch(device, "resume", ceil_div(problems, WARP), WARP, self._wave, np.int32(problems), *arrays)
         self._fill_cache_if_due(which)
@@ -112,16 +112,16 @@ class CudaWave:
 
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         if which.any():
-            team = self._team(which)
-            self._plan_move(team)
+            subwave = self._subwave(which)
+            self._plan_move(subwave)
             status = self._status()
             in_float32 = status["in_float32"] != 0
             self._subtract_from_anchor(which & in_float32, status["sources"], np.float32)
             self._subtract_from_anchor(which & ~in_float32, status["sources"], np.float64)
             for only_free in (1, 0):
-                self._each_problem("list_doubtful", team, np.int32(only_free), np.float64(far))()
+                self._each_problem("list_doubtful", subwave, np.int32(only_free), np.float64(far))()
                 self._subtract_from_anchor(which, self._status()["sources"], np.float64)
-            self._each_problem("measure", team)()
+            self._each_problem("measure", subwave)()
             status = self._status()
             self._certificate = Certificate(
                 np.where(which, status["gap"], self._certificate.gap),
@@ -153,13 +153,13 @@ class CudaWave:
         self._pacer.queued = 0.0
         return self._device.download(self._state.status).view(STATUS)
 
-    def _team(self, which: Mask) -> Team:
+    def _subwave(self, which: Mask) -> SubWave:
         problems = np.flatnonzero(which).astype(np.int32)
-        roster = Roster(self._device, problems.size, self._device.upload(problems))
-        return Team(roster, problems, int(self._sizes[problems].max()), int(self._sizes[problems].sum()))
+        covered = Coverage(self._device, problems.size, self._device.upload(problems))
+        return SubWave(covered, problems, int(self._sizes[problems].max()), int(self._sizes[problems].sum()))
 
-    def _each_problem(self, name: str, team: Team, *args: Any) -> Launch:
-        return team.roster.bind(name, 1, tuning.threads_for(team.largest), self._wave, *args)
+    def _each_problem(self, name: str, subwave: SubWave, *args: Any) -> Launch:
+        return subwave.covered.bind(name, 1, tuning.threads_for(subwave.largest), self._wave, *args)
 
     def _fill_cache_if_due(self, running: Mask) -> bool:
         if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32 and running.any()):
@@ -177,8 +177,8 @@ class CudaWave:
         self._running, self._round = running.copy(), {}
         if not running.any():
             return
-        team, precision = self._team(running), self._precision
-        steps = RoundSteps(self._state, team, self._allowed_sets[running])
+        subwave, precision = self._subwave(running), self._precision
+        steps = RoundSteps(self._state, subwave, self._allowed_sets[running])
         stored = bool(self._cache and self._cache.matrix and precision == np.float32)
         self._round = {
             "select": steps.select(self._cells),
@@ -187,24 +187,26 @@ class CudaWave:
             "shrink": steps.shrink(),
         }
         if isinstance(self._pass, StreamedPass):  # It paces its own launches.
-            self._round["block"] = [(partial(self._pass.block, team, precision, self._blocks), 0)]
-            self._round["update"] = [(partial(self._pass.subtract, team, precision, self._state.gradient), 0)]
+            self._round["block"] = [(partial(self._pass.block, subwave, precision, self._blocks), 0)]
+            self._round["update"] = [(partial(self._pass.subtract, subwave, precision, self._state.gradient), 0)]
         else:
             self._round["block"] = steps.block(self._pass.product(precision), self._blocks)
-            self._round["update"] = list(self._pass.launches(team, steps.most_sources, precision, self._state.gradient))
+            self._round["update"] = list(
+                self._pass.launches(subwave, steps.most_sources, precision, self._state.gradient)
+            )
 
-    def _plan_move(self, team: Team) -> None:
+    def _plan_move(self, subwave: SubWave) -> None:
         screens = self._precision == np.float32 and not (isinstance(self._pass, GradientPass) and self._pass.collapses)
         bound = self._rows.float32_error if screens else None
         costs = map(np.float64, (*(bound or ErrorBound(0.0, 0.0)), float64_cost(self._device)))
-        self._each_problem("plan_move", team, self._rows.norms if bound else None, *costs)()
+        self._each_problem("plan_move", subwave, self._rows.norms if bound else None, *costs)()
 
     def _subtract_from_anchor(self, which: Mask, sources: Counts, precision: Precision) -> None:
         which = which & (sources > 0)
         if not which.any():
             return
-        team, gradient = self._team(which), self._state.anchor_gradient
+        subwave, gradient = self._subwave(which), self._state.anchor_gradient
         if isinstance(self._pass, StreamedPass):
-            self._pass.subtract(team, precision, gradient)
+            self._pass.subtract(subwave, precision, gradient)
         else:
-            self._pacer.run(self._pass.launches(team, int(sources[which].max()), precision, gradient))
+            self._pacer.run(self._pass.launches(subwave, int(sources[which].max()), precision, gradient))

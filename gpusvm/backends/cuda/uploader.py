@@ -18,7 +18,7 @@ class Lane(NamedTuple):
     used: Any  # an event: the device's buffers have been read
 
 
-class Conveyor:
+class Uploader:
     """Carries a few arrays at a time, each of at most a given size and converted to a given type."""
 
     def __init__(self, device: Device, parts: Sequence[tuple[int, DTypeLike]]) -> None:

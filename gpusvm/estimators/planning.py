@@ -25,16 +25,14 @@ SMALL_VALUES, SMALL_ROWS, SMALL_FREE = 100_000, 1000, 1 << 29  # asking what is 
 LINEAR_ROWS = 500_000  # beyond these a dual solver is the wrong tool for the linear kernel
 
 
-class Workbench(NamedTuple):
+class Setup(NamedTuple):
     solver: Solver
     X: Matrix  # as its back end takes it
     shift: Floats | None
 
 
 @contextmanager
-def set_up(
-    settings: CommonParameters, X: Matrix, segment: Indices, control: Control | None = None
-) -> Iterator[Workbench]:
+def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Control | None = None) -> Iterator[Setup]:
     """However the block ends, the device's memory is given back."""
     name, count = "precomputed" if callable(settings.kernel) else settings.kernel, X.shape[0]
     if name == "linear" and count > LINEAR_ROWS:
@@ -53,7 +51,7 @@ def set_up(
             limits = budget, settings.tol, max_steps, settings.shrinking
             refuse = partial(reject_answer, settings.device, backend)
             audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, refuse)
-            yield Workbench(Solver(backend, rows, segment, *limits, control or Control(), place, audit), X, shift)
+            yield Setup(Solver(backend, rows, segment, *limits, control or Control(), place, audit), X, shift)
     finally:
         backend.release()
 

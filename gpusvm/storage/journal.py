@@ -6,9 +6,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from gpusvm.archive import read_archive, write_archive
-from gpusvm.atomic import remove_stale_drafts
-from gpusvm.identity import digest, was_digest
+from gpusvm.storage.archive import read_archive, write_archive
+from gpusvm.storage.atomic import remove_stale_drafts
+from gpusvm.storage.identity import digest, was_digest
 
 FORMAT, VERSION = "gpusvm checkpoint", 1
 # These say how to get a result, not which, so a resumed call may change them.

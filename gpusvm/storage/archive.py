@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.atomic import atomic_write
+from gpusvm.storage.atomic import atomic_write
 
 DOCUMENT = "document.json"
 

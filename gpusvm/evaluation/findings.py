@@ -1,0 +1,27 @@
+"""A report's figures and curves, which its tables, plots and page read."""
+
+from typing import Any
+
+from sklearn.metrics import precision_recall_curve, roc_curve
+
+from gpusvm.evaluation.outcomes import Outcomes
+
+
+class Findings:
+    def __init__(self, task: str, estimator: str, outcomes: Outcomes) -> None:
+        self.task, self.estimator, self.n_samples = task, estimator, outcomes.weight.size
+        self.metrics: dict[str, float] = {}
+        self.labels: list[Any] = []
+        self.per_class: dict[Any, dict[str, float]] = {}
+        self.averages: dict[str, dict[str, float]] = {}
+        self.confusion_matrix: Any = None
+        self.notes: list[str] = []
+        self._outcomes = outcomes
+
+    def roc_curve(self, pos_label: Any = None) -> tuple[Any, Any, Any]:
+        """False positive rates, true positive rates and thresholds, for one class against the rest."""
+        return self._outcomes.ranked(roc_curve, self._outcomes.place(pos_label))
+
+    def precision_recall_curve(self, pos_label: Any = None) -> tuple[Any, Any, Any]:
+        """Precisions, recalls and thresholds, for one class against the rest."""
+        return self._outcomes.ranked(precision_recall_curve, self._outcomes.place(pos_label))

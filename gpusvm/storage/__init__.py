@@ -1,0 +1,1 @@
+"""Files that must survive a crash: their container, atomic writes, and checkpoints."""
