@@ -4,6 +4,7 @@
 // looks up one of its non-zeros. Postings of one column belong to different sources, so the order in which they
 // entered their chain changes no sum.
 #pragma once
+#include "function.cuh"
 #include "rows.cuh"
 #include "stripe.cuh"
 
@@ -25,6 +26,7 @@ template <class T, int TARGETS, int THREADS> struct Postings {
     T part[STRIP][THREADS + 1];  // each thread's own sums; the spare place spreads a column over the banks
 
     // Barriers come first and last, so `dot` may be read between calls.
+    template <int TERM>
     __device__ void multiply(const Rows<T>& sources, const int* source_row, const Rows<T>& targets, const int* target_row) {
         __syncthreads();
         for (int k = threadIdx.x; k < STRIP * TARGETS; k += THREADS) dot[k / TARGETS][k % TARGETS] = 0;
@@ -39,7 +41,7 @@ template <class T, int TARGETS, int THREADS> struct Postings {
             __syncthreads();
 #pragma unroll 1
             for (int t = warp(); t < TARGETS; t += THREADS / WARP) {
-                look_up(targets, target_row[t]);
+                look_up<TERM>(targets, target_row[t]);
                 collect(t);
             }
         }
@@ -66,7 +68,7 @@ template <class T, int TARGETS, int THREADS> struct Postings {
         }
     }
 
-    __device__ void look_up(const Rows<T>& targets, int row) {
+    template <int TERM> __device__ void look_up(const Rows<T>& targets, int row) {
         const int* columns = targets.columns + targets.starts[row];
         const T* values = targets.values + targets.starts[row];
         const unsigned length = targets.length(row);
@@ -76,7 +78,7 @@ template <class T, int TARGETS, int THREADS> struct Postings {
             const T x = values[k];
             for (int place = head[bucket_of(column)]; place != NONE;) {
                 const Posting found = posting[place];
-                if (found.column == column) part[found.source][threadIdx.x] += x * value[place];
+                if (found.column == column) part[found.source][threadIdx.x] += term_of<TERM>(x, value[place]);
                 place = found.next;
             }
         }

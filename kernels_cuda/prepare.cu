@@ -8,6 +8,10 @@ struct Copies {
     double* norms64;
     // The largest norm and the most non-zeros in a row, as the bits of doubles ≥ 0, which order as the numbers do.
     unsigned long long* largest;
+    int squared;  // a norm sums squares, not sizes
+    int divides;  // the largest norm covers the norms' inverses too
+
+    __device__ double norm_term(double x) const { return squared ? x * x : fabs(x); }
 
     __device__ void store(long long place, double x) const {
         values32[place] = float(x);
@@ -20,13 +24,13 @@ struct Copies {
         if (threadIdx.x == 0) atomicMax(largest + which, most);
     }
 
-    __device__ void store_norm(long long row, int rows, double squares, int non_zeros) const {
-        const double norm = warp_reduce(squares, Sum());
+    __device__ void store_norm(long long row, int rows, double norm_sum, int non_zeros) const {
+        const double norm = warp_reduce(norm_sum, Sum());
         if (lane() == 0 && row < rows) {
             norms32[row] = float(norm);
             norms64[row] = norm;
         }
-        store_largest(0, norm);
+        store_largest(0, divides && 0 < norm && norm < 1 ? 1 / norm : norm);
         store_largest(1, warp_reduce(non_zeros, Sum()));
     }
 };
@@ -36,14 +40,14 @@ __device__ inline long long row_of_warp() { return 1LL * blockIdx.x * warps() + 
 template <class In>
 __global__ void prepare_dense(const In* X, const double* shift, int rows, int columns, int width, Copies copies) {
     const long long row = row_of_warp();
-    double squares = 0;
+    double norm_sum = 0;
     int non_zeros = 0;
     for (int column = lane(); row < rows && column < width; column += WARP) {
         const double x = column < columns ? X[row * columns + column] - shift[column] : 0.0;
         copies.store(row * width + column, x);
-        squares += x * x, non_zeros += x != 0;
+        norm_sum += copies.norm_term(x), non_zeros += x != 0;
     }
-    copies.store_norm(row, rows, squares, non_zeros);
+    copies.store_norm(row, rows, norm_sum, non_zeros);
 }
 
 // With a `width`, the values are scattered into dense rows that hold zeros. With 0 they stay in CSR order.
@@ -51,15 +55,15 @@ template <class In>
 __global__ void prepare_sparse(const In* values, const long long* starts, const int* columns, int rows, int width,
                                Copies copies) {
     const long long row = row_of_warp();
-    double squares = 0;
+    double norm_sum = 0;
     int non_zeros = 0;
     if (row < rows)
         for (long long k = starts[row] + lane(); k < starts[row + 1]; k += WARP) {
             const double x = values[k];
             copies.store(width ? row * width + columns[k] : k, x);
-            squares += x * x, ++non_zeros;
+            norm_sum += copies.norm_term(x), ++non_zeros;
         }
-    copies.store_norm(row, rows, squares, non_zeros);
+    copies.store_norm(row, rows, norm_sum, non_zeros);
 }
 
 // Finds max |K|. There is only a float64 copy, and none where the input can serve as that.

@@ -6,10 +6,13 @@ struct Dense {};            // shifted, and padded with zeros to a whole number 
 struct Blocked : Dense {};  // the same, but summed in blocks of columns, which tightens the bound on float32's error
 struct Sparse {};           // CSR with sorted columns
 struct Precomputed {};      // the values are K itself, and a row's number is also its column's
+// For the kernels that sum other terms than products, or divide by norms. So the usual ones' tiles don't hold that code.
+struct GeneralDense : Dense {};
+struct GeneralSparse : Sparse {};
 
 template <class T> struct Rows {
     const T* values;
-    const T* norms;           // ‖x‖², summed in float64
+    const T* norms;           // see gpusvm/backends/kernel.py; summed in float64
     const long long* starts;  // Sparse only
     const int* columns;       // Sparse; for Precomputed, where the matrix has each row, or null if in its own place
     long long width;

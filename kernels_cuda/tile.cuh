@@ -28,12 +28,17 @@ constexpr int BLOCK_COLUMNS = 32;  // that the Blocked layout sums on their own;
 __device__ constexpr bool is_dense(Dense) { return true; }
 __device__ constexpr bool is_dense(Sparse) { return false; }
 
+template <class Layout> constexpr bool IS_GENERAL = false;
+template <> constexpr bool IS_GENERAL<GeneralDense> = true;
+template <> constexpr bool IS_GENERAL<GeneralSparse> = true;
+
 // The shared memory through which a layout's rows pass on their way into dot products.
 template <class T, class Layout, int SIDE, int DEPTH> struct Workspace {
     // [buffer][side][column][rows]. The spare pack spreads the transposing stores over all banks.
     Pack<T> slice[2][2][DEPTH][SIDE / Pack<T>::SIZE + 1];
 };
 template <class T, int SIDE, int DEPTH> struct Workspace<T, Sparse, SIDE, DEPTH> : Postings<T, SIDE, TILE_THREADS> {};
+template <class T, int SIDE, int DEPTH> struct Workspace<T, GeneralSparse, SIDE, DEPTH> : Postings<T, SIDE, TILE_THREADS> {};
 template <class T, int SIDE, int DEPTH> struct Workspace<T, Precomputed, SIDE, DEPTH> {};
 
 // Each thread holds PER × PER values. Dense rows pass through shared memory in slices of DEPTH columns.
@@ -68,20 +73,14 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
     __device__ __forceinline__ void compute(Computed layout, Shared& shared, const Rows<T>& sources,
                                             const Rows<T>& targets, const KernelParameters<T>& function) {
         each([](T& x, int, int) { x = 0; });
-        dot_products(layout, shared, sources, targets);
-        const T gamma = function.gamma, coef0 = function.coef0;
-        if (function.form == DECAY || function.form == ROOT_DECAY) {
-            squared_distances(shared, sources, targets, function);
-            if (function.form == ROOT_DECAY) each([](T& x, int, int) { x = square_root(x); });
-            each([=](T& x, int, int) { x = decay(gamma, x); });
-        } else if (function.form == TANH) {
-            each([=](T& x, int, int) { x = hyperbolic_tangent(gamma * x + coef0); });
-        } else if (function.form == POWER) {
-            each([=](T& x, int, int) { x = gamma * x + coef0; });
-#pragma unroll
-            for (int s = 0; s < PER; ++s) raise_to(function.degree, value[s]);
-        } else if (function.form != SUM) {  // A form without a branch must not pass for another.
-            each([](T& x, int, int) { x = T(not_a_number()); });
+        if constexpr (IS_GENERAL<Layout>) {
+            if (function.term == OVERLAP) column_sums<OVERLAP>(layout, shared, sources, targets);
+            else if (function.term == HARMONIC) column_sums<HARMONIC>(layout, shared, sources, targets);
+            else column_sums<PRODUCT>(layout, shared, sources, targets);
+            apply_general_form(shared, function);
+        } else {
+            column_sums<PRODUCT>(layout, shared, sources, targets);
+            apply_form(shared, sources, targets, function);
         }
     }
 
@@ -114,21 +113,55 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         each([=](T& x, int s, int t) { x = s * PER + t == index ? result : x; });
     }
 
-    __device__ __forceinline__ void dot_products(Dense, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
-        add_products(shared, sources, targets, [](int) {});
+    __device__ __forceinline__ void apply_form(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
+                                               const KernelParameters<T>& function) {
+        const T gamma = function.gamma, coef0 = function.coef0;
+        if (function.form == DECAY || function.form == ROOT_DECAY) {
+            squared_distances(shared, sources, targets, function);
+            if (function.form == ROOT_DECAY) each([](T& x, int, int) { x = square_root(x); });
+            each([=](T& x, int, int) { x = decay(gamma, x); });
+        } else if (function.form == TANH) {
+            each([=](T& x, int, int) { x = hyperbolic_tangent(gamma * x + coef0); });
+        } else if (function.form == POWER) {
+            each([=](T& x, int, int) { x = gamma * x + coef0; });
+#pragma unroll
+            for (int s = 0; s < PER; ++s) raise_to(function.degree, value[s]);
+        } else if (function.form != SUM) {  // A form without a branch must not pass for another.
+            each([](T& x, int, int) { x = T(not_a_number()); });
+        }
     }
 
-    __device__ __forceinline__ void dot_products(Blocked, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
+    __device__ __forceinline__ void apply_general_form(const Shared& shared, const KernelParameters<T>& function) {
+        const auto with_norms = [&](auto form) {
+            each([&](T& x, int s, int t) {
+                x = form(x, shared.norm[SOURCE][place(source_lane(), s)], shared.norm[TARGET][place(target_lane(), t)]);
+            });
+        };
+        const T gamma = function.gamma;
+        if (function.form == DECAY) with_norms([=](T x, T a, T b) { return decay(gamma, max(a + b - 2 * x, T(0))); });
+        else if (function.form == SHARE) with_norms([](T x, T a, T b) { return ratio(x, a + b - x, T(1)); });
+        else if (function.form == ANGLE)
+            with_norms([](T x, T a, T b) { return ratio(x, square_root(a) * square_root(b), T(0)); });
+        else if (function.form != SUM) each([](T& x, int, int) { x = T(not_a_number()); });
+    }
+
+    template <int TERM>
+    __device__ __forceinline__ void column_sums(Dense, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
+        add_terms<TERM>(shared, sources, targets, [](int) {});
+    }
+
+    template <int TERM>
+    __device__ __forceinline__ void column_sums(Blocked, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
         T total[PER][PER] = {};
-        add_products(shared, sources, targets, [&](int slices_left) {
+        add_terms<TERM>(shared, sources, targets, [&](int slices_left) {
             if (slices_left % (BLOCK_COLUMNS / DEPTH) == 0) each([&](T& x, int s, int t) { total[s][t] += x, x = 0; });
         });
         each([&](T& x, int s, int t) { x = total[s][t]; });
     }
 
-    template <class AfterSlice>
-    __device__ __forceinline__ void add_products(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
-                                                 AfterSlice after_slice) {
+    template <int TERM, class AfterSlice>
+    __device__ __forceinline__ void add_terms(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
+                                              AfterSlice after_slice) {
         constexpr int PACKS_ACROSS = DEPTH / PACK, ROWS_A_LOAD = TILE_THREADS / PACKS_ACROSS, LOADS = SIDE / ROWS_A_LOAD;
         static_assert(DEPTH % PACK == 0 && SIDE % ROWS_A_LOAD == 0, "the threads share a slice's loads evenly");
         const int pack = threadIdx.x % PACKS_ACROSS, first_row = threadIdx.x / PACKS_ACROSS;
@@ -167,17 +200,18 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
                     a[k] = slice[SOURCE][column][k * TILE_LANES + source_lane()];
                     b[k] = slice[TARGET][column][k * TILE_LANES + target_lane()];
                 }
-                each([&](T& x, int s, int t) { x += a[s / PACK].at[s % PACK] * b[t / PACK].at[t % PACK]; });
+                each([&](T& x, int s, int t) { x += term_of<TERM>(a[s / PACK].at[s % PACK], b[t / PACK].at[t % PACK]); });
             }
             after_slice(left);
         }
     }
 
-    __device__ __forceinline__ void dot_products(Sparse, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
+    template <int TERM>
+    __device__ __forceinline__ void column_sums(Sparse, Shared& shared, const Rows<T>& sources, const Rows<T>& targets) {
         constexpr int STRIP = Postings<T, SIDE, TILE_THREADS>::STRIP;
 #pragma unroll 1
         for (int first = 0; first < SIDE; first += STRIP) {
-            shared.work.multiply(sources, shared.row[SOURCE] + first, targets, shared.row[TARGET]);
+            shared.work.template multiply<TERM>(sources, shared.row[SOURCE] + first, targets, shared.row[TARGET]);
             each([&](T& x, int s, int t) {
                 const unsigned source = place(source_lane(), s) - first;
                 if (source < STRIP) x = shared.work.dot[source][place(target_lane(), t)];

@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_classification
+from sklearn.metrics import pairwise_kernels
 
 KERNELS = ["linear", "poly", "rbf", "sigmoid", "exponential"]
 
@@ -26,6 +27,13 @@ def dense(X):
 
 def gram(A, B, kernel="rbf", gamma=1.0, coef0=0.0, degree=3, **_):
     A, B = dense(A).astype(float), dense(B).astype(float)
+    if kernel == "tanimoto":
+        union = np.square(A).sum(axis=1)[:, None] + np.square(B).sum(axis=1) - A @ B.T
+        return np.divide(A @ B.T, union, out=np.ones(union.shape), where=union > 0)
+    if kernel == "intersection":
+        return np.minimum(A[:, None], B).sum(axis=2)
+    if kernel in ("cosine", "laplacian", "chi2"):
+        return pairwise_kernels(A, B, kernel, filter_params=True, gamma=gamma)
     if kernel in ("rbf", "exponential"):
         return np.exp(-gamma * cdist(A, B, "sqeuclidean" if kernel == "rbf" else "euclidean"))
     affine = gamma * (A @ B.T) + coef0

@@ -1,6 +1,7 @@
 """The table of kernels. Each is a function of a sum over the columns, and of the two rows' *norms*.
 
-A row's norm is that sum for the row with itself: ‖x‖² where the terms are products. A zero adds nothing to any sum.
+A row's norm is that sum for the row with itself: ‖x‖² where the terms are products, and ‖x‖₁ otherwise.
+A zero adds nothing to any sum, so sparse rows meet only where both have a value.
 """
 
 import math
@@ -29,6 +30,38 @@ class Kind(IntEnum):
     SIGMOID = 3
     EXPONENTIAL = 4
     PRECOMPUTED = 5
+    TANIMOTO = 6
+    COSINE = 7
+    LAPLACIAN = 8
+    CHI2 = 9
+    INTERSECTION = 10
+
+
+class Term(IntEnum):
+    """What a column adds to the sum. cpu/simd.py and function.cuh have each one."""
+
+    PRODUCT = 0  # ab
+    OVERLAP = 1  # min(|a|, |b|) if their signs agree, else 0. So |a − b| = |a| + |b| − 2·overlap.
+    HARMONIC = 2  # 2ab/(a + b), for a, b ≥ 0. So (a − b)²/(a + b) = a + b − 2·harmonic.
+
+    def of(self, a: Any, b: Any) -> Any:
+        """In NumPy."""
+        match self:
+            case Term.PRODUCT:
+                return a * b
+            case Term.OVERLAP:
+                return np.abs(np.clip(a, np.minimum(b, 0), np.maximum(b, 0)))
+            case Term.HARMONIC:
+                return b * _ratio(2 * a, a + b, 0)
+
+    @property
+    def cost(self) -> int:
+        """In multiply-adds."""
+        return (1, 3, 8)[self]
+
+
+def _ratio(a: Any, b: Any, otherwise: float) -> Any:
+    return np.where(b > 0, a / np.where(b > 0, b, 1), otherwise)
 
 
 class Form(IntEnum):
@@ -40,6 +73,8 @@ class Form(IntEnum):
     TANH = 3  # tanh(γS + coef0)
     ROOT_DECAY = 4  # exp(−γ√(A + B − 2S))
     GIVEN = 5  # the data holds the values
+    SHARE = 6  # S/(A + B − S), or 1 for two zero rows
+    ANGLE = 7  # S/√(AB), or 0 for a zero row
 
 
 class ErrorBound(NamedTuple):
@@ -53,6 +88,14 @@ def _per_variance(columns: int, mean: float, variance: float) -> float:
     return columns * variance
 
 
+def _per_deviation(columns: int, mean: float, variance: float) -> float:
+    return columns * math.sqrt(variance)
+
+
+def _per_mean(columns: int, mean: float, variance: float) -> float:
+    return columns * mean
+
+
 class Description(NamedTuple):
     formula: str
     form: Form
@@ -61,6 +104,8 @@ class Description(NamedTuple):
     shifts: bool = False  # it depends on differences only, so columns may be shifted
     # From X's columns, mean and variance: 1/γ for gamma="scale".
     scale: Callable[[int, float, float], float] = _per_variance
+    term: Term = Term.PRODUCT
+    non_negative: bool = False  # it takes no negative input
 
 
 TABLE = {
@@ -70,6 +115,20 @@ TABLE = {
     Kind.SIGMOID: Description("tanh(γ u·v + coef0)", Form.TANH, ("gamma", "coef0"), "sigmoid"),
     Kind.EXPONENTIAL: Description("exp(−γ‖u − v‖)", Form.ROOT_DECAY, ("gamma",), shifts=True),
     Kind.PRECOMPUTED: Description("X itself", Form.GIVEN, (), "precomputed"),
+    Kind.TANIMOTO: Description("u·v / (‖u‖² + ‖v‖² − u·v), and 1 for two zero rows", Form.SHARE),
+    Kind.COSINE: Description("u·v / (‖u‖ ‖v‖), and 0 for a zero row", Form.ANGLE),
+    Kind.LAPLACIAN: Description(
+        "exp(−γ‖u − v‖₁)", Form.DECAY, ("gamma",), shifts=True, scale=_per_deviation, term=Term.OVERLAP
+    ),
+    Kind.CHI2: Description(
+        "exp(−γ Σ (uₖ − vₖ)² / (uₖ + vₖ))",
+        Form.DECAY,
+        ("gamma",),
+        scale=_per_mean,
+        term=Term.HARMONIC,
+        non_negative=True,
+    ),
+    Kind.INTERSECTION: Description("Σ min(uₖ, vₖ)", Form.SUM, term=Term.OVERLAP, non_negative=True),
 }
 BY_NAME = {kind.name.lower(): description for kind, description in TABLE.items()}
 
@@ -91,7 +150,12 @@ class Kernel(NamedTuple):
     @property
     def uses_distance(self) -> bool:
         """The Euclidean one."""
-        return self.decays
+        return self.decays and self.description.term == Term.PRODUCT
+
+    @property
+    def divides(self) -> bool:
+        """By the norms. A tiny one is then as risky as a huge one, so `largest_norm` covers their inverses too."""
+        return self.description.form in (Form.SHARE, Form.ANGLE)
 
     def shift(self, mean: NDArray[np.float64], variance: NDArray[np.float64]) -> NDArray[np.float64]:
         """What to subtract from each dense column, in float64, so that distances keep their digits.
@@ -118,6 +182,10 @@ class Kernel(NamedTuple):
                 return np.exp(-self.gamma * np.maximum(a + b - 2 * sums, 0))
             case Form.ROOT_DECAY:
                 return np.exp(-self.gamma * np.sqrt(np.maximum(a + b - 2 * sums, 0)))
+            case Form.SHARE:
+                return _ratio(sums, a + b - sums, 1)
+            case Form.ANGLE:
+                return _ratio(sums, np.sqrt(a) * np.sqrt(b), 0)
 
     def largest_value(self, largest_norm: float) -> float:
         """An upper bound on |K| over rows with norms up to `largest_norm`. A precomputed kernel gives max |K|."""
@@ -139,6 +207,7 @@ class Kernel(NamedTuple):
         largest = self.largest_value(largest_norm)
         if not all(1 / FLOAT32_RANGE < x < FLOAT32_RANGE for x in (largest_norm, largest, self.gamma)):
             return None
+        depth += 6 * (self.description.term == Term.HARMONIC)  # a sum, a quotient good to 2 ulp, and a product
         summing, dot = (run + 2) * UNIT_ROUNDOFF, (depth + 2) * UNIT_ROUNDOFF / 2
         distance = 2 * dot + 6 * UNIT_ROUNDOFF
         match self.description.form:
@@ -158,3 +227,7 @@ class Kernel(NamedTuple):
                 # The root divides the error of ‖a − b‖² by ‖a − b‖, which near-pair repair keeps away from 0.
                 root = distance * math.sqrt(2 * largest_norm / NEAR_PAIR)
                 return ErrorBound(summing + function * UNIT_ROUNDOFF + self.gamma * root, 0.0)
+            case Form.SHARE:  # The divisor is at least (A + B)/2.
+                return ErrorBound(summing + 4 * dot + 16 * UNIT_ROUNDOFF, 0.0)
+            case Form.ANGLE:  # Σ|aₖbₖ| is at most the divisor.
+                return ErrorBound(summing + 2 * dot + 16 * UNIT_ROUNDOFF, 0.0)

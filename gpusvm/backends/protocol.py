@@ -78,7 +78,7 @@ class Rows(Protocol):
 
     count: int
     kernel: Kernel
-    largest_norm: float  # max ‖x − shift‖²; for a precomputed kernel, max |K|
+    largest_norm: float  # of x − shift (see `Kernel.divides`); for a precomputed kernel, max |K|
     float32_error: ErrorBound | None
     demand: int  # how many fits are expected to use these rows; a search raises it from 1
     cells: Cells | None  # None until a fit sets it; each problem then lists its rows in rising order

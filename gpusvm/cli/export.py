@@ -15,7 +15,7 @@ def export(
 ) -> None:
     """Write a model in LIBSVM's format, for svm-predict.
 
-    That format can't hold scaling, encoded columns, text labels or the exponential kernel.
+    That format can't hold scaling, encoded columns, text labels or a kernel that LIBSVM lacks.
 
     \b
     Example:

@@ -14,6 +14,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from typer import BadParameter
 
 import gpusvm
+from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import advice, console
 from gpusvm.cli.compiling import announce_compiling
 from gpusvm.cli.data import PREFIX, read, require_labels, target_of
@@ -78,7 +79,7 @@ def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Readin
         raise ValueError(f"The rows of {data} start with 0:id, like a precomputed kernel's. Give -t 4.")
     is_table = isinstance(X, pd.DataFrame)
     preparation = Preparation(
-        scale=is_table if fitting.scale is None else fitting.scale,
+        scale=is_table and not BY_NAME[svm.kernel].non_negative if fitting.scale is None else fitting.scale,
         drop=[name if is_table and name in X and word not in X else word for word, name in numbered.items()],
         target=target_of(dataset, reading.target) or ("target" if data.startswith(PREFIX) else None),
         zero_based=dataset.zero_based,

@@ -10,10 +10,12 @@ from sklearn.pipeline import Pipeline
 
 import gpusvm
 from gpusvm.backends.devices import choose_backend
+from gpusvm.backends.kernel import Term
 from gpusvm.cli import console
 from gpusvm.cli.compiling import announce_compiling
 from gpusvm.cli.data import read, require_labels, target_of
 from gpusvm.cli.options import Reading, Running
+from gpusvm.estimators.inputs import check_sign
 from gpusvm.estimators.model import fitted_of
 from gpusvm.io import Preparation, read_libsvm_model
 from gpusvm.io.layout import numbered
@@ -122,8 +124,10 @@ def _same_width(svm: Any, rows: Any, data: str) -> tuple[Any, Any]:
     if rows.shape[1] == width:
         return svm, rows
     rows = sp.csr_array(rows if sp.issparse(rows) else np.asarray(rows, float))
-    if rows.shape[1] > width:  # only the length of the rest counts, so one column stands for it
-        rest = np.sqrt(rows[:, width:].power(2).sum(axis=1))
+    if rows.shape[1] > width:  # only the norm of the rest counts, so one column stands for it
+        check_sign(rows, (kernel := fitted_of(svm).functions.kernel).kind)
+        power = 2 if kernel.description.term == Term.PRODUCT else 1
+        rest = abs(rows[:, width:]).power(power).sum(axis=1) ** (1 / power)
         return widened(svm, width + 1), sp.hstack([rows[:, :width], sp.csr_array(rest[:, None])], "csr")
     rows.resize(rows.shape[0], width)
     return svm, rows

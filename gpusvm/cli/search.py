@@ -62,8 +62,9 @@ def default_grid(plan: Plan) -> dict[str, list[float]]:
     grid = {"C": [unit * 4.0**k for k in range(lowest, lowest + 6 - is_regressor(svm))], "epsilon": [unit / 8]}
     grid["nu"] = [0.5] if is_regressor(svm) else [0.02, 0.05, 0.1, 0.2, 0.4, 0.6]
     if "gamma" in kernel.parameters:
-        variance = (mean_variance_axis(rows, 0)[1] if sp.issparse(rows) else np.var(np.asarray(rows), axis=0)).sum()
-        spread = _power_of_two(np.sqrt(variance) if kernel.form == Form.ROOT_DECAY else variance)
+        means, variances = mean_variance_axis(rows, 0) if sp.issparse(rows) else (np.mean(rows, 0), np.var(rows, 0))
+        distance = kernel.scale(means.size, means.mean(), variances.mean())
+        spread = _power_of_two(np.sqrt(distance) if kernel.form == Form.ROOT_DECAY else distance)
         grid["gamma"] = [4.0**k / spread for k in range(-3, 1 if "coef0" in kernel.parameters else 3)]
     return {name: values for name, values in grid.items() if name in svm.get_params()}
 

@@ -21,7 +21,7 @@ def train(
     *,
     cost: Annotated[float, flag("-c --cost", "X", "C, the penalty on slack; inf allows none.")] = 1.0,
     gamma: Annotated[
-        str, flag("-g --gamma", "X", "A number, auto (1/features) or scale (1/(features * variance)).", parser=_gamma)
+        str, flag("-g --gamma", "X", "A number, auto (1/features) or scale (from the data's spread).", parser=_gamma)
     ] = "auto",
     nu: Annotated[float, flag("-n --nu", "X", "For nu-svc, one-class and nu-svr.")] = 0.5,
     epsilon: Annotated[float, flag("-p --epsilon", "X", "The error that costs nothing in epsilon-svr.")] = 0.1,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from typer import BadParameter
 
+from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import console
 from gpusvm.cli.options import Data, Fitting, NewModel, Reading, Running, flag
 
@@ -50,7 +51,7 @@ def tune(
     if fitting.svm_type == "one-class":
         raise BadParameter("A one-class model has no labels to be tuned against. Use `gpusvm train -s one-class`.")
     if fitting.scale is None:
-        fitting = replace(fitting, scale=fitting.kernel != "precomputed")
+        fitting = replace(fitting, scale=fitting.kernel != "precomputed" and not BY_NAME[fitting.kernel].non_negative)
     path = work.model_path(data, model, fitting)
     plan = work.plan(data, {}, fitting, reading, running)
     given = {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}

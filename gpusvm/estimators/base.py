@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from gpusvm.backends import devices
 from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.errors import DeviceError, DeviceWarning
-from gpusvm.backends.kernel import Kind
+from gpusvm.backends.kernel import BY_NAME, Kind
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix, Precision
 from gpusvm.estimators import conversion, fitting, inputs
 from gpusvm.estimators.fitting import Targets
@@ -116,6 +116,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
         if devices.is_device_array(X):
             X = inputs.for_backend(X, backend)
             inputs.finite_moments(X, backend)
+        inputs.check_sign(X, model.kernel.kind)
         return model.on(backend), X
 
     def _prediction_backend(self, X: Matrix) -> Backend:
@@ -182,4 +183,5 @@ class BaseSVM(CommonParameters, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.sparse = self.kernel != "precomputed"
+        tags.input_tags.positive_only = any(self.kernel == name for name, row in BY_NAME.items() if row.non_negative)
         return tags

@@ -120,6 +120,18 @@ def finite_moments(X: Matrix, backend: Backend) -> tuple[Floats, Floats]:
     return mean, variance
 
 
+def check_sign(X: Matrix, kind: Kind) -> None:
+    if TABLE[kind].non_negative and X.size:
+        with device_of(X):
+            least = float((X.data if sp.issparse(X) else X).min())
+        if least < 0:
+            raise ValueError(
+                f"Negative values in data: the {kind.name.lower()} kernel is for counts and histograms, but X has "
+                f"{least:g}. If the columns are scaled, use MaxAbsScaler or MinMaxScaler(clip=True), which keep them at "
+                "0 or above."
+            )
+
+
 def describe_kernel(
     X: Matrix, backend: Backend, name: str, gamma: float | str, coef0: float, degree: int
 ) -> tuple[Kernel, Floats | None]:
@@ -129,6 +141,7 @@ def describe_kernel(
     moments = None if sp.issparse(X) or checked else finite_moments(X, backend)
     if kind == Kind.PRECOMPUTED:
         return Kernel(kind, 0.0), None
+    check_sign(X, kind)
     if gamma == "scale":
         with np.errstate(over="ignore", invalid="ignore"):
             if moments:

@@ -78,7 +78,8 @@ kernel : str or callable, default="rbf"
     degree : int, default=3
         Of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        γ. "scale" is 1 / (n_features · X.var()) and "auto" is 1 / n_features.
+        γ. "auto" is 1 / n_features. "scale" is 1 / (n_features · X.var()), with X.std() in place of X.var() for the
+        laplacian kernel and X.mean() for chi2. A kernel whose formula has no γ ignores it.
     coef0 : float, default=0.0
         The constant in the polynomial and sigmoid kernels.
     tol : float, default=1e-3

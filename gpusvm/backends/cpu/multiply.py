@@ -118,13 +118,13 @@ def _compute_tile(
         tile.look_up(b, source_rows, run, target_rows, values)
         return
     if scratch.lists.term_of.size:
-        postings.products(sources, run, scratch.lists, panel, targets, values)
+        postings.products(function.term, sources, run, scratch.lists, panel, targets, values)
     elif in_place:
-        tile.row_products(sources, run, b, target_rows, values)
+        tile.row_products(function.term, sources, run, b, target_rows, values)
     elif a.sparse:
-        tile.sparse_products(sources, run, panel, targets, values)
+        tile.sparse_products(function.term, sources, run, panel, targets, values)
     else:
-        tile.dense_products(sources.values, a.width, run, panel.values, targets, values)
+        tile.dense_products(function.term, sources.values, a.width, run, panel.values, targets, values)
     if function.near_pair_share > 0:
         tile.repair_near_pairs(function.near_pair_share, a, source_rows, sources, run, b, target_rows, panel, values)
     tile.apply_function(function, sources, run, panel, targets, values)
@@ -174,7 +174,7 @@ def _multiply(
                 target_rows = jobs.target_rows[target : min(target + PANEL, end_target)]
                 targets = target_rows.size
                 if wide:
-                    postings.pack(b, target_rows, lists, slots, panel)
+                    postings.pack(function.term, b, target_rows, lists, slots, panel)
                 elif not precomputed:
                     tile.pack(b, target_rows, panel, in_place)
                 picked = _pick_near(cells, limit, source_rows, target_rows, scratch) if limit else source_rows.size
@@ -223,7 +223,12 @@ class Multiplier:
         kernel = a.kernel
         share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if kernel.uses_distance else 0.0
         self._function = tile.KernelParameters(
-            int(kernel.description.form), kernel.gamma, kernel.coef0, kernel.degree, share
+            int(kernel.description.form),
+            kernel.gamma,
+            kernel.coef0,
+            kernel.degree,
+            share,
+            simd.TERMS[kernel.description.term],
         )
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
         self.cost = float(slowdown * (a.value_cost + 4 * (functions > 1) * functions**0.5))

@@ -13,7 +13,7 @@ from gpusvm.backends.cpu import simd
 from gpusvm.backends.cpu.compiling import internal
 from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.rows import Data, extent, value
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, store
+from gpusvm.backends.cpu.simd import add_term, at, filled, lanes, load, store
 from gpusvm.backends.cpu.tile import Panel, Sources
 from gpusvm.backends.cpu.tuning import COMMON_ONE_IN, PANEL
 from gpusvm.backends.protocol import Indices, Precision
@@ -76,7 +76,7 @@ def index(sources: Sources, count: int, postings: Postings, room: int) -> int:
 
 
 @internal
-def pack(data: Data, rows: Indices, postings: Postings, slots: int, panel: Panel) -> None:
+def pack(kind: Any, data: Data, rows: Indices, postings: Postings, slots: int, panel: Panel) -> None:
     """Put the rows' common columns in the panel, and multiply out the others. Slot 0 takes what isn't needed."""
     zero = filled(load(panel.values, 0), 0)
     for i in range(PANEL, (slots + 1) * PANEL, lanes(zero)):
@@ -88,13 +88,14 @@ def pack(data: Data, rows: Indices, postings: Postings, slots: int, panel: Panel
             slot, first = at(postings.slot, term), at(postings.ends, term)
             panel.values[np.uint64(slot * PANEL + lane)] = x
             for p in range(first, first if slot else at(postings.ends, term + 1)):
-                postings.products[np.uint64(at(postings.source, p) * PANEL + lane)] += at(postings.value, p) * x
+                place = np.uint64(at(postings.source, p) * PANEL + lane)
+                postings.products[place] = add_term(kind, at(postings.value, p), x, postings.products[place])
         panel.norms[lane] = data.norms[rows[lane]]
 
 
 @internal
 def products(
-    sources: Sources, run: Indices, postings: Postings, panel: Panel, targets: int, tile: NDArray[Any]
+    kind: Any, sources: Sources, run: Indices, postings: Postings, panel: Panel, targets: int, tile: NDArray[Any]
 ) -> None:
     """Clears the products that it reads, so no source may be skipped. Rows this wide have no cells to skip by."""
     zero = filled(simd.load_sparse_strip(tile, 0), 0)
@@ -104,5 +105,5 @@ def products(
             store(postings.products, at(run, s) * PANEL + lane, zero)
             for k in range(at(sources.starts, at(run, s)), at(sources.starts, at(run, s) + 1)):
                 strip = simd.load_sparse_strip(panel.values, at(sources.columns, k) * PANEL + lane)
-                total = fma(strip, at(sources.values, k), total)
+                total = add_term(kind, strip, at(sources.values, k), total)
             store(tile, s * PANEL + lane, total)

@@ -12,7 +12,7 @@ from gpusvm.backends.cpu import simd, tuning
 from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.memory import frozen
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes
-from gpusvm.backends.kernel import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, Kernel, Kind
+from gpusvm.backends.kernel import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
 
 
@@ -26,7 +26,7 @@ class Data(NamedTuple):
     columns: Indices  # CSR's, if sparse
     starts: Counts
     shift: Floats  # if dense
-    norms: Floats  # ‖x − shift‖²
+    norms: Floats  # of x − shift; see `backends.kernel`
 
 
 _NO_SINGLES, _NO_DOUBLES, _NO_COLUMNS, _NO_STARTS = (frozen([], t) for t in ("f4", "f8", "i4", "i8"))
@@ -88,19 +88,16 @@ def direct_distance(a: Data, row_a: int, b: Data, row_b: int) -> float:
 
 
 @compiled
-def _measure(data: Data, lengths: Counts, first: int, end_row: int) -> float:
-    """Fill in the norms and each row's count of non-zeros. Returns the largest norm."""
-    largest = 0.0
+def _measure(data: Data, squared: bool, lengths: Counts, first: int, end_row: int) -> None:
+    """Fill in the norms and each row's count of non-zeros."""
     for row in range(first, end_row):
         start, end = extent(data, row)
         norm, length = 0.0, 0
         for k in range(end - start):
             x = value(data, start + k) - (0.0 if data.sparse else at(data.shift, k))
-            norm += x * x
+            norm += x * x if squared else abs(x)
             length += data.sparse or x != 0
         data.norms[row], lengths[row + 1] = norm, length
-        largest = max(largest, norm)
-    return largest
 
 
 @compiled
@@ -177,7 +174,12 @@ class CpuRows:
             self.longest_row, self.value_cost = 0, float(tuning.VARIABLE_COST)
             return
         starts = np.zeros(self.count + 1, np.int64)
-        self.largest_norm = max((_measure(self.data, starts, *block) for block in _blocks(X)), default=0.0)
+        term, norms = kernel.description.term, self.data.norms
+        for block in _blocks(X):
+            _measure(self.data, term == Term.PRODUCT, starts, *block)
+        self.largest_norm = float(norms.max(initial=0))
+        if kernel.divides:
+            self.largest_norm = max(self.largest_norm, 1 / float(norms.min(where=norms > 0, initial=np.inf)))
         self.longest_row, starts = int(starts.max()), starts.cumsum()
         stored = int(starts[-1])
         if compress is None:
@@ -194,7 +196,7 @@ class CpuRows:
             depth, terms = min(width, tuning.FEATURE_BLOCK) + width // tuning.FEATURE_BLOCK, width
             self.longest_row = width
         self.depth = depth
-        self.value_cost = terms + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
+        self.value_cost = terms * term.cost + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
 
     @cached_property
     def float32_error(self) -> ErrorBound | None:

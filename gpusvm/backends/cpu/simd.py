@@ -7,7 +7,7 @@ A scalar operand stands for a vector of its copies. Loads and stores take flat i
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -15,6 +15,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 from gpusvm.backends.cpu.tuning import DENSE_STRIP_BYTES, SPARSE_STRIP_BYTES, VECTOR_BYTES, WIDE_BYTES
+from gpusvm.backends.kernel import Term
 from gpusvm.backends.rules import IGNORED_BITS, RANK_OFFSET
 
 TAG_BITS = 12
@@ -48,7 +49,7 @@ def _constant(vector_type: ir.VectorType, value: float) -> ir.Constant:
 
 def _call(builder: Any, name: str, *operands: Any) -> Any:
     kind = operands[0].type
-    suffix = f"v{kind.count}{kind.element.intrinsic_name}"
+    suffix = f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
     function_type = ir.FunctionType(kind, [kind] * len(operands))
     return builder.call(
         cgutils.get_or_insert_function(builder.module, function_type, f"llvm.{name}.{suffix}"), operands
@@ -215,6 +216,48 @@ sqrt = _unary(lambda builder, a: _call(builder, "sqrt", a))
 @intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanewise(lambda builder, *values: _call(builder, "fmuladd", *values), a, b, c)
+
+
+def _ratio(builder: Any, a: Any, b: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", b, b.type(None)), builder.fdiv(a, b), otherwise)
+
+
+ratio = intrinsic(lambda _, a, b, otherwise: _lanewise(_ratio, a, b, otherwise))  # a/b where b > 0
+
+
+# Each `Term` is a type, so a loop is compiled for one of them, and only when that one is used.
+class Product(NamedTuple):
+    pass
+
+
+class Overlap(NamedTuple):
+    pass
+
+
+class Harmonic(NamedTuple):
+    pass
+
+
+TERMS = {Term.PRODUCT: Product(), Term.OVERLAP: Overlap(), Term.HARMONIC: Harmonic()}
+
+
+@intrinsic
+def add_term(_: Any, term: Any, a: Any, b: Any, total: Any) -> Any:
+    """total + term(a, b), for vectors, or else for float64 scalars."""
+
+    def emit(builder: Any, a: Any, b: Any, total: Any) -> Any:
+        zero = a.type(None)
+        if term.instance_class is Overlap:
+            clipped = _smaller(builder, _larger(builder, a, _smaller(builder, b, zero)), _larger(builder, b, zero))
+            return builder.fadd(total, _call(builder, "fabs", clipped))
+        if term.instance_class is Harmonic:
+            b = _ratio(builder, builder.fadd(b, b), builder.fadd(a, b), zero)
+        return _call(builder, "fmuladd", a, b, total)
+
+    if not isinstance(total, Vector):
+        return types.float64(term, *[types.float64] * 3), lambda context, builder, _, args: emit(builder, *args[1:])
+    inner, generate = _lanewise(emit, a, b, total)
+    return total(term, a, b, total), lambda context, builder, _, args: generate(context, builder, inner, args[1:])
 
 
 def _comparison(symbol: str) -> Any:

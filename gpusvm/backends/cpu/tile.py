@@ -13,7 +13,18 @@ from numpy.typing import NDArray
 from gpusvm.backends.cpu import simd
 from gpusvm.backends.cpu.compiling import inlined, internal
 from gpusvm.backends.cpu.rows import Data, direct_distance, extent, value
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_as_doubles, load_eight, load_wide, store
+from gpusvm.backends.cpu.simd import (
+    add_term,
+    at,
+    filled,
+    fma,
+    lanes,
+    load,
+    load_as_doubles,
+    load_eight,
+    load_wide,
+    store,
+)
 from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, PANEL
 from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Counts, Floats, Indices
@@ -27,6 +38,7 @@ class KernelParameters(NamedTuple):
     coef0: float
     degree: int
     near_pair_share: float
+    term: Any  # one of `simd.TERMS`
 
 
 class Sources(NamedTuple):
@@ -140,20 +152,22 @@ def _pack_sparse(data: Data, rows: Indices, panel: Panel) -> None:
 
 
 @internal
-def sparse_products(sources: Sources, run: Indices, panel: Panel, targets: int, tile: NDArray[Any]) -> None:
+def sparse_products(term: Any, sources: Sources, run: Indices, panel: Panel, targets: int, tile: NDArray[Any]) -> None:
     zero = filled(simd.load_sparse_strip(tile, 0), 0)
     for lane in range(0, targets, lanes(zero)):
         for s in range(run.size):
             total = zero
             for k in range(at(sources.starts, at(run, s)), at(sources.starts, at(run, s) + 1)):
                 slot = at(panel.slot_of, at(sources.columns, k))
-                total = fma(simd.load_sparse_strip(panel.values, slot * PANEL + lane), at(sources.values, k), total)
+                total = add_term(
+                    term, simd.load_sparse_strip(panel.values, slot * PANEL + lane), at(sources.values, k), total
+                )
             store(tile, s * PANEL + lane, total)
 
 
 @internal
 def dense_products(
-    values: NDArray[Any], width: int, run: Indices, panel: NDArray[Any], targets: int, tile: NDArray[Any]
+    term: Any, values: NDArray[Any], width: int, run: Indices, panel: NDArray[Any], targets: int, tile: NDArray[Any]
 ) -> None:
     """Six sources share each load from the panel. A ragged last six repeats the last source."""
     zero, last = filled(simd.load_dense_strip(tile, 0), 0), run.size - 1
@@ -166,12 +180,12 @@ def dense_products(
                 sum0 = sum1 = sum2 = sum3 = sum4 = sum5 = zero
                 for k in range(first, min(first + FEATURE_BLOCK, width)):
                     strip = simd.load_dense_strip(panel, lane * width + k * lanes(zero))
-                    sum0 = fma(strip, at(values, row0 + k), sum0)
-                    sum1 = fma(strip, at(values, row1 + k), sum1)
-                    sum2 = fma(strip, at(values, row2 + k), sum2)
-                    sum3 = fma(strip, at(values, row3 + k), sum3)
-                    sum4 = fma(strip, at(values, row4 + k), sum4)
-                    sum5 = fma(strip, at(values, row5 + k), sum5)
+                    sum0 = add_term(term, strip, at(values, row0 + k), sum0)
+                    sum1 = add_term(term, strip, at(values, row1 + k), sum1)
+                    sum2 = add_term(term, strip, at(values, row2 + k), sum2)
+                    sum3 = add_term(term, strip, at(values, row3 + k), sum3)
+                    sum4 = add_term(term, strip, at(values, row4 + k), sum4)
+                    sum5 = add_term(term, strip, at(values, row5 + k), sum5)
                 _store_sum(tile, s * PANEL + lane, sum0, first > 0)
                 _store_sum(tile, (s + 1) * PANEL + lane, sum1, first > 0)
                 _store_sum(tile, (s + 2) * PANEL + lane, sum2, first > 0)
@@ -188,14 +202,18 @@ def _store_sum(tile: NDArray[Any], index: int, total: Any, add: bool) -> None:
 
 
 @inlined
-def _dot(source: NDArray[Any], start: int, values: NDArray[Any], first: int, shift: Floats) -> float:
+def _dot(term: Any, source: NDArray[Any], start: int, values: NDArray[Any], first: int, shift: Floats) -> float:
     width, step = shift.size, lanes(load_as_doubles(shift, 0, 0))
     even = odd = filled(load_as_doubles(shift, 0, 0), 0)
     for k in range(0, width - 2 * step + 1, 2 * step):
-        even = fma(_shifted(values, first, shift, k, step), load_as_doubles(source, start + k, step), even)
-        odd = fma(_shifted(values, first, shift, k + step, step), load_as_doubles(source, start + k + step, step), odd)
+        even = add_term(term, _shifted(values, first, shift, k, step), load_as_doubles(source, start + k, step), even)
+        odd = add_term(
+            term, _shifted(values, first, shift, k + step, step), load_as_doubles(source, start + k + step, step), odd
+        )
     for k in range(width - width % (2 * step), width, step):
-        even = fma(_shifted(values, first, shift, k, width - k), load_as_doubles(source, start + k, width - k), even)
+        even = add_term(
+            term, _shifted(values, first, shift, k, width - k), load_as_doubles(source, start + k, width - k), even
+        )
     return simd.total(even + odd)
 
 
@@ -205,15 +223,15 @@ def _shifted(values: NDArray[Any], first: int, shift: Floats, k: int, count: int
 
 
 @internal
-def row_products(sources: Sources, run: Indices, data: Data, rows: Indices, tile: NDArray[Any]) -> None:
+def row_products(term: Any, sources: Sources, run: Indices, data: Data, rows: Indices, tile: NDArray[Any]) -> None:
     """For so few dense sources that a panel wouldn't repay its transposition. The targets are read in place."""
     for lane in range(rows.size):
         for s in range(run.size):
             start, first = run[s] * data.width, rows[lane] * data.width
             if data.singles.size:
-                tile[s * PANEL + lane] = _dot(sources.values, start, data.singles, first, data.shift)
+                tile[s * PANEL + lane] = _dot(term, sources.values, start, data.singles, first, data.shift)
             else:
-                tile[s * PANEL + lane] = _dot(sources.values, start, data.doubles, first, data.shift)
+                tile[s * PANEL + lane] = _dot(term, sources.values, start, data.doubles, first, data.shift)
 
 
 @internal
@@ -284,6 +302,18 @@ def apply_function(
                 x = fma(load_wide(tile, i), function.gamma, function.coef0)
                 decay = simd.exp2(simd.absolute(x) * (-2 * LOG2_E))
                 store(tile, i, simd.copysign((one - decay) / (one + decay), x))
+        elif function.form == Form.SHARE.value:
+            for s in range(run.size):
+                norms, sums = (
+                    load_wide(panel.norms, lane) + at(sources.norms, at(run, s)),
+                    load_wide(tile, s * PANEL + lane),
+                )
+                store(tile, s * PANEL + lane, simd.ratio(sums, norms - sums, 1))
+        elif function.form == Form.ANGLE.value:
+            lengths = simd.sqrt(load_wide(panel.norms, lane))
+            for s in range(run.size):
+                divisor = lengths * np.sqrt(at(sources.norms, at(run, s)))
+                store(tile, s * PANEL + lane, simd.ratio(load_wide(tile, s * PANEL + lane), divisor, 0))
         else:  # A form without a branch must not pass for another.
             for i in places:
                 store(tile, i, one * np.nan)

@@ -62,7 +62,9 @@ class Product:
         kernel = targets.kernel
         share = kernel.near_pair_share(max(targets.largest_norm, (sources or targets).largest_norm))
         reals = map(precision, (kernel.gamma, kernel.coef0, share))
-        self._function = driver.struct(*reals, np.int32(kernel.description.form), np.int32(kernel.degree))
+        self._function = driver.struct(
+            *reals, *map(np.int32, (kernel.description.form, kernel.degree, kernel.description.term))
+        )
 
     def gram(self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int) -> Launch:
         """Writes out[problem][source][target], and adds the sources' coefficients, if any, along the diagonal."""

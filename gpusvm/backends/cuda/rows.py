@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.kernel import ErrorBound, Kernel, Kind
+from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Floats, Matrix, Precision
 
 DENSE, BLOCKED, SPARSE, PRECOMPUTED = "Dense", "Blocked", "Sparse", "Precomputed"  # the layouts of rows.cuh
@@ -76,7 +76,7 @@ class RowBuffers:
         self.device, self.kernel, self.layout, self._features = device, kernel, layout, int(features)
         self.width = {DENSE: padded_width(self._features), SPARSE: 0, PRECOMPUTED: self._features}[layout]
         product = {DENSE: self.width, SPARSE: sparse_cost(mean_stored), PRECOMPUTED: 0}[layout]
-        self.value_cost = tuning.FUNCTION_COST + product  # about how many multiply-adds a kernel value takes
+        self.value_cost = tuning.FUNCTION_COST + product * kernel.description.term.cost  # in multiply-adds
         self.largest_norm, self.non_zeros = 0.0, 0.0  # the most in a row
         self._values: dict[Precision, DeviceArray] = {np.float32: None, np.float64: None}
         self._norms = self._values.copy()
@@ -111,6 +111,8 @@ class RowBuffers:
     def variant(self, precision: Precision) -> tuple[str, int]:
         """The layout and the bytes a value of the tile that serves these rows."""
         size = 8 if self._values[precision] is None else np.dtype(precision).itemsize
+        if self.layout != PRECOMPUTED and (self.kernel.divides or self.kernel.description.term != Term.PRODUCT):
+            return f"General{self.layout}", size
         blocked = self.layout == DENSE and size == 4 and self.width > tuning.BLOCKED_WIDTH
         return BLOCKED if blocked else self.layout, size
 
@@ -119,9 +121,7 @@ class RowBuffers:
         variant, depth = self.variant(np.float32), int(max(self.non_zeros, other.non_zeros))
         if variant[0] == BLOCKED:
             depth = min(depth, tuning.BLOCK_COLUMNS + tuning.ceil_div(self.width, tuning.BLOCK_COLUMNS))
-        elif (
-            variant[0] == SPARSE
-        ):  # a lane's share, the warp's sum, and each further table that the source reaches into
+        elif self.layout == SPARSE:  # a lane's share, the warp's sum, and each further table that the source is in
             depth = min(depth, depth // tuning.WARP + 20 + depth // 1024)
         run = (4 * tuning.TILES[variant].per_thread - 1).bit_length()  # see sums.cu
         return self.kernel.float32_error(max(self.largest_norm, other.largest_norm), depth, run, FUNCTION_ROUNDOFFS)
@@ -142,7 +142,11 @@ class RowBuffers:
     def _launch(self, name: str, first: int, count: int, values: DeviceArray, *args: Any) -> None:
         copies = [None if array is None else array[first * self.width :] for array in self._values.values()]
         copies += [None if array is None else array[first:] for array in self._norms.values()]
-        blocks, out = tuning.ceil_div(count, tuning.THREADS // tuning.WARP), driver.struct(*copies, self._largest)
+        modes = np.int32(self.kernel.description.term == Term.PRODUCT), np.int32(self.kernel.divides)
+        blocks, out = (
+            tuning.ceil_div(count, tuning.THREADS // tuning.WARP),
+            driver.struct(*copies, self._largest, *modes),
+        )
         kernels.launch(self.device, (name, values.itemsize), blocks, tuning.THREADS, values, *args, out)
 
 

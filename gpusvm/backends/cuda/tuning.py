@@ -27,6 +27,10 @@ TILES = {
     ("Blocked", 4): Tile(8, 8, 1),
     ("Sparse", 4): Tile(4, 16, 3),
     ("Sparse", 8): Tile(4, 8, 2),
+    ("GeneralDense", 4): Tile(8, 8, 1),
+    ("GeneralDense", 8): Tile(4, 8, 1),
+    ("GeneralSparse", 4): Tile(4, 16, 2),
+    ("GeneralSparse", 8): Tile(4, 8, 1),
     ("Precomputed", 4): Tile(4, 8, 4),
     ("Precomputed", 8): Tile(4, 8, 3),
 }
