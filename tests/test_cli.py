@@ -259,3 +259,39 @@ def test_closed_pipe():
 @pytest.mark.parametrize("command", ["", "train", "predict", "evaluate", "tune", "export", "info"])
 def test_help_has_examples(run, command):
     assert f"\n    gpusvm {command}" in run(f"{command} --help").out
+
+
+@pytest.mark.parametrize("kind", ["epsilon-svr", "c-svc -b 1"])
+def test_a_repeated_target_fits_several(run, kind):
+    labels = X[:, :2] if kind == "epsilon-svr" else (X[:, :2] > [5.8, 3]).astype(int)
+    table = pd.DataFrame({"u": labels[:, 0], "c": X[:, 2], "v": labels[:, 1], "d": X[:, 3]})
+    table.to_csv("two.csv", index=False)
+    table[["c", "d"]].to_csv("new.csv", index=False)
+    train = f"train -s {kind} --target u --target v two.csv"
+    assert json.loads(run(f"{train} m --json").out)["targets"] == 2
+    assert "Cross Validation" in run(f"{train} -v 3").out
+    run(f"tune -s {kind} --target u --target v -c 1 -g 1 two.csv tuned")
+    for data in ("two.csv", "new.csv"):
+        run(f"predict {data} m out.csv")
+        said = pd.read_csv("out.csv")
+        assert list(said) == ["u", "v"]
+        np.testing.assert_allclose(said, gpusvm.load("m").predict(table[["c", "d"]]))
+    assert "Each target" in run("evaluate two.csv m").out
+    if kind != "epsilon-svr":
+        assert run("predict -b 1 new.csv m").out.startswith("u,v,P(u),P(v)\n")
+    assert "'w'" in run("train --target u --target w two.csv", status=1).err
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "tanimoto", "laplacian", "chi2"])
+def test_columns_that_training_never_saw_count_in_the_kernels_own_norm(run, kernel):
+    wide = np.hstack([X, X[:, :2] / 9])
+    dump_svmlight_file(wide, Y, "wide.txt", zero_based=False)
+    run(f"train -s 3 -t {kernel} -g 0.1 iris.txt m")
+    expected = gpusvm.SVR(kernel=kernel, gamma=0.1).fit(np.pad(X, [(0, 0), (0, 2)]), Y - 1).predict(wide)
+    np.testing.assert_allclose(np.array(run("predict wide.txt m").out.split(), float), expected, atol=1e-3)
+
+
+def test_a_table_is_not_made_negative_for_a_histogram_kernel(run):
+    for command in ("train", "tune -c 1"):
+        run(f"{command} -t chi2 --target kind iris.csv m")
+        assert gpusvm.load("m")[-1].support_vectors_.min() >= 0

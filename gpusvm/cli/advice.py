@@ -16,6 +16,8 @@ def check_cost(svm: Any, parts: list[tuple[Any, Any]]) -> None:
     Predictions that are flat for another reason, such as labels that are noise, don't follow them.
     """
     y = np.concatenate([labels for labels, _ in parts]).astype(float)
+    if y.ndim > 1:  # Several targets share one C, so no one value can be advised.
+        return
     y = np.clip(y, *np.quantile(y, [0.05, 0.95]))  # so that a few outliers don't set the spread
     moved = np.concatenate([predicted - predicted.mean() for _, predicted in parts])
     spread = y.std()

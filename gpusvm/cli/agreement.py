@@ -7,8 +7,14 @@ from sklearn.base import is_regressor
 
 
 def figures(svm: Any, y: Any, predicted: Any) -> dict[str, Any]:
+    """With several targets a row is correct if all its labels are, and a regression's figures are their means."""
+    if y.shape != predicted.shape:
+        raise ValueError(f"The labels have shape {y.shape}, but the model's predictions {predicted.shape}.")
+    if y.ndim > 1 and is_regressor(svm):
+        each = [figures(svm, *pair) for pair in zip(y.T, predicted.T, strict=True)]
+        return {name: np.mean([one[name] for one in each]) for name in each[0]}
     if not is_regressor(svm):
-        correct = int(np.count_nonzero(y.astype(object) == predicted.astype(object)))
+        correct = int((y.astype(object) == predicted.astype(object)).reshape(len(y), -1).all(axis=1).sum())
         return {"accuracy": correct / len(y), "correct": correct}
     y = y.astype(np.float64)
     correlation = np.corrcoef(y, predicted)[0, 1] if np.ptp(y) and np.ptp(predicted) else np.nan

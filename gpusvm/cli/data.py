@@ -4,6 +4,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from sklearn import datasets
 
 from gpusvm.cli import console
@@ -16,11 +17,33 @@ SHIPPED = "breast_cancer", "diabetes", "digits", "iris", "wine"
 
 
 def read(data: str, reading: Reading, running: Running, **options: Any) -> Dataset:
+    target = options.pop("target", reading.columns)
+    if isinstance(target, list):
+        dataset = read(data, reading, running, **options, target=target[0])
+        return _with_more_targets(dataset, data, target, options.get("for_prediction", False))
     if data.startswith(PREFIX):
-        return _shipped(data.removeprefix(PREFIX), "target" if reading.target is None else reading.target)
-    dataset = read_data(data, **vars(reading) | options)
+        return _shipped(data.removeprefix(PREFIX), "target" if reading.target is None else target)
+    dataset = read_data(data, **vars(reading) | options | {"target": target})
     console.notes([] if dataset.precomputed else dataset.notes, running)  # a kernel is either asked for or refused
     return dataset
+
+
+def _with_more_targets(dataset: Dataset, data: str, names: list[str], optional: bool) -> Dataset:
+    """The first one has been read as y, and the others are still columns of X."""
+    columns = list(getattr(dataset.X, "columns", []))
+    found = [name for name in names[1:] if name in columns]
+    X = dataset.X.drop(columns=found) if found else dataset.X
+    try:
+        if dataset.y is None or len(found) < len(names) - 1:
+            raise ValueError(f"they must be columns of a table, given by name. It has {listing(columns, 20)}")
+        y = np.column_stack([dataset.y, dataset.X[found]]).astype(float)
+        if (incomplete := ~np.isfinite(y).all(axis=0)).any():
+            raise ValueError(f"{names[incomplete.argmax()]!r} lacks a value in some row")
+    except (ValueError, TypeError) as error:
+        if not optional:
+            raise ValueError(f"{data} doesn't have numbers in all of {listing(names)}: {error}.") from error
+        y = None
+    return dataset._replace(X=X, y=y)
 
 
 def _shipped(name: str, target: str | int) -> Dataset:
@@ -34,7 +57,7 @@ def _shipped(name: str, target: str | int) -> Dataset:
         return read_data(path, target=target, format="parquet")
 
 
-def target_of(dataset: Dataset, given: str | int | None) -> str | None:
+def target_of(dataset: Dataset, given: Any) -> Any:
     """The label column's name. A position would pick another column from rows that have no label."""
     return getattr(dataset.X, "attrs", {}).get("target") or str(given) if isinstance(given, int) else given
 

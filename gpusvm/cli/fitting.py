@@ -81,7 +81,7 @@ def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Readin
     preparation = Preparation(
         scale=is_table and not BY_NAME[svm.kernel].non_negative if fitting.scale is None else fitting.scale,
         drop=[name if is_table and name in X and word not in X else word for word, name in numbered.items()],
-        target=target_of(dataset, reading.target) or ("target" if data.startswith(PREFIX) else None),
+        target=target_of(dataset, reading.columns) or ("target" if data.startswith(PREFIX) else None),
         zero_based=dataset.zero_based,
     )
     rows = preparation.fit_transform(X)

@@ -21,7 +21,7 @@ def meaning(label: Any) -> Decimal | str:
 
 def as_the_models(svm: Any, y: Any) -> tuple[Any, str]:
     """The labels, and a complaint if they can't be compared with the model's predictions."""
-    if y is None or (is_regressor(svm) and y.dtype.kind in "biuf"):
+    if y is None or y.ndim > 1 or (is_regressor(svm) and y.dtype.kind in "biuf"):
         return y, ""
     distinct, inverse = np.unique(y, return_inverse=True)
     labels = distinct.tolist()

@@ -33,7 +33,7 @@ class Loaded(NamedTuple):
         return self.steps[0] if self.steps and isinstance(self.steps[0], Preparation) else None
 
     @property
-    def target(self) -> str | None:
+    def target(self) -> Any:
         return getattr(self.preparation, "target", None)
 
     @property
@@ -45,7 +45,7 @@ class Loaded(NamedTuple):
         """A table is expected as the training file was: with a header, or with numbered columns."""
         if not (names := self.preparation and self.preparation._table_columns()):
             return None
-        names += [self.target] if self.target else []
+        names += np.atleast_1d(self.target or []).tolist()
         positions = numbered(len(names))
         return positions if set(names) == set(positions) else True
 
@@ -54,7 +54,7 @@ class PredictionInput(NamedTuple):
     svm: Any
     rows: Any
     y: Any
-    target: str | None
+    target: Any  # a name, a list of them, or None
     is_libsvm: bool  # the data
     label_order: list[Any] | None
 
@@ -75,7 +75,7 @@ def ready_to_predict(
         announce_compiling()
     loaded = load_model(model)
     choose_backend(running.device, None, None, 0)  # a GPU that was asked for must work
-    svm, target = loaded.svm, loaded.target if reading.target is None else reading.target
+    svm, target = loaded.svm, loaded.target if reading.target is None else reading.columns
     needs_labels &= not is_outlier_detector(svm)
     texts = [*loaded.preparation.text_columns_, *loaded.preparation.drop] if loaded.preparation else []
     if isinstance(getattr(svm, "classes_", [0])[0], str):

@@ -59,7 +59,8 @@ Json = Annotated[bool, flag("--json", None, "Print the result as JSON.")]
 @dataclass
 class Reading:
     target: Annotated[
-        Any, flag("--target", "COLUMN", "A table's label column: a name, a position from 1, or -1.", parser=_column)
+        list[str] | None,
+        flag("--target", "COLUMN", "A table's label column: a name, a position from 1, or -1. Repeat it for several."),
     ] = None
     header: Annotated[
         bool | None,
@@ -71,6 +72,12 @@ class Reading:
     delimiter: Annotated[str | None, flag("--delimiter", "CHAR", "Between fields; \\t is a tab.")] = None
     decimal: Annotated[str | None, flag("--decimal", "CHAR", "The decimal mark, . or ,")] = None
     encoding: Annotated[str | None, flag("--encoding", "NAME", "The text's encoding, such as cp1252.")] = None
+
+    @property
+    def columns(self) -> Any:
+        """One target's name or position, several targets' names, or None."""
+        names = list(dict.fromkeys(self.target or []))
+        return names if len(names) > 1 else _column(names[0]) if names else None
 
 
 @dataclass

@@ -20,7 +20,7 @@ class Predictions(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        return self.values.dtype.kind in "iuf"
+        return self.values.dtype.kind in "iuf" and self.values.ndim == 1
 
 
 def predicted(svm: Any, rows: Any, with_probabilities: bool) -> Predictions:
@@ -32,6 +32,8 @@ def predicted(svm: Any, rows: Any, with_probabilities: bool) -> Predictions:
             advice = "Train it with -b 1." if is_classifier(svm) else "Only classifiers have them."
             raise ValueError(f"The model has no probabilities. {advice}")
         table = svm.predict_proba(rows)
+        if svm.classes_.ndim > 1:
+            return Predictions((table > 0.5).astype(int), None, table)
         return Predictions(svm.classes_[table.argmax(axis=1)], svm.classes_, table)
     return Predictions(svm.predict(rows))
 
@@ -47,10 +49,14 @@ def as_libsvm(found: Predictions, label_order: list[Any] | None) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_csv(found: Predictions, name: str) -> str:
-    head, columns = [_inert(name)], [list(map(_inert, found.values.tolist()))]
+def as_csv(found: Predictions, name: str | list[str]) -> str:
+    table = found.values.reshape(len(found.values), -1).T.tolist()
+    names = (
+        name if isinstance(name, list) else [name] if len(table) == 1 else [f"{name} {k}" for k in range(len(table))]
+    )
+    head, columns = list(map(_inert, names)), [list(map(_inert, column)) for column in table]
     if found.probabilities is not None:
-        head += [f"P({label})" for label in found.classes.tolist()]
+        head += [f"P({label})" for label in (names if found.classes is None else found.classes.tolist())]
         columns += found.probabilities.T.tolist()
     # A spreadsheet may split at these too, and so find a formula inside a label.
     splits = any(re.search("[;\t\r]", cell) for cell in {*head, *columns[0]} if isinstance(cell, str))

@@ -13,7 +13,9 @@ def described(svm: Any) -> dict[str, Any]:
         name: getattr(kernel, name) for name in ("gamma", "degree", "coef0") if name in kernel.description.parameters
     }
     fields |= {name: parameters[name] for name in ("C", "nu", "epsilon") if name in parameters}
-    if hasattr(svm, "classes_"):
+    if fitted_of(svm).targets > 1:
+        fields["targets"] = fitted_of(svm).targets
+    elif hasattr(svm, "classes_"):
         fields |= {"classes": svm.classes_, "probabilities": bool(svm.probA_.size)}
     return fields | {
         "rows": svm.shape_fit_[0],

@@ -15,7 +15,9 @@ from gpusvm.model_selection import cross_validate
 
 def splitter(plan: Plan, folds: int, seed: int) -> Any:
     """Shuffled and stratified, as in LIBSVM. More folds than rows is leave-one-out."""
-    stratified = is_classifier(plan.svm) and np.unique(plan.y, return_counts=True)[1].max() >= folds
+    stratified = (
+        is_classifier(plan.svm) and plan.y.ndim == 1 and np.unique(plan.y, return_counts=True)[1].max() >= folds
+    )
     return (StratifiedKFold if stratified else KFold)(max(2, min(folds, len(plan.y))), shuffle=True, random_state=seed)
 
 

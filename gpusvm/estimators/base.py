@@ -42,7 +42,9 @@ class BaseSVM(CommonParameters, BaseEstimator):
 
     def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None, together: int = 1) -> Iterator[Task]:
         """The functions to be fitted on these rows: all, or those with these numbers. A task has up to `together`."""
-        yield Task(self._formulation(), rows, targets.y[rows], targets.weight[rows])
+        columns = targets.y[rows].reshape(rows.size, -1).T
+        for column in columns if which is None else columns[which]:
+            yield Task(self._formulation(), rows, np.ascontiguousarray(column), targets.weight[rows])
 
     def _together(self, solver: Solver, targets: Targets) -> int:
         """How many functions one task may hold."""
@@ -52,8 +54,8 @@ class BaseSVM(CommonParameters, BaseEstimator):
         return list(map(Summary.of, fits))
 
     def _stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
-        """For the functions that time doesn't reach. A lone one is always reached."""
-        return Functions.unfitted(sp.csr_array((1, targets.y.size)))
+        """For the functions that time doesn't reach."""
+        return earlier or Functions.unfitted(sp.csr_array((targets.columns, targets.segment.size)))
 
     def _against_rest(self) -> bool:
         """Whether a fit is to give each class a function of its own."""
@@ -65,7 +67,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def _publish(self, fitted: FittedModel) -> None:
         """Set the fitted attributes whose shapes and signs depend on the kind of estimator."""
         self.n_support_ = np.array([fitted.support.size], np.int32)
-        self.n_iter_: Any = int(fitted.record.steps[0])
+        self.n_iter_: Any = fitted.record.steps if fitted.targets > 1 else int(fitted.record.steps[0])
         self.intercept_ = fitted.functions.intercept.copy()
         self.dual_coef_ = self._like_vectors(fitted.functions.coef.toarray().T)
 

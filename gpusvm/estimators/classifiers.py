@@ -26,7 +26,8 @@ PARAMETERS = """probability : bool, default=False
         Draws the folds for `probability`."""
 
 ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
-        The labels, sorted.
+        The labels, sorted. After a multi-label fit it is [0, 1] for each column of y, `class_weight_` has the same
+        shape, and the functions are the columns.
     class_weight_ : ndarray of shape (n_classes,)
         What `class_weight` came to.
     dual_coef_ : ndarray or sparse matrix of shape (n_classes − 1, n_SV)
@@ -176,7 +177,13 @@ class NuSVC(BaseSVC):
         """Class weights only widen the heavier classes' bounds, so a ν that is feasible without them stays so."""
         for task in super()._tasks(targets, rows, which, together):
             if self.class_weight is not None and (used := task.weight > 0).any():
-                weight = task.weight / self.class_weight_[targets.y[task.row[used]]].min()
+                own = task.row[used]
+                weights = (
+                    task.weight[used] / targets.weight[own]
+                    if targets.columns > 1
+                    else self.class_weight_[targets.y[own]]
+                )
+                weight = task.weight / weights.min()
                 share = targets.sample_weight[task.row[used]].sum() / weight.sum()
                 task = task._replace(formulation=NuHinge(self.nu, share), weight=weight)
             yield task

@@ -23,6 +23,8 @@ def to_sklearn(ours: Any) -> Any:
         raise ValueError(
             f"scikit-learn has no {model.kernel.kind.name.lower()} kernel, so this model can't be converted."
         )
+    if fitted.targets > 1:
+        raise ValueError("scikit-learn's SVMs hold one target, so a model with several can't be converted.")
     if fitted.against_rest:
         raise ValueError("scikit-learn's classifiers hold pairs of classes, so multi_class='ovr' can't be converted.")
     theirs = getattr(svm, ours._sklearn_name)()

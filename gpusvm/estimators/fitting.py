@@ -39,10 +39,14 @@ from gpusvm.storage.journal import LIMITS, MEANS, Journal
 class Targets(NamedTuple):
     """For each training row."""
 
-    y: Any  # a number, or a class's place in `classes_`
+    y: Any  # a number, or a class's place in `classes_`; with several targets, a line of numbers or of 0s and 1s
     sample_weight: Floats
     weight: Floats  # times its class's weight
     segment: Indices  # support vectors are listed segment by segment
+
+    @property
+    def columns(self) -> int:
+        return self.y.shape[1] if self.y.ndim == 2 else 1
 
 
 class Training(NamedTuple):
@@ -138,6 +142,7 @@ def assembled(svm: Any, functions: Functions, setup: Setup, training: Training) 
         setup.solver.backend.name,
         status=int(timed_out or unsolved.any()),
         against_rest=svm._against_rest(),
+        targets=training.targets.columns,
         training_data=training.called_on,
         at_step_limit=bool((functions.at_step_limit & unsolved).any()),
     )
@@ -157,7 +162,7 @@ def warn_unless_converged(svm: Any, timed_out: bool = False) -> None:
 def _solved(svm: Any, before: Any, training: Training, solver: Solver) -> Functions:
     """All the functions. A warm start goes on from those of the estimator as it was `before`."""
     targets, control, earlier, which = training.targets, solver.control, None, None
-    if svm.warm_start and _continues(svm, before):
+    if svm.warm_start and _continues(svm, before, targets):
         last = fitted_of(before)
         same_job = last.unfinished_job is not None and last.unfinished_job == _job_digest(svm, training)
         earlier = _as_functions(before, targets.segment.size, certified=same_job)
@@ -178,11 +183,14 @@ def _solved(svm: Any, before: Any, training: Training, solver: Solver) -> Functi
     return svm._stand_ins(targets, earlier).replaced(places, functions, useful | (done == 0))
 
 
-def _continues(svm: Any, before: Any) -> bool:
+def _continues(svm: Any, before: Any, targets: Targets) -> bool:
     """Whether the last fit's functions are those that are now wanted."""
     classes = [np.asarray(getattr(estimator, "classes_", [])).tolist() for estimator in (svm, before)]
     same = before.__sklearn_is_fitted__() and classes[0] == classes[1]
-    return same and fitted_of(before).against_rest == svm._against_rest()
+    return same and (fitted_of(before).against_rest, fitted_of(before).targets) == (
+        svm._against_rest(),
+        targets.columns,
+    )
 
 
 def _as_functions(svm: Any, rows: int, certified: bool) -> Functions:

@@ -52,6 +52,8 @@ class MarginGeometry(BaseSVM):
 
     def _margins(self, X: Any, y: Any) -> Floats:
         values = to_host(self._values(X))
+        if fitted_of(self).targets > 1:
+            return values * (2 * labels.indicators(labels.like(values, to_host(y), self)) - 1)
         return (
             values * self._sides()[labels.places(labels.checked_column(to_host(y), len(values), self), self.classes_)]
         )

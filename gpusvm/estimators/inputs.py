@@ -127,8 +127,8 @@ def check_sign(X: Matrix, kind: Kind) -> None:
         if least < 0:
             raise ValueError(
                 f"Negative values in data: the {kind.name.lower()} kernel is for counts and histograms, but X has "
-                f"{least:g}. If the columns are scaled, use MaxAbsScaler or MinMaxScaler(clip=True), which keep them at "
-                "0 or above."
+                f"{least:g}. If the columns are scaled, use MaxAbsScaler or MinMaxScaler(clip=True), which keep "
+                "them at 0 or above."
             )
 
 

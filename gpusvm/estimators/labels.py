@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite, column_or_1d
+from sklearn.utils.validation import assert_all_finite, check_array, column_or_1d
 
 from gpusvm.backends.protocol import Floats, Indices
 
@@ -25,6 +25,46 @@ def checked_column(y: Any, count: int, estimator: Any) -> NDArray[Any]:
     if len(y) != count:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {count}, y has {len(y)}.")
     return y
+
+
+def as_array(y: Any) -> Any:
+    return None if y is None else y.toarray() if sp.issparse(y) else np.asarray(y)
+
+
+def checked_targets(y: Any, count: int, estimator: Any) -> NDArray[Any]:
+    """One target as a vector, or several as a table of numbers."""
+    table = as_array(y)
+    if table is None or table.ndim != 2 or table.shape[1] < 2:
+        return checked_column(table if sp.issparse(y) else y, count, estimator)
+    if len(table) != count:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {count}, y has {len(table)}."
+        )
+    return check_array(table, dtype=np.float64, order="C", estimator=estimator, input_name="y")
+
+
+def like(values: Floats, y: Any, estimator: Any) -> NDArray[Any]:
+    """y, which must have the shape of a model's values."""
+    y = (checked_column if values.ndim == 1 else checked_targets)(y, len(values), estimator)
+    if y.shape != values.shape:
+        raise ValueError(f"The model has {values.shape[1]} targets, but y has shape {y.shape}.")
+    return y
+
+
+def indicators(table: Floats) -> Indices:
+    if (other := table[(table != 0) & (table != 1)]).size:
+        raise ValueError(
+            f"A classifier takes several columns of y only if they hold 0 and 1, a column for each label, but y has "
+            f"{other[0]:g}. For several columns of classes, use scikit-learn's MultiOutputClassifier."
+        )
+    return table.astype(np.int32)
+
+
+def label_weights(class_weight: Any, table: Indices) -> Floats:
+    """(labels, 2): the weights of a row that lacks each label, and of one that has it."""
+    if class_weight == "balanced":
+        return len(table) / 2 / np.maximum(np.column_stack([(table == k).sum(axis=0) for k in (0, 1)]), 1)
+    return np.tile(class_weights(class_weight, np.arange(2), np.arange(2)), (table.shape[1], 1))
 
 
 def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:

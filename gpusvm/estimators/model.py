@@ -78,6 +78,7 @@ class FittedModel:
     device: str = "cpu"
     status: int = 0  # 1 if the fit is unfinished, whatever its gap
     against_rest: bool = False  # there is a function for each class, not for each pair
+    targets: int = 1  # columns of y. With more than one, there is a function for each.
     tie_order: Any = None  # of the classes in a tied vote, if a LIBSVM file had them in another than sorted order
     libsvm_header: dict[str, Any] | None = None  # lines of such a file that are only written back
     training_data: Any = None  # for a callable kernel

@@ -51,13 +51,18 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         return bool(self.probability) and self.probability != "deprecated"  # scikit-learn's default, which means False
 
     def _targets(self, y: Any, weight: Floats) -> Targets:
-        y = labels.checked_column(y, weight.size, self)
+        y = labels.checked_targets(y, weight.size, self)
+        self.probA_, self.probB_ = np.empty((2, 0))
+        if y.ndim == 2:
+            y, self.classes_ = labels.indicators(y), np.tile([0, 1], (y.shape[1], 1))
+            self.class_weight_ = labels.label_weights(self.class_weight, y)
+            return Targets(y, weight, weight, np.zeros(len(y), np.int32))
         self.classes_, label = labels.encode(y)
         self.class_weight_ = labels.class_weights(self.class_weight, self.classes_, y)
         return self._weighted(label, weight)
 
     def _against_rest(self) -> bool:
-        return self.multi_class == "ovr" and self.classes_.size > 2
+        return self.multi_class == "ovr" and self.classes_.ndim == 1 and self.classes_.size > 2
 
     def _weighted(self, label: Indices, sample_weight: Floats) -> Targets:
         if not self._against_rest() and (count := self.classes_.size) > MOST_PAIRED_CLASSES:
@@ -65,7 +70,6 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
                 f"y has {count:,} classes, which would need a function for each of {count * (count - 1) // 2:,} pairs. "
                 f"The limit is {MOST_PAIRED_CLASSES:,} classes. Use multi_class='ovr', which fits one for each class."
             )
-        self.probA_, self.probB_ = np.empty((2, 0))
         weight = sample_weight * self.class_weight_[label]
         if np.count_nonzero(np.bincount(label, weight)) < 2:
             raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
@@ -90,6 +94,11 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         return solver.bundle_size(self._largest_problem(targets.segment)) if bundles else 1
 
     def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None, together: int = 1) -> Iterator[Task]:
+        if targets.columns > 1:
+            for k in range(targets.columns) if which is None else which:
+                has = targets.y[rows, k]
+                yield Task(self._formulation(), rows, 2.0 * has - 1, targets.weight[rows] * self.class_weight_[k, has])
+            return
         label, (rows, starts) = targets.y, self._members(targets.y, rows)
         pairs = np.stack(self._opponents(), axis=1)[slice(None) if which is None else which]
         if self._against_rest():
@@ -111,13 +120,15 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     def _summaries(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
         if not self._wants_probabilities():
             return super()._summaries(fits, solver, targets)
-        fold, used = np.zeros(targets.y.size, np.int32), targets.weight > 0
-        fold[used] = probability.draw_folds(targets.y[used], check_random_state(self.random_state))
+        fold, used = np.zeros(targets.segment.size, np.int32), targets.weight > 0
+        fold[used] = probability.draw_folds(targets.segment[used], check_random_state(self.random_state))
         results = probability.calibrated(fits, solver, fold, targets.sample_weight * used)
         return [Summary.of(fit, sigmoid) for fit, sigmoid in results]
 
     def _stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
         """The earlier functions, or else the mean kernel value of a few rows of one side less that of the other's."""
+        if targets.columns > 1:
+            return super()._stand_ins(targets, earlier)
         (first, second), label, count = self._opponents(), targets.y, self.classes_.size
         if earlier:
             coef = earlier.coef.tocoo()
@@ -152,6 +163,8 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         return np.select([own == first, own == second], [1.0, -1.0], np.nan)
 
     def _publish(self, fitted: FittedModel) -> None:
+        if fitted.targets > 1:
+            return super()._publish(fitted)
         count, coef, segment = self.classes_.size, fitted.functions.coef, fitted.segment
         self.n_support_ = np.bincount(segment, minlength=count).astype(np.int32)
         self.n_iter_ = fitted.record.steps
@@ -160,8 +173,13 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         self.dual_coef_ = self._like_vectors(self._sign() * table)
 
     def decision_function(self, X: Any) -> Any:
-        """Shaped (rows,) for two classes, and positive for `classes_[1]`; otherwise see `decision_function_shape`."""
+        """Shaped (rows,) for two classes, and positive for `classes_[1]`; otherwise see `decision_function_shape`.
+
+        A multi-label model has a column for each label, positive where a row has it.
+        """
         fitted = fitted_of(self)
+        if fitted.targets > 1:
+            return self._values(X)
         if self.classes_.size == 2:
             with device_of(values := self._values(X)):
                 return -values.reshape(-1)
@@ -174,8 +192,10 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         return beside(expansion.class_scores(rows, self.classes_.size, self._precision()), X)
 
     def predict(self, X: Any) -> Any:
-        """Each row's class."""
+        """Each row's class or, for a multi-label model, a 0 or a 1 for each label."""
         fitted = fitted_of(self)
+        if fitted.targets > 1:
+            return beside((to_host(self._values(X)) > 0).astype(int), X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if fitted.against_rest:
@@ -197,10 +217,16 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
 
     @available_if(_offers_probabilities)
     def predict_proba(self, X: Any) -> Any:
-        """Shaped (rows, classes). Near a boundary its largest entry may differ from `predict`, which doesn't use it."""
+        """Shaped (rows, classes). Near a boundary its largest entry may differ from `predict`, which doesn't use it.
+
+        A multi-label model gives each label's own probability.
+        """
         expansion, rows = self._ready_for(X)
         if not self.probA_.size:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        if fitted_of(self).targets > 1:
+            p = expit(-(self.probA_ * to_host(expansion.evaluate(rows, self._precision())) + self.probB_))
+            return beside(np.clip(p, probability.LEAST_PROBABILITY, 1 - probability.LEAST_PROBABILITY), X)
         count, step = rows.shape[0], max(1, probability.COUPLING_VALUES // self.classes_.size**2)
         result = np.zeros((count, self.classes_.size))
         # A weightless class has no support vectors, and takes no share.
@@ -224,7 +250,12 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         return beside(np.log(to_host(self.predict_proba(X))), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on X."""
+        """The accuracy on X. A row with several labels counts only if all of them are right."""
         from sklearn.metrics import accuracy_score
 
         return accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

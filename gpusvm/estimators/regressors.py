@@ -12,46 +12,53 @@ from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.estimators import labels
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
-from gpusvm.estimators.model import FittedModel
+from gpusvm.estimators.model import FittedModel, fitted_of
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented
 from gpusvm.sklearn_private import Interval
 from gpusvm.solver.formulations import Formulation, NuTube, Tube
+
+SEVERAL_TARGETS = (
+    """ With several targets, `dual_coef_`, `intercept_`, `n_iter_` and `epsilon_` have an entry for each."""
+)
 
 
 class BaseSVR(RegressorMixin, BaseSVM):
     C: float
 
     def _targets(self, y: Any, weight: Floats) -> Targets:
-        y = labels.checked_column(y, weight.size, self).astype(np.float64)
+        y = labels.checked_targets(y, weight.size, self).astype(np.float64)
         assert_all_finite(y, estimator_name=type(self).__name__, input_name="y")
-        return Targets(y, weight, weight, np.zeros(y.size, np.int32))
+        return Targets(y, weight, weight, np.zeros(len(y), np.int32))
 
     def _largest_problem(self, segment: Indices) -> int:
         return 2 * segment.size
 
     def _publish(self, fitted: FittedModel) -> None:
         super()._publish(fitted)
-        self.epsilon_ = float(fitted.record.epsilon[0])
+        self.epsilon_: Any = fitted.record.epsilon if fitted.targets > 1 else float(fitted.record.epsilon[0])
 
     def predict(self, X: Any) -> Any:
-        """f(x) for each row."""
-        return self._values(X).reshape(-1)
+        """f(x) for each row. With several targets it is shaped (rows, targets)."""
+        return self._values(X) if fitted_of(self).targets > 1 else self._values(X).reshape(-1)
 
     def slack(self, X: Any, y: Any) -> Any:
         """Each row's distance beyond the tube: max(0, |y − f(x)| − ε)."""
         values = to_host(self.predict(X))
-        return beside(
-            np.maximum(0, np.abs(labels.checked_column(to_host(y), values.size, self) - values) - self.epsilon_), X
-        )
+        return beside(np.maximum(0, np.abs(labels.like(values, to_host(y), self) - values) - self.epsilon_), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² on X."""
+        """R² on X, averaged over the targets."""
         from sklearn.metrics import r2_score
 
-        return r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+        return r2_score(labels.as_array(to_host(y)), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
 
-@documented(fitted=ONE_FUNCTION)
+@documented(fitted=ONE_FUNCTION + SEVERAL_TARGETS)
 class SVR(BaseSVR):
     """ε-support vector regression: minimise ½‖w‖² + C Σ max(0, |yᵢ − f(xᵢ)| − ε).
 
@@ -113,7 +120,7 @@ class SVR(BaseSVR):
         return Tube(self.C, self.epsilon)
 
 
-@documented(fitted=ONE_FUNCTION)
+@documented(fitted=ONE_FUNCTION + SEVERAL_TARGETS)
 class NuSVR(BaseSVR):
     """ν-support vector regression, which finds the tube's width by itself.
 

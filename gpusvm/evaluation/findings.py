@@ -1,5 +1,6 @@
 """A report's figures and curves, which its tables, plots and page read."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn.metrics import precision_recall_curve, roc_curve
@@ -8,6 +9,8 @@ from gpusvm.evaluation.outcomes import Outcomes
 
 
 class Findings:
+    per_target: Sequence[dict[str, float]] = ()
+
     def __init__(self, task: str, estimator: str, outcomes: Outcomes) -> None:
         self.task, self.estimator, self.n_samples = task, estimator, outcomes.weight.size
         self.metrics: dict[str, float] = {}

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from gpusvm.evaluation.models import LEVEL, parts_of
-from gpusvm.evaluation.outcomes import Outcomes, observe
+from gpusvm.estimators.model import fitted_of
+from gpusvm.evaluation.models import LEVEL, Parts, parts_of
+from gpusvm.evaluation.outcomes import Outcomes, observe, observe_each
 from gpusvm.evaluation.report import Report
 
 MOST_NAMED = 10  # classes in a note
@@ -33,8 +34,13 @@ def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) ->
     report : Report
         The figures, ready to print, plot or save.
     """
-    parts = parts_of(model)
-    seen = observe(parts, X, y, sample_weight)
+    parts = parts_of(model, several_targets=True)
+    if parts.is_ours and fitted_of(parts.final).targets > 1:
+        return _of_several(parts, list(observe_each(parts, X, y, sample_weight)))
+    return _of_one(parts, observe(parts, X, y, sample_weight))
+
+
+def _of_one(parts: Parts, seen: Outcomes) -> Report:
     report = Report(parts.task, type(parts.final).__name__, seen)
     if parts.task == "regression":
         report.metrics = _regression(seen) | (_tube(seen) if parts.is_ours else {})
@@ -47,6 +53,26 @@ def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) ->
         report.metrics["threshold"] = parts.threshold
     if (seen.weight != 1).any():
         report.notes.append("Rows are weighted, so counts are sums of weights.")
+    return report
+
+
+def _of_several(parts: Parts, each: list[Outcomes]) -> Report:
+    """Its residuals and curves pool the targets."""
+    reports = [_of_one(parts, seen) for seen in each]
+    report = Report(parts.task, reports[0].estimator, Outcomes.pooled(each))
+    report.n_samples = reports[0].n_samples
+    if parts.task == "regression":
+        report.per_target = [one.metrics for one in reports]
+    else:
+        report.per_target = [{"accuracy": one.metrics["accuracy"], **one.per_class[1]} for one in reports]
+        right = np.all([seen.truth == seen.predicted for seen in each], axis=0)
+        report.metrics["exact_match"] = _mean(right, each[0].weight)
+    for name in (name for name in report.per_target[0] if name != "support"):
+        values = np.array([row[name] for row in report.per_target])
+        if name == "precision":  # A label that is never predicted counts, with 0.
+            values = np.nan_to_num(values)
+        report.metrics[name] = _mean(values, np.ones(values.size))
+    report.notes = [note for note in reports[0].notes if "weighted" in note]
     return report
 
 

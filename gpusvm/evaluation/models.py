@@ -87,7 +87,8 @@ class Parts(NamedTuple):
         return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores, None
 
 
-def parts_of(model: Any) -> Parts:
+def parts_of(model: Any, several_targets: bool = False) -> Parts:
+    """`several_targets` admits one of our own models that has them."""
     steps: list[Any] = []
     cutter = None  # the outermost wrapper that sets a threshold
     while True:
@@ -102,7 +103,11 @@ def parts_of(model: Any) -> Parts:
             model = model.best_estimator_
         else:
             break
-    task = _task_of(model)
+    task, ours = _task_of(model), isinstance(model, BaseSVM)
+    if ours and fitted_of(model).targets > 1 and not (several_targets and cutter is None):
+        raise ValueError(f"This needs a model with one target, but it has {fitted_of(model).targets}.")
+    if not ours and task == "classification" and np.ndim(model.classes_[0]):
+        raise ValueError(f"A report covers one target, but the model predicts {len(model.classes_)}.")
     method = next((name for name in LEVEL if hasattr(model, name)), None)
     parts = Parts(model, steps, task, method, int(task == "classification"))
     return parts if cutter is None else _with_threshold(parts, cutter)
@@ -116,8 +121,6 @@ def _task_of(model: Any) -> str:
         raise ValueError("The search kept no model. Fit it with refit=True.")
     if not task or not hasattr(model, "predict"):
         raise TypeError(f"Expected a fitted classifier, regressor or outlier detector, got {type(model).__name__}.")
-    if task == "classification" and np.ndim(model.classes_[0]):
-        raise ValueError(f"A report covers one target, but the model predicts {len(model.classes_)}.")
     return task
 
 

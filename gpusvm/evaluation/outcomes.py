@@ -1,6 +1,7 @@
 """What a model said about each row, beside the truth."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from sklearn import metrics
 from gpusvm.backends.devices import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.inputs import checked_weights
-from gpusvm.estimators.labels import checked_column
+from gpusvm.estimators.labels import checked_column, indicators, like
 from gpusvm.evaluation.models import LEVEL, Parts, place_of
 
 
@@ -27,6 +28,12 @@ class Outcomes:
     epsilon: float = np.nan
     method: str | None = "decision_function"  # that gave the scores; None if they are NaN
     leads: Any = None  # see `Decisions`
+
+    @classmethod
+    def pooled(cls, each: list["Outcomes"]) -> "Outcomes":
+        names = ["truth", "predicted", "weight", *["scores"] * (each[0].scores is not None)]
+        joined: dict[str, Any] = {name: np.concatenate([getattr(seen, name) for seen in each]) for name in names}
+        return replace(each[0], **joined, epsilon=np.nan)
 
     @property
     def known(self) -> list[Any]:
@@ -84,6 +91,21 @@ def observe(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Outcomes:
     seen.method = parts.method if np.isfinite(seen.scores).all() else None
     seen.leads = None if leads is None else leads[used]
     return seen
+
+
+def observe_each(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Iterator[Outcomes]:
+    """For each target of one of our models that has several."""
+    svm, rows = parts.final, parts.transform(X)
+    values = to_host(svm.predict(rows) if parts.task == "regression" else svm.decision_function(rows))
+    truth, weight = like(values, to_host(y), svm), checked_weights(to_host(sample_weight), len(values))
+    used = weight > 0
+    for k, (true, said) in enumerate(zip(truth[used].T, values[used].T, strict=True)):
+        if parts.task == "regression":
+            yield Outcomes(true, said, weight[used], epsilon=svm.epsilon_[k])
+        else:
+            yield Outcomes(
+                indicators(true), (said > 0).astype(int), weight[used], np.column_stack([-said, said]), [0, 1]
+            )
 
 
 def encode(parts: Parts, y: Any, used: Any) -> tuple[Any, list[Any]]:

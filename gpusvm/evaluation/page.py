@@ -56,7 +56,7 @@ def _plots(report: Findings) -> Iterator[tuple[Any, str]]:
         return
     if report.labels:
         yield plots.plot_confusion_matrix, "Confusion matrix"
-    if report._outcomes.method:
+    if report._outcomes.method and not report.per_target:
         yield plots.plot_scores, "Distributions of the scores"
     if any(map(report._outcomes.can_rank, range(len(report.labels)))):
         yield plots.plot_roc, "ROC curves"

@@ -41,13 +41,16 @@ class Report(Findings):
         The "macro" and "weighted" (by support) averages of those figures.
     confusion_matrix : ndarray or None
         True classes in rows and predicted ones in columns, in the order of ``labels``.
+    per_target : list of dict
+        For a model with several targets or labels, each one's figures. ``metrics`` then holds their means and, for
+        labels, ``exact_match``: the share of rows whose labels are all right.
     notes : list of str
         What a reader should know, such as classes that y lacks or that are never predicted.
     """
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON's types. ``per_class`` becomes a list, each entry with its ``label``."""
-        fields = {name: getattr(self, name) for name in FIELDS}
+        fields = {name: getattr(self, name) for name in FIELDS + ("per_target",) * bool(self.per_target)}
         return _plain(fields | {"per_class": [{"label": label, **row} for label, row in self.per_class.items()]})
 
     def to_json(self, *, indent: int | None = None) -> str:

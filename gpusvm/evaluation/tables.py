@@ -57,6 +57,9 @@ def tables_of(report: Findings) -> Iterator[Table]:
     if report.labels:
         yield _classes(report)
         yield _confusion(report)
+    if report.per_target:
+        rows = [[str(k), *(_figure(value, ".4g") for value in row.values())] for k, row in enumerate(report.per_target)]
+        yield Table("Each target", ["column of y", *map(_name, report.per_target[0])], rows)
 
 
 def _name(key: str) -> str:

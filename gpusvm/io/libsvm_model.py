@@ -135,6 +135,8 @@ def _exportable_type(model: Any) -> str:
         lacks = "callable kernel"
     elif fitted.functions.kernel.kind not in KERNELS:
         lacks = f"{fitted.functions.kernel.kind.name.lower()} kernel"
+    elif fitted.targets > 1:
+        lacks = "models with several targets"
     elif fitted.against_rest:
         lacks = "one-against-the-rest models"
     else:

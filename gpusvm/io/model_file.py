@@ -33,7 +33,7 @@ ATTRIBUTES = {
     "prob_a": "probA_",
     "prob_b": "probB_",
 }
-OPTIONAL_FIELDS = "against_rest", "tie_order", "libsvm_header"  # of the `FittedModel`, stored among those
+OPTIONAL_FIELDS = "targets", "against_rest", "tie_order", "libsvm_header"  # of the `FittedModel`, stored among those
 LOCAL_PARAMETERS = "device", "n_jobs", "cache_size", "checkpoint"  # they belong to a machine, and aren't stored
 
 
@@ -126,6 +126,8 @@ def _state(step: Any) -> dict[str, Any]:
     attributes = {key: getattr(step, held) for key, held in ATTRIBUTES.items() if hasattr(step, held)}
     fields = {key: getattr(fitted_model, key) for key in OPTIONAL_FIELDS}
     attributes |= {key: value for key, value in fields.items() if value is not None}
+    if fitted_model.targets == 1:
+        del attributes["targets"]
     return {
         "class": name,
         "parameters": parameters,
@@ -166,7 +168,9 @@ def _check_consistency(svm: Any, fitted: FittedModel) -> None:
     """Compiled code trusts these shapes and types."""
     model, support, segment = fitted.functions, fitted.support, fitted.segment
     count, width, classes = support.size, svm.n_features_in_, len(getattr(svm, "classes_", "01"))
-    functions = classes if fitted.against_rest else classes * (classes - 1) // 2
+    functions = (
+        fitted.targets if fitted.targets > 1 else classes if fitted.against_rest else classes * (classes - 1) // 2
+    )
     vectors, floats = model.vectors, [model.coef, model.intercept]
     shapes = [(count, functions), (functions,)]
     if model.kernel.kind == Kind.PRECOMPUTED:

@@ -25,7 +25,7 @@ PARAMETERS: dict[str, Any] = {
     "impute": bool,
     "one_hot": bool,
     "drop": list,
-    "target": str | None,
+    "target": str | list | None,
     "zero_based": bool | None,
 }
 FITTED: dict[str, Any] = {
@@ -54,8 +54,8 @@ class Preparation(TransformerMixin, BaseEstimator):
         Encode text columns. If False, they are errors.
     drop : collection of str
         Columns of a DataFrame to leave out.
-    target : str, optional
-        The label column's name, kept for reading test files.
+    target : str or list of str, optional
+        The label column's name, or several, kept for reading test files.
     zero_based : bool, optional
         The training file's index base, kept for reading test files.
 
@@ -74,7 +74,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         impute: bool = True,
         one_hot: bool = True,
         drop: Collection[str] = (),
-        target: str | None = None,
+        target: str | list[str] | None = None,
         zero_based: bool | None = None,
     ) -> None:
         self.scale = scale

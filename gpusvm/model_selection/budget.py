@@ -61,6 +61,8 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
         return model.set_params(C=np.inf).fit(X, y, sample_weight)
 
     def find(solver: Solver, targets: Targets) -> Fit:
+        if targets.columns > 1:
+            raise ValueError(f"A budget for slack needs one target, but y has {targets.columns}.")
         if model.classes_.size != 2:
             raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
         return _search(model, solver, targets, budget)

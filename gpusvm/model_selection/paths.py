@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpusvm.backends.protocol import Counts, Floats, Matrix
-from gpusvm.estimators import fitting
+from gpusvm.estimators import fitting, labels
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.model import install
@@ -52,7 +52,7 @@ class Path:
             first.class_weight = None
         self._training = X, self._whole, _ = fitting.checked(first, X, y, sample_weight)
         self._estimators = [_with_inputs_of(first, estimator) for estimator in estimators]
-        self._y, self._weight = None if y is None else np.asarray(y), self._whole.sample_weight
+        self._y, self._weight = labels.as_array(y), self._whole.sample_weight
         self._all_rows, self._resources = np.arange(X.shape[0], dtype=np.int32), ExitStack()
         self._setup = self._resources.enter_context(set_up(first, X, self._whole.segment))
         # Each task starts from the same one a step back, so all the steps must bundle alike.

@@ -146,15 +146,19 @@ class KernelCache:
             symmetric.mirror(multiplier, self.store, rows, others[~lacks])
 
 
-def shared_cache(rows: CpuRows, segment: Indices, size_bytes: int, in_float64: Multiplier) -> KernelCache | None:
-    """The rows' cache, which outlasts a wave, or None where it wouldn't pay."""
+def shared_cache(
+    rows: CpuRows, segment: Indices, size_bytes: int, in_float64: Multiplier, regressions: int
+) -> KernelCache | None:
+    """The rows' cache, which outlasts a wave, or None where it wouldn't pay. So many `regressions` use all rows."""
     if rows.cache and rows.cache.size_bytes <= size_bytes and rows.cache.segment is segment:
         return rows.cache
     count, segments, rows.cache = rows.count, int(segment.max()) + 1, None
     costly = rows.value_cost > tuning.CACHE_VALUE_COST or rows.demand >= tuning.CACHE_DEMAND
     cacheable = rows.float32_error and rows.kernel.kind != Kind.LINEAR and rows.cells is None
     small = count <= segments * (tuning.SMALL_SEGMENT if costly else tuning.TINY_SEGMENT)
-    if small and segments > tuning.FEW_SEGMENTS and 8 * count * (count + LINE + 1) <= size_bytes:
+    # Most of a regression's rows are free, so each one's certificate would compute much of the matrix in float64.
+    shared = regressions >= tuning.SHARED_REGRESSIONS and rows.value_cost >= tuning.SYMMETRY_COST and cacheable
+    if (shared or (small and segments > tuning.FEW_SEGMENTS)) and 8 * count * (count + LINE + 1) <= size_bytes:
         cache = KernelCache(segment, size_bytes, whole=True)
         cache.complete(in_float64, 0, 0)
         rows.cache = cache

@@ -19,7 +19,9 @@ Engine: TypeAlias = Multiplier | CachedMultiplier | StoredMultiplier
 
 
 class Engines:
-    def __init__(self, rows: CpuRows, segment: Indices, cache_bytes: int, pool: Pool, places: int, jobs: int) -> None:
+    def __init__(
+        self, rows: CpuRows, segment: Indices, cache_bytes: int, pool: Pool, places: int, jobs: int, regressions: int
+    ) -> None:
         """The lists of sources have so many places and jobs at most."""
         self._rows, self._direct = rows, {t: Multiplier(rows, rows, t, pool) for t in (np.float32, np.float64)}
         self.of: dict[Precision, Engine] = dict(self._direct)
@@ -27,7 +29,7 @@ class Engines:
         if rows.kernel.kind == Kind.PRECOMPUTED:
             given = square_store(rows.data.singles if rows.data.singles.size else rows.data.doubles, rows.count)
             self.of = dict.fromkeys(self.of, StoredMultiplier(given, pool))
-        elif (cache := shared_cache(rows, segment, cache_bytes, self._direct[np.float64])) and cache.whole:
+        elif (cache := shared_cache(rows, segment, cache_bytes, self._direct[np.float64], regressions)) and cache.whole:
             self.of = dict.fromkeys(self.of, StoredMultiplier(cache.store, pool))
         elif cache:
             self.of[np.float32] = CachedMultiplier(cache, self._direct[np.float32], places, jobs)

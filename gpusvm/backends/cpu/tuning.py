@@ -52,6 +52,7 @@ SYMMETRY_COST, COMPLETED_SHARE, COMPLETED_GROWTH = 128, 0.2, 0.01
 # once if values are worth keeping. Those of the second size would leave a tile nearly empty, so then it always is.
 SMALL_SEGMENT, TINY_SEGMENT = 256, 32
 FEW_SEGMENTS = 8  # so few share too little for that
+SHARED_REGRESSIONS = 3  # So many on the same costly rows get the whole matrix too.
 SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
 SMALLEST_SET, LARGEST_SET = 256, 1536

@@ -46,8 +46,9 @@ class CpuWave:
         self._state = state = new_state(batch, q, self.most_sets)
         active.activate(self._batch, state)
 
+        regressions = int(np.count_nonzero(np.diff(batch.offsets) > rows.count))  # they have two variables a row
         self._engines = Engines(
-            rows, segment, cache_bytes, self._pool, max(batch.row.size, sets * q), max(sets, problems)
+            rows, segment, cache_bytes, self._pool, max(batch.row.size, sets * q), max(sets, problems), regressions
         )
         starts, items = batch.offsets[:-1], np.zeros(problems + 1, np.int64)
         self._updates = Jobs(
