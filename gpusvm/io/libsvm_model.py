@@ -52,8 +52,9 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
     svm_type = _exportable_type(model)
     fitted = fitted_of(model)
     functions, kernel = fitted.functions, fitted.functions.kernel
-    coef, intercept, segment, classes = functions.coef, functions.intercept, fitted.segment, 2
-    tail = dict(fitted.libsvm_header or {})
+    segment: Any = fitted.segment
+    coef, intercept, classes = functions.coef, functions.intercept, 2
+    tail: dict[str, Any] = dict(fitted.libsvm_header or {})
     if hasattr(model, "classes_"):
         classes = model.classes_.size
         order = np.arange(classes) if fitted.tie_order is None else fitted.tie_order
@@ -64,7 +65,7 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
             tail |= {"probA": model.probA_[pair], "probB": sign * model.probB_[pair]}
         tail["nr_sv"] = model.n_support_[order]
     name, keys = KERNELS[kernel.kind]
-    header = {"svm_type": [svm_type], "kernel_type": [name], **{key: [getattr(kernel, key)] for key in keys}}
+    header: dict[str, Any] = {"svm_type": [svm_type], "kernel_type": [name], **{key: [getattr(kernel, key)] for key in keys}}
     header |= {"nr_class": [classes], "total_sv": [segment.size], "rho": -intercept, **tail, "SV": []}
     table, by_class = labels.pair_coefficients(coef, segment, classes).T, np.argsort(segment, kind="stable")
     with atomic_write(path) as file:

@@ -94,7 +94,7 @@ def widened(estimator: Any, n_features: int) -> Any:
         if sp.issparse(vectors):
             vectors = type(vectors)((vectors.data, vectors.indices, vectors.indptr), (vectors.shape[0], n_features))
         else:
-            vectors, shift = np.pad(vectors, [(0, 0), (0, extra)]), np.pad(model.shift, (0, extra))
+            vectors, shift = np.pad(vectors, [(0, 0), (0, extra)]), np.pad(np.asarray(model.shift), (0, extra))
         model = replace(model, vectors=vectors, shift=shift, _ready=None)
         install(wider, replace(fitted_of(estimator), functions=model))
     return wider
