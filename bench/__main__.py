@@ -4,7 +4,22 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from bench import audit, catalogue, chart, compare, gather, gpu, growth, large, search, shapes, small, sweep, throughput
+from bench import (
+    audit,
+    catalogue,
+    chart,
+    compare,
+    gather,
+    gpu,
+    growth,
+    large,
+    native,
+    search,
+    shapes,
+    small,
+    sweep,
+    throughput,
+)
 
 COMMANDS = {
     "cases": catalogue,
@@ -13,6 +28,7 @@ COMMANDS = {
     "throughput": throughput,
     "small": small,
     "shapes": shapes,
+    "native": native,
     "search": search,
     "growth": growth,
     "large": large,

@@ -5,12 +5,11 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from sklearn import model_selection
 
-import gpusvm.model_selection
 from bench.cases import CASES
 from bench.datasets import Data, Folders
 from bench.options import add_folder_arguments, positive
@@ -87,7 +86,7 @@ def _fit(data: Data, params: dict[str, Any], name: str) -> Call:
 
 
 def _search(data: Data, name: str) -> Call:
-    module = gpusvm.model_selection if name == OURS else model_selection
+    module = import_module(f"{OURS if name == OURS else 'sklearn'}.model_selection")
     return partial(
         module.GridSearchCV(_model(name, {"kernel": "precomputed"}), {"C": [1, 10, 100]}).fit, data.X, data.y
     )

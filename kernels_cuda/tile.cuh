@@ -192,7 +192,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
                     if (left > 0) fetched[side][load] = *from[side][load];
                 }
             __syncthreads();
-            constexpr int UNROLLED = TERM == HARMONIC ? 1 : DEPTH;  // Many divisions at once would spill.
+            constexpr int UNROLLED = TERM == PRODUCT ? DEPTH : 1;  // Many longer terms at once would spill.
 #pragma unroll UNROLLED
             for (int column = 0; column < DEPTH; ++column) {
                 Pack<T> a[PER / PACK], b[PER / PACK];

@@ -220,6 +220,12 @@ def test_shapes_compares_each_with_a_peer(capsys):
     assert len(rows) == 10 and all(float(row[-1].rstrip("×")) > 0 for row in rows)
 
 
+def test_native_compares_each_kernel_and_several_targets(capsys):
+    assert main(["native", "--rows=100"]) == 0
+    kernels, targets = (table_rows(text)[2:] for text in capsys.readouterr().out.split("\n\n"))
+    assert len(kernels) == 5 and float(targets[-1][1]) < 1e-2
+
+
 def test_growth_varies_one_size_at_a_time(tmp_path, capsys):
     sizes = ["--base", "100", "4", "2", "--rows", "400", "100", "--columns", "4", "--classes", "2"]
     assert main(["growth", *sizes, "--out", str(tmp_path / "growth.png")]) == 0

@@ -20,7 +20,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
 import gpusvm
-from gpusvm.cli import main, predictions
+from gpusvm.backends.kernel import BY_NAME
+from gpusvm.cli import main, options, predictions
 from gpusvm.estimators import planning
 
 X, Y = load_iris(return_X_y=True)
@@ -295,3 +296,7 @@ def test_a_table_is_not_made_negative_for_a_histogram_kernel(run):
     for command in ("train", "tune -c 1"):
         run(f"{command} -t chi2 --target kind iris.csv m")
         assert gpusvm.load("m")[-1].support_vectors_.min() >= 0
+
+
+def test_every_kernel_of_the_table_is_offered():
+    assert sorted(options.KERNELS + options.OTHER_KERNELS) == sorted(BY_NAME)

@@ -78,10 +78,15 @@ class Rows(Protocol):
 
     count: int
     kernel: Kernel
-    largest_norm: float  # of x − shift (see `Kernel.divides`); for a precomputed kernel, max |K|
-    float32_error: ErrorBound | None
     demand: int  # how many fits are expected to use these rows; a search raises it from 1
     cells: Cells | None  # None until a fit sets it; each problem then lists its rows in rising order
+
+    @property
+    def largest_norm(self) -> float:
+        """Of x − shift (see `Kernel.divides`). For a precomputed kernel, max |K|."""
+
+    @property
+    def float32_error(self) -> ErrorBound | None: ...
 
     def close(self) -> None:
         """Let go of the device's copy and of any cache."""

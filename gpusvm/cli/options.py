@@ -7,12 +7,11 @@ from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from gpusvm.backends.kernel import BY_NAME
-
 # In the order of LIBSVM's numbers.
 ESTIMATORS = {"c-svc": "SVC", "nu-svc": "NuSVC", "one-class": "OneClassSVM", "epsilon-svr": "SVR", "nu-svr": "NuSVR"}
-KERNELS = [name for name, row in BY_NAME.items() if row.libsvm_name]
-OTHER_KERNELS = [name for name in BY_NAME if name not in KERNELS]
+KERNELS = ["linear", "poly", "rbf", "sigmoid", "precomputed"]
+# The rest of the table of kernels, which --help would need NumPy to read.
+OTHER_KERNELS = ["exponential", "tanimoto", "cosine", "laplacian", "chi2", "intersection"]
 
 
 def flag(names: str, metavar: str | None, text: str, **settings: Any) -> Any:

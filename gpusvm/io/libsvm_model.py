@@ -65,7 +65,11 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
             tail |= {"probA": model.probA_[pair], "probB": sign * model.probB_[pair]}
         tail["nr_sv"] = model.n_support_[order]
     name, keys = KERNELS[kernel.kind]
-    header: dict[str, Any] = {"svm_type": [svm_type], "kernel_type": [name], **{key: [getattr(kernel, key)] for key in keys}}
+    header: dict[str, Any] = {
+        "svm_type": [svm_type],
+        "kernel_type": [name],
+        **{key: [getattr(kernel, key)] for key in keys},
+    }
     header |= {"nr_class": [classes], "total_sv": [segment.size], "rho": -intercept, **tail, "SV": []}
     table, by_class = labels.pair_coefficients(coef, segment, classes).T, np.argsort(segment, kind="stable")
     with atomic_write(path) as file:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import lu_factor, lu_solve
+from scipy.linalg import lapack, lu_solve
 
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Mask, Precision
 from gpusvm.solver.program import Program
@@ -67,7 +67,7 @@ class Face:
 
         schur = self._schur[np.ix_(used, used)]
         scale = 1 / np.sqrt(np.abs(schur).diagonal() + self.damping)  # entries range from δ to 1/δ
-        decomposed = lu_factor(scale * schur * scale[:, None], check_finite=False)
+        decomposed = lapack.dgetrf(scale * schur * scale[:, None])[:2]  # If it is singular, the step isn't taken.
 
         def on_base(half: Floats, wanted: Floats) -> Floats:
             change = np.zeros(len(border))
