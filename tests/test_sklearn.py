@@ -182,7 +182,8 @@ def test_raises_or_warns_alike(misuse):
     "params", [{"gamma": 0}, {"kernel": "poly", "degree": 0}, {"probability": "deprecated"}], ids=str
 )
 def test_accepts_the_edge_values_that_scikit_learn_does(params):
-    ours, theirs = SVC(**params).fit(X[:29], y[:29]), svm.SVC(**params).fit(X[:29], y[:29])
+    known = {} if "probability" in params and svm.SVC().probability is False else params  # It is new in 1.9.
+    ours, theirs = SVC(**params).fit(X[:29], y[:29]), svm.SVC(**known).fit(X[:29], y[:29])
     assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-2)
     assert not hasattr(ours, "predict_proba")
 
