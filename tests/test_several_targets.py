@@ -85,7 +85,9 @@ def test_a_search_scores_as_separate_fits(model, scoring):
 
 
 @pytest.mark.parametrize(
-    ("model", "name", "metric"), [(SVR(), "mae", metrics.mean_absolute_error), (SVC(), "f1", metrics.f1_score)], ids=str
+    ("model", "name", "metric"),
+    [(SVR(), "mae", metrics.mean_absolute_error), (SVC(), "f1", metrics.f1_score)],
+    ids=["SVR", "SVC"],
 )
 def test_a_report_has_a_line_for_each_target(model, name, metric):
     X, Y = data(model)
