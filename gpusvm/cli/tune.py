@@ -5,7 +5,6 @@ from typing import Annotated, Any
 
 from typer import BadParameter
 
-from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import console
 from gpusvm.cli.options import Data, Fitting, NewModel, Reading, Running, flag
 
@@ -45,6 +44,7 @@ def tune(
       gpusvm tune --target species --metric balanced_accuracy penguins.csv penguins.model
       gpusvm tune -c 1,10,100 -g 0.01,0.1 -v 3 --checkpoint search.state train.txt
     """
+    from gpusvm.backends.kernel import BY_NAME
     from gpusvm.cli import fitting as work
     from gpusvm.cli.search import search
 
