@@ -18,6 +18,7 @@ from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.stored import StoredMultiplier, square_store
+from gpusvm.backends.cpu.wave import CpuWave
 from tests.optimality import assert_optimal
 from tests.reference import blobs
 from tests.test_cuda_gram import RBF, exact_gram, no_shift, points
@@ -129,3 +130,22 @@ def test_narrower_vectors(name, features, width):
     settings = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     done = subprocess.run([sys.executable, "-c", NARROW], env=os.environ | settings, capture_output=True, text=True)
     assert done.stdout == f"{width}\n", done.stderr
+
+
+def test_sampling_the_violators_saves_rounds_under_a_broad_kernel(monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(12_000, 6))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + random.normal(size=len(X)) > 0
+    select, rounds, objectives = CpuWave.select, [], []
+
+    for sampling in (True, False):
+
+        def counted(wave, sampling=sampling):
+            rounds[-1] += 1
+            wave._state.source_count[:] += 0 if sampling else 10**6  # as if the whole set had moved
+            select(wave)
+
+        rounds.append(0)
+        monkeypatch.setattr(CpuWave, "select", counted)
+        objectives.append(SVC(gamma=0.05, device="cpu").fit(X, y).dual_objective_[0])
+    assert 2 * rounds[0] < rounds[1] and objectives[0] == pytest.approx(objectives[1], rel=1e-5)

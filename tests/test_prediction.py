@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR, OneClassSVM, load, save
+from gpusvm.estimators.model import fitted_of
 from tests.reference import blobs, gram
 
 
@@ -58,7 +59,7 @@ def test_float32_stays_within_its_stated_bound(device, estimator, rows):
     method = model.predict if estimator is SVR else model.decision_function
     exact = method(X[:rows])
     model.set_params(prediction_precision="float32")
-    error, largest = np.abs(method(X[:rows]) - exact), np.square(X).sum(axis=1).max()
+    error, largest = np.abs(method(X[:rows]) - exact), np.square(X - fitted_of(model).functions.shift).sum(axis=1).max()
     assert 1e-12 < error.max() <= 2.0**-24 * np.abs(model.dual_coef_).sum() * (32 + 2 * (40 + 10) * 0.01 * largest)
 
 

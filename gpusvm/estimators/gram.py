@@ -64,7 +64,8 @@ def kernel_matrix(
     function, shift = inputs.describe_kernel(Y, backend, kernel, gamma, coef0, degree)
     if not same and is_device_array(placed) and not sp.issparse(X):
         inputs.finite_moments(X, backend)
-    inputs.check_sign(X, function.kind)
+    if not same:
+        inputs.check_sign(X, function.kind)
     b = inputs.prepared_rows(Y, backend, function, shift)
     a = b if same else inputs.prepared_rows(X, backend, function, shift)
     single = X.dtype == Y.dtype == np.float32

@@ -22,6 +22,10 @@ def checked_column(y: Any, count: int, estimator: Any) -> NDArray[Any]:
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, estimator_name=name, input_name="y")
+    return _of_length(y, count)
+
+
+def _of_length(y: NDArray[Any], count: int) -> NDArray[Any]:
     if len(y) != count:
         raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {count}, y has {len(y)}.")
     return y
@@ -36,11 +40,7 @@ def checked_targets(y: Any, count: int, estimator: Any) -> NDArray[Any]:
     table = as_array(y)
     if table is None or table.ndim != 2 or table.shape[1] < 2:
         return checked_column(table if sp.issparse(y) else y, count, estimator)
-    if len(table) != count:
-        raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: X has {count}, y has {len(table)}."
-        )
-    return check_array(table, dtype=np.float64, order="C", estimator=estimator, input_name="y")
+    return check_array(_of_length(table, count), dtype=np.float64, order="C", estimator=estimator, input_name="y")
 
 
 def like(values: Floats, y: Any, estimator: Any) -> NDArray[Any]:

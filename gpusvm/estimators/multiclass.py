@@ -59,21 +59,18 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
             return Targets(y, weight, weight, np.zeros(len(y), np.int32))
         self.classes_, label = labels.encode(y)
         self.class_weight_ = labels.class_weights(self.class_weight, self.classes_, y)
-        return self._weighted(label, weight)
-
-    def _against_rest(self) -> bool:
-        return self.multi_class == "ovr" and self.classes_.ndim == 1 and self.classes_.size > 2
-
-    def _weighted(self, label: Indices, sample_weight: Floats) -> Targets:
         if not self._against_rest() and (count := self.classes_.size) > MOST_PAIRED_CLASSES:
             raise ValueError(
                 f"y has {count:,} classes, which would need a function for each of {count * (count - 1) // 2:,} pairs. "
                 f"The limit is {MOST_PAIRED_CLASSES:,} classes. Use multi_class='ovr', which fits one for each class."
             )
-        weight = sample_weight * self.class_weight_[label]
-        if np.count_nonzero(np.bincount(label, weight)) < 2:
+        weighted = weight * self.class_weight_[label]
+        if np.count_nonzero(np.bincount(label, weighted)) < 2:
             raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
-        return Targets(label, sample_weight, weight, label)
+        return Targets(label, weight, weighted, label)
+
+    def _against_rest(self) -> bool:
+        return self.multi_class == "ovr" and self.classes_.ndim == 1 and self.classes_.size > 2
 
     def _largest_problem(self, segment: Indices) -> int:
         return segment.size if self.multi_class == "ovr" else int(np.sort(np.bincount(segment))[-2:].sum())

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.blas_threads import limit_this_thread
 from gpusvm.backends.cpu import lapack, tuning
-from gpusvm.backends.cpu.jobs import single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
@@ -38,9 +37,7 @@ class CpuAlgebra:
         return 4.0 * size * (size + STRIP)
 
     def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
-        values, places = np.empty((down.size, across.size), precision), np.arange(down.size, dtype=np.int64)
-        self._multipliers[precision].store(single_job(down, across), places * across.size, values.reshape(-1))
-        return values
+        return self._multipliers[precision].matrix(down, across)
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
         return self._multipliers[precision].product(targets, sources, coef)

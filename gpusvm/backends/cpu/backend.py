@@ -13,7 +13,6 @@ from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.expansion import CpuExpansion
 from gpusvm.backends.cpu.free_memory import free_bytes
-from gpusvm.backends.cpu.jobs import single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
@@ -58,12 +57,8 @@ class CpuBackend:
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         if a.data.sparse != b.data.sparse:
             b = CpuRows(b.source, b.kernel, b.shift, compress=a.data.sparse)
-        values = np.empty((a.count, b.count), precision)
-        jobs = single_job(np.arange(a.count, dtype=np.int32), np.arange(b.count, dtype=np.int32))
         with closing(Pool(self.threads)) as pool:
-            places = np.arange(a.count, dtype=np.int64) * b.count
-            Multiplier(a, b, precision, pool).store(jobs, places, values.reshape(-1))
-        return values
+            return Multiplier(a, b, precision, pool).matrix(*(np.arange(x.count, dtype=np.int32) for x in (a, b)))
 
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables + block_bytes(tuning.working_set_size(variables))

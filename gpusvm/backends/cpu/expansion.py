@@ -155,12 +155,8 @@ class CpuExpansion:
             and vectors.data.width >= tuning.LONG_ROW
         ):
             # The rows become the sources, and the time goes into reading the vectors once.
-            block = np.empty((rows.count, vectors.count), precision)
             multiplier = Multiplier(rows, self._in_float32 if precision == np.float32 else vectors, precision, pool)
-            multiplier.store(
-                single_job(every_row, self._source_rows), every_row * np.int64(vectors.count), block.ravel()
-            )
-            values[:] = (self._by_function @ block.T).T
+            values[:] = (self._by_function @ multiplier.matrix(every_row, self._source_rows).T).T
         else:
             multiplier = Multiplier(vectors or rows, rows, precision, pool, self._functions)
             jobs = single_job(self._source_rows, every_row)

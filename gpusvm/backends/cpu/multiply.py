@@ -241,6 +241,12 @@ class Multiplier:
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
         self._run(jobs, Sink(0, place, values, _NO_FLOATS, _NO_FUNCTIONS, _NO_FLOATS))
 
+    def matrix(self, down: Indices, across: Indices) -> NDArray[Any]:
+        """K[down, across], on all threads."""
+        values = np.empty((down.size, across.size), self.precision)
+        self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * across.size, values.reshape(-1))
+        return values
+
     def block(self, down: Indices, across: Indices, worker: int) -> NDArray[Any]:
         """K[down, across], by this worker alone, in memory that its next block reuses. Rows are padded by a line."""
         jobs, stride = single_job(down, across), across.size + LINE

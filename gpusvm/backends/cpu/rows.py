@@ -102,9 +102,11 @@ def _measure(data: Data, squared: bool, lengths: Counts, first: int, end_row: in
 
 @compiled
 def _largest(values: NDArray[Any]) -> float:
-    largest = simd.load_as_doubles(values, 0, 0)
-    for k in range(0, values.size, lanes(largest)):
-        largest = simd.maximum(simd.absolute(simd.load_as_doubles(values, k, values.size - k)), largest)
+    """In four stretches side by side, which keeps more reads in flight."""
+    largest, quarter = simd.load_as_doubles(values, 0, 0), -(-values.size // 4)
+    for k in range(0, quarter, lanes(largest)):
+        for first in (k, k + quarter, k + 2 * quarter, k + 3 * quarter):
+            largest = simd.maximum(simd.absolute(simd.load_as_doubles(values, first, values.size - first)), largest)
     return simd.largest(largest)
 
 

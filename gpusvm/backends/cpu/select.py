@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.deal import Arcs, deal, in_share, list_share, new_arcs
 from gpusvm.backends.cpu.pool import take_ticket
@@ -49,14 +50,22 @@ def _keep_largest(keys: Floats, variables: Indices, count: int, keep: int) -> fl
 
 @internal
 def _choose_worst(
-    active: Indices, gradient: Floats, flags: Indices, side: int, group: int, chosen: Indices, candidates: Candidates
+    active: Indices,
+    stride: int,
+    gradient: Floats,
+    flags: Indices,
+    side: int,
+    group: int,
+    chosen: Indices,
+    candidates: Candidates,
 ) -> int:
     """Fill `chosen` with a group's worst risers or fallers that aren't yet chosen. Returns how many there are."""
     keys, variables, penalty = candidates.keys, candidates.variables, candidates.penalty
     for bits in range(penalty.size):
         penalty[bits] = 0.0 if bits & (side | SECOND_GROUP | CHOSEN) == side | group * SECOND_GROUP else -np.inf
     sign, threshold, count = 1.0 if side == RISES else -1.0, -np.inf, 0
-    for variable in active:
+    for place in range(0, active.size, stride):
+        variable = at(active, place)
         key = sign * at(gradient, variable) + at(penalty, at(flags, variable))
         if key > threshold:
             keys[count], variables[count] = key, variable
@@ -103,13 +112,16 @@ def _fill(state: State, problem: int, number: int, members: Indices, kept: int, 
         for k in range(members.size):
             chosen[k] = in_order[k] = members[k]
         return members.size
-    count, ends = kept, 2 * state.groups[problem]
+    count, ends, stride = kept, 2 * state.groups[problem], state.stride[problem]
     for variable in chosen[:count]:
         state.flags[variable] |= CHOSEN
-    for end in range(ends):
-        room = chosen[count : count + (chosen.size - count) // (ends - end)]
-        side = FALLS if end % 2 else RISES
-        count += _choose_worst(members, state.gradient, state.flags, side, end // 2, room, candidates)
+    for sampled in range(1 + (stride > 1)):
+        full = chosen.size if sampled or stride == 1 else count + (chosen.size - count) // tuning.WORST_ONE_IN
+        among, step = members[sampled * (state.steps[problem] % stride) :], stride if sampled else 1
+        for end in range(ends):
+            room = chosen[count : count + (full - count) // (ends - end)]
+            side = FALLS if end % 2 else RISES
+            count += _choose_worst(among, step, state.gradient, state.flags, side, end // 2, room, candidates)
     found = 0
     for variable in members:
         if at(state.flags, variable) & CHOSEN:
@@ -121,11 +133,26 @@ def _fill(state: State, problem: int, number: int, members: Indices, kept: int, 
 
 
 @inlined
+def _next_stride(state: State, problem: int) -> int:
+    """Under a broad kernel the worst violators lie close together, and a few of them moving satisfies all the others.
+
+    The worst of a sample lie further apart, so more of them move, and there are fewer rounds.
+    """
+    size, moved, stride = state.chosen.shape[1], state.source_count[problem], state.stride[problem]
+    if moved > tuning.MANY_MOVED * size or state.gap[problem] <= tuning.SAMPLING_GOALS * state.goal[problem]:
+        stride //= 2
+    elif moved < tuning.FEW_MOVED * size and state.sets[problem] == 1 and size >= tuning.SMALLEST_SET:
+        stride *= 2
+    return max(1, min(stride, state.active_count[problem] // (tuning.SAMPLED_SETS * size)))
+
+
+@inlined
 def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: Candidates) -> int:
     """Returns the number of sets."""
     active, arcs = active_of(batch, state, problem), candidates.arcs
     free = candidates.free[: _list_free(state, problem, candidates.free)]
     sets = max(1, min(state.allowed_sets[problem], -(-active.size // state.chosen.shape[1])))
+    state.stride[problem] = _next_stride(state, problem) if sets == 1 else 1
     if sets > 1:
         deal(batch, state, problem, active, cells, sets, arcs)
     for own in range(sets):

@@ -29,6 +29,7 @@ class State(NamedTuple):
     allowed_sets: Counts
     sets: Counts  # in this round
     solved_sets: Counts
+    stride: Counts  # most of a lone set is chosen among every so many active variables
     gap: Floats
     objective: Floats
     groups: Counts
@@ -77,6 +78,7 @@ def new_state(batch: Batch, set_size: int, most_sets: int) -> State:
         allowed_sets=np.ones(problems, np.int64),
         sets=counts[8],
         solved_sets=counts[9],
+        stride=np.ones(problems, np.int64),
         gap=floats[1],
         objective=floats[2],
         groups=1 + np.maximum.reduceat(batch.group, batch.offsets[:-1]).astype(np.int64),

@@ -57,6 +57,10 @@ SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
 SMALLEST_SET, LARGEST_SET = 256, 1536
 SET_GROWTH = 5.0
+# Selection samples the variables more thinly while under the first share of a set moves, and less so above the second.
+FEW_MOVED, MANY_MOVED = 0.35, 0.6
+SAMPLING_GOALS = 100.0  # Nearer the goal than this, few move because few violate.
+WORST_ONE_IN, SAMPLED_SETS = 8, 2  # places still go to the worst of all; a sample has so many sets' worth at least
 # A few problems whose values are read from memory get larger sets. A round then reads as much, but there are fewer.
 STORED_SET_GROWTH, FEW_PROBLEMS = 16.0, 8
 BLOCK_VALUES = 1 << 22  # of the working sets' blocks at a time, so that they are solved from the last-level cache
