@@ -38,6 +38,8 @@ class Solver(NamedTuple):
         return X.astype(self.dtype or X.dtype, copy=False)
 
     def build(self, estimator: str, params: dict[str, Any]) -> Any:
+        if self.package == OURS:
+            import_module("gpusvm.backends.cpu.backend")  # or NumPy might stand in for the compiled code
         if params.get("kernel") == "poly" and self.package == "thundersvm":
             params = params | {"kernel": "polynomial"}
         return getattr(import_module(self.module), estimator)(**params, **self.params)

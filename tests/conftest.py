@@ -4,14 +4,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from bench import machine, numba_cache
-
-numba_cache.share()
-
-from gpusvm.backends import devices  # noqa: E402
-from gpusvm.backends.cuda import driver  # noqa: E402
-from tests.emulator import emulate  # noqa: E402
-from tests.waves import SMALL_SET  # noqa: E402
+import gpusvm.backends.cpu.backend  # noqa: F401 (Once it is imported, NumPy never stands in for it.)
+from bench import machine
+from gpusvm.backends import devices
+from gpusvm.backends.cuda import driver
+from tests.emulator import emulate
+from tests.waves import SMALL_SET
 
 REAL_GPU = [pytest.param("gpu", marks=pytest.mark.gpu)] if driver.gpu_present() else []
 SLOW_DEVICES = {"emulator", "gpu"} if machine.emulated() else {"emulator"}  # as in a rehearsal of `bench gpu`

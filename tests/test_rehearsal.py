@@ -5,17 +5,16 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from numba.core.caching import _CacheLocator
 from sklearn.datasets import dump_svmlight_file
 
 from bench import machine, synthetic
 from bench.cases import ON_A_GPU
 from bench.gpu.steps import STEPS
-from tests.bare import ROOT, bare_python, copy_tree
+from gpusvm.backends import code_cache
+from tests.bare import bare_python, copy_tree
 from tests.emulator import build
 from tests.test_bench import table_rows
 
@@ -39,14 +38,12 @@ def write_data(folder):
     return folder
 
 
-def borrow_compiled_code(tree, cache):
-    """Numba files its cache by the source's folder, so the copy would spend a minute compiling the same code."""
-    cache.mkdir()
-    for file in ROOT.glob("gpusvm/backends/**/__init__.py"):
-        ours, theirs = map(_CacheLocator.get_suitable_cache_subpath, (file, tree / file.relative_to(ROOT)))
-        (shared := Path(os.environ["NUMBA_CACHE_DIR"], ours)).mkdir(parents=True, exist_ok=True)
-        (cache / theirs).symlink_to(shared)
-    return {"NUMBA_CACHE_DIR": str(cache), "GPUSVM_EMULATOR_CACHE": str(build.CACHE.resolve())}
+def borrowed_code():
+    """Or the copy would spend a minute compiling the same code."""
+    return {
+        "NUMBA_CACHE_DIR": str(code_cache.writable_folder().parent),
+        "GPUSVM_EMULATOR_CACHE": str(build.CACHE.resolve()),
+    }
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="The emulator needs Linux.")
@@ -54,7 +51,7 @@ def test_every_step_passes_in_a_bare_checkout(tmp_path):
     tree, python, source = copy_tree(tmp_path / "tree"), bare_python(tmp_path / "venv"), write_data(tmp_path / "data")
     (sanitizer := python.with_name("compute-sanitizer")).write_text(SANITIZER)
     sanitizer.chmod(0o755)
-    environment = borrow_compiled_code(tree, tmp_path / "numba") | {"PATH": f"{python.parent}:{os.environ['PATH']}"}
+    environment = borrowed_code() | {"PATH": f"{python.parent}:{os.environ['PATH']}"}
 
     def bench(*arguments):
         subprocess.run([python, "-m", "bench", *arguments], cwd=tree, env=environment, check=True)

@@ -11,7 +11,7 @@ from math import inf
 from pathlib import Path
 from time import monotonic
 
-from bench import machine, numba_cache, sweep
+from bench import machine, sweep
 from bench.cases import ON_A_GPU
 from bench.gpu import summary
 from bench.gpu.process import STOP, Log
@@ -109,4 +109,3 @@ def _prepare_children(emulate: bool) -> None:
     path = [machine.ROOT, EMULATOR_HOOK.parent if emulate else None, os.environ.get("PYTHONPATH")]
     os.environ.update(PYTHONPATH=os.pathsep.join(map(str, filter(None, path))), PYTHONUNBUFFERED="1", PYTHONUTF8="1")
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # Another project's plug-in could break the run.
-    numba_cache.share()

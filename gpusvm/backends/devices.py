@@ -9,11 +9,13 @@ from typing import Any, NoReturn
 
 import joblib
 
-from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.driver import is_device_array
 from gpusvm.backends.cuda.interchange import from_gpu, gpu_of, header_of, is_sparse, to_host
 from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
+from gpusvm.backends.plain import allowance
+from gpusvm.backends.plain.allowance import Errand
+from gpusvm.backends.plain.backend import PlainBackend
 from gpusvm.backends.protocol import Backend
 from gpusvm.backends.self_check import self_check
 
@@ -39,7 +41,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def choose_backend(device: str, n_jobs: int | None, X: Any, work: float) -> Backend:
+def choose_backend(device: str, n_jobs: int | None, X: Any, work: float, errand: Errand | None = None) -> Backend:
     """The back end for about `work` multiply-adds on X. By default an array that is on a GPU stays there."""
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
@@ -54,9 +56,9 @@ def choose_backend(device: str, n_jobs: int | None, X: Any, work: float) -> Back
         except DeviceError as error:
             warnings.warn(f"Using the CPU, since the GPU can't be used. {error}", DeviceWarning, stacklevel=2)
             if isinstance(error.__cause__, MemoryError):  # it may have room next time
-                return cpu_backend(n_jobs)
+                return cpu_backend(n_jobs, errand)
         _unusable.add(index)
-    return cpu_backend(n_jobs)
+    return cpu_backend(n_jobs, errand)
 
 
 def reject_answer(device: str, backend: Backend, finding: str) -> NoReturn:
@@ -72,10 +74,14 @@ def reject_answer(device: str, backend: Backend, finding: str) -> NoReturn:
     raise GpuDistrustedError(message)
 
 
-def cpu_backend(n_jobs: int | None) -> CpuBackend:
-    """`n_jobs` counts as in scikit-learn, except that None is every core."""
+def cpu_backend(n_jobs: int | None, errand: Errand | None = None) -> Backend:
+    """`n_jobs` counts as in scikit-learn, except that None is every core. A small `errand` may need no Numba."""
     if n_jobs == 0:
         raise ValueError("n_jobs must not be 0: give a number of threads, or None for every core.")
+    if errand and allowance.covers(errand):
+        return PlainBackend()
+    from gpusvm.backends.cpu.backend import CpuBackend
+
     return CpuBackend(_cores if n_jobs is None else int(n_jobs) if n_jobs > 0 else max(1, _cores + 1 + int(n_jobs)))
 
 

@@ -5,8 +5,12 @@ class DeviceError(RuntimeError):
     """The device that was asked for can't be used."""
 
 
-class GpuDistrustedError(DeviceError):
-    """A GPU that "auto" chose gave a wrong answer. The same job will now run on the CPU, so its owner repeats it."""
+class StartAgainError(RuntimeError):
+    """A back end has withdrawn from a job. The same job will now get another, so its owner repeats it."""
+
+
+class GpuDistrustedError(DeviceError, StartAgainError):
+    """A GPU that "auto" chose gave a wrong answer."""
 
 
 class DeviceWarning(UserWarning):

@@ -157,6 +157,10 @@ class Kernel(NamedTuple):
         """By the norms. A tiny one is then as risky as a huge one, so `largest_norm` covers their inverses too."""
         return self.description.form in (Form.SHARE, Form.ANGLE)
 
+    def largest_norm(self, norms: NDArray[np.float64]) -> float:
+        inverse = 1 / float(norms.min(where=norms > 0, initial=np.inf)) if self.divides else 0.0
+        return max(float(norms.max(initial=0)), inverse)
+
     def shift(self, mean: NDArray[np.float64], variance: NDArray[np.float64]) -> NDArray[np.float64]:
         """What to subtract from each dense column, in float64, so that distances keep their digits.
 
@@ -168,6 +172,11 @@ class Kernel(NamedTuple):
         """Pairs whose expanded ‖a − b‖² is below this share of ‖a‖² + ‖b‖² take direct differences. 0: none do."""
         cancels = self.description.form == Form.ROOT_DECAY or self.gamma * largest_norm > CANCELLING_NORM
         return NEAR_PAIR if self.uses_distance and cancels else 0.0
+
+    def cancellation(self, largest_norm: float) -> float:
+        """The size of a function's argument, where its rounding passes into the value with no repair."""
+        unrepaired = self.description.form == Form.TANH or (self.decays and not self.uses_distance)
+        return self.gamma * largest_norm if unrepaired else 0.0
 
     def values(self, sums: Any, a: Any, b: Any) -> Any:
         """The form, in NumPy."""

@@ -225,6 +225,7 @@ class Expansion(Protocol):
 class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
     on_host: bool  # it computes in the host's memory
+    uses_cells: bool
 
     def free_bytes(self) -> int: ...
 

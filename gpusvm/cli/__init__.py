@@ -1,12 +1,13 @@
 """The `gpusvm` command. Its modules import NumPy and the rest only once a command runs, so that help is quick."""
 
+import logging
 import sys
 import warnings
 from collections.abc import Sequence
 
 import typer
 
-from gpusvm.cli import console, failures
+from gpusvm.cli import console, failures, startup
 from gpusvm.cli.app import app
 from gpusvm.cli.options import with_long_weights
 
@@ -16,6 +17,8 @@ __all__ = ["main"]
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if arguments is None:  # The process is ours alone.
+        startup.hurry()
     command = typer.main.get_command(app)
     try:
         with warnings.catch_warnings():
@@ -26,4 +29,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return done.exit_code
     except (Exception, KeyboardInterrupt) as error:
         return failures.report(error)
+    finally:
+        logging.getLogger("gpusvm").removeHandler(console.library_notes)
     return 0

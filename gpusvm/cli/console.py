@@ -1,6 +1,7 @@
 """Results go to standard output; notes, warnings and progress to standard error."""
 
 import json
+import logging
 import math
 import sys
 from collections.abc import Callable, Iterable
@@ -35,6 +36,24 @@ def warning_printer() -> Callable[..., None]:
             tell("warning", message)
 
     return show
+
+
+class _Notes(logging.Handler):
+    """What the library says about its compiled code."""
+
+    running = Running()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if shows_progress(self.running) or not hasattr(record, "progress"):
+            notes([record.getMessage()], self.running)
+
+
+library_notes = _Notes()
+
+
+def hear_library(running: Running) -> None:
+    library_notes.running = running
+    logging.getLogger("gpusvm").addHandler(library_notes)
 
 
 def shows_progress(running: Running) -> bool:

@@ -5,7 +5,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from sklearn import datasets
 
 from gpusvm.cli import console
 from gpusvm.cli.options import Reading, Running
@@ -49,6 +48,8 @@ def _with_more_targets(dataset: Dataset, data: str, names: list[str], optional: 
 def _shipped(name: str, target: str | int) -> Dataset:
     if name not in SHIPPED:
         raise ValueError(f"There is no {PREFIX}{name}. The names are {', '.join(SHIPPED)}.")
+    from sklearn import datasets
+
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
     if "target_names" in bunch:
         bunch.frame["target"] = bunch.target_names[bunch.target]

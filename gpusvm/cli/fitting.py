@@ -16,7 +16,6 @@ from typer import BadParameter
 import gpusvm
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import advice, console
-from gpusvm.cli.compiling import announce_compiling
 from gpusvm.cli.data import PREFIX, read, require_labels, target_of
 from gpusvm.cli.labels import meaning
 from gpusvm.cli.options import ESTIMATORS, Fitting, Reading, Running
@@ -50,8 +49,7 @@ def model_path(data: str, model: Path | None, fitting: Fitting) -> Path:
 
 
 def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Reading, running: Running) -> Plan:
-    if console.shows_progress(running):
-        announce_compiling()
+    console.hear_library(running)
     svm = _estimator(penalties, fitting, running)
     zero_based = False if svm.kernel == "precomputed" else None  # so that index 0 is an id
     numbered = {word: f"column {word}" for word in fitting.drop or ()}  # its name, if the file has no header

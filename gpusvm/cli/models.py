@@ -11,8 +11,8 @@ from sklearn.pipeline import Pipeline
 import gpusvm
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Term
+from gpusvm.backends.plain import allowance
 from gpusvm.cli import console
-from gpusvm.cli.compiling import announce_compiling
 from gpusvm.cli.data import read, require_labels, target_of
 from gpusvm.cli.options import Reading, Running
 from gpusvm.estimators.inputs import check_sign
@@ -71,10 +71,11 @@ def load_model(path: Path) -> Loaded:
 def ready_to_predict(
     data: str, model: Path, reading: Reading, running: Running, needs_labels: bool = False
 ) -> PredictionInput:
-    if console.shows_progress(running):
-        announce_compiling()
+    console.hear_library(running)
     loaded = load_model(model)
-    choose_backend(running.device, None, None, 0)  # a GPU that was asked for must work
+    allowance.one_job = True
+    if running.device.startswith("cuda"):  # a GPU that was asked for must work
+        choose_backend(running.device, None, None, 0)
     svm, target = loaded.svm, loaded.target if reading.target is None else reading.columns
     needs_labels &= not is_outlier_detector(svm)
     texts = [*loaded.preparation.text_columns_, *loaded.preparation.drop] if loaded.preparation else []
@@ -102,7 +103,7 @@ def ready_to_predict(
         rows = step.transform(rows)
     if is_libsvm or loaded.is_libsvm:
         svm, rows = _same_width(svm, rows, data)
-    if sp.issparse(rows) and not sp.issparse(svm.support_vectors_):
+    if sp.issparse(rows) and svm.kernel == "precomputed":
         rows = rows.toarray()
     order = fitted_of(svm).tie_order
     label_order = None if order is None else svm.classes_[order].tolist()

@@ -38,16 +38,19 @@ def train(
       gpusvm train -c 32 -g 0.0078125 -w1 2 -w-1 5 train.txt
       gpusvm train --type epsilon-svr -c 100 -v 5 sklearn:diabetes
     """
+    from gpusvm.backends.plain import allowance
     from gpusvm.cli import fitting as work
-    from gpusvm.cli.validation import cross_validation
 
     if folds and fitting.checkpoint:
         raise BadParameter("--checkpoint doesn't go with -v. `gpusvm tune` can resume a cross-validation.")
     path = None if folds else work.model_path(data, model, fitting)
     plan = work.plan(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
     if path:
+        allowance.one_job = True
         summary = work.fit_and_save(plan, path, fitting.checkpoint, running)
         console.result("" if running.quiet else console.listing(summary), summary, running.as_json)
     elif folds:
+        from gpusvm.cli.validation import cross_validation
+
         console.notes([f"-v saves no model, so {model} isn't written."] if model else [], running)
         console.result(*cross_validation(plan, folds, fitting.seed, running), running.as_json)

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
-import scipy.sparse as sp
 
-from gpusvm.backends.columns import dot_products
-from gpusvm.backends.kernel import NEAR_PAIR, Kernel, Kind, Term
+from gpusvm.backends.kernel import NEAR_PAIR, Kind
+from gpusvm.backends.plain.values import kernel_values
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
 from gpusvm.estimators.inputs import host_rows
 from gpusvm.solver.problem import Solution
@@ -65,9 +64,7 @@ class Audit:
         expected = (
             linear - diagonal * beta[sample] - self._sums(problem.row[support], beta[support], problem.row[sample])
         )
-        largest = kernel.largest_value(self.rows.largest_norm)
-        if kernel.kind in (Kind.SIGMOID, Kind.LAPLACIAN, Kind.CHI2):  # its argument's error passes through
-            largest += kernel.gamma * self.rows.largest_norm
+        largest = kernel.largest_value(self.rows.largest_norm) + kernel.cancellation(self.rows.largest_norm)
         allowed = solution.error[sample] + self.tol / 100 + ROUNDING * (_size(solution) * largest + np.abs(linear))
         excess = np.abs(solution.gradient[sample] - expected) - allowed
         if not excess[k := excess.argmax()] <= 0:
@@ -88,7 +85,7 @@ class Audit:
             a = host_rows(X, sources[first : first + step])
             if shift is not None:
                 a -= shift
-            total += coef[first : first + step] @ _values(kernel, a, b)
+            total += coef[first : first + step] @ kernel_values(kernel, a, b, NEAR_PAIR * kernel.uses_distance)
         return total
 
 
@@ -116,29 +113,3 @@ def _sample(solution: Solution, random: np.random.Generator) -> Counts:
     kinds = map(np.flatnonzero, (free, ~free & (beta != 0), beta == 0))
     drawn = [random.choice(kind, min(SAMPLED, kind.size), replace=False) for kind in kinds]
     return np.unique(np.concatenate([deciding, *drawn]))
-
-
-def _values(kernel: Kernel, a: Matrix, b: Matrix) -> Floats:
-    if (term := kernel.description.term) != Term.PRODUCT:
-        down, across = (np.asarray(abs(rows).sum(axis=1)).ravel() for rows in (a, b))
-        return kernel.values(
-            np.column_stack([_sums(term, a, b[[j]]) for j in range(across.size)]), down[:, None], across
-        )
-    sums, down, across = dot_products(a, b), _squared_norms(a)[:, None], _squared_norms(b)
-    values = kernel.values(sums, down, across)
-    if kernel.uses_distance:
-        i, j = np.nonzero(down + across - 2 * sums < NEAR_PAIR * (down + across))
-        values[i, j] = kernel.values(0.0, _squared_norms(a[i] - b[j]), 0.0)
-    return values
-
-
-def _sums(term: Term, a: Matrix, row: Matrix) -> Floats:
-    if not sp.issparse(a):
-        return term.of(a, row).sum(axis=1)
-    place = np.searchsorted(row.indices, a.indices)
-    met = np.append(row.data, 0)[place] * (np.append(row.indices, -1)[place] == a.indices)
-    return sp.csr_array((term.of(a.data, met), a.indices, a.indptr), a.shape).sum(axis=1)
-
-
-def _squared_norms(rows: Matrix) -> Floats:
-    return np.asarray(rows.power(2).sum(axis=1)).ravel() if sp.issparse(rows) else np.einsum("ij,ij->i", rows, rows)

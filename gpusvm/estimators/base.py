@@ -14,11 +14,12 @@ from gpusvm.backends import devices
 from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import BY_NAME, Kind
+from gpusvm.backends.plain import allowance
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix, Precision
 from gpusvm.estimators import conversion, fitting, inputs
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.functions import Functions, Summary
-from gpusvm.estimators.model import FittedModel, KernelModel, fitted_of, from_first_release
+from gpusvm.estimators.model import Densifying, FittedModel, KernelModel, fitted_of, from_first_release
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, CommonParameters
 from gpusvm.sklearn_private import _num_samples, _safe_indexing
 from gpusvm.solver.formulations import Fit, Formulation, Task
@@ -112,24 +113,26 @@ class BaseSVM(CommonParameters, BaseEstimator):
         )
         if sp.issparse(model.vectors) and not sp.issparse(X):
             X = inputs.checked_matrix(sp.csr_array(devices.to_host(X)))
-        elif sp.issparse(X) and not sp.issparse(model.vectors):
-            raise ValueError(f"cannot use sparse input in {type(self).__name__!r} trained on dense data")
+        elif sp.issparse(X) and model.kernel.kind == Kind.PRECOMPUTED:
+            raise ValueError(f"cannot use sparse input in {type(self).__name__!r} with a precomputed kernel")
         backend = self._prediction_backend(X)
         if devices.is_device_array(X):
             X = inputs.for_backend(X, backend)
             inputs.finite_moments(X, backend)
         inputs.check_sign(X, model.kernel.kind)
-        return model.on(backend), X
+        in_blocks = sp.issparse(X) and not sp.issparse(model.vectors)
+        return Densifying(model.on(backend)) if in_blocks else model.on(backend), X
 
     def _prediction_backend(self, X: Matrix) -> Backend:
+        errand = allowance.values(fitted_of(self).functions.kernel, X, self.support_.size)
         try:
-            return devices.choose_backend(self.device, self.n_jobs, X, work=float(X.size) * self.support_.size)
+            return devices.choose_backend(self.device, self.n_jobs, X, float(X.size) * self.support_.size, errand)
         except DeviceError as error:
             if self.device_ == "cpu":
                 raise
             message = f"This model was fitted on {self.device_}, but predicts on the CPU here. {error}"
             warnings.warn(message, DeviceWarning, stacklevel=4)
-            return devices.cpu_backend(self.n_jobs)
+            return devices.cpu_backend(self.n_jobs, errand)
 
     def _values(self, X: Any) -> Any:
         """The model's functions on X, shaped (rows, functions), on X's device."""

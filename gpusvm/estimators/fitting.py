@@ -18,7 +18,7 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm.backends import devices
-from gpusvm.backends.errors import GpuDistrustedError
+from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask, Matrix
 from gpusvm.estimators import advice, inputs
@@ -89,7 +89,7 @@ def fit(
             control.checkpoint.journal.remove()
     except BaseException as error:
         svm.__dict__ = before.__dict__
-        if not isinstance(error, GpuDistrustedError):
+        if not isinstance(error, StartAgainError):
             raise
         return fit(svm, X, y, sample_weight, find, **identity)
     return control.timed_out

@@ -7,6 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.devices import beside, choose_backend, device_of, gpu_of, is_device_array, to_host
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.plain import allowance
 from gpusvm.estimators import inputs
 from gpusvm.estimators.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
 from gpusvm.sklearn_private import StrOptions, validate_params
@@ -56,7 +58,8 @@ def kernel_matrix(
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
     placed = X if is_device_array(X) else Y
-    backend = choose_backend(device, n_jobs, placed, work=float(X.size) * Y.shape[0])
+    errand = allowance.values(Kernel(Kind[kernel.upper()]), X, Y.shape[0])
+    backend = choose_backend(device, n_jobs, placed, float(X.size) * Y.shape[0], errand)
     if sp.issparse(X) != sp.issparse(Y):
         X, Y = (inputs.checked_matrix(sp.csr_array(to_host(Z))) for Z in (X, Y))
     same = X is Y

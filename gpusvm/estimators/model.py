@@ -11,6 +11,8 @@ from sklearn.exceptions import NotFittedError
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix, Precision
 
+DENSE_VALUES = 1 << 23  # of sparse rows, made dense at a time
+
 
 @dataclass(eq=False)
 class KernelModel:
@@ -48,6 +50,26 @@ class KnownValues(NamedTuple):
     def vote(self, rows: Counts, n_classes: int) -> Indices:
         """For two classes: with more, no pair's problem covers all rows."""
         return (self.values[rows, 0] <= 0).astype(np.int32)
+
+
+class Densifying(NamedTuple):
+    """An `Expansion` of dense vectors that takes sparse rows, a block at a time."""
+
+    dense: Expansion
+
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
+        return _in_dense_blocks(self.dense.evaluate, X, precision)
+
+    def vote(self, X: Matrix, n_classes: int) -> Indices:
+        return _in_dense_blocks(self.dense.vote, X, n_classes)
+
+    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
+        return _in_dense_blocks(self.dense.class_scores, X, n_classes, precision)
+
+
+def _in_dense_blocks(method: Any, X: Matrix, *arguments: Any) -> Any:
+    step = max(DENSE_VALUES // X.shape[1], 1)
+    return np.concatenate([method(X[k : k + step].toarray(), *arguments) for k in range(0, X.shape[0], step)])
 
 
 class Record(NamedTuple):

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.cells import find_cells
-from gpusvm.backends.devices import beside, choose_backend, cpu_backend, device_of, reject_answer
-from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix, Rows
+from gpusvm.backends.cpu.free_memory import free_bytes
+from gpusvm.backends.devices import beside, choose_backend, device_of, reject_answer
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.plain import allowance
+from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
 from gpusvm.estimators import inputs
 from gpusvm.estimators.audit import Audit
 from gpusvm.estimators.parameters import CommonParameters
@@ -41,7 +43,9 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
             "or SGDClassifier is far quicker: its time grows with the rows, and this one's with their square.",
             stacklevel=5,
         )
-    backend = choose_backend(settings.device, settings.n_jobs, X, work=float(X.size) * count)
+    fits_matrix = 8 * count**2 <= 2**20 * (settings.cache_size or np.inf)
+    errand = allowance.fit(Kernel(Kind[name.upper()]), X) if fits_matrix else None
+    backend = choose_backend(settings.device, settings.n_jobs, X, float(X.size) * count, errand)
     X = inputs.for_backend(X, backend)
     try:
         budget, room = _plan(settings, X, backend, settings._largest_problem(segment))
@@ -61,8 +65,7 @@ def _prepare(
 ) -> tuple[Rows, Floats | None, Indices | None]:
     """The rows, their shift and, if they are sorted into cells, where each has gone. `staged` is X or a copy of it."""
     kernel, shift = inputs.describe_kernel(staged, backend, name, settings.gamma, settings.coef0, settings.degree)
-    host_room = room if backend.on_host or inputs.is_mapped(X) else cpu_backend(1).free_bytes() // 2
-    if not (found := find_cells(X, kernel) if _bytes_of(X) <= host_room else None):
+    if not (found := _cells(X, kernel, backend, room) if backend.uses_cells else None):
         return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
     order, cells = found
     with device_of(staged):
@@ -71,6 +74,13 @@ def _prepare(
     rows.cells, place = cells, np.empty_like(order)
     place[order] = np.arange(order.size)
     return rows, shift, place
+
+
+def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indices, Cells] | None:
+    from gpusvm.backends.cells import find_cells  # It needs Numba.
+
+    host_room = room if backend.on_host or inputs.is_mapped(X) else free_bytes() // 2
+    return find_cells(X, kernel) if _bytes_of(X) <= host_room else None
 
 
 def _plan(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[int, int]:

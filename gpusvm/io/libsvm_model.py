@@ -6,7 +6,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.datasets import load_svmlight_file
 
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats
@@ -198,6 +197,8 @@ def _numbers(header: dict[str, list[str]], key: str, count: int) -> Floats:
 
 def _read_vectors(text: str, count: int, coefficients: int) -> tuple[Floats, sp.csr_array]:
     """The coefficients, and the vectors with a column for each index from 0."""
+    from sklearn.datasets import load_svmlight_file
+
     lines = [line.split(None, coefficients) for line in text.splitlines() if line.strip()]
     if len(lines) != count or (count and not text.endswith("\n")):
         raise ValueError(f"it should end with {count} whole lines of support vectors")

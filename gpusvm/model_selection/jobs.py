@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gpusvm.backends.errors import GpuDistrustedError
+from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import with_known_values
@@ -68,7 +68,7 @@ class Study:
                 outcome = self._scored(model, job.splits[number], values, time.perf_counter() - clock)
                 yield candidate, number, outcome
                 clock = time.perf_counter()
-        except GpuDistrustedError:  # the new outcomes replace those that the GPU has given
+        except StartAgainError:  # the new outcomes replace those given so far
             yield from self.run(job)
 
     def _fits(self, job: Job) -> Iterator[tuple[int, int, Any, Floats | None]]:

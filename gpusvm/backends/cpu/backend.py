@@ -29,6 +29,7 @@ class CpuBackend:
     threads: int
     name: str = "cpu"
     on_host: bool = True
+    uses_cells: bool = True
 
     def free_bytes(self) -> int:
         return free_bytes()

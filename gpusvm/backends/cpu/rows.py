@@ -179,9 +179,7 @@ class CpuRows:
         term, norms = kernel.description.term, self.data.norms
         for block in _blocks(X):
             _measure(self.data, term == Term.PRODUCT, starts, *block)
-        self.largest_norm = float(norms.max(initial=0))
-        if kernel.divides:
-            self.largest_norm = max(self.largest_norm, 1 / float(norms.min(where=norms > 0, initial=np.inf)))
+        self.largest_norm = kernel.largest_norm(norms)
         self.longest_row, starts = int(starts.max()), starts.cumsum()
         stored = int(starts[-1])
         if compress is None:

@@ -26,7 +26,7 @@ from gpusvm.backends.protocol import Array, Batch, Expansion, Floats, Indices, M
 
 
 class CudaBackend:
-    on_host = False
+    on_host, uses_cells = False, True
 
     def __init__(self, index: int) -> None:
         self.device = Device(index)

@@ -1,0 +1,51 @@
+"""Blocks of the kernel matrix and their Cholesky factors, by SciPy."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cholesky, solve_triangular
+
+from gpusvm.backends.plain import allowance
+from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
+
+READ_SECONDS, FACTOR_SECONDS = 5e-9, 5e-11
+
+
+@dataclass
+class PlainAlgebra:
+    matrix: Floats
+    room: int
+
+    def costs(self, variables: int) -> Costs:
+        return Costs(allowance.STEP_SECONDS + allowance.PLACE_SECONDS * variables, READ_SECONDS, FACTOR_SECONDS, 1)
+
+    def factor_bytes(self, size: int) -> float:
+        return 16.0 * size**2
+
+    def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
+        allowance.spend_on_fit(READ_SECONDS * down.size * across.size)
+        return self.matrix[np.ix_(down, across)]
+
+    def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
+        return coef @ self.values(sources, targets, precision)
+
+    def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "PlainFactor":
+        allowance.spend_on_fit(FACTOR_SECONDS * rows.size**3 / 6)
+        square = self.values(rows, rows, precision)
+        square[np.diag_indices(rows.size)] += diagonal
+        return PlainFactor(cholesky(square, lower=True, overwrite_a=True, check_finite=False))
+
+    def close(self) -> None:
+        """It has no threads."""
+
+
+class PlainFactor(NamedTuple):
+    lower: Floats
+
+    def forward(self, rows: NDArray[Any]) -> NDArray[Any]:
+        return solve_triangular(self.lower, rows.T, lower=True, check_finite=False).T
+
+    def backward(self, vector: NDArray[Any]) -> NDArray[Any]:
+        return solve_triangular(self.lower, vector, lower=True, trans="T", check_finite=False)

@@ -1,0 +1,63 @@
+"""The NumPy back end's entry points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from gpusvm.backends.cpu.free_memory import free_bytes
+from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.plain.algebra import PlainAlgebra
+from gpusvm.backends.plain.expansion import PlainExpansion
+from gpusvm.backends.plain.rows import PlainRows
+from gpusvm.backends.plain.wave import PlainWave
+from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
+
+VARIABLE_BYTES = 500  # the task, the batch, the table and a step's temporaries
+
+
+@dataclass
+class PlainBackend:
+    name: str = "cpu"
+    on_host: bool = True
+    uses_cells: bool = False
+
+    def free_bytes(self) -> int:
+        return free_bytes()
+
+    def least_bytes(self, X: Matrix) -> int:
+        return int(8 * X.shape[0] ** 2 + 16 * X.size)
+
+    def release(self) -> None:
+        """NumPy pools nothing large."""
+
+    def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
+        return use(X)
+
+    @np.errstate(all="ignore")
+    def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
+        moved = X - (origin := X[0].astype(np.float64))  # so that a constant column has no variance at all
+        return origin + moved.mean(axis=0), moved.var(axis=0)
+
+    def rows(self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None) -> PlainRows:
+        return PlainRows(X, kernel, shift)
+
+    def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
+        return a.against(b).astype(precision, copy=False)
+
+    def problem_bytes(self, variables: int) -> int:
+        return VARIABLE_BYTES * variables
+
+    def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> PlainWave:
+        return PlainWave(rows.matrix, batch)
+
+    def algebra(self, rows: Any, room: int, deadline: float) -> PlainAlgebra:
+        return PlainAlgebra(rows.matrix, room)
+
+    def expansion(
+        self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats
+    ) -> PlainExpansion:
+        return PlainExpansion(vectors, kernel, shift, coef, intercept)

@@ -1,0 +1,68 @@
+"""Prediction in NumPy. It is float64, whatever precision is asked for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from gpusvm.backends.blas_threads import one_blas_thread
+from gpusvm.backends.columns import dot_products, weighted_sums
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.plain.rows import PlainRows
+from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
+
+HELD_VALUES = 1 << 21  # decision values and converted features at a time
+
+
+class PlainExpansion:
+    def __init__(
+        self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats
+    ) -> None:
+        self._kernel, self._shift, self._intercept, self._by_function = kernel, shift, intercept, coef.T
+        self._vectors = vectors if kernel.kind == Kind.PRECOMPUTED else PlainRows(vectors, kernel, shift)
+        few_functions = kernel.kind == Kind.LINEAR and coef.shape[1] < coef.shape[0]
+        self._weights = weighted_sums(coef, vectors) if few_functions else None
+
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
+        return self._by_blocks(X, lambda values: values)
+
+    def vote(self, X: Matrix, n_classes: int) -> Indices:
+        winners = self._by_blocks(X, lambda values: _by_class(values > 0, ~(values > 0), n_classes).argmax(axis=1))
+        return winners.astype(np.int32)
+
+    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
+        def score(values: Floats) -> Floats:
+            sums = _by_class(values, -values, n_classes)
+            return _by_class(~(values < 0), values < 0, n_classes) + sums / (3 * (np.abs(sums) + 1))
+
+        return self._by_blocks(X, score)
+
+    def _by_blocks(self, X: Matrix, use: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
+        count = X.shape[0]
+        step = max(HELD_VALUES // (self._intercept.size + X.size // max(count, 1)), 1)
+        with one_blas_thread():
+            blocks = (X[first : first + step] for first in range(0, max(count, 1), step))
+            return np.concatenate([use(self._sums(block) + self._intercept) for block in blocks])
+
+    def _sums(self, X: Matrix) -> Floats:
+        if self._kernel.kind == Kind.PRECOMPUTED:
+            return np.ascontiguousarray((self._by_function @ X[:, self._vectors].T).T)
+        rows = PlainRows(X, self._kernel, self._shift)
+        if self._weights is not None:
+            return dot_products(rows.values, self._weights)
+        sums = np.empty((rows.count, self._intercept.size))
+        for own, block in self._vectors.blocks(rows):
+            sums[own] = (self._by_function @ block).T
+        return sums
+
+
+def _by_class(for_first: NDArray[Any], for_second: NDArray[Any], n_classes: int) -> Floats:
+    """Each class's total of what the pairs give to their first and their second class."""
+    totals, pair = np.zeros((len(for_first), n_classes)), 0
+    for first in range(n_classes - 1):
+        own = slice(pair, pair := pair + n_classes - 1 - first)
+        totals[:, first] += for_first[:, own].sum(axis=1)
+        totals[:, first + 1 :] += for_second[:, own]
+    return totals

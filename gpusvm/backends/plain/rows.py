@@ -1,0 +1,56 @@
+"""Shifted float64 rows, and blocks of their kernel values."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpusvm.backends.blas_threads import one_blas_thread
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.plain import allowance
+from gpusvm.backends.plain.values import kernel_values, norms
+from gpusvm.backends.protocol import Cells, Floats, Matrix
+
+BLOCK_VALUES, FEWEST_TARGETS = 1 << 17, 64  # in the processor's cache, but wide enough for BLAS
+
+
+class PlainRows:
+    float32_error = None
+    cells: Cells | None = None
+    demand = 1
+
+    def __init__(self, X: Matrix, kernel: Kernel, shift: Floats | None) -> None:
+        self.count, self.kernel = X.shape[0], kernel
+        with np.errstate(all="ignore"):
+            self.values = X.astype(np.float64, copy=False) if shift is None else X - shift
+            if kernel.kind == Kind.PRECOMPUTED:
+                self.largest_norm = float(max(X.max(), -X.min()))
+                return
+            self.values = sp.csr_array(self.values) if sp.issparse(X) else self.values
+            self.norms = norms(self.values, kernel.description.term)
+            self.largest_norm = kernel.largest_norm(self.norms)
+
+    def blocks(self, targets: "PlainRows") -> Iterator[tuple[slice, Floats]]:
+        """K(these rows, some of the targets), for all of those in turn."""
+        share = self.kernel.near_pair_share(max(self.largest_norm, targets.largest_norm))
+        step = max(BLOCK_VALUES // max(self.count, 1), FEWEST_TARGETS)
+        allowance.spend(allowance.values(self.kernel, self.values, targets.count).seconds)
+        for own in (slice(first, first + step) for first in range(0, targets.count, step)):
+            with np.errstate(all="ignore"):
+                block = kernel_values(self.kernel, self.values, targets.values[own], share, self.norms)
+            yield own, block
+
+    def against(self, targets: "PlainRows") -> Floats:
+        values = np.empty((self.count, targets.count))
+        with one_blas_thread():
+            for own, block in self.blocks(targets):
+                values[:, own] = block
+        return values
+
+    @cached_property
+    def matrix(self) -> Floats:
+        return self.values if self.kernel.kind == Kind.PRECOMPUTED else self.against(self)
+
+    def close(self) -> None:
+        vars(self).pop("matrix", None)
