@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from bench.report import table
 from gpusvm.backends.cuda import driver, kernels, tuning
+from gpusvm.backends.cuda.ahead import CUPY_OPTIONS
 
-CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 HEADINGS = ["kernel", "threads", "registers", "spilled bytes", "shared bytes", "resident blocks", "occupancy"]
 
 # An sm_90 multiprocessor. Each of its four schedulers has a quarter of the registers.

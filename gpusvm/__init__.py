@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gpusvm.accel import patch_sklearn, unpatch_sklearn
     from gpusvm.backends.errors import DeviceError, DeviceWarning
     from gpusvm.estimators.classifiers import SVC, NuSVC
     from gpusvm.estimators.gram import kernel_matrix
@@ -22,7 +23,9 @@ __all__ = [
     "OneClassSVM",
     "kernel_matrix",
     "load",
+    "patch_sklearn",
     "save",
+    "unpatch_sklearn",
 ]
 
 # Loaded on first use: scikit-learn and Numba take about a second to import.
@@ -36,7 +39,9 @@ _HOMES = {
     "SVC": "estimators.classifiers",
     "kernel_matrix": "estimators.gram",
     "load": "io.model_file",
+    "patch_sklearn": "accel",
     "save": "io.model_file",
+    "unpatch_sklearn": "accel",
 }
 
 

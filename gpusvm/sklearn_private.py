@@ -1,7 +1,8 @@
 """The private names of scikit-learn that gpusvm uses, for want of public ones.
 
 Each is imported when it is first asked for, since some of their modules are slow to load. `estimators/conversion.py`
-holds the private attributes of scikit-learn's fitted models. CI runs the oldest supported release too.
+holds the private attributes of scikit-learn's fitted models, and `model_selection/search.py` the searches' methods.
+ CI runs the oldest supported release too.
 """
 
 from importlib import import_module
@@ -13,7 +14,14 @@ _MODULES = {
     "utils.metaestimators": ["_safe_split"],
     "utils.validation": ["_check_method_params", "_check_sample_weight", "_num_samples"],
     "metrics._scorer": ["_MultimetricScorer"],
-    "model_selection._validation": ["_insert_error_scores", "_score", "_warn_or_raise_about_fit_failures"],
+    "model_selection._search": ["BaseSearchCV"],
+    "model_selection._search_successive_halving": ["HalvingGridSearchCV", "HalvingRandomSearchCV"],
+    "model_selection._validation": [
+        "_enforce_prediction_order",
+        "_insert_error_scores",
+        "_score",
+        "_warn_or_raise_about_fit_failures",
+    ],
 }
 
 

@@ -26,3 +26,8 @@ __device__ inline T squared_distance(Sparse, const Rows<T>& a, int row_a, const 
     }
     return sum;
 }
+
+template <class T>
+__device__ inline T squared_distance(Summed, const Rows<T>& a, int row_a, const Rows<T>& b, int row_b) {
+    return a.starts ? squared_distance(Sparse(), a, row_a, b, row_b) : squared_distance(Dense(), a, row_a, b, row_b);
+}

@@ -27,6 +27,7 @@ constexpr int BLOCK_COLUMNS = 32;  // that the Blocked layout sums on their own;
 
 __device__ constexpr bool is_dense(Dense) { return true; }
 __device__ constexpr bool is_dense(Sparse) { return false; }
+__device__ constexpr bool is_dense(Summed) { return false; }
 
 template <class Layout> constexpr bool IS_GENERAL = false;
 template <> constexpr bool IS_GENERAL<GeneralDense> = true;
@@ -40,6 +41,7 @@ template <class T, class Layout, int SIDE, int DEPTH> struct Workspace {
 template <class T, int SIDE, int DEPTH> struct Workspace<T, Sparse, SIDE, DEPTH> : Postings<T, SIDE, TILE_THREADS> {};
 template <class T, int SIDE, int DEPTH> struct Workspace<T, GeneralSparse, SIDE, DEPTH> : Postings<T, SIDE, TILE_THREADS> {};
 template <class T, int SIDE, int DEPTH> struct Workspace<T, Precomputed, SIDE, DEPTH> {};
+template <class T, int SIDE, int DEPTH> struct Workspace<T, Summed, SIDE, DEPTH> {};
 
 // Each thread holds PER × PER values. Dense rows pass through shared memory in slices of DEPTH columns.
 template <class T, class Layout, int PER, int DEPTH> struct Tile {
@@ -218,6 +220,14 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
                 if (source < STRIP) x = shared.work.dot[source][place(target_lane(), t)];
             });
         }
+    }
+
+    // Whatever their term: the forms that have a parameter need only the sum and the norms.
+    template <int TERM>
+    __device__ __forceinline__ void column_sums(Summed, Shared& shared, const Rows<T>& sources, const Rows<T>&) {
+        each([&](T& x, int s, int t) {
+            x = T(sources.sums[source_row(shared, s) * sources.count + target_row(shared, t)]);
+        });
     }
 
     // All of a thread's ‖a − b‖² from direct differences, at 2·PER loads a column. Pair by pair it is 2 for each.

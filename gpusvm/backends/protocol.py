@@ -250,6 +250,13 @@ class Backend(Protocol):
     def gram(self, a: Rows, b: Rows, precision: Precision) -> Array:
         """K(a, b), shaped (rows of a, rows of b). Both are dense with one shift, or both sparse."""
 
+    def share_sums(self, rows: Rows, sums: Array | None, room: int) -> Array | None:
+        """Have the rows look up their sums over the columns, which don't depend on gamma, degree or coef0.
+
+        `sums` is what an earlier call gave for the same X, or else they are computed, as a float64 matrix.
+        Returns None, and changes nothing, unless that pays and fits in `room`.
+        """
+
     def problem_bytes(self, variables: int) -> int:
         """The memory that a wave needs for each problem, if its largest has this many variables."""
 

@@ -1,5 +1,7 @@
 """DATA, which is a file or a data set that scikit-learn ships."""
 
+import shutil
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.cli import console
-from gpusvm.cli.options import Reading, Running
+from gpusvm.cli.options import STREAM, Reading, Running
 from gpusvm.io import Dataset, read_data
 from gpusvm.io.dataset import listing
 
@@ -22,9 +24,22 @@ def read(data: str, reading: Reading, running: Running, **options: Any) -> Datas
         return _with_more_targets(dataset, data, target, options.get("for_prediction", False))
     if data.startswith(PREFIX):
         return _shipped(data.removeprefix(PREFIX), "target" if reading.target is None else target)
-    dataset = read_data(data, **vars(reading) | options | {"target": target})
+    options = vars(reading) | options | {"target": target}
+    dataset = _from_standard_input(options) if data == STREAM else read_data(data, **options)
     console.notes([] if dataset.precomputed else dataset.notes, running)  # a kernel is either asked for or refused
     return dataset
+
+
+def _from_standard_input(options: dict[str, Any]) -> Dataset:
+    """It has no suffix, so it is a table if any option speaks of columns."""
+    is_table = options["target"] is not None or options.get("verbatim_columns")
+    with TemporaryDirectory() as folder:
+        with open(path := Path(folder, "input.csv" if is_table else "input"), "wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+        try:
+            return read_data(path, **options)
+        except ValueError as error:
+            raise ValueError(str(error).replace(str(path), "standard input")) from error
 
 
 def _with_more_targets(dataset: Dataset, data: str, names: list[str], optional: bool) -> Dataset:

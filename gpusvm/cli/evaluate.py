@@ -36,10 +36,10 @@ def evaluate(
     if mismatch and not is_outlier_detector(job.svm):
         raise ValueError(mismatch)
     if not is_outlier_detector(job.svm) or y is None or set(y.tolist()) <= {-1, 1}:
-        report = evaluation.evaluate(job.svm, job.rows, y)
+        report = evaluation.evaluate(job.model, job.rows, y)
     else:
         console.notes(["A one-class model's labels are +1 (inlier) and -1 (outlier), so these are unused."], running)
-        report = evaluation.evaluate(job.svm, job.rows)
+        report = evaluation.evaluate(job.model, job.rows)
     if html:
         if not (plots := find_spec("matplotlib") is not None):
             console.tell("warning", 'The page has no plots. For them, run `pip install ".[plot]"` in a clone.')

@@ -15,14 +15,16 @@ from typer import BadParameter
 
 import gpusvm
 from gpusvm.backends.kernel import BY_NAME
-from gpusvm.cli import advice, console
+from gpusvm.cli import advice, console, estimates
 from gpusvm.cli.data import PREFIX, read, require_labels, target_of
 from gpusvm.cli.labels import meaning
-from gpusvm.cli.options import ESTIMATORS, Fitting, Reading, Running
+from gpusvm.cli.options import ESTIMATORS, STREAM, Fitting, Reading, Running
 from gpusvm.cli.outputs import check_output
 from gpusvm.cli.summary import described
 from gpusvm.estimators.model import fitted_of, install
-from gpusvm.io import Preparation
+from gpusvm.io import Preparation, write_libsvm_model
+from gpusvm.io.dataset import listing
+from gpusvm.io.libsvm_model import integer_labels
 
 
 @dataclass
@@ -33,6 +35,7 @@ class Plan:
     rows: Any  # X, prepared
     y: Any
     ids: Any = None  # of a precomputed kernel's rows: their columns in X, from 0
+    groups: Any = None  # a number for each row
 
     def for_folds(self) -> tuple[Any, Any]:
         """An unfitted model and its input. A bare estimator's folds run as one batch."""
@@ -40,20 +43,45 @@ class Plan:
             return clone(self.svm), self.rows
         return clone(Pipeline([("prepare", self.preparation), ("svm", self.svm)])), self.X
 
+    def folds(self, count: int, seed: int) -> Any:
+        """Shuffled and stratified, as in LIBSVM. More folds than rows, or than groups, leave one out."""
+        from sklearn import model_selection
+
+        stratified = is_classifier(self.svm) and self.y.ndim == 1
+        stratified = stratified and np.unique(self.y, return_counts=True)[1].max() >= count
+        if self.groups is not None and not self.groups.any():
+            raise ValueError("--groups needs two groups or more, but all rows are in one.")
+        kind = "Stratified" * bool(stratified) + "Group" * (self.groups is not None) + "KFold"
+        count = max(2, min(count, len(self.y) if self.groups is None else int(self.groups.max()) + 1))
+        return getattr(model_selection, kind)(count, shuffle=True, random_state=seed)
+
 
 def model_path(data: str, model: Path | None, fitting: Fitting) -> Path:
+    if data == STREAM and not model:
+        raise BadParameter("Standard input has no name for the model to take, so give MODEL.")
     path = model or Path(f"{Path(data.removeprefix(PREFIX)).name}.model")
     check_output(path, data)
     check_output(fitting.checkpoint, data, path)
     return path
 
 
-def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Reading, running: Running) -> Plan:
+def plan(
+    data: str,
+    penalties: dict[str, Any],
+    fitting: Fitting,
+    reading: Reading,
+    running: Running,
+    tuning: bool = False,
+    groups: str | None = None,
+) -> Plan:
+    """By default `tuning` scales any data, and training only a table."""
     console.hear_library(running)
     svm = _estimator(penalties, fitting, running)
     zero_based = False if svm.kernel == "precomputed" else None  # so that index 0 is an id
     numbered = {word: f"column {word}" for word in fitting.drop or ()}  # its name, if the file has no header
+    numbered |= {groups: f"column {groups}"} if groups else {}
     dataset = read(data, reading, running, zero_based=zero_based, text_columns=[*numbered, *numbered.values()])
+    grouping = _groups(data, dataset.X, groups) if groups else None
     X, ids = dataset.X, dataset.ids
     y: Any = dataset.y
     if fitting.svm_type != "one-class":
@@ -65,8 +93,8 @@ def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Readin
     elif fitting.weights:
         console.tell("warning", f"Class weights have no effect on {fitting.svm_type}.")
     if svm.kernel == "precomputed":
-        if fitting.scale or fitting.drop:
-            raise BadParameter("--scale and --drop don't go with a precomputed kernel.")
+        if fitting.scale or numbered:
+            raise BadParameter("--scale, --drop and --groups don't go with a precomputed kernel.")
         X = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
         if ids is None:
             return Plan(svm, None, X, X, y)
@@ -77,7 +105,7 @@ def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Readin
         raise ValueError(f"The rows of {data} start with 0:id, like a precomputed kernel's. Give -t 4.")
     is_table = isinstance(X, pd.DataFrame)
     preparation = Preparation(
-        scale=is_table and not BY_NAME[svm.kernel].non_negative if fitting.scale is None else fitting.scale,
+        scale=(is_table or tuning) and not BY_NAME[svm.kernel].non_negative if fitting.scale is None else fitting.scale,
         drop=[name if is_table and name in X and word not in X else word for word, name in numbered.items()],
         target=target_of(dataset, reading.columns) or ("target" if data.startswith(PREFIX) else None),
         zero_based=dataset.zero_based,
@@ -86,7 +114,33 @@ def plan(data: str, penalties: dict[str, Any], fitting: Fitting, reading: Readin
     console.notes(preparation.describe(), running)
     if svm.gamma == "auto" and dataset.zero_based:  # LIBSVM divides by the largest index
         svm.gamma = 1 / max(1, rows.shape[1] - 1)
-    return Plan(svm, preparation, X, rows, y)
+    return Plan(svm, preparation, X, rows, y, groups=grouping)
+
+
+def _groups(data: str, X: Any, name: str) -> Any:
+    columns = list(getattr(X, "columns", []))
+    if not (found := [own for own in (name, f"column {name}") if own in columns]):
+        having = f"Its other columns are {listing(columns, 20)}." if columns else "Only a table has named columns."
+        raise ValueError(f"{data} has no column {name!r} for --groups. {having}")
+    codes = pd.factorize(X[found[0]])[0]
+    if (codes < 0).any():
+        raise ValueError(f"The group {found[0]!r} is missing in {np.count_nonzero(codes < 0):,} rows of {data}.")
+    return codes
+
+
+def check_libsvm_format(plan: Plan) -> None:
+    """Before the fit, which would otherwise be lost."""
+    if plan.preparation and not plan.preparation.is_identity_:
+        lacks = "preparation of the data. Give --no-scale, and data with no text or missing values"
+    elif not BY_NAME[plan.svm.kernel].libsvm_name:
+        lacks = f"{plan.svm.kernel} kernel"
+    elif np.ndim(plan.y) > 1:
+        lacks = "models with several targets"
+    else:
+        if is_classifier(plan.svm):
+            integer_labels(np.unique(plan.y))
+        return
+    raise ValueError(f"--libsvm can't be used: LIBSVM's format has no {lacks}.")
 
 
 def _estimator(penalties: dict[str, Any], fitting: Fitting, running: Running) -> Any:
@@ -97,8 +151,6 @@ def _estimator(penalties: dict[str, Any], fitting: Fitting, running: Running) ->
     given |= {"random_state": fitting.seed, "device": running.device, "n_jobs": running.threads}
     svm.set_params(**{name: given[name] for name in svm.get_params() if given.get(name) is not None})
     check_parameters(svm)
-    if fitting.probability and not is_classifier(svm):
-        console.tell("warning", f"-b 1 has no effect on {fitting.svm_type}: only classifiers have probabilities.")
     return svm
 
 
@@ -128,10 +180,10 @@ def _class_weight(words: list[str], classes: list[Any]) -> Any:
     return weights
 
 
-def fit_and_save(plan: Plan, path: Path, checkpoint: Path | None, running: Running) -> dict[str, Any]:
+def fit_and_save(plan: Plan, path: Path, fitting: Fitting, running: Running) -> dict[str, Any]:
     svm, start = plan.svm, time.perf_counter()
-    if checkpoint:
-        svm.set_params(checkpoint=str(checkpoint))
+    if fitting.checkpoint:
+        svm.set_params(checkpoint=str(fitting.checkpoint))
     svm.set_params(verbose=console.shows_progress(running))
     svm.fit(*((plan.rows, plan.y) if plan.ids is None else _by_id(plan)))
     seconds = time.perf_counter() - start
@@ -140,9 +192,22 @@ def fit_and_save(plan: Plan, path: Path, checkpoint: Path | None, running: Runni
         advice.check_cost(svm, [(plan.y[some], svm.predict((plan.rows if plan.ids is None else plan.X)[some]))])
     if is_classifier(svm) and (plan.ids is not None or getattr(plan.preparation, "zero_based", None) is not None):
         install(svm, replace(fitted_of(svm), tie_order=_libsvm_order(plan.y)))
-    svm.set_params(verbose=False, n_jobs=None)
-    gpusvm.save(Pipeline([("prepare", plan.preparation), ("svm", svm)]) if plan.preparation else svm, path)
+    svm.set_params(verbose=False)
+    if fitting.probability and is_regressor(svm):
+        estimates.add_error_scale(svm, plan.y - _held_out_predictions(plan, fitting.seed))
+    elif fitting.probability and not is_classifier(svm):
+        estimates.add_density_marks(svm, svm.decision_function(plan.rows if plan.ids is None else plan.X))
+    if fitting.libsvm:
+        write_libsvm_model(svm, path, zero_based=bool(getattr(plan.preparation, "zero_based", False)))
+    else:
+        gpusvm.save(Pipeline([("prepare", plan.preparation), ("svm", svm)]) if plan.preparation else svm, path)
     return {"model": path, **described(svm), "rows": plan.rows.shape[0], "seconds": round(seconds, 2)}
+
+
+def _held_out_predictions(plan: Plan, seed: int) -> Any:
+    from gpusvm.model_selection import cross_val_predict
+
+    return cross_val_predict(*plan.for_folds(), plan.y, cv=plan.folds(5, seed))
 
 
 def _libsvm_order(y: Any) -> Any:

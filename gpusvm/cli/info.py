@@ -39,6 +39,8 @@ def _model(path: Path) -> dict[str, Any]:
         return {key: fields[key] for key in fields if key not in ("C", "nu", "epsilon", "rows", "features", "device")}
     columns = getattr(loaded.preparation or loaded.svm, "feature_names_in_", None)
     steps = loaded.preparation.describe() if loaded.preparation else []
+    if loaded.threshold:
+        fields |= {"threshold": loaded.threshold.threshold, "threshold_class": loaded.threshold.pos_label}
     return fields | {"target": loaded.target, "columns": columns, "preparation": steps}
 
 

@@ -1,5 +1,6 @@
 """A model file of either format, and data made to fit it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,10 +15,12 @@ from gpusvm.backends.kernel import Term
 from gpusvm.backends.plain import allowance
 from gpusvm.cli import console
 from gpusvm.cli.data import read, require_labels, target_of
-from gpusvm.cli.options import Reading, Running
+from gpusvm.cli.options import STREAM, Reading, Running
 from gpusvm.estimators.inputs import check_sign
 from gpusvm.estimators.model import fitted_of
-from gpusvm.io import Preparation, read_libsvm_model
+from gpusvm.estimators.threshold import Threshold, split_threshold
+from gpusvm.io import Dataset, Preparation, read_libsvm_model
+from gpusvm.io.dataset import listing
 from gpusvm.io.layout import numbered
 from gpusvm.io.libsvm_model import is_libsvm_model
 from gpusvm.io.model_file import widened
@@ -27,6 +30,14 @@ class Loaded(NamedTuple):
     svm: Any
     steps: list[Any]  # the transformers before it
     is_libsvm: bool
+    threshold: Threshold | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that the model reads by name."""
+        if self.preparation:
+            return [name for name in self.preparation._table_columns() if name not in self.preparation.drop]
+        return list(getattr([*self.steps, self.svm][0], "feature_names_in_", []))
 
     @property
     def preparation(self) -> Any:
@@ -57,19 +68,25 @@ class PredictionInput(NamedTuple):
     target: Any  # a name, a list of them, or None
     is_libsvm: bool  # the data
     label_order: list[Any] | None
+    threshold: Threshold | None
+    kept: dict[str, list[Any]]  # columns that pass through
+
+    @property
+    def model(self) -> Any:
+        return self.threshold.applied_to(self.svm) if self.threshold else self.svm
 
 
 def load_model(path: Path) -> Loaded:
     """In a model of LIBSVM's a column is its index, so that index 0 needs no guess."""
     if is_libsvm_model(path):
         return Loaded(read_libsvm_model(path, zero_based=True), [], True)
-    model = gpusvm.load(path)
+    model, threshold = split_threshold(gpusvm.load(path))
     *steps, svm = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    return Loaded(svm, steps, False)
+    return Loaded(svm, steps, False, threshold)
 
 
 def ready_to_predict(
-    data: str, model: Path, reading: Reading, running: Running, needs_labels: bool = False
+    data: str, model: Path, reading: Reading, running: Running, needs_labels: bool = False, keep: Sequence[str] = ()
 ) -> PredictionInput:
     console.hear_library(running)
     loaded = load_model(model)
@@ -84,7 +101,15 @@ def ready_to_predict(
     zero_based = loaded.zero_based and svm.kernel != "precomputed"
     options = {"zero_based": zero_based, "text_columns": texts, "for_prediction": not needs_labels}
     header = _header(data, loaded.header, reading.header)
+    names = {word: [word, f"column {word}"] for word in keep}  # the second if the file has no header
+    used = [*loaded.columns, *np.atleast_1d(target or []).astype(str)]
+    options["verbatim_columns"] = unused = [name for both in names.values() for name in both if name not in used]
+    if data == STREAM and loaded.columns and reading.format is None:
+        options["format"] = "csv"
     dataset = read(data, reading, running, target=target, header=header, **options)
+    kept = dict(_kept(data, dataset, both, target_of(dataset, target)) for both in names.values())
+    if kept:
+        dataset = dataset._replace(X=dataset.X.drop(columns=[name for name in kept if name in unused], errors="ignore"))
     target = None if isinstance(header, list) else target_of(dataset, target)
     if needs_labels:
         require_labels(data, dataset)
@@ -108,7 +133,18 @@ def ready_to_predict(
     order = fitted_of(svm).tie_order
     label_order = None if order is None else svm.classes_[order].tolist()
     svm.set_params(device=running.device, n_jobs=running.threads)
-    return PredictionInput(svm, rows, dataset.y, target, is_libsvm, label_order)
+    return PredictionInput(svm, rows, dataset.y, target, is_libsvm, label_order, loaded.threshold, kept)
+
+
+def _kept(data: str, dataset: Dataset, names: list[str], target: Any) -> tuple[str, list[Any]]:
+    columns = list(getattr(dataset.X, "columns", []))
+    if found := [name for name in names if name in columns]:
+        cells = dataset.X[found[0]].astype(object).where(dataset.X[found[0]].notna(), "").tolist()
+        return found[0], [int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 1e15 else x for x in cells]
+    if target in names and dataset.y is not None:
+        return target, dataset.y.tolist()
+    having = f"It has {listing(columns, 20)}." if columns else "Only a table has named columns."
+    raise ValueError(f"{data} has no column {names[0]!r} to keep. {having}")
 
 
 def _header(data: str, expected: bool | list[str] | None, given: bool | None) -> bool | list[str] | None:

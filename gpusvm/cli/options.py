@@ -45,8 +45,14 @@ def _column(word: str) -> str | int:
     return int(word) if re.fullmatch(r"-?[1-9][0-9]*|0", word) else word
 
 
+STREAM = "-"  # standard input or output
+
 Data = Annotated[
-    str, Argument(metavar="DATA", help="A LIBSVM, CSV, TSV, Parquet or .npz file, or sklearn:NAME, as sklearn:digits.")
+    str,
+    Argument(
+        metavar="DATA",
+        help="A LIBSVM, CSV, TSV, Parquet or .npz file, sklearn:NAME, or - for standard input.",
+    ),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model in gpusvm's format or LIBSVM's.")]
 NewModel = Annotated[
@@ -98,16 +104,21 @@ class Fitting:
     ] = None
     tol: Annotated[float, flag("-e --tol", "X", "The largest violation of optimality that may remain.")] = 0.001
     shrinking: Annotated[int, switch("-h --shrinking", "Set aside the variables that have settled.")] = 1
-    probability: Annotated[int, switch("-b --probability", "Fit class probabilities too.")] = 0
+    probability: Annotated[int, switch("-b --probability", "Fit probabilities too, or a regression's error scale.")] = 0
     weights: Annotated[
         list[str] | None,
         flag("--weight", "LABEL=X", "Multiply a class's C by X; also written -wLABEL X. Repeat it, or say balanced."),
     ] = None
     scale: Annotated[
         bool | None,
-        flag("--scale/--no-scale", None, "Scale the columns. By default train scales only tables, and tune all data."),
+        flag(
+            "--scale/--no-scale",
+            None,
+            "Scale the columns. By default train scales tables, and tune most data.",
+        ),
     ] = None
     drop: Annotated[list[str] | None, flag("--drop", "COLUMN", "Leave out a table's column. Repeat it.")] = None
+    libsvm: Annotated[bool, flag("--libsvm", None, "Write MODEL in LIBSVM's format, for svm-predict.")] = False
     seed: Annotated[int, flag("--seed", "N", "Draws the folds.", min=0, max=2**32 - 1)] = 0
     max_time: Annotated[float | None, flag("--max-time", "SECONDS", "Stop each fit after this long.")] = None
     checkpoint: Annotated[

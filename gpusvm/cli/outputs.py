@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from gpusvm.cli.options import STREAM
 from gpusvm.storage.atomic import atomic_write
 
 
@@ -11,7 +12,7 @@ def check_output(path: Path | None, *others: Path | str | None) -> None:
     """Refuse a path that can't be written, or that is one of the command's other files."""
     if path is None:
         return
-    for other in map(Path, filter(None, others)):
+    for other in map(Path, (other for other in others if other and other != STREAM)):
         if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
             raise ValueError(f"Writing {path} would overwrite {other}, which this command also uses.")
     if path.is_dir():

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument
 
 from gpusvm.cli import console
-from gpusvm.cli.options import Data, Model, Reading, Running, switch
+from gpusvm.cli.options import STREAM, Data, Model, Reading, Running, flag, switch
 from gpusvm.cli.outputs import check_output, write_text
 
 
@@ -17,6 +17,10 @@ def predict(
     out: Annotated[Path | None, Argument(metavar="OUT", help="Where to write. Standard output by default.")] = None,
     *,
     probability: Annotated[int, switch("-b --probability", "Give probabilities, and the likeliest class.")] = 0,
+    scores: Annotated[bool, flag("--scores", None, "Give the decision values too.")] = False,
+    keep: Annotated[
+        list[str] | None, flag("--keep", "COLUMN", "Copy a table's column, such as an id. Repeat it.")
+    ] = None,
     reading: Reading,
     running: Running,
 ) -> None:
@@ -27,28 +31,42 @@ def predict(
     \b
     Examples:
       gpusvm predict new.csv penguins.model predictions.csv
+      gpusvm predict --scores --keep id - penguins.model < new.csv
       gpusvm predict -b 1 test.txt train.txt.model out.txt
     """
-    from gpusvm.cli import agreement, labels, predictions
+    from gpusvm.cli import agreement, estimates, labels, predictions
     from gpusvm.cli.models import ready_to_predict
 
+    out = None if str(out) == STREAM else out
     check_output(out, data, model)
-    job = ready_to_predict(data, model, reading, running)
+    job = ready_to_predict(data, model, reading, running, keep=keep or ())
     found = predictions.predicted(job.svm, job.rows, bool(probability))
+    if job.threshold:
+        found = found._replace(values=job.model.predict(job.rows))
+    if scores:
+        found = predictions.with_scores(found, job.svm, job.rows)
     y, mismatch = labels.as_the_models(job.svm, job.y)
     if mismatch:
         console.tell("warning", mismatch)
     text, fields = agreement.with_labels(job.svm, y, found.values)
+    if probability and found.probabilities is None:  # a regression
+        if (scale := estimates.stored(job.svm, estimates.SCALE)) is None:
+            console.tell("warning", "-b 1 has no effect: the model has no error scale. Train it with -b 1.")
+        else:
+            text, fields = (estimates.error_model(scale) + text).strip(), fields | {"sigma": scale.squeeze()}
     if job.is_libsvm and found.is_numeric and not (out and out.suffix.lower() == ".csv"):
         layout = predictions.as_libsvm(found, job.label_order)
     else:
-        layout = predictions.as_csv(found, job.target or "prediction")
+        layout = predictions.as_csv(found, job.target or "prediction", job.kept)
     if out:
         write_text(out, layout)
         console.result("" if running.quiet else text, fields, running.as_json)
     elif running.as_json:
         extra = {"predictions": found.values, "classes": found.classes, "probabilities": found.probabilities}
-        console.result("", fields | extra, True)
+        extra |= (
+            {"scores": found.scores.squeeze(axis=1) if found.scores.shape[1] == 1 else found.scores} if scores else {}
+        )
+        console.result("", fields | extra | ({"kept": job.kept} if keep else {}), True)
     else:
         console.result(layout.removesuffix("\n"), {}, False)
         if text and not running.quiet:

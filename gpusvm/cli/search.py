@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from scipy import stats
 from sklearn.base import clone, is_regressor
 from sklearn.metrics import get_scorer_names
 from sklearn.utils.sparsefuncs import mean_variance_axis
@@ -13,14 +14,19 @@ from gpusvm.backends.kernel import BY_NAME, Form
 from gpusvm.cli import console
 from gpusvm.cli.fitting import Plan, check_parameters
 from gpusvm.cli.options import Fitting, Running
-from gpusvm.cli.validation import splitter
-from gpusvm.model_selection import GridSearchCV
+from gpusvm.model_selection import GridSearchCV, RandomizedSearchCV
 
 NEED_PROBABILITIES = "neg_log_loss", "neg_brier_score", "roc_auc_ov", "d2_log_loss", "d2_brier"
 
 
 def search(
-    plan: Plan, given: dict[str, Any], folds: int, metric: str | None, fitting: Fitting, running: Running
+    plan: Plan,
+    given: dict[str, Any],
+    draws: int | None,
+    folds: int,
+    metric: str | None,
+    fitting: Fitting,
+    running: Running,
 ) -> dict[str, Any]:
     metric = metric or ("r2" if is_regressor(plan.svm) else "accuracy")
     if metric not in get_scorer_names():
@@ -39,9 +45,14 @@ def search(
     # A large nu is infeasible for unequal classes. Any other failure is the user's to see at once.
     options: dict[str, Any] = {"error_score": np.nan if fitting.svm_type == "nu-svc" else "raise"}
     options |= {"checkpoint": str(fitting.checkpoint)} if fitting.checkpoint else {}
-    options |= {"cv": splitter(plan, folds, fitting.seed), "verbose": console.shows_progress(running)}
-    prefixed = {prefix + name: values for name, values in grid.items()}
-    done = GridSearchCV(model, prefixed, scoring=metric, refit=False, **options).fit(X, plan.y)
+    options |= {"cv": plan.folds(folds, fitting.seed), "verbose": console.shows_progress(running)}
+    options |= {"scoring": metric, "refit": False}
+    space = {prefix + name: _range_of(values) if draws else values for name, values in grid.items()}
+    if draws:
+        done = RandomizedSearchCV(model, space, n_iter=draws, random_state=fitting.seed, **options)
+    else:
+        done = GridSearchCV(model, space, **options)
+    done.fit(X, plan.y, **{} if plan.groups is None else {"groups": plan.groups})
     if np.isnan(done.best_score_):
         raise ValueError(f"No candidate has a score for {metric} on every fold.")
     tried = [{name: candidate[prefix + name] for name in grid} for candidate in done.cv_results_["params"]]
@@ -51,6 +62,14 @@ def search(
     scores = zip(tried, done.cv_results_["mean_test_score"], done.cv_results_["std_test_score"], strict=True)
     candidates = [candidate | {"score": mean, "std": spread} for candidate, mean, spread in scores]
     return {"metric": metric, "folds": done.n_splits_, "score": done.best_score_, "best": best, "tried": candidates}
+
+
+def _range_of(values: list[float]) -> Any:
+    """From the least to the largest, evenly in the logarithm where there is one."""
+    low, high = min(values), max(values)
+    if low == high or high == np.inf:
+        return values
+    return stats.loguniform(low, high) if low > 0 else stats.uniform(low, high - low)
 
 
 def default_grid(plan: Plan) -> dict[str, list[float]]:

@@ -17,6 +17,8 @@ def described(svm: Any) -> dict[str, Any]:
         fields["targets"] = fitted_of(svm).targets
     elif hasattr(svm, "classes_"):
         fields |= {"classes": svm.classes_, "probabilities": bool(svm.probA_.size)}
+    if fitted_of(svm).libsvm_header:
+        fields |= {"probabilities": True}
     return fields | {
         "rows": svm.shape_fit_[0],
         "features": svm.n_features_in_,

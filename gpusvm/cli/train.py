@@ -47,7 +47,9 @@ def train(
     plan = work.plan(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
     if path:
         allowance.one_job = True
-        summary = work.fit_and_save(plan, path, fitting.checkpoint, running)
+        if fitting.libsvm:
+            work.check_libsvm_format(plan)
+        summary = work.fit_and_save(plan, path, fitting, running)
         console.result("" if running.quiet else console.listing(summary), summary, running.as_json)
     elif folds:
         from gpusvm.cli.validation import cross_validation

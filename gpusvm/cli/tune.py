@@ -1,5 +1,6 @@
 """`gpusvm tune`."""
 
+import math
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -8,12 +9,28 @@ from typer import BadParameter
 from gpusvm.cli import console
 from gpusvm.cli.options import Data, Fitting, NewModel, Reading, Running, flag
 
+MOST_VALUES = 10_000
+
 
 def _numbers(words: str) -> list[float]:
     try:
         return sorted({float(word) for word in words.split(",")})
     except ValueError:
         raise BadParameter(f"{words!r} is not a list of numbers such as 1,10,100.") from None
+
+
+def _powers(words: str) -> list[float]:
+    """As in LIBSVM's grid.py, where null leaves the parameter at its default."""
+    if words == "null":
+        return []
+    try:
+        begin, end, step = map(float, words.split(","))
+        count = math.floor((end - begin) / step + 1e-9) + 1 if begin != end else 1
+        if 0 < count <= MOST_VALUES and max(abs(begin), abs(end)) < 1000:
+            return sorted(2 ** (begin + k * step) for k in range(count))
+    except (ValueError, ArithmeticError):
+        pass
+    raise BadParameter(f"{words!r} is not BEGIN,END,STEP such as -5,15,2, with 1 to {MOST_VALUES:,} values.")
 
 
 def _values(names: str, what: str) -> Any:
@@ -28,6 +45,17 @@ def tune(
     gamma: Annotated[Any, _values("-g --gamma", "gamma")] = None,
     nu: Annotated[Any, _values("-n --nu", "nu")] = None,
     epsilon: Annotated[Any, _values("-p --epsilon", "epsilon")] = None,
+    log2c: Annotated[
+        Any, flag("-log2c --log2c", "BEGIN,END,STEP", "Values of C as powers of 2.", parser=_powers)
+    ] = None,
+    log2g: Annotated[Any, flag("-log2g --log2g", "BEGIN,END,STEP", "The same for gamma.", parser=_powers)] = None,
+    random: Annotated[
+        int | None,
+        flag("--random", "N", "Try N random candidates from the values' ranges, not the grid.", min=1, max=MOST_VALUES),
+    ] = None,
+    groups: Annotated[
+        str | None, flag("--groups", "COLUMN", "Keep the rows that share this column's value in one fold.")
+    ] = None,
     folds: Annotated[int, flag("-v --folds", "N", "Folds of cross-validation.", min=2)] = 5,
     metric: Annotated[
         str | None, flag("--metric", "NAME", "A scikit-learn scorer. By default accuracy, or r2 for regression.")
@@ -36,27 +64,32 @@ def tune(
     reading: Reading,
     running: Running,
 ) -> None:
-    """Scale, search a grid, and save the best model.
+    """Scale, search for parameters, and save the best model.
 
     \b
     Examples:
       gpusvm tune sklearn:digits
       gpusvm tune --target species --metric balanced_accuracy penguins.csv penguins.model
+      gpusvm tune --random 40 --groups patient --target outcome visits.csv
+      gpusvm tune -log2c -5,15,2 -log2g 3,-15,-2 train.txt
       gpusvm tune -c 1,10,100 -g 0.01,0.1 -v 3 --checkpoint search.state train.txt
     """
-    from gpusvm.backends.kernel import BY_NAME
     from gpusvm.cli import fitting as work
     from gpusvm.cli.search import search
 
     if fitting.svm_type == "one-class":
         raise BadParameter("A one-class model has no labels to be tuned against. Use `gpusvm train -s one-class`.")
-    if fitting.scale is None:
-        fitting = replace(fitting, scale=fitting.kernel != "precomputed" and not BY_NAME[fitting.kernel].non_negative)
+    if (cost and log2c is not None) or (gamma and log2g is not None):
+        raise BadParameter("Give a parameter's values once: -c or -log2c, and -g or -log2g.")
     path = work.model_path(data, model, fitting)
-    plan = work.plan(data, {}, fitting, reading, running)
+    plan = work.plan(data, {}, fitting, reading, running, tuning=True, groups=groups)
+    if fitting.libsvm:
+        work.check_libsvm_format(plan)
     given = {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}
-    found = search(plan, given, folds, metric, fitting, running)
+    given |= {} if log2c is None else {"C": log2c or [1.0]}
+    given |= {} if log2g is None else {"gamma": log2g or [1 / plan.rows.shape[1]]}
+    found = search(plan, given, random, folds, metric, fitting, running)
     plan.svm.set_params(**found["best"])
-    summary = work.fit_and_save(plan, path, None, running)
+    summary = work.fit_and_save(plan, path, replace(fitting, checkpoint=None), running)
     score = {f"cross-validated {found['metric']}": found["score"]}
     console.result("" if running.quiet else console.listing(summary | score), summary | found, running.as_json)

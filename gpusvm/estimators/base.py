@@ -16,10 +16,10 @@ from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import BY_NAME, Kind
 from gpusvm.backends.plain import allowance
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix, Precision
-from gpusvm.estimators import conversion, fitting, inputs
+from gpusvm.estimators import conversion, fitting, inputs, stored_state
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.functions import Functions, Summary
-from gpusvm.estimators.model import Densifying, FittedModel, KernelModel, fitted_of, from_first_release
+from gpusvm.estimators.model import Densifying, FittedModel, KernelModel, fitted_of
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, CommonParameters
 from gpusvm.sklearn_private import _num_samples, _safe_indexing
 from gpusvm.solver.formulations import Fit, Formulation, Task
@@ -50,6 +50,13 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def _together(self, solver: Solver, targets: Targets) -> int:
         """How many functions one task may hold."""
         return 1
+
+    def _opponents_of(self, targets: Targets) -> Counts:
+        """Each function's two segments, shaped (functions, 2), or −1 where it has all the rows."""
+        return np.full((targets.columns, 2), -1)
+
+    def _with_folds(self, targets: Targets) -> Targets:
+        return targets
 
     def _summaries(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
         return list(map(Summary.of, fits))
@@ -181,8 +188,16 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_fitted")
 
+    def __getstate__(self) -> dict[str, Any]:
+        return stored_state.pickled(self)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(from_first_release(state))
+        stored_state.unpickle(self, state)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -15,7 +15,7 @@ CALLED_KERNEL_DATA = "_BaseLibSVM__Xfit"
 
 
 def to_sklearn(ours: Any) -> Any:
-    from sklearn import svm
+    from sklearn.svm import _classes as svm  # which `patch_sklearn` leaves alone
 
     fitted = fitted_of(ours)
     model = fitted.functions
@@ -54,7 +54,7 @@ def to_sklearn(ours: Any) -> Any:
 
 
 def from_sklearn(cls: Any, theirs: Any) -> Any:
-    from sklearn import svm
+    from sklearn.svm import _classes as svm  # which `patch_sklearn` leaves alone
 
     if not isinstance(theirs, getattr(svm, cls._sklearn_name)):
         raise TypeError(f"Expected scikit-learn's {cls._sklearn_name}, not {type(theirs).__qualname__}.")

@@ -24,7 +24,7 @@ from gpusvm.backends.protocol import Counts, Floats, Indices, Mask, Matrix
 from gpusvm.estimators import advice, inputs
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
-from gpusvm.estimators.planning import Setup, set_up
+from gpusvm.estimators.planning import Basis, set_up
 from gpusvm.estimators.progress import gap_bar
 from gpusvm.solver.checkpoint import Checkpoint
 from gpusvm.solver.control import Control
@@ -43,6 +43,7 @@ class Targets(NamedTuple):
     sample_weight: Floats
     weight: Floats  # times its class's weight
     segment: Indices  # support vectors are listed segment by segment
+    fold: Indices | None = None  # for the probabilities, if they have been drawn
 
     @property
     def columns(self) -> int:
@@ -79,7 +80,7 @@ def fit(
                 functions = summarised(svm, [find(setup.solver, training.targets)], setup.solver, training.targets)
             else:
                 functions = _solved(svm, before, training, setup.solver)
-            fitted = assembled(svm, functions, setup, training)
+            fitted = assembled(svm, functions, setup.basis, training, control.timed_out)
         if control.timed_out and functions.intercept.size > 1:
             fitted = replace(fitted, unfinished_job=_job_digest(svm, training))
         install(svm, fitted)
@@ -105,8 +106,16 @@ def targets_of(svm: Any, y: Any, sample_weight: Any, rows: int) -> Targets:
     return svm._targets(devices.to_host(y), inputs.checked_weights(devices.to_host(sample_weight), rows))
 
 
-def tasks_of(svm: Any, targets: Targets, rows: Indices, together: int = 1) -> list[Task]:
-    return list(svm._tasks(targets, rows, None, together))
+def tasks_of(svm: Any, targets: Targets, rows: Indices, together: int = 1, which: Counts | None = None) -> list[Task]:
+    return list(svm._tasks(targets, rows, which, together))
+
+
+def with_folds(svm: Any, targets: Targets) -> Targets:
+    return svm._with_folds(targets)
+
+
+def opponents_of(svm: Any, targets: Targets) -> Counts:
+    return svm._opponents_of(targets)
 
 
 def bundle_size(svm: Any, solver: Solver, targets: Targets) -> int:
@@ -117,9 +126,9 @@ def summarised(svm: Any, fits: Iterable[Fit], solver: Solver, targets: Targets) 
     return Functions.of(svm._summaries(fits, solver, targets), targets.segment.size)
 
 
-def assembled(svm: Any, functions: Functions, setup: Setup, training: Training) -> FittedModel:
+def assembled(svm: Any, functions: Functions, basis: Basis, training: Training, timed_out: bool = False) -> FittedModel:
     """The estimator takes its sigmoids."""
-    segment, timed_out = training.targets.segment, setup.solver.control.timed_out
+    segment = training.targets.segment
     (support, coef), record, intercept = functions.support(segment), functions.record, functions.intercept
     checked = timed_out or np.isfinite(record.gap).all()
     if not (np.isfinite(coef.data).all() and np.isfinite(intercept).all() and checked):
@@ -127,11 +136,11 @@ def assembled(svm: Any, functions: Functions, setup: Setup, training: Training) 
             "The dual coefficients or intercepts are not finite. The input data may contain large values and "
             "need to be scaled, or the kernel may not be positive semi-definite."
         )
-    kernel, shape, unsolved = setup.solver.rows.kernel, setup.X.shape, record.gap > svm.tol
+    kernel, shape, unsolved = basis.kernel, basis.X.shape, record.gap > svm.tol
     if kernel.kind == Kind.PRECOMPUTED:
         model = KernelModel(kernel, None, support, coef, intercept, functions.squared_norm)
     else:
-        model = KernelModel(kernel, setup.shift, inputs.host_rows(setup.X, support), coef, intercept)
+        model = KernelModel(kernel, basis.shift, inputs.host_rows(basis.X, support), coef, intercept)
     svm._take_sigmoids(functions.sigmoid)
     return FittedModel(
         model,
@@ -139,7 +148,7 @@ def assembled(svm: Any, functions: Functions, setup: Setup, training: Training) 
         support,
         segment[support],
         shape if training.called_on is None else getattr(training.called_on, "shape", shape[:1]),
-        setup.solver.backend.name,
+        basis.device,
         status=int(timed_out or unsolved.any()),
         against_rest=svm._against_rest(),
         targets=training.targets.columns,
@@ -170,7 +179,7 @@ def _solved(svm: Any, before: Any, training: Training, solver: Solver) -> Functi
     rows = np.flatnonzero(targets.weight).astype(np.int32)
     tasks = svm._tasks(targets, rows, which, bundle_size(svm, solver, targets))
     if earlier and which is not None:
-        tasks = _guessing(tasks, earlier, which)
+        tasks = guessing(tasks, earlier.unscaled(), which)
     # Past the deadline, only the tasks that a checkpoint holds are worth stating.
     stored = control.checkpoint.found if control.checkpoint else 0
     timely = takewhile(lambda pair: pair[0] < stored or not control.timed_out, enumerate(tasks))
@@ -223,11 +232,14 @@ def _neediest_first(record: Record, finished: Mask) -> Counts:
     return order[: max(np.count_nonzero(~finished), 1)]
 
 
-def _guessing(tasks: Iterable[Task], earlier: Functions, which: Counts) -> Iterator[Task]:
-    """The tasks, with the earlier coefficients for the rows that they share."""
-    coef, first = earlier.coef, 0
+def guessing(tasks: Iterable[Task], coef: sp.csr_array, which: Counts) -> Iterator[Task]:
+    """The tasks, which are these functions, with earlier coefficients for the rows that they share."""
+    first = 0
     for task in tasks:
         spans = task.bundle or Spans([task.row.size])
-        own = which[first : (first := first + spans.count)]
-        guess = coef[own].sorted_indices()[spans.spread(np.arange(spans.count)), task.row]
-        yield task._replace(guess=guess / spans.spread(earlier.record.scale[own]))
+        own = coef[which[first : (first := first + spans.count)]]
+        lone = spans.count == 1
+        guess = (
+            own.toarray()[0, task.row] if lone else own.sorted_indices()[spans.spread(np.arange(spans.count)), task.row]
+        )
+        yield task._replace(guess=guess)

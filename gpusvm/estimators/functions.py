@@ -60,13 +60,23 @@ class Functions(NamedTuple):
         sigmoid = np.tile(UNFITTED_SIGMOID, (count, 1))
         return cls(coef, np.zeros(count), np.full(count, np.nan), sigmoid, np.zeros(count, bool), record)
 
+    def unscaled(self) -> sp.csr_array:
+        """The coefficients as the solver has them."""
+        data = self.coef.data / self.record.scale.repeat(np.diff(self.coef.indptr))
+        return sp.csr_array((data, self.coef.indices, self.coef.indptr), self.coef.shape)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Functions"], order: Counts) -> "Functions":
+        """Those at these places among all the parts' functions."""
+        coefs, *columns, records = zip(*parts, strict=True)
+        record = Record._make(np.concatenate(column)[order] for column in zip(*records, strict=True))
+        return cls._make([sp.vstack(coefs, format="csr")[order], *(np.concatenate(c)[order] for c in columns), record])
+
     def replaced(self, places: Counts, others: "Functions", kept: Mask) -> "Functions":
         """With the `kept` ones among the others in their `places`."""
         source = np.arange(self.intercept.size)
         source[places[kept]] = source.size + np.flatnonzero(kept)
-        arrays = [np.concatenate(pair)[source] for pair in zip(self[1:-1], others[1:-1], strict=True)]
-        record = Record._make(np.concatenate(pair)[source] for pair in zip(self.record, others.record, strict=True))
-        return Functions._make([sp.vstack([self.coef, others.coef], format="csr")[source], *arrays, record])
+        return Functions.joined([self, others], source)
 
     def support(self, segment: Indices) -> tuple[Indices, sp.csr_array]:
         """The rows that any function uses, segment by segment, and their coefficients, shaped (rows, functions)."""

@@ -34,9 +34,6 @@ class KernelModel:
             ready = self._ready = backend, expansion
         return ready[1]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_ready": None}
-
 
 class KnownValues(NamedTuple):
     """Stands in for an `Expansion` on one X, whose values the solver has already found. It takes row numbers."""
@@ -102,7 +99,7 @@ class FittedModel:
     against_rest: bool = False  # there is a function for each class, not for each pair
     targets: int = 1  # columns of y. With more than one, there is a function for each.
     tie_order: Any = None  # of the classes in a tied vote, if a LIBSVM file had them in another than sorted order
-    libsvm_header: dict[str, Any] | None = None  # lines of such a file that are only written back
+    libsvm_header: dict[str, Any] | None = None  # a regression's or one-class model's `-b 1`, as such a file's lines
     training_data: Any = None  # for a callable kernel
     at_step_limit: bool = False
     unfinished_job: str | None = None  # a digest of the data and the parameters, if `max_time` ended the fit
@@ -136,14 +133,3 @@ def with_known_values(estimator: Any, X: Any, values: Floats) -> Any:
     twin = copy.copy(estimator)
     twin._known = KnownValues(X, values)
     return twin
-
-
-def from_first_release(state: dict[str, Any]) -> dict[str, Any]:
-    """A pickled estimator's state. The first release kept the parts of a `FittedModel` as attributes."""
-    if "_model" not in state:
-        return state
-    state = dict(state)
-    optional = "against_rest", "tie_order", "libsvm_header", "training_data", "at_step_limit", "unfinished_job"
-    extras = {name: state.pop(f"_{name}") for name in optional if f"_{name}" in state}
-    parts = state.pop("_model"), state.pop("_record"), state["support_"], state.pop("_segment"), state["shape_fit_"]
-    return state | {"_fitted": FittedModel(*parts, state["device_"], state["fit_status_"], **extras)}

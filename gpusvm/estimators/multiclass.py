@@ -114,12 +114,22 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
             sign, weight = np.tile([1.0, -1.0], spans.count).repeat(sizes), targets.weight[row] * spans.spread(~empty)
             yield Task(self._formulation(), row, sign, weight, bundle=spans)
 
-    def _summaries(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
-        if not self._wants_probabilities():
-            return super()._summaries(fits, solver, targets)
+    def _opponents_of(self, targets: Targets) -> Counts:
+        if targets.columns > 1:
+            return super()._opponents_of(targets)
+        return np.full((self.classes_.size, 2), -1) if self._against_rest() else np.stack(self._opponents(), axis=1)
+
+    def _with_folds(self, targets: Targets) -> Targets:
+        if targets.fold is not None or not self._wants_probabilities():
+            return targets
         fold, used = np.zeros(targets.segment.size, np.int32), targets.weight > 0
         fold[used] = probability.draw_folds(targets.segment[used], check_random_state(self.random_state))
-        results = probability.calibrated(fits, solver, fold, targets.sample_weight * used)
+        return targets._replace(fold=fold)
+
+    def _summaries(self, fits: Iterable[Fit], solver: Solver, targets: Targets) -> list[Summary]:
+        if (fold := self._with_folds(targets).fold) is None:
+            return super()._summaries(fits, solver, targets)
+        results = probability.calibrated(fits, solver, fold, targets.sample_weight * (targets.weight > 0))
         return [Summary.of(fit, sigmoid) for fit, sigmoid in results]
 
     def _stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:

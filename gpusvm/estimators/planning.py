@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.cpu.free_memory import free_bytes
-from gpusvm.backends.devices import beside, choose_backend, device_of, reject_answer
+from gpusvm.backends.devices import beside, choose_backend, cpu_backend, device_of, reject_answer
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.plain import allowance
 from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
@@ -27,10 +27,18 @@ SMALL_VALUES, SMALL_ROWS, SMALL_FREE = 100_000, 1000, 1 << 29  # asking what is 
 LINEAR_ROWS = 500_000  # beyond these a dual solver is the wrong tool for the linear kernel
 
 
+class Basis(NamedTuple):
+    """What a model takes from its fit, besides its functions."""
+
+    X: Matrix
+    kernel: Kernel
+    shift: Floats | None
+    device: str
+
+
 class Setup(NamedTuple):
     solver: Solver
-    X: Matrix  # as its back end takes it
-    shift: Floats | None
+    basis: Basis
 
 
 @contextmanager
@@ -55,9 +63,17 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
             limits = budget, settings.tol, max_steps, settings.shrinking
             refuse = partial(reject_answer, settings.device, backend)
             audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, refuse)
-            yield Setup(Solver(backend, rows, segment, *limits, control or Control(), place, audit), X, shift)
+            solver = Solver(backend, rows, segment, *limits, control or Control(), place, audit)
+            yield Setup(solver, Basis(X, rows.kernel, shift, backend.name))
     finally:
         backend.release()
+
+
+def host_basis(settings: CommonParameters, X: Matrix) -> Basis:
+    """As a fit would find it, with no device set up."""
+    name = "precomputed" if callable(settings.kernel) else settings.kernel
+    backend = cpu_backend(settings.n_jobs, allowance.values(Kernel(Kind.LINEAR), X, 100))
+    return Basis(X, *inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree), "cpu")
 
 
 def _prepare(

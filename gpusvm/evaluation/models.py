@@ -14,6 +14,7 @@ from gpusvm.backends.devices import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.threshold import InlierClassifier
 from gpusvm.evaluation import pairs
 
 TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "novelty"}
@@ -94,6 +95,8 @@ def parts_of(model: Any, several_targets: bool = False) -> Parts:
     while True:
         if isinstance(model, FrozenEstimator):
             model = model.estimator
+        elif isinstance(model, InlierClassifier):
+            model = model.detector
         elif isinstance(model, Pipeline):
             steps += [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
             model = model.steps[-1][1]

@@ -4,15 +4,14 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import roc_curve
 from sklearn.model_selection import FixedThresholdClassifier
 
-from gpusvm.backends.devices import to_host
+from gpusvm.estimators.threshold import Threshold
 from gpusvm.evaluation.models import parts_of
 from gpusvm.evaluation.outcomes import observe
 
-RULES = "corner", "f1", "sensitivity", "specificity"
+RULES = "corner", "f1", "sensitivity", "specificity", "precision"
 ROUNDING = 1e-12  # in a rate
 
 
@@ -26,21 +25,23 @@ def choose_threshold(
     pos_label: Any = None,
     sample_weight: Any = None,
 ) -> FixedThresholdClassifier:
-    """Choose where a two-class model's scores are cut, on rows that it wasn't trained on.
+    """Choose where a two-class or one-class model's scores are cut, on rows that it wasn't trained on.
 
     Parameters
     ----------
     model : estimator
-        Any fitted classifier of two classes. Its scores are its decision values, or else its probabilities. It isn't
-        changed.
+        Any fitted classifier of two classes, or a one-class model. Its scores are its decision values, or else its
+        probabilities. It isn't changed.
     X, y : arrays
-        The rows and their labels.
-    rule : {"corner", "f1", "sensitivity", "specificity"}, default="corner"
+        The rows and their labels. For a one-class model these are +1 (inlier) and −1 (outlier).
+    rule : {"corner", "f1", "sensitivity", "specificity", "precision"}, default="corner"
         The ROC point nearest (0, 1); the best F1; or the named rate held to ``at_least``, with the other at its best.
+        Under "precision" the other is the sensitivity. A precision that no threshold reaches raises ValueError.
     at_least : float, default=None
-        The required sensitivity or specificity, from 0 to 1.
+        The required sensitivity, specificity or precision, from 0 to 1.
     pos_label : label, default=None
-        The class to detect, by default ``classes_[1]``. The decision values are negated for ``classes_[0]``.
+        The class to detect, by default ``classes_[1]``, or a one-class model's outliers.
+        The decision values are negated for ``classes_[0]``.
     sample_weight : array, default=None
         How much each row counts.
 
@@ -54,10 +55,10 @@ def choose_threshold(
     if rule in RULES[2:] and not (isinstance(at_least, Real) and 0 <= float(at_least) <= 1):
         raise ValueError(f"rule={rule!r} needs at_least, a number from 0 to 1, not {at_least!r}.")
     if rule in RULES[:2] and at_least is not None:
-        raise ValueError(f"at_least goes with rule='sensitivity' or 'specificity', not with {rule!r}.")
+        raise ValueError(f"at_least goes with rule='sensitivity', 'specificity' or 'precision', not with {rule!r}.")
     parts = parts_of(model)
-    if parts.task != "classification" or len(parts.classes) != 2:
-        raise ValueError("choose_threshold needs a classifier of two classes.")
+    if parts.task == "regression" or len(parts.classes) != 2:
+        raise ValueError("choose_threshold needs a classifier of two classes, or a one-class model.")
     seen = observe(parts, X, y, sample_weight)
     place = seen.place(pos_label)
     fpr, tpr, values = seen.ranked(roc_curve, place, drop_intermediate=False)
@@ -66,12 +67,7 @@ def choose_threshold(
     # Point k accepts the scores from values[k] up. The first accepts none, and the last all.
     edges = np.r_[values[1] + 2, values[1:], values[-1] - 2]
     threshold = max(edges[best : best + 2].mean(), np.nextafter(edges[best + 1], np.inf))
-    return FixedThresholdClassifier(
-        FrozenEstimator(model),
-        threshold=float(threshold),
-        pos_label=seen.labels[place],
-        response_method=seen.method,
-    ).fit(None, to_host(y))  # A frozen model looks at no rows.
+    return Threshold(float(threshold), seen.labels[place], str(seen.method)).applied_to(model)
 
 
 def _best_point(rule: str, at_least: float, fpr: Any, tpr: Any, share: float) -> int:
@@ -79,5 +75,12 @@ def _best_point(rule: str, at_least: float, fpr: Any, tpr: Any, share: float) ->
         return int(np.hypot(fpr, 1 - tpr).argmin())
     if rule == "f1":
         return int((2 * share * tpr / (share * (1 + tpr) + (1 - share) * fpr)).argmax())
+    if rule == "precision":
+        precision = np.r_[-1, share * tpr[1:] / (share * tpr[1:] + (1 - share) * fpr[1:])]  # The first accepts no row.
+        if precision.max() < at_least - ROUNDING:
+            raise ValueError(
+                f"No threshold has a precision of {at_least:g} on these rows. The best is {precision.max():.4g}."
+            )
+        return int(np.lexsort((precision, tpr, precision >= at_least - ROUNDING))[-1])
     held, other = (tpr, 1 - fpr) if rule == "sensitivity" else (1 - fpr, tpr)
     return int(np.lexsort((held, other, held >= at_least - ROUNDING))[-1])

@@ -34,6 +34,7 @@ def read_data(
     decimal: str | None = None,
     encoding: str | None = None,
     text_columns: Collection[str] = (),
+    verbatim_columns: Collection[str] = (),
     for_prediction: bool = False,
 ) -> Dataset:
     """Read a LIBSVM, CSV, TSV, Parquet or `.npz` file.
@@ -62,6 +63,8 @@ def read_data(
         By default UTF-8, with or without a byte-order mark.
     text_columns : collection of str
         Columns that stay text even if they look like numbers. The target may be one.
+    verbatim_columns : collection of str
+        Columns of text in which nothing is trimmed or taken as missing, such as ids. None may be the target.
     for_prediction : bool
         Keep the rows that have no label, and allow the target to be absent. `y` is None unless every row has one.
 
@@ -91,6 +94,8 @@ def read_data(
         raise ValueError(f"header must be True, False or a list of column names, not {header!r}")
     if isinstance(text_columns, str):
         text_columns = [text_columns]
+    verbatim = [verbatim_columns] if isinstance(verbatim_columns, str) else list(verbatim_columns)
+    text_columns = [*text_columns, *verbatim]
     try:
         if format in ("parquet", "npz"):
             with (opener or open)(path, "rb") as stream:
@@ -99,7 +104,9 @@ def read_data(
                 return read_parquet(stream, target, text_columns, for_prediction)
         with (opener or open)(path, "rt", encoding=encoding or "utf-8-sig") as stream:
             if format in ("csv", "tsv"):
-                return read_delimited(stream, target, header, delimiter, decimal, text_columns, for_prediction)
+                return read_delimited(
+                    stream, target, header, delimiter, decimal, text_columns, verbatim, for_prediction
+                )
             return read_libsvm(stream, zero_based, format == "precomputed")
     except UnicodeError as error:
         raise ValueError(

@@ -21,8 +21,8 @@ from gpusvm.storage.atomic import atomic_write
 TYPES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}
 # Each kernel's name in a file, and the header lines that it has.
 KERNELS = {kind: (row.libsvm_name, row.parameters) for kind, row in TABLE.items() if row.libsvm_name}
-# A regression's error scale and a one-class model's density marks have no use here, but are written back.
-CARRIED_KEYS = "probA", "prob_density_marks"
+# A regression's error scale and a one-class model's density marks, which `predict -b 1` uses, and how many there are.
+CARRIED_KEYS = {"probA": 1, "prob_density_marks": 10}
 KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "probB", "nr_sv"}
 WRITTEN_ROWS = 1024  # at a time
 
@@ -59,7 +59,7 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
         order = np.arange(classes) if fitted.tie_order is None else fitted.tie_order
         pair, sign = _reordered_pairs(order)
         coef, intercept, segment = sp.csr_array(coef[:, pair] * sign), sign * intercept[pair], order.argsort()[segment]
-        tail = {"label": _integer_labels(model.classes_)[order]}
+        tail = {"label": integer_labels(model.classes_)[order]}
         if model.probA_.size:
             tail |= {"probA": model.probA_[pair], "probB": sign * model.probB_[pair]}
         tail["nr_sv"] = model.n_support_[order]
@@ -121,6 +121,8 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False,
             tie_order = None if np.array_equal(order, np.arange(classes)) else order.argsort()
         else:
             carried = {key: header[key] for key in CARRIED_KEYS if key in header}
+            for key in carried:
+                _numbers(header, key, CARRIED_KEYS[key])
             coef = sp.csr_array(table.reshape(-1, intercept.size))
     by_class = np.argsort(segment, kind="stable")
     support, vectors, width = _placed(vectors[by_class], kind, zero_based, n_features, path)
@@ -148,7 +150,7 @@ def _exportable_type(model: Any) -> str:
     raise ValueError(f"This model can't be put in LIBSVM's format, which has no {lacks}.")
 
 
-def _integer_labels(classes: np.ndarray) -> Counts:
+def integer_labels(classes: np.ndarray) -> Counts:
     for label in classes.tolist():
         text = str(int(label)) if isinstance(label, float) else str(label)
         if not (text.removeprefix("-").isdecimal() and text == str(int(text)) and abs(int(text)) < 2**31):

@@ -1,4 +1,4 @@
-"""gpusvm's own model files. docs/model-files.md describes the format."""
+"""gpusvm's own model files. docs/file-formats.md describes the format."""
 
 import copy
 import os
@@ -8,32 +8,25 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.kernel import Kind
+from gpusvm.estimators import stored_state
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.classifiers import SVC, NuSVC
-from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
+from gpusvm.estimators.model import fitted_of, install
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
+from gpusvm.estimators.stored_state import VERSION
+from gpusvm.estimators.threshold import Threshold, split_threshold
 from gpusvm.io.libsvm_model import is_libsvm_model
 from gpusvm.io.preparation import Preparation
 from gpusvm.storage.archive import read_archive, reporting_damage, write_archive
 
-FORMAT, VERSION = "gpusvm model", 1
+FORMAT = "gpusvm model"
 SVMS = {cls.__name__: cls for cls in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)}
-SCALERS = {cls.__name__: cls for cls in (StandardScaler, MinMaxScaler, MaxAbsScaler)}
-# Each name in the file, and the estimator's attribute, where it has one.
-ATTRIBUTES = {
-    "n_features": "n_features_in_",
-    "feature_names": "feature_names_in_",
-    "classes": "classes_",
-    "class_weight": "class_weight_",
-    "prob_a": "probA_",
-    "prob_b": "probB_",
-}
-OPTIONAL_FIELDS = "targets", "against_rest", "tie_order", "libsvm_header"  # of the `FittedModel`, stored among those
+SCALERS = {cls.__name__: cls for cls in (StandardScaler, MinMaxScaler, MaxAbsScaler, Normalizer)}
 LOCAL_PARAMETERS = "device", "n_jobs", "cache_size", "checkpoint"  # they belong to a machine, and aren't stored
 
 
@@ -44,14 +37,17 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ----------
     model : estimator or Pipeline
         One of gpusvm's estimators, without a callable kernel. In a Pipeline it may follow `gpusvm.io.Preparation`
-        and scikit-learn's StandardScaler, MinMaxScaler and MaxAbsScaler.
+        and scikit-learn's StandardScaler, MinMaxScaler, MaxAbsScaler and Normalizer. What `choose_threshold`
+        makes of such a model can be saved too.
     path : str or path
     """
+    model, threshold = split_threshold(model)
     steps = model.steps if isinstance(model, Pipeline) else [(None, model)]
-    content = [{"name": name, **_state(step)} for name, step in steps if step not in (None, "passthrough")]
-    if not content or content[-1]["class"] not in SVMS:
+    states = [{"name": name, **_state(step)} for name, step in steps if step not in (None, "passthrough")]
+    if not states or states[-1]["class"] not in SVMS:
         raise TypeError("The Pipeline must end in one of gpusvm's estimators.")
-    write_archive(path, FORMAT, VERSION, {"steps": content})
+    content = {"steps": states, **({"threshold": threshold._asdict()} if threshold else {})}
+    write_archive(path, FORMAT, _version(content), content)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
@@ -65,7 +61,7 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
 
     Returns
     -------
-    estimator or Pipeline
+    estimator, Pipeline or FixedThresholdClassifier
 
     Raises
     ------
@@ -79,7 +75,8 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
         steps = [(state["name"], _restored(state)) for state in content["steps"]]
         name, svm = steps[-1]
         svm.set_params(device=device)
-    return svm if name is None else Pipeline(steps)
+        model = svm if name is None else Pipeline(steps)
+        return Threshold(**content["threshold"]).applied_to(model) if "threshold" in content else model
 
 
 def widened(estimator: Any, n_features: int) -> Any:
@@ -103,82 +100,50 @@ def widened(estimator: Any, n_features: int) -> Any:
 def _state(step: Any) -> dict[str, Any]:
     name = type(step).__name__
     if type(step) not in (*SVMS.values(), *SCALERS.values(), Preparation):
-        hint = " Save its best_estimator_." if hasattr(step, "best_estimator_") else " Use pickle or joblib for it."
+        hint = " Save its best_estimator_." if hasattr(step, "best_estimator_") else " Use skops.io or joblib for it."
         raise TypeError(f"A model file can't hold {type(step).__module__}.{name}.{hint}")
     check_is_fitted(step)
+    output = getattr(step, "_sklearn_output_config", {}).get("transform")
     if name == "Preparation":
-        return {"class": name, "state": step._get_state()}
+        return {"class": name, "state": step._get_state(), "output": output}
     if name in SCALERS:
         fitted = {key: value for key, value in vars(step).items() if key.endswith("_") and key[0] != "_"}
-        output = getattr(step, "_sklearn_output_config", {}).get("transform")
         return {"class": name, "parameters": step.get_params(), "attributes": fitted, "output": output}
-    fitted_model = fitted_of(step)
-    if fitted_model.training_data is not None:
+    if fitted_of(step).training_data is not None:
         raise TypeError(
             "A callable kernel is code, which a model file can't hold. Use kernel='precomputed', or pickle."
         )
-    model = fitted_model.functions
     parameters = {key: value for key, value in step.get_params().items() if key not in LOCAL_PARAMETERS}
     if isinstance(parameters.get("random_state"), np.random.RandomState):
         parameters["random_state"] = None
     if parameters["prediction_precision"] == "float64":  # so that the first release can still read the file
         del parameters["prediction_precision"]
-    attributes = {key: getattr(step, held) for key, held in ATTRIBUTES.items() if hasattr(step, held)}
-    fields = {key: getattr(fitted_model, key) for key in OPTIONAL_FIELDS}
-    attributes |= {key: value for key, value in fields.items() if value is not None}
-    if fitted_model.targets == 1:
-        del attributes["targets"]
-    return {
-        "class": name,
-        "parameters": parameters,
-        "attributes": attributes,
-        "kernel": model.kernel._asdict() | {"kind": model.kernel.kind.name.lower()},
-        **{key: getattr(model, key) for key in ("shift", "vectors", "coef", "intercept", "squared_norm")},
-        "support": step.support_,
-        "support_class": fitted_model.segment,
-        "fit": fitted_model.record._asdict()
-        | {"shape": step.shape_fit_, "device": step.device_, "status": step.fit_status_},
-    }
+    return {"class": name, "parameters": parameters, **stored_state.of(step)}
+
+
+def _version(content: dict[str, Any]) -> int:
+    """The lowest that can hold it, so that an older release reads what it can, and says why where it can't."""
+    *steps, svm = content["steps"]
+    first = (
+        "threshold" not in content
+        and all(step["class"] != "Normalizer" for step in steps)
+        and "prediction_precision" not in svm["parameters"]
+        and "targets" not in svm["attributes"]
+        and Kind[svm["kernel"]["kind"].upper()] <= Kind.PRECOMPUTED
+    )
+    return 1 if first else VERSION
 
 
 def _restored(state: dict[str, Any]) -> Any:
     if state["class"] == "Preparation":
-        return Preparation._from_state(state["state"])
+        return Preparation._from_state(state["state"]).set_output(transform=state.get("output"))
     if state["class"] in SCALERS:
         scaler = SCALERS[state["class"]](**state["parameters"])
         vars(scaler).update((key, value) for key, value in state["attributes"].items() if key[0] != "_")
         return scaler.set_output(transform=state["output"])
     svm: BaseSVM = SVMS[state["class"]](**state["parameters"])
     svm._validate_params()
-    attributes = dict(state["attributes"])
-    fields = {key: attributes.pop(key) for key in OPTIONAL_FIELDS if key in attributes}
-    for key, value in attributes.items():
-        setattr(svm, ATTRIBUTES[key], value)
-    kernel, fit = state["kernel"], state["fit"]
-    kernel = Kernel(Kind[kernel["kind"].upper()], float(kernel["gamma"]), float(kernel["coef0"]), int(kernel["degree"]))
-    model = KernelModel(kernel, *(state[key] for key in ("shift", "vectors", "coef", "intercept", "squared_norm")))
-    parts = model, Record._make(fit[key] for key in Record._fields), state["support"], state["support_class"]
-    fitted = FittedModel(*parts, fit["shape"], fit["device"], fit["status"], **fields)
-    _check_consistency(svm, fitted)
+    fitted = stored_state.restored(svm, state)
+    stored_state.check_consistency(svm, fitted)
     install(svm, fitted)
     return svm
-
-
-def _check_consistency(svm: Any, fitted: FittedModel) -> None:
-    """Compiled code trusts these shapes and types."""
-    model, support, segment = fitted.functions, fitted.support, fitted.segment
-    count, width, classes = support.size, svm.n_features_in_, len(getattr(svm, "classes_", "01"))
-    functions = (
-        fitted.targets if fitted.targets > 1 else classes if fitted.against_rest else classes * (classes - 1) // 2
-    )
-    vectors, floats = model.vectors, [model.coef, model.intercept]
-    shapes = [(count, functions), (functions,)]
-    if model.kernel.kind == Kind.PRECOMPUTED:
-        sound = vectors.shape == (count,) and vectors.dtype.kind == "i" and ((vectors >= 0) & (vectors < width)).all()
-    elif sp.issparse(vectors):
-        sound, floats, shapes = vectors.has_canonical_format, [*floats, vectors], [*shapes, (count, width)]
-    else:
-        sound, floats, shapes = True, [*floats, vectors, model.shift], [*shapes, (count, width), (width,)]
-    typed = all(table.dtype == np.float64 and table.shape == shape for table, shape in zip(floats, shapes, strict=True))
-    if not (sound and typed and segment.shape == (count,) and segment.max(initial=0) < classes):
-        raise ValueError("its arrays don't fit each other")

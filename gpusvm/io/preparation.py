@@ -9,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from gpusvm.estimators.stored_state import VERSION, require_known
 from gpusvm.io.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, listing
 from gpusvm.io.fields import lookalikes
 
@@ -142,8 +144,13 @@ class Preparation(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Any:
-        """The prepared rows, as an array or a CSR matrix."""
+        """The prepared rows, as an array or a CSR matrix, or as the DataFrame that `set_output` asked for."""
         check_is_fitted(self, "n_features_in_")
+        rows = self._transform(X)
+        as_table = getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
+        return rows.toarray() if sparse.issparse(rows) and as_table != "default" else rows
+
+    def _transform(self, X: Any) -> Any:
         if self._numeric_columns is not None:
             return self._transform_table(_in_pandas(X), self._numeric_columns)
         X, width = _matrix(X), self.n_features_in_
@@ -160,6 +167,19 @@ class Preparation(TransformerMixin, BaseEstimator):
             X.data = X.data / np.where(X.indices < width, self._divisor.take(X.indices, mode="clip"), 1)
         fits = X.shape[1] <= max(width, 2 * DENSE_WIDTH) and X.shape[0] * X.shape[1] <= DENSE_CELLS
         return X.toarray() if self._dense and fits else X
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The prepared columns' names. A level of a text column is `column_level`, and a missing one `column_nan`."""
+        check_is_fitted(self, "n_features_in_")
+        given = None if input_features is None else list(map(str, input_features))
+        if given is not None and len(given) != self.n_features_in_:
+            raise ValueError(f"input_features should have length equal to {self.n_features_in_}, not {len(given)}")
+        if self._numeric_columns is None:
+            return np.array(given or [f"x{j}" for j in range(self.n_features_in_)], object)
+        if given is not None and set(given) != set(self._table_columns()):
+            raise ValueError(f"input_features should be the training columns, {listing(self._table_columns())}")
+        hot = [f"{name}_{'nan' if level is None else level}" for name, levels in self._levels for level in levels]
+        return np.array(self._numeric_columns + hot, object)
 
     def describe(self) -> list[str]:
         """What `transform` does, a sentence for each step."""
@@ -192,6 +212,17 @@ class Preparation(TransformerMixin, BaseEstimator):
         for key in (*FITTED, *ARRAYS):
             setattr(self, f"{key}_" if key == "n_features_in" else f"_{key}", state[key])
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = {key: vars(self)[f"_{key}"] for key in (*FITTED, *ARRAYS) if f"_{key}" in vars(self)}
+        own = {key: value for key, value in vars(self).items() if key[1:] not in fitted}
+        return {"version": VERSION, "own": own, "fitted": fitted}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "own" in state:  # The first release pickled the attributes themselves.
+            require_known(state["version"])
+            state = state["own"] | {f"_{key}": value for key, value in state["fitted"].items()}
+        vars(self).update(state)
 
     def _dropped(self) -> list[str]:
         return [self.drop] if isinstance(self.drop, str) else [str(name) for name in self.drop]

@@ -9,7 +9,6 @@ from typing import BinaryIO, TextIO
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpusvm.io.dataset import MAX_COLUMNS, Dataset, listing
 from gpusvm.io.fields import Column, lookalikes, tidy
@@ -26,6 +25,7 @@ def read_delimited(
     delimiter: str | None,
     decimal: str | None,
     text_columns: Collection[str],
+    verbatim: Collection[str],
     for_prediction: bool,
 ) -> Dataset:
     head = list(itertools.islice(stream, HEAD))
@@ -46,12 +46,14 @@ def read_delimited(
     if not (has_header or header) and not any(cell.strip() for cell in cells[-1].unique().to_pylist()):
         names = names[:-1]  # each line ends in a delimiter
 
-    columns = {}
+    columns, raw = {}, {}
     for j, name in enumerate(names):
         column = Column(name or f"column {j + 1}", cells[j], lines)
         if not name and column.missing.all():
             continue
-        if j == 0 and name in ("", "Unnamed: 0") and len(column.words) == len(lines):
+        if column.name in verbatim:
+            raw[column.name] = cells[j].to_pandas()
+        elif j == 0 and name in ("", "Unnamed: 0") and len(column.words) == len(lines):
             notes.append("Skipped the first column, which has no name and differs in every row, as row names.")
             continue
         if column.name in columns:
@@ -71,7 +73,7 @@ def read_delimited(
         values = None
         if name in measured and not (name == label and _is_code(column)):
             values = column.numbers(marks, decimal, notes)
-        data[name] = column.text() if values is None else values
+        data[name] = raw[name] if name in raw else column.text() if values is None else values
     frame = pd.DataFrame(data)
     if label is not None and frame[label].dtype.kind == "f":
         frame[label] = _numeric_labels(frame[label], columns[label], notes)
@@ -81,6 +83,8 @@ def read_delimited(
 def read_parquet(
     stream: BinaryIO, target: str | int | None, text_columns: Collection[str], for_prediction: bool
 ) -> Dataset:
+    import pyarrow.parquet as pq  # It loads every cloud's file system.
+
     file = pq.ParquetFile(stream)
     _check_names([tidy(name) for name in file.schema_arrow.names])
     table = file.read()

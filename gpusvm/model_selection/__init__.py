@@ -1,6 +1,17 @@
-"""Cross-validation and search, run as batches of one solver."""
+"""Cross-validation and search, run as batches of one solver, and fits on a cluster."""
 
 from gpusvm.model_selection.budget import fit_slack_budget
-from gpusvm.model_selection.search import GridSearchCV, cross_validate
+from gpusvm.model_selection.search import GridSearchCV, HalvingGridSearchCV, HalvingRandomSearchCV, RandomizedSearchCV
+from gpusvm.model_selection.spread import fit
+from gpusvm.model_selection.validation import cross_val_predict, cross_validate
 
-__all__ = ["GridSearchCV", "cross_validate", "fit_slack_budget"]
+__all__ = [
+    "GridSearchCV",
+    "HalvingGridSearchCV",
+    "HalvingRandomSearchCV",
+    "RandomizedSearchCV",
+    "cross_val_predict",
+    "cross_validate",
+    "fit",
+    "fit_slack_budget",
+]

@@ -4,7 +4,6 @@ import copy
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,22 +11,34 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from gpusvm.backends.devices import to_host
 from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import with_known_values
-from gpusvm.model_selection.paths import PATH_PARAMETERS, Path
+from gpusvm.model_selection import folds
+from gpusvm.model_selection.paths import KERNEL_PARAMETERS, PENALTIES, Fitted, fit_path, kernel_of
 from gpusvm.model_selection.splits import Split
-from gpusvm.sklearn_private import _check_method_params, _MultimetricScorer, _safe_split, _score
+from gpusvm.model_selection.starts import Starts
+from gpusvm.sklearn_private import _check_method_params, _MultimetricScorer, _num_samples, _safe_split, _score
 
 # A fold that trains on less of the data than this is cheaper on a copy of its own rows.
 SHARED_TRAINING_SHARE = 0.6
 
 Outcome = tuple[int, int, dict[str, Any]]  # a candidate, a split, and what scikit-learn records of their fit
+Model = tuple[
+    int, int, Any, Floats | None
+]  # a step of a path, a split, the model or its error, and its held-out values
+
+
+class Answers(NamedTuple):
+    """In place of a scorer: what a method says of the test rows, with the classes of its columns."""
+
+    method: str
 
 
 class Job(NamedTuple):
-    """Candidates that differ in their penalties alone, and splits, each by its number."""
+    """Candidates that differ in their penalties and their kernel's parameters alone, and splits, each by its number."""
 
     candidates: dict[int, dict[str, Any]]
     splits: dict[int, Split]
@@ -48,14 +59,25 @@ class Study:
     train_scores: bool
     keep_estimators: bool = False
 
-    def groups(self, candidates: Sequence[dict[str, Any]]) -> list[dict[int, dict[str, Any]]]:
-        prefix = _final_step(self.estimator)[0]
-        path = {prefix + name for name in PATH_PARAMETERS}
+    def groups(
+        self, candidates: dict[int, dict[str, Any]], shared: Sequence[str] = KERNEL_PARAMETERS
+    ) -> list[dict[int, dict[str, Any]]]:
+        """Those that differ only in their penalties and the `shared` parameters. A gamma by name isn't shared."""
+        prefix = final_step(self.estimator)[0]
+        penalties, kernel = ({prefix + name for name in names} for names in (PENALTIES, shared))
         groups: dict[Any, dict[int, dict[str, Any]]] = {}
-        for number, params in enumerate(candidates):
-            others = ((name, value) for name, value in params.items() if name not in path)
+        for number, params in candidates.items():
             key = frozenset(
-                (name, repr(value) if isinstance(value, Real | str) else id(value)) for name, value in others
+                (
+                    name,
+                    None
+                    if name in kernel and isinstance(value, Real)
+                    else repr(value)
+                    if isinstance(value, Real | str)
+                    else id(value),
+                )
+                for name, value in params.items()
+                if name not in penalties
             )
             groups.setdefault(key, {})[number] = params
         return list(groups.values())
@@ -71,26 +93,30 @@ class Study:
         except StartAgainError:  # the new outcomes replace those given so far
             yield from self.run(job)
 
-    def _fits(self, job: Job) -> Iterator[tuple[int, int, Any, Floats | None]]:
+    def _fits(self, job: Job) -> Iterator[Model]:
         models = {n: clone(self.estimator).set_params(**clone(p, safe=False)) for n, p in job.candidates.items()}
-        for svm in (_final_step(model)[1] for model in models.values()):
+        for svm in (final_step(model)[1] for model in models.values()):
             if isinstance(svm, BaseSVM):
                 svm.checkpoint = None  # one file can't serve every fold
-        path = sorted((n for n in models if self._joins_path(models[n])), key=lambda n: _penalties(models[n]))
-        splits = dict(job.splits)
+        path = sorted((n for n in models if self._joins_path(models[n])), key=lambda n: _order(models[n]))
         if path:
-            steps = [models[n] for n in path]
-            for step, number, model, values in self._fit_together(steps, splits):
-                yield path[step], number, model, values
-            for number, split in splits.items():
-                for step, model in self._fit_apart(steps, split):
-                    yield path[step], number, model, None
+            steps, splits, starts = [models[n] for n in path], dict(job.splits), Starts(_num_samples(self.X))
+            for svm in [] if self.n_jobs is None else [final_step(step)[1] for step in steps]:
+                svm.set_params(n_jobs=self.n_jobs)
+            for way in self._fit_held_out, self._fit_stacked:
+                for step, number, model, values in way(steps, splits, starts):
+                    yield (
+                        path[step],
+                        number,
+                        self._fit_plainly(steps[step], job.splits[number]) if model is None else model,
+                        values,
+                    )
         for candidate in sorted(models.keys() - set(path)):
             for number, split in job.splits.items():
                 yield candidate, number, self._fit_plainly(models[candidate], split), None
 
     def _joins_path(self, model: Any) -> bool:
-        prefix, svm = _final_step(model)
+        prefix, svm = final_step(model)
         if not fits_as_ours(svm) or self.fit_params.keys() - {prefix + "sample_weight"}:
             return False
         try:
@@ -99,48 +125,60 @@ class Study:
             return False
         return svm.max_time is None  # it limits each fit by itself
 
-    def _fit_together(
-        self, steps: list[Any], splits: dict[int, Split]
-    ) -> Iterator[tuple[int, int, Any, Floats | None]]:
-        """One batch over the whole data, if the kernel is the same in every fold. Takes its splits out of `splits`."""
+    def _fit_held_out(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Model]:
+        """Over the whole data, where the folds have kernel values or their sums in common. Removes those `splits`."""
         svm = steps[0]
         if not isinstance(svm, BaseSVM) or callable(svm.kernel):
             return
-        if svm.gamma == "scale" and svm.kernel not in ("linear", "precomputed"):
-            return
+        # The order of the training rows shows in Platt's folds, and in a returned model's `support_`.
+        any_order = not (self.keep_estimators or hasattr(svm, "predict_proba"))
         try:
-            path = self._path(steps, self.X, self.y, self.fit_params.get("sample_weight"))
+            rows = folds.Rows.of(svm, self.X, self.y, self.fit_params.get("sample_weight"))
+            if folds.learns_gamma(svm) and not rows.is_wide:
+                return
+            large = {n: split for n, split in splits.items() if split.train.size >= SHARED_TRAINING_SHARE * split.rows}
+            taken = {n: own for n, own in large.items() if rows.keeps_classes(own) and (any_order or own.is_in_order)}
+            together = folds.held_out(rows, taken)
         except (ValueError, TypeError):  # the fault may lie in rows that some folds don't train on
             return
-        with closing(path):
-            large = (n for n, split in splits.items() if split.train.size >= SHARED_TRAINING_SHARE * split.rows)
-            # The order of the training rows shows in Platt's folds, and in a returned model's `support_`.
-            any_order = not (self.keep_estimators or hasattr(svm, "predict_proba"))
-            numbers = [n for n in large if path.can_hold_out(splits[n]) and (any_order or splits[n].is_in_order)]
-            for step, fold, model, values in path.fit([splits.pop(n) for n in numbers]):
-                yield step, numbers[fold], model, values
+        for number in taken:
+            del splits[number]
+        yield from fit_path(steps, together, starts)
 
-    def _fit_apart(self, steps: list[Any], split: Split) -> Iterator[tuple[int, Any]]:
-        """One fold's transformers and gamma are fitted once, for the whole path."""
-        (prefix, _), svms = _final_step(steps[0]), [_final_step(step)[1] for step in steps]
-        X, y = _safe_split(steps[0], self.X, self.y, split.train)
-        weight = _check_method_params(self.X, self.fit_params, split.train).get(prefix + "sample_weight")
-        head = clone(steps[0][:-1]) if prefix and len(steps[0]) > 1 else None
-        try:
-            path = self._path(svms, head.fit_transform(X, y) if head else X, y, weight)
-        except Exception as error:
-            yield from ((step, error) for step in range(len(steps)))
-            return
-        with closing(path):
-            for step, _, model, _ in path.fit_whole():
-                if prefix and not isinstance(model, Exception):
-                    pipeline = copy.copy(steps[step])
-                    pipeline.steps = [*(head.steps if head else []), (pipeline.steps[-1][0], model)]
-                    model = pipeline
-                yield step, model
+    def _fit_stacked(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Model]:
+        """Each fold's transformers and gamma are fitted once, for the whole path."""
+        (prefix, _), svms = final_step(steps[0]), [final_step(step)[1] for step in steps]
+        parts: dict[int, folds.Rows] = {}
+        heads: dict[int, list[Any]] = {}
 
-    def _path(self, svms: list[BaseSVM], X: Any, y: Any, weight: Any) -> Path:
-        return Path(svms if self.n_jobs is None else [svm.set_params(n_jobs=self.n_jobs) for svm in svms], X, y, weight)
+        def fit_stack() -> Iterator[Model]:
+            try:
+                fits = fit_path(svms, folds.stacked(parts, splits), starts)
+            except ValueError:
+                fits = (Fitted(step, number, None) for number in parts for step in range(len(steps)))
+            for step, number, svm, _ in fits:
+                model = svm
+                if prefix and isinstance(svm, BaseSVM):
+                    model = copy.copy(steps[step])
+                    model.steps = [*heads[number], (model.steps[-1][0], svm)]
+                yield step, number, model, None
+            parts.clear()
+
+        for number, split in splits.items():
+            X, y = _safe_split(steps[0], self.X, self.y, split.train)
+            weight = _check_method_params(self.X, self.fit_params, split.train).get(prefix + "sample_weight")
+            head = clone(steps[0][:-1]) if prefix and len(steps[0]) > 1 else None
+            try:
+                rows = folds.Rows.of(svms[0], head.fit_transform(X, y) if head else X, y, weight)
+            except Exception as error:
+                yield from ((step, number, error, None) for step in range(len(steps)))
+                continue
+            if parts and not folds.can_stack(list(parts.values()), rows):
+                yield from fit_stack()
+                heads.clear()
+            parts[number], heads[number] = rows, head.steps if head else []
+        if parts:
+            yield from fit_stack()
 
     def _fit_plainly(self, model: Any, split: Split) -> Any:
         X, y = _safe_split(model, self.X, self.y, split.train)
@@ -171,6 +209,8 @@ class Study:
         # A user's own scorer might change X in place before it predicts.
         if values is not None and is_from_sklearn(self.scorer):
             model = with_known_values(model, X, values)
+        if isinstance(self.scorer, Answers):
+            return to_host(getattr(model, self.scorer.method)(X)), getattr(model, "classes_", None)
         return _score(model, X, y, self.scorer, _check_method_params(self.X, self.score_params, rows), self.error_score)
 
 
@@ -182,17 +222,16 @@ def fits_as_ours(model: Any) -> bool:
 def is_from_sklearn(scorer: Any) -> bool:
     """Such a scorer only hands X to the model."""
     parts = scorer._scorers.values() if isinstance(scorer, _MultimetricScorer) else [scorer]
-    return all(type(part).__module__.startswith("sklearn.") for part in parts)
+    return all(isinstance(part, Answers) or type(part).__module__.startswith("sklearn.") for part in parts)
 
 
-def _final_step(model: Any) -> tuple[str, Any]:
+def final_step(model: Any) -> tuple[str, Any]:
     """The prefix of its parameters' names, and the step. A subclass of Pipeline may fit in a way of its own."""
     return (f"{model.steps[-1][0]}__", model.steps[-1][1]) if type(model) is Pipeline else ("", model)
 
 
-def _penalties(model: Any) -> tuple[Any, ...]:
+def _order(model: Any) -> tuple[Any, ...]:
     """Sorts a path so that C, which rises, changes fastest: small C is the easier problem."""
-    params = _final_step(model)[1].get_params()
-    return *(str(params.get(name)) for name in ("loss", "class_weight")), *(
-        params.get(name, 0) for name in ("epsilon", "nu", "C")
-    )
+    svm = final_step(model)[1]
+    named = (str(getattr(svm, name, None)) for name in ("loss", "class_weight"))
+    return kernel_of(svm), *named, *(getattr(svm, name, 0) for name in ("epsilon", "nu", "C"))

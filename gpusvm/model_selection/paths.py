@@ -1,8 +1,8 @@
-"""Fitting a path of estimators, which differ only in their penalties, on many folds of one data set.
+"""Fitting a *path* of estimators, which differ only in their penalties and their kernel's parameters, on many folds.
 
-The folds are one batch, in which a held-out row is a variable fixed at 0. Each starts from its solution one step
-back along the path. With many folds they start from the solution on all rows instead, and one that holds out no support
-vector needs no fit at all.
+The folds that have one kernel are one wave, and each starts from its solution one step back along the path, which costs
+no kernel values. With many folds they start from the solution on all rows instead, and one that holds out no support
+vector needs no fit at all. Under a new kernel they start from the nearest solution so far.
 """
 
 import copy
@@ -15,125 +15,158 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.protocol import Counts, Floats, Matrix
-from gpusvm.estimators import fitting, labels
+from gpusvm.backends.kernel import BY_NAME
+from gpusvm.backends.protocol import Counts, Floats
+from gpusvm.estimators import fitting
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
+from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import install
-from gpusvm.estimators.planning import set_up
+from gpusvm.estimators.planning import Setup, set_up
+from gpusvm.model_selection.folds import Fold, Folds
 from gpusvm.model_selection.splits import Split
+from gpusvm.model_selection.starts import Starts, place_of
 from gpusvm.solver.formulations import Fit, NoSolutionError, Task
 from gpusvm.solver.training import try_training
 
-# These change neither the kernel nor the variables.
-PATH_PARAMETERS = "C", "nu", "epsilon", "loss", "class_weight"
+PENALTIES = "C", "nu", "epsilon", "loss", "class_weight"  # These change neither the kernel nor the variables.
+KERNEL_PARAMETERS = "gamma", "degree", "coef0"  # These don't change the sums over the columns.
 MANY_FOLDS = 20
+SUMS_SHARE = 0.65  # of the budget, which leaves room to cache every value in float32
 
 
 class Fitted(NamedTuple):
     step: int
     fold: int
-    estimator: BaseSVM | Exception
+    estimator: BaseSVM | Exception | None  # None: the fault may lie in rows that this fold doesn't train on
     held_out_values: Floats | None = None  # (test rows, functions), where the solver's last pass has them
 
 
-class _Fold(NamedTuple):
-    number: int
+def kernel_of(svm: Any, gamma: float | None = None) -> tuple[Any, ...]:
+    """The parameters that its kernel uses. `gamma` replaces the estimator's."""
+    used = () if callable(svm.kernel) else BY_NAME[svm.kernel].parameters
+    return tuple((gamma or svm.gamma) if name == "gamma" else getattr(svm, name) for name in used)
+
+
+def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Iterator[Fitted]:
+    """The estimators have valid parameters, and come in the order in which to fit them."""
+    kernels: dict[tuple[Any, ...], dict[int, list[Fold]]] = {}
+    for step, svm in enumerate(estimators):
+        for fold in folds.each:
+            kernels.setdefault(kernel_of(svm, fold.gamma), {}).setdefault(step, []).append(fold)
+    sums = None
+    for steps in kernels.values():
+        step, (fold, *_) = next(iter(steps.items()))
+        settings = _with_inputs_of(fold.seen, estimators[step])
+        settings.gamma = fold.gamma or settings.gamma
+        with ExitStack() as resources:
+            try:
+                solver, basis = resources.enter_context(set_up(settings, folds.X, folds.segment))
+            except ValueError:
+                yield from (Fitted(step, fold.number, None) for step, own in steps.items() for fold in own)
+                continue
+            if len(kernels) > 1:
+                # Those that are kept no longer count as free, so they may not fit the budget a second time.
+                room = int(SUMS_SHARE * solver.budget) if sums is None else 2 * sums.nbytes
+                if (shared := solver.backend.share_sums(solver.rows, sums, room)) is not None:
+                    sums, solver = (
+                        shared,
+                        replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3)),
+                    )
+            solver.rows.demand = sum(map(len, steps.values()))
+            yield from _OneKernel(estimators, folds, Setup(solver, basis), starts).fit(steps)
+
+
+class _Stated(NamedTuple):
+    fold: Fold
     estimator: BaseSVM
     targets: Targets
-    tasks: list[Task]
+    tasks: int
 
 
-class Path:
-    def __init__(self, estimators: Sequence[BaseSVM], X: Matrix, y: Any, sample_weight: Any) -> None:
-        """The estimators have valid parameters, and come in the order in which to fit them."""
-        first = copy.copy(estimators[0])
-        if hasattr(first, "class_weight"):
-            first.class_weight = None
-        self._training = X, self._whole, _ = fitting.checked(first, X, y, sample_weight)
-        self._estimators = [_with_inputs_of(first, estimator) for estimator in estimators]
-        self._y, self._weight = labels.as_array(y), self._whole.sample_weight
-        self._all_rows, self._resources = np.arange(X.shape[0], dtype=np.int32), ExitStack()
-        self._setup = self._resources.enter_context(set_up(first, X, self._whole.segment))
+class _OneKernel:
+    def __init__(self, estimators: Sequence[BaseSVM], folds: Folds, setup: Setup, starts: Starts) -> None:
+        self._estimators, self._folds, self._starts = estimators, folds, starts
+        (self._solver, self._basis), self._count = setup, folds.source.size
         # Each task starts from the same one a step back, so all the steps must bundle alike.
+        seen, targets = folds.each[0].seen, folds.training.targets
         self._together = min(
-            fitting.bundle_size(estimator, self._setup.solver, self._whole) for estimator in self._estimators
+            fitting.bundle_size(_with_inputs_of(seen, svm), self._solver, targets) for svm in estimators
         )
+        self._functions = len(fitting.opponents_of(seen, targets))
 
-    def close(self) -> None:
-        self._resources.close()
-
-    def can_hold_out(self, split: Split) -> bool:
-        """A fold that lacks a class is a different model, with other pairs."""
-        segment = self._whole.segment
-        return np.count_nonzero(np.bincount(segment[split.train])) == segment.max() + 1
-
-    def fit_whole(self) -> Iterator[Fitted]:
-        return self.fit([Split(self._all_rows.size, np.empty(0, np.int64), None)])
-
-    def fit(self, splits: Sequence[Split]) -> Iterator[Fitted]:
+    def fit(self, steps: dict[int, list[Fold]]) -> Iterator[Fitted]:
         previous: dict[int, list[Fit]] = {}
-        self._setup.solver.rows.demand = len(self._estimators) * len(splits)
-        for step in range(len(self._estimators)):
-            starts = previous
-            if len(splits) > MANY_FOLDS:
-                whole = Split(self._all_rows.size, np.empty(0, np.int64), None)
+        for step, folds in steps.items():
+            if len(folds) > MANY_FOLDS:
+                whole = folds[0]._replace(number=-1, split=Split(self._count, np.empty(0, np.int64), None))
                 deque(self._fit_step(step, [whole], previous, previous), maxlen=0)
-                starts = dict.fromkeys(range(len(splits)), previous[0]) if previous else {}
-            yield from self._fit_step(step, splits, starts, previous if starts is previous else None)
+                yield from self._fit_step(step, folds, {fold.number: previous[-1] for fold in folds if previous}, None)
+            else:
+                yield from self._fit_step(step, folds, previous, previous)
 
     def _fit_step(
-        self, step: int, splits: Sequence[Split], starts: dict[int, list[Fit]], keep: dict[int, list[Fit]] | None
+        self, step: int, folds: Sequence[Fold], previous: dict[int, list[Fit]], keep: dict[int, list[Fit]] | None
     ) -> Iterator[Fitted]:
-        waiting: deque[_Fold] = deque()
+        waiting: deque[_Stated] = deque()
         refused: list[Fitted] = []
+        place = place_of(self._estimators[step], self._basis.kernel)
 
         def tasks() -> Iterator[Task]:
-            for number, split in enumerate(splits):
+            for fold in folds:
+                estimator = _with_inputs_of(fold.seen, self._estimators[step])
                 try:
-                    fold = self._fold(step, number, split)
+                    targets = self._targets(estimator, fold.split.train)
                 except ValueError as error:
-                    refused.append(Fitted(step, number, error))
+                    refused.append(Fitted(step, fold.number, error))
                     continue
-                waiting.append(fold)
-                for k, task in enumerate(fold.tasks):
-                    yield task._replace(previous=starts[number][k].solution) if number in starts else task
+                own = fitting.tasks_of(estimator, targets, fold.variables, self._together)
+                waiting.append(_Stated(fold, estimator, targets, len(own)))
+                if fits := previous.get(fold.number):
+                    yield from (task._replace(previous=fit.solution) for task, fit in zip(own, fits, strict=True))
+                elif (
+                    near := self._starts.nearest(place, fold.number, self._functions, self._folds.source)
+                ) is not None:
+                    yield from fitting.guessing(own, near, np.arange(self._functions))
+                else:
+                    yield from own
 
-        results = try_training(self._setup.solver, tasks())
+        results = try_training(self._solver, tasks())
         for first in results:
-            fold = waiting.popleft()
-            outcomes = [first, *islice(results, len(fold.tasks) - 1)]
+            fold, estimator, targets, count = waiting.popleft()
+            outcomes = [first, *islice(results, count - 1)]
             fits = [fit for fit in outcomes if isinstance(fit, Fit)]
             try:
                 for error in (error for error in outcomes if isinstance(error, NoSolutionError)):
                     raise error
-                self._finish(fold, fits, splits[fold.number].train)
+                functions = fitting.summarised(estimator, fits, self._solver, targets)
+                self._finish(fold, estimator, functions)
             except ValueError as error:
                 yield Fitted(step, fold.number, error)
                 continue
             if keep is not None:  # without its own start, or the whole path would stay in memory
                 keep[fold.number] = [fit._replace(task=fit.task._replace(previous=None)) for fit in fits]
-            yield Fitted(step, fold.number, fold.estimator, self._held_out_values(fits, splits[fold.number].test))
+                self._starts.note(place, fold.number, functions.unscaled(), self._folds.source)
+            yield Fitted(step, fold.number, estimator, self._held_out_values(fits, fold.split.test))
         yield from refused
 
-    def _fold(self, step: int, number: int, split: Split) -> _Fold:
+    def _targets(self, estimator: BaseSVM, train: Counts) -> Targets:
         """Class weights come from the training rows alone."""
-        estimator, train = copy.copy(self._estimators[step]), split.train
-        own = fitting.targets_of(
-            estimator, None if self._y is None else self._y[train], self._weight[train], train.size
-        )
+        y, whole = self._folds.y, self._folds.training.targets
+        own = fitting.targets_of(estimator, None if y is None else y[train], whole.sample_weight[train], train.size)
         sample_weight, weight = (
-            np.bincount(train, w, self._all_rows.size).astype(float) for w in (own.sample_weight, own.weight)
+            np.bincount(train, w, self._count).astype(float) for w in (own.sample_weight, own.weight)
         )
-        targets = self._whole._replace(sample_weight=sample_weight, weight=weight)
-        return _Fold(number, estimator, targets, fitting.tasks_of(estimator, targets, self._all_rows, self._together))
+        return whole._replace(sample_weight=sample_weight, weight=weight)
 
-    def _finish(self, fold: _Fold, fits: list[Fit], train: Counts) -> None:
+    def _finish(self, fold: Fold, estimator: BaseSVM, functions: Functions) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
-        estimator = fold.estimator
-        functions = fitting.summarised(estimator, fits, self._setup.solver, fold.targets)
-        fitted = fitting.assembled(estimator, functions, self._setup, self._training)
-        place = np.empty(self._all_rows.size, np.int32)
+        basis, training, train = self._basis, self._folds.training, fold.split.train
+        if self._folds.X is not training.X:  # The solver's rows are stretched.
+            shift = None if basis.shift is None else basis.shift / fold.stretch
+            basis = basis._replace(X=training.X, kernel=basis.kernel._replace(gamma=fold.own_gamma), shift=shift)
+        fitted = fitting.assembled(estimator, functions, basis, training)
+        place = np.empty(self._count, np.int32)
         place[train] = np.arange(train.size)
         fitted = replace(fitted, support=place[fitted.support], shape=(train.size, *fitted.shape[1:]))
         if estimator.kernel == "precomputed":
@@ -144,22 +177,22 @@ class Path:
 
     def _held_out_values(self, fits: list[Fit], test: Counts) -> Floats | None:
         """None if a function doesn't cover every row, or float32's rounding could show beside `tol`."""
-        if not test.size or any(fit.task.row.size < self._all_rows.size or fit.intercept.size > 1 for fit in fits):
+        if not test.size or any(fit.task.row.size < self._count or fit.intercept.size > 1 for fit in fits):
             return None
         values = np.empty((test.size, len(fits)))
         for k, fit in enumerate(fits):
-            place = np.empty_like(self._all_rows)
-            place[fit.task.row] = self._all_rows
+            place = np.empty(self._count, np.int64)
+            place[fit.task.row] = np.arange(self._count)
             # The bound adds up every term's worst case. Their roundings are independent, so its root is still generous.
             bound = fit.solution.error.reshape(place.size, -1)[place[test]].max()
-            if bound > self._setup.solver.tol * np.sqrt(np.count_nonzero(fit.solution.beta)):
+            if bound > self._solver.tol * np.sqrt(np.count_nonzero(fit.solution.beta)):
                 return None
             values[:, k] = fit.values()[place[test]]
         return values
 
 
-def _with_inputs_of(first: BaseSVM, estimator: BaseSVM) -> BaseSVM:
-    """A copy of the first estimator, which has seen X, with another's parameters."""
-    twin = copy.copy(first)
+def _with_inputs_of(seen: BaseSVM, estimator: BaseSVM) -> BaseSVM:
+    """A copy of the estimator that has seen X, with another's parameters."""
+    twin = copy.copy(seen)
     twin.__dict__.update(estimator.get_params(deep=False))
     return twin

@@ -1,103 +1,115 @@
-"""`cross_validate` and `GridSearchCV`. scikit-learn supplies the splitters, the scorers and the form of the results."""
+"""The searches. scikit-learn's classes choose the candidates and give the results their form, and one engine fits."""
 
 import time
-from collections.abc import Sequence
-from contextlib import nullcontext
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn import get_config, model_selection
-from sklearn.base import clone, is_classifier
-from sklearn.metrics import check_scoring
+from sklearn import model_selection
+from sklearn.base import clone
 from sklearn.utils import indexable
-from tqdm.auto import tqdm
 
+from gpusvm import sklearn_private
 from gpusvm.backends.devices import to_host
 from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS
-from gpusvm.model_selection.cluster import run_on_cluster
-from gpusvm.model_selection.jobs import Job, Study
+from gpusvm.model_selection import spread
+from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
+from gpusvm.model_selection.jobs import Study
 from gpusvm.model_selection.placement import placed
-from gpusvm.model_selection.splits import Split
-from gpusvm.sklearn_private import (
-    _insert_error_scores,
-    _MultimetricScorer,
-    _num_samples,
-    _warn_or_raise_about_fit_failures,
-)
+from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer
 from gpusvm.storage.journal import Journal
 
-
-def cross_validate(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
-    *,
-    groups: Any = None,
-    scoring: Any = None,
-    cv: Any = None,
-    n_jobs: int | None = None,
-    verbose: int = 0,
-    params: dict[str, Any] | None = None,
-    pre_dispatch: int | str = "2*n_jobs",
-    return_train_score: bool = False,
-    return_estimator: bool = False,
-    return_indices: bool = False,
-    error_score: float | str = np.nan,
-    client: Any = None,
-) -> dict[str, Any]:
-    """scikit-learn's `cross_validate`, with the folds solved as one batch.
-
-    Parameters
-    ----------
-    estimator, X, y, groups, scoring, cv, params, return_train_score, return_estimator, return_indices, error_score
-        As in scikit-learn.
-    n_jobs, verbose, pre_dispatch, client
-        As for `GridSearchCV`.
-
-    Returns
-    -------
-    dict of arrays
-        As in scikit-learn. A batch's whole time counts in the `fit_time` of its first fold.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from gpusvm import SVC
-    >>> from gpusvm.model_selection import cross_validate
-    >>> cross_validate(SVC(gamma=0.5), *load_iris(return_X_y=True), cv=3)["test_score"]
-    array([0.98, 0.98, 0.94])
-    """
-    search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, n_jobs=n_jobs, refit=False, error_score=error_score)
-    search._validate_params()
-    scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
-    X, y, groups = indexable(placed(X, estimator, [{}], scorer, client), to_host(y), to_host(groups))
-    fit_params = {name: to_host(value) for name, value in (params or {}).items()}
-    score_params, split_params = {}, {"groups": groups}
-    if get_config()["enable_metadata_routing"]:
-        routed = search._get_routed_params_for_fit(fit_params | ({} if groups is None else split_params))
-        fit_params, score_params, split_params = map(
-            dict, (routed.estimator.fit, routed.scorer.score, routed.splitter.split)
-        )
-    options = error_score, n_jobs, return_train_score, return_estimator
-    study = Study(estimator, X, y, scorer, fit_params, score_params, *options)
-    splits = _splits(study, cv, split_params)
-    outcomes = _evaluate(study, [{}], splits, verbose, client)
-    results: dict[str, Any] = {key: np.array([o[key] for o in outcomes]) for key in ("fit_time", "score_time")}
-    if return_estimator:
-        results["estimator"] = [outcome["estimator"] for outcome in outcomes]
-    if return_indices:
-        results["indices"] = {side: tuple(getattr(split, side) for split in splits) for side in ("train", "test")}
-    for side in ("test", "train")[: 1 + return_train_score]:
-        scores = [outcome[f"{side}_scores"] for outcome in outcomes]
-        named = scores if isinstance(scores[0], dict) else [{"score": score} for score in scores]
-        results |= {f"{side}_{name}": np.array([fold[name] for fold in named]) for name in named[0]}
-    return results
+OWN_CONSTRAINTS = {**CHECKPOINT_CONSTRAINTS, "client": "no_validation"}
 
 
-class GridSearchCV(model_selection.GridSearchCV):
-    """scikit-learn's `GridSearchCV`, with its attributes and methods, run as batches with warm starts along C.
+class _Rounds:
+    """What scikit-learn's `_run_search` calls with each list of candidates."""
+
+    def __init__(self, search: "BatchedSearch", study: Study, split_params: dict[str, Any]) -> None:
+        self._search, self._given, self._split_params, self.study = search, study.X, split_params, study
+        self._done: Outcomes = {}
+        self._more = defaultdict[str, list[Any]](list)
+        self.candidates: list[dict[str, Any]] = []
+        self.outcomes: list[dict[str, Any]] = []
+        self.journal: Journal | None = None
+
+    def __call__(self, candidates: Iterable[dict[str, Any]], cv: Any = None, more_results: Any = None, **_: Any) -> Any:
+        search, candidates, study = self._search, list(candidates), self.study
+        if not self.candidates:
+            X = placed(self._given, study.estimator, candidates, study.scorer, search.client)
+            self.study = study = replace(study, X=indexable(X, study.y)[0])
+        splits = splits_of(study, cv or search.cv, self._split_params)
+        if search.checkpoint is not None and self.journal is None:  # The first round determines the others.
+            settings = study.estimator, candidates, search.scoring, study.error_score, study.train_scores
+            data = to_host(self._given) if isinstance(study.X, DeviceTable) else study.X, study.y, study.fit_params
+            identity = {"data": data, "folds": splits, "parameters": settings + search._later_rounds()}
+            self.journal = Journal(search.checkpoint, search.checkpoint_interval, identity)
+            self._done = dict(self.journal.found or {})
+        numbered = dict(enumerate(candidates, len(self.candidates)))
+        self.outcomes += evaluate(study, numbered, splits, search.verbose, search.client, self._done, self.journal)
+        self.candidates += candidates
+        for key, values in (more_results or {}).items():
+            self._more[key] += values
+        self.splits = len(splits)
+        self.results = search._format_results(self.candidates, len(splits), self.outcomes, self._more)
+        return self.results
+
+
+class BatchedSearch(BaseSearchCV):
+    """Comes between scikit-learn's search and its base class, whose `fit` it replaces."""
+
+    checkpoint: Any
+    checkpoint_interval: float
+    client: Any
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Score every candidate on every fold, then refit the best. `params` are `groups` and the fit's arguments."""
+        self._validate_params()
+        scorer, metric = self._get_scorers()
+        routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
+        (y,), arguments = indexable(to_host(y)), (dict(routed.estimator.fit), dict(routed.scorer.score))
+        study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
+        self._run_search(rounds := _Rounds(self, study, routed.splitter.split))
+
+        scores, results = rounds.outcomes[0]["test_scores"], rounds.results
+        self.n_splits_, self.multimetric_, self.cv_results_ = rounds.splits, isinstance(scores, dict), results
+        self.scorer_ = scorer._scorers if isinstance(scorer, _MultimetricScorer) else scorer
+        if self.multimetric_:
+            self._check_refit_for_multimetric(scores)
+            metric = self.refit
+        if self.refit or not self.multimetric_:
+            self.best_index_ = self._select_best_index(self.refit, metric, results)
+            self.best_params_ = rounds.candidates[self.best_index_]
+            if not callable(self.refit):
+                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
+        if self.refit:
+            start, best = time.perf_counter(), clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+            self.best_estimator_ = spread.fit_with(best, rounds.study.X, y, study.fit_params, self.client)
+            self.refit_time_ = time.perf_counter() - start
+            if hasattr(best, "feature_names_in_"):
+                self.feature_names_in_ = best.feature_names_in_
+        if rounds.journal:
+            rounds.journal.remove()
+        return self
+
+    def _later_rounds(self) -> tuple[Any, ...]:
+        """What decides them, besides the first one's scores."""
+        names = "factor", "max_resources", "aggressive_elimination", "random_state"
+        return tuple(getattr(self, name) for name in names) if hasattr(self, "factor") else ()
+
+    def __sklearn_clone__(self) -> Self:
+        params = {name: value for name, value in self.get_params(deep=False).items() if name != "client"}
+        return type(self)(**{name: clone(value, safe=False) for name, value in params.items()}, client=self.client)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "client": None}
+
+
+class GridSearchCV(model_selection.GridSearchCV, BatchedSearch):
+    """scikit-learn's `GridSearchCV`, with its attributes and methods, run as batches with warm starts.
 
     That takes one of gpusvm's estimators, or a Pipeline that ends in one. Any other is fitted fold by fold.
 
@@ -116,7 +128,7 @@ class GridSearchCV(model_selection.GridSearchCV):
     checkpoint_interval : float, default=60
         Seconds between checkpoints.
     client : dask.distributed.Client or None, default=None
-        Spreads the batches over its workers. The refit runs here. A pickled search leaves its client behind.
+        Spreads the batches and the refit over its workers. A pickled search leaves its client behind.
 
     Examples
     --------
@@ -129,8 +141,7 @@ class GridSearchCV(model_selection.GridSearchCV):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **model_selection.GridSearchCV._parameter_constraints,
-        **CHECKPOINT_CONSTRAINTS,
-        "client": "no_validation",
+        **OWN_CONSTRAINTS,
     }
 
     def __init__(
@@ -152,88 +163,162 @@ class GridSearchCV(model_selection.GridSearchCV):
     ) -> None:
         self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
 
+
+class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
+    """scikit-learn's `RandomizedSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
+
+    Parameters
+    ----------
+    estimator, param_distributions, n_iter, scoring, refit, cv, random_state, error_score, return_train_score
+        As in scikit-learn.
+    n_jobs, verbose, pre_dispatch, checkpoint, checkpoint_interval, client
+        As for `GridSearchCV`. To resume from a checkpoint, `random_state` must be a number.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpusvm import SVC
+    >>> from gpusvm.model_selection import RandomizedSearchCV
+    >>> search = RandomizedSearchCV(SVC(gamma=0.5), {"C": [0.001, 1]}, n_iter=2, random_state=0)
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'C': 1}
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **model_selection.RandomizedSearchCV._parameter_constraints,
+        **OWN_CONSTRAINTS,
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_distributions: Any,
+        *,
+        n_iter: int = 10,
+        scoring: Any = None,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        cv: Any = None,
+        verbose: int = 0,
+        pre_dispatch: int | str = "2*n_jobs",
+        random_state: Any = None,
+        error_score: float | str = np.nan,
+        return_train_score: bool = False,
+        checkpoint: Any = None,
+        checkpoint_interval: float = 60,
+        client: Any = None,
+    ) -> None:
+        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+
+
+class HalvingGridSearchCV(sklearn_private.HalvingGridSearchCV, BatchedSearch):
+    """scikit-learn's `HalvingGridSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
+
+    Parameters
+    ----------
+    estimator, param_grid, factor, resource, max_resources, min_resources, aggressive_elimination
+        As in scikit-learn.
+    cv, scoring, refit, error_score, return_train_score, random_state
+        As in scikit-learn.
+    n_jobs, verbose, checkpoint, checkpoint_interval, client
+        As for `GridSearchCV`. To resume from a checkpoint, `random_state` must be a number.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpusvm import SVC
+    >>> from gpusvm.model_selection import HalvingGridSearchCV
+    >>> search = HalvingGridSearchCV(SVC(gamma=0.5), {"C": [0.001, 1]}, random_state=0)
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'C': 1}
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **sklearn_private.HalvingGridSearchCV._parameter_constraints,
+        **OWN_CONSTRAINTS,
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any,
+        *,
+        factor: float = 3,
+        resource: str = "n_samples",
+        max_resources: int | str = "auto",
+        min_resources: int | str = "exhaust",
+        aggressive_elimination: bool = False,
+        cv: Any = 5,
+        scoring: Any = None,
+        refit: Any = True,
+        error_score: float | str = np.nan,
+        return_train_score: bool = True,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        checkpoint: Any = None,
+        checkpoint_interval: float = 60,
+        client: Any = None,
+    ) -> None:
+        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """Score every candidate on every fold, then refit the best. `params` are `groups` and the fit's arguments."""
-        self._validate_params()
-        scorer, metric = self._get_scorers()
-        candidates, given = list(model_selection.ParameterGrid(self.param_grid)), X
-        X, y = indexable(placed(X, self.estimator, candidates, scorer, self.client), to_host(y))
-        routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
-        arguments = dict(routed.estimator.fit), dict(routed.scorer.score)
-        study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
-        splits = _splits(study, self.cv, routed.splitter.split)
-        journal = None
-        if self.checkpoint is not None:
-            settings = self.estimator, candidates, self.scoring, self.error_score, self.return_train_score
-            data = to_host(given) if isinstance(X, DeviceTable) else X, y, study.fit_params
-            identity = {"data": data, "folds": splits, "parameters": settings}
-            journal = Journal(self.checkpoint, self.checkpoint_interval, identity)
-        outcomes = _evaluate(study, candidates, splits, self.verbose, self.client, journal)
-
-        self.n_splits_, self.multimetric_ = len(splits), isinstance(outcomes[0]["test_scores"], dict)
-        self.scorer_ = scorer._scorers if isinstance(scorer, _MultimetricScorer) else scorer
-        self.cv_results_ = results = self._format_results(candidates, len(splits), outcomes)
-        if self.multimetric_:
-            self._check_refit_for_multimetric(outcomes[0]["test_scores"])
-            metric = self.refit
-        if self.refit or not self.multimetric_:
-            self.best_index_ = self._select_best_index(self.refit, metric, results)
-            self.best_params_ = candidates[self.best_index_]
-            if not callable(self.refit):
-                self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
-        if self.refit:
-            start, best = time.perf_counter(), clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-            self.best_estimator_ = best.fit(X, y, **study.fit_params)
-            self.refit_time_ = time.perf_counter() - start
-            if hasattr(best, "feature_names_in_"):
-                self.feature_names_in_ = best.feature_names_in_
-        if journal:
-            journal.remove()
-        return self
-
-    def __sklearn_clone__(self) -> Self:
-        params = {name: value for name, value in self.get_params(deep=False).items() if name != "client"}
-        return type(self)(**{name: clone(value, safe=False) for name, value in params.items()}, client=self.client)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "client": None}
+        """Score ever fewer candidates with ever more resources, then refit the best."""
+        return super().fit(to_host(X), to_host(y), **{name: to_host(value) for name, value in params.items()})
 
 
-def _splits(study: Study, cv: Any, params: dict[str, Any]) -> list[Split]:
-    splitter = model_selection.check_cv(cv, study.y, classifier=is_classifier(study.estimator))
-    return [Split.of(_num_samples(study.X), *rows) for rows in splitter.split(study.X, study.y, **params)]
+class HalvingRandomSearchCV(sklearn_private.HalvingRandomSearchCV, BatchedSearch):
+    """scikit-learn's `HalvingRandomSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
+    Parameters
+    ----------
+    estimator, param_distributions, n_candidates, factor, resource, max_resources, min_resources
+        As in scikit-learn.
+    aggressive_elimination, cv, scoring, refit, error_score, return_train_score, random_state
+        As in scikit-learn.
+    n_jobs, verbose, checkpoint, checkpoint_interval, client
+        As for `GridSearchCV`. To resume from a checkpoint, `random_state` must be a number.
 
-def _evaluate(
-    study: Study,
-    candidates: Sequence[dict[str, Any]],
-    splits: list[Split],
-    verbose: int,
-    client: Any,
-    journal: Journal | None = None,
-) -> list[dict[str, Any]]:
-    """The outcomes, candidate by candidate and within each split by split."""
-    if not (candidates and splits):
-        raise ValueError("No fits were performed. Was the CV iterator empty? Were there no candidates?")
-    done = dict(journal.found or {}) if journal else {}
-    jobs = []
-    for group in study.groups(candidates):
-        left = {n: params for n, params in group.items() if any((n, k) not in done for k in range(len(splits)))}
-        if left:
-            jobs.append(
-                Job(left, {k: split for k, split in enumerate(splits) if any((n, k) not in done for n in left)})
-            )
-    stream = chain.from_iterable(map(study.run, jobs)) if client is None else run_on_cluster(client, study, jobs)
-    with tqdm(total=len(candidates) * len(splits), initial=len(done), unit="fit") if verbose else nullcontext() as bar:
-        for candidate, split, outcome in stream:
-            done[candidate, split] = outcome
-            if bar is not None:
-                bar.update(len(done) - bar.n)
-            if journal and journal.is_due():
-                journal.write(done)
-    if journal:
-        journal.write(done)
-    outcomes = [done[key] for key in sorted(done)]
-    _warn_or_raise_about_fit_failures(outcomes, study.error_score)
-    _insert_error_scores(outcomes, study.error_score)
-    return outcomes
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpusvm import SVC
+    >>> from gpusvm.model_selection import HalvingRandomSearchCV
+    >>> search = HalvingRandomSearchCV(SVC(gamma=0.5), {"C": [0.001, 1]}, n_candidates=2, random_state=0)
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'C': 1}
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **sklearn_private.HalvingRandomSearchCV._parameter_constraints,
+        **OWN_CONSTRAINTS,
+    }
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_distributions: Any,
+        *,
+        n_candidates: int | str = "exhaust",
+        factor: float = 3,
+        resource: str = "n_samples",
+        max_resources: int | str = "auto",
+        min_resources: int | str = "smallest",
+        aggressive_elimination: bool = False,
+        cv: Any = 5,
+        scoring: Any = None,
+        refit: Any = True,
+        error_score: float | str = np.nan,
+        return_train_score: bool = True,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        checkpoint: Any = None,
+        checkpoint_interval: float = 60,
+        client: Any = None,
+    ) -> None:
+        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Score ever fewer candidates with ever more resources, then refit the best."""
+        return super().fit(to_host(X), to_host(y), **{name: to_host(value) for name, value in params.items()})

@@ -1,6 +1,6 @@
 """The container of model files and checkpoints: a ZIP file of one JSON document and the arrays that it names.
 
-Nothing in it is a pickle, so reading it runs no code. docs/model-files.md describes the encoding.
+Nothing in it is a pickle, so reading it runs no code. docs/file-formats.md describes the encoding.
 """
 
 import json

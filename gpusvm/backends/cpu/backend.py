@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.algebra import CpuAlgebra
+from gpusvm.backends.cpu.cache import whole_bytes, whole_matrix
 from gpusvm.backends.cpu.expansion import CpuExpansion
 from gpusvm.backends.cpu.free_memory import free_bytes
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
 from gpusvm.backends.cpu.wave import CpuWave, block_bytes
-from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.kernel import Form, Kernel
 from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
 
 ROW_BYTES = 80  # norms, labels, weights and orders
@@ -60,6 +61,15 @@ class CpuBackend:
             b = CpuRows(b.source, b.kernel, b.shift, compress=a.data.sparse)
         with closing(Pool(self.threads)) as pool:
             return Multiplier(a, b, precision, pool).matrix(*(np.arange(x.count, dtype=np.int32) for x in (a, b)))
+
+    def share_sums(self, rows: Any, sums: Any, room: int) -> Floats | None:
+        if rows.cells or rows.value_cost < tuning.SYMMETRY_COST or whole_bytes(rows.count) > room:
+            return None
+        if sums is None:
+            with closing(Pool(self.threads)) as pool:
+                sums = whole_matrix(Multiplier(rows, rows, np.float64, pool, form=Form.SUM), rows.count)
+        rows.sums, rows.depth, rows.value_cost = sums, 0, tuning.LOOKED_UP_COST
+        return sums
 
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables + block_bytes(tuning.working_set_size(variables))

@@ -146,6 +146,17 @@ class KernelCache:
             symmetric.mirror(multiplier, self.store, rows, others[~lacks])
 
 
+def whole_bytes(count: int) -> int:
+    return 8 * count * (count + LINE + 1)
+
+
+def whole_matrix(in_float64: Multiplier, count: int) -> Floats:
+    """In the rows' own order, with each padded to whole cache lines."""
+    cache = KernelCache(np.zeros(count, np.int32), whole_bytes(count), whole=True)
+    cache.complete(in_float64, 0, 0)
+    return cache.store.values[: cache.used[0]].reshape(count, -1)
+
+
 def shared_cache(
     rows: CpuRows, segment: Indices, size_bytes: int, in_float64: Multiplier, regressions: int
 ) -> KernelCache | None:
@@ -158,7 +169,7 @@ def shared_cache(
     small = count <= segments * (tuning.SMALL_SEGMENT if costly else tuning.TINY_SEGMENT)
     # Most of a regression's rows are free, so each one's certificate would compute much of the matrix in float64.
     shared = regressions >= tuning.SHARED_REGRESSIONS and rows.value_cost >= tuning.SYMMETRY_COST and cacheable
-    if (shared or (small and segments > tuning.FEW_SEGMENTS)) and 8 * count * (count + LINE + 1) <= size_bytes:
+    if (shared or (small and segments > tuning.FEW_SEGMENTS)) and whole_bytes(count) <= size_bytes:
         cache = KernelCache(segment, size_bytes, whole=True)
         cache.complete(in_float64, 0, 0)
         rows.cache = cache

@@ -43,6 +43,7 @@ class Scratch(NamedTuple):
     sums: Floats  # (functions, PANEL)
     picks: Indices  # the gathered sources that a panel needs
     nearest: NDArray[np.uint8]  # for each cell, its least exponent against a panel
+    known: Floats  # every pair's sum over the columns, or empty
 
 
 @internal
@@ -117,7 +118,9 @@ def _compute_tile(
     if function.form == Form.GIVEN.value:
         tile.look_up(b, source_rows, run, target_rows, values)
         return
-    if scratch.lists.term_of.size:
+    if scratch.known.size:
+        tile.look_up_sums(scratch.known, source_rows, run, target_rows, values)
+    elif scratch.lists.term_of.size:
         postings.products(function.term, sources, run, scratch.lists, panel, targets, values)
     elif in_place:
         tile.row_products(function.term, sources, run, b, target_rows, values)
@@ -144,7 +147,7 @@ def _multiply(
     scratch: Scratch,
 ) -> int:
     """With a `limit`, values below exp(−limit) may be left out. Returns the number of values computed."""
-    sources, panel, lists, values, sums, picks, _ = scratch
+    sources, panel, lists, values, sums, picks, _, known = scratch
     precomputed, wide = function.form == Form.GIVEN.value, lists.term_of.size > 0
     gathered, slots, functions, computed = -1, 0, sink.functions, 0
     while True:
@@ -159,7 +162,10 @@ def _multiply(
             first_source = next_source
             next_source += tile.rows_that_fit(a, jobs.source_rows[first_source:end_source], sources)
             source_rows = jobs.source_rows[first_source:next_source]
-            if gathered != first_source and not precomputed:
+            if known.size:
+                for s in range(source_rows.size):
+                    sources.norms[s] = a.norms[source_rows[s]]
+            elif gathered != first_source and not precomputed:
                 tile.gather(a, source_rows, sources)
                 if wide:
                     slots = postings.index(sources, source_rows.size, lists, panel.values.size // PANEL - 1)
@@ -176,7 +182,7 @@ def _multiply(
                 if wide:
                     postings.pack(function.term, b, target_rows, lists, slots, panel)
                 elif not precomputed:
-                    tile.pack(b, target_rows, panel, in_place)
+                    tile.pack(b, target_rows, panel, in_place or known.size > 0)
                 picked = _pick_near(cells, limit, source_rows, target_rows, scratch) if limit else source_rows.size
                 computed += picked * targets
                 for s in range(0, picked, RUN):
@@ -214,16 +220,19 @@ def _new_sources(a: CpuRows, dtype: Precision) -> tile.Sources:
 class Multiplier:
     """Sources from `a` against targets from `b`, in one precision. It keeps each worker's scratch memory."""
 
-    def __init__(self, a: CpuRows, b: CpuRows, precision: Precision, pool: Pool, functions: int = 1) -> None:
+    def __init__(
+        self, a: CpuRows, b: CpuRows, precision: Precision, pool: Pool, functions: int = 1, form: Form | None = None
+    ) -> None:
+        """A `form` replaces the kernel's."""
         self._a, self._b, self._functions = a, b, functions
         self._data = a.paired_with(b)
         self._width = self._data[0].width
         self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
-        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if kernel.uses_distance else 0.0
+        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if form is None else 0.0
         self._function = tile.KernelParameters(
-            int(kernel.description.form),
+            int(kernel.description.form if form is None else form),
             kernel.gamma,
             kernel.coef0,
             kernel.degree,
@@ -303,7 +312,7 @@ class Multiplier:
         sources = _new_sources(a, dtype)
         rows, lists = sources.norms.size, postings.new_postings(0, 0, 0, dtype)
         few_targets = b.count <= tuning.FEW_TARGETS and b.count * b.longest_row <= tuning.PANEL_FEATURES
-        if not a.data.sparse:
+        if not a.data.sparse or a.sums.size:
             slots, mapped = b.longest_row, 0
         elif width <= tuning.WIDE_COLUMNS or few_targets:
             slots, mapped = 1 + min(width, min(PANEL, b.count) * b.longest_row), width
@@ -317,4 +326,4 @@ class Multiplier:
             aligned_zeros(self._functions * PANEL, np.float64),
             np.empty(len(self._cells.exponent), np.uint8),
         )
-        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), nearest)
+        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), nearest, a.sums)

@@ -30,6 +30,7 @@ class Data(NamedTuple):
 
 
 _NO_SINGLES, _NO_DOUBLES, _NO_COLUMNS, _NO_STARTS = (frozen([], t) for t in ("f4", "f8", "i4", "i8"))
+NO_SUMS: Floats = np.empty((0, 0))
 
 
 @inlined
@@ -171,6 +172,7 @@ class CpuRows:
         self.data = _wrap(X, shift)
         self.cells: Cells | None = None
         self.demand = 1
+        self.sums = NO_SUMS  # see `Backend.share_sums`
         self.cache: Any = None  # see `cache.shared_cache`
         if kernel.kind == Kind.PRECOMPUTED:
             self.longest_row, self.value_cost = 0, float(tuning.VARIABLE_COST)
@@ -225,4 +227,4 @@ class CpuRows:
         return numbering, renumbered(self.data, numbering)
 
     def close(self) -> None:
-        self.cache = None
+        self.cache, self.sums = None, NO_SUMS

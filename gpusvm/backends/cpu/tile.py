@@ -25,7 +25,7 @@ from gpusvm.backends.cpu.simd import (
     load_wide,
     store,
 )
-from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, PANEL
+from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, LINE, PANEL
 from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
@@ -241,6 +241,24 @@ def look_up(matrix: Data, source_rows: Indices, run: Indices, target_rows: Indic
         start = target_rows[lane] * matrix.width
         for s in range(run.size):
             tile[s * PANEL + lane] = value(matrix, start + source_rows[run[s]])
+
+
+@internal
+def look_up_sums(sums: Floats, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]) -> None:
+    count, first = target_rows.size, at(target_rows, 0)
+    in_order = True
+    for lane in range(count):
+        in_order &= at(target_rows, lane) == first + lane
+    for s in range(run.size):
+        start, out = at(source_rows, at(run, s)) * sums.shape[1], tile[s * PANEL :]
+        for lane in range(0, count, LINE // 2):  # for the next panel
+            simd.prefetch(sums, start + at(target_rows, lane) + count)
+        if in_order:
+            for lane in range(count):
+                out[lane] = at(sums, start + first + lane)
+        else:
+            for lane in range(count):
+                out[lane] = at(sums, start + at(target_rows, lane))
 
 
 @internal

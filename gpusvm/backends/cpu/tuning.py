@@ -42,6 +42,7 @@ PREDICTION_VALUES = 1 << 23  # decision values and converted features held at a 
 
 CACHE_READ_COST = 12  # of one cached value, in multiply-adds
 CACHE_VALUE_COST = 64  # a value is worth keeping if its cost exceeds this ...
+LOOKED_UP_COST = 70  # of a value whose sum over the columns is read from a matrix
 CACHE_DEMAND = 10  # ... or if so many fits share it, as in a search
 CACHE_FILL_SHARE = 0.1  # no entry is made for a problem whose active targets are a smaller share of its segments
 CACHE_SPAN, CACHE_GAP = 2048, 64  # values read from an entry at a time, and the most unwanted ones in a row among them

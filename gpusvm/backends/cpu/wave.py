@@ -34,7 +34,11 @@ class CpuWave:
         self._batch = batch._replace(**{name: getattr(batch, name).copy() for name in written})
         self._problems = problems = batch.offsets.size - 1
         largest = int(np.diff(batch.offsets).max())
-        stored = rows.kernel.kind == Kind.PRECOMPUTED or (rows.value_cost >= tuning.SYMMETRY_COST and not rows.cells)
+        stored = (
+            rows.kernel.kind == Kind.PRECOMPUTED
+            or rows.sums.size > 0
+            or (rows.value_cost >= tuning.SYMMETRY_COST and not rows.cells)
+        )
         stored &= largest > 4 * tuning.SMALLEST_SET  # A small problem takes one path, whatever form its data has.
         stored &= problems <= min(tuning.FEW_PROBLEMS, cache_bytes // (4 * block_bytes(tuning.LARGEST_SET)))
         self._set_size = q = tuning.working_set_size(largest, stored)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.cuda import placement, state
+from gpusvm.backends.cuda import placement, state, tuning
 from gpusvm.backends.cuda.algebra import CudaAlgebra
 from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.cuda.expansion import HostModel
@@ -19,9 +19,9 @@ from gpusvm.backends.cuda.product import Product, values_per_launch
 from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.rows import SPARSE, CudaRows
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
-from gpusvm.backends.cuda.tuning import WARP
+from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
 from gpusvm.backends.cuda.wave import CudaWave
-from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.kernel import Form, Kernel
 from gpusvm.backends.protocol import Array, Batch, Expansion, Floats, Indices, Matrix, Precision, Result
 
 
@@ -57,7 +57,23 @@ class CudaBackend:
         device = self.device
         if a.layout != b.layout:  # CSR rows, of which only one side was worth expanding
             a, b = (x if x.layout == SPARSE else CudaRows(device, x.csr, x.kernel, None, SPARSE) for x in (a, b))
-        product, pacer = Product(a, b, precision), Pacer(device)
+        out = self._matrix(a, b, precision)
+        return out if a.came_from_device or b.came_from_device else device.download(out)
+
+    def share_sums(self, rows: Any, sums: Any, room: int) -> Array | None:
+        pays = isinstance(rows, CudaRows) and not rows.cells and rows.value_cost >= tuning.SUMMED_SAVING * SUMMED_COST
+        if not pays or 8 * rows.count**2 > room:
+            return None
+        try:
+            rows.sums = self._matrix(rows, rows, np.float64, Form.SUM) if sums is None else sums
+        except MemoryError:
+            return None
+        rows.value_cost, rows.float32_error = SUMMED_COST, rows.error_against(rows)
+        return rows.sums
+
+    def _matrix(self, a: Any, b: Any, precision: Precision, form: Form | None = None) -> Array:
+        device = self.device
+        product, pacer = Product(a, b, precision, form=form), Pacer(device)
         out = device.empty((a.count, b.count), product.precision)
         step = max(values_per_launch(a, precision) // max(b.count, 1), WARP)
         for first in range(0, a.count, step):
@@ -65,7 +81,7 @@ class CudaBackend:
             sources = Lists(rows.size, device.upload(rows))
             launch = product.gram(Coverage(device), sources, Lists(b.count), out[first:], b.count)
             pacer.run([(launch, rows.size * b.count * product.work_per_value)])
-        return out if a.came_from_device or b.came_from_device else device.download(out)
+        return out
 
     def problem_bytes(self, variables: int) -> int:
         return state.problem_bytes(variables)

@@ -7,12 +7,14 @@ import re
 import sys
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpusvm.backends.cuda import failures, tuning
+from gpusvm.backends import code_cache
+from gpusvm.backends.cuda import ahead, failures, tuning
 from gpusvm.backends.errors import DeviceError
 
 DeviceArray: TypeAlias = Any  # cupy.ndarray
@@ -23,6 +25,7 @@ COMPILE_OPTIONS = ("-std=c++17",)
 _PACKAGE = Path(__file__).resolve().parents[2]
 SOURCES = (_PACKAGE if (_PACKAGE / "kernels_cuda").is_dir() else _PACKAGE.parent) / "kernels_cuda"
 POOLED_SHARE = 1 / 16  # of the free memory. Up to this much stays in CuPy's pool, uncounted, for the next allocations.
+SLOW_LOAD_SECONDS = 1.0
 STAGED_BYTES = 1 << 16  # A larger upload would leave as large a buffer in the pool of pinned memory.
 
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
@@ -146,7 +149,8 @@ class Device:
         self._kernels = _kernel_table(cupy, index)
         try:
             with cupy.cuda.Device(index) as device:
-                failures.require_compiler(cupy, int(device.compute_capability))
+                self.capability = int(device.compute_capability)
+                failures.require_compiler(cupy, self.capability)
                 runtime.memGetInfo()  # Opens the context, which fails on a card that is full or in exclusive use.
             self.multiprocessors: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
             self.float64_slowdown: int = runtime.deviceGetAttribute(
@@ -293,13 +297,18 @@ class Device:
             kernel(grid, (block,), tuple(values))
 
     def _compile(self, source: str, name: str) -> RawKernel:
-        module = self._cupy.RawModule(code=read_source(source), options=COMPILE_OPTIONS, name_expressions=(name,))
+        code = read_source(source)
+        if function := ahead.built(self._cupy, code, name, COMPILE_OPTIONS, self.capability):
+            return self._kernels.setdefault((source, name), function)
+        module, start = self._cupy.RawModule(code=code, options=COMPILE_OPTIONS, name_expressions=(name,)), monotonic()
         try:
             function = module.get_function(name)
         except failures.cuda_errors(self._cupy):  # from loading the code, not from compiling it
             raise
         except (self._cupy.cuda.compiler.CompileException, RuntimeError) as error:
             raise DeviceError(f"{name} in {source} can't be compiled for cuda:{self.index}: {error}") from error
+        if monotonic() - start > SLOW_LOAD_SECONDS:  # CuPy doesn't say whether its cache had the kernel.
+            code_cache.announce_compiling("GPU")
         return self._kernels.setdefault((source, name), function)
 
 

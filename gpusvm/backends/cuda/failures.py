@@ -1,9 +1,12 @@
 """CuPy's errors as ours: why a GPU can't be opened, and what a failed call means."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
+from gpusvm.backends.cuda.ahead import guard_cupys_cache
 from gpusvm.backends.errors import DeviceError
 
 _INSTALL = (
@@ -58,6 +61,8 @@ def reported(cupy: Any, device: str) -> Iterator[None]:
 
 def import_cupy() -> Any:
     try:
+        if "cupy" not in sys.modules and find_spec("cupy"):
+            guard_cupys_cache()
         import cupy
     except ImportError as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"

@@ -10,6 +10,7 @@ from gpusvm.backends.cuda.near import DeviceCells, no_cells
 from gpusvm.backends.cuda.pace import launch_work
 from gpusvm.backends.cuda.rows import PRECOMPUTED, RowBuffers
 from gpusvm.backends.cuda.tuning import ceil_div
+from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Precision
 
 TILE_THREADS = tuning.TILE_LANES**2
@@ -49,22 +50,29 @@ class Product:
     """K(sources, targets) in one precision. Without source rows, the sources are columns of a precomputed kernel."""
 
     def __init__(
-        self, sources: RowBuffers | None, targets: RowBuffers, precision: Precision, cells: DeviceCells | None = None
+        self,
+        sources: RowBuffers | None,
+        targets: RowBuffers,
+        precision: Precision,
+        cells: DeviceCells | None = None,
+        form: Form | None = None,
     ) -> None:
+        """A `form` replaces the kernel's."""
         self._variant = (sources or targets).variant(precision)
         self.precision = precision = np.float32 if self._variant[1] == 4 else np.float64
         self._side = tuning.TILES[self._variant].side
         self._targets = targets.struct(precision)
-        self._sources = sources.struct(precision) if sources else driver.struct(None, None, None, None, np.int64(0))
+        self._sources = (
+            sources.struct(precision) if sources else driver.struct(*4 * [None], np.int64(0), None, np.int64(0))
+        )
         self.cells, self.work_per_value = cells, work_per_value(targets, precision)
         # Whether each pair of a source and a target counts as a computed value. Cells keep their own count.
         self.counts_in_full = not cells and self._variant != (PRECOMPUTED, 4)
         kernel = targets.kernel
         share = kernel.near_pair_share(max(targets.largest_norm, (sources or targets).largest_norm))
         reals = map(precision, (kernel.gamma, kernel.coef0, share))
-        self._function = driver.struct(
-            *reals, *map(np.int32, (kernel.description.form, kernel.degree, kernel.description.term))
-        )
+        form = kernel.description.form if form is None else form
+        self._function = driver.struct(*reals, *map(np.int32, (form, kernel.degree, kernel.description.term)))
 
     def gram(self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int) -> Launch:
         """Writes out[problem][source][target], and adds the sources' coefficients, if any, along the diagonal."""

@@ -12,6 +12,7 @@ from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Floats, Matrix, Precision
 
 DENSE, BLOCKED, SPARSE, PRECOMPUTED = "Dense", "Blocked", "Sparse", "Precomputed"  # the layouts of rows.cuh
+SUMMED = "Summed"
 COPY_BYTES = 4 + 8  # a value in both precisions
 FUNCTION_ROUNDOFFS = 4  # see function.cuh
 
@@ -82,6 +83,7 @@ class RowBuffers:
         self._norms = self._values.copy()
         self.starts: DeviceArray = None
         self.columns: DeviceArray = None
+        self.sums: DeviceArray = None  # see `Backend.share_sums`
         self._largest = device.zeros(2, np.uint64)
 
     @property
@@ -98,11 +100,13 @@ class RowBuffers:
 
     def close(self) -> None:
         self._values, self._norms = dict.fromkeys(self._values), dict.fromkeys(self._norms)
-        self.starts = self.columns = self._largest = None
+        self.starts = self.columns = self.sums = self._largest = None
 
     def struct(self, precision: Precision) -> driver.Struct:
         fields = self._values[precision], self._norms[precision], self.starts, self.columns
-        return driver.struct(*fields, np.int64(self.width))
+        return driver.struct(
+            *fields, np.int64(self.width), self.sums, np.int64(0 if self.sums is None else len(self.sums))
+        )
 
     def measure(self) -> None:
         """Learn the largest norm and the most non-zeros, of all the rows that have been put in."""
@@ -111,6 +115,8 @@ class RowBuffers:
     def variant(self, precision: Precision) -> tuple[str, int]:
         """The layout and the bytes a value of the tile that serves these rows."""
         size = 8 if self._values[precision] is None else np.dtype(precision).itemsize
+        if self.sums is not None:
+            return SUMMED, size
         if self.layout != PRECOMPUTED and (self.kernel.divides or self.kernel.description.term != Term.PRODUCT):
             return f"General{self.layout}", size
         blocked = self.layout == DENSE and size == 4 and self.width > tuning.BLOCKED_WIDTH
@@ -119,7 +125,9 @@ class RowBuffers:
     def error_against(self, other: "RowBuffers") -> ErrorBound | None:
         """Of the float32 fused pass. Adding a zero is exact, so a product meets at most a rounding a term."""
         variant, depth = self.variant(np.float32), int(max(self.non_zeros, other.non_zeros))
-        if variant[0] == BLOCKED:
+        if variant[0] == SUMMED:
+            depth = 0
+        elif variant[0] == BLOCKED:
             depth = min(depth, tuning.BLOCK_COLUMNS + tuning.ceil_div(self.width, tuning.BLOCK_COLUMNS))
         elif self.layout == SPARSE:  # a lane's share, the warp's sum, and each further table that the source is in
             depth = min(depth, depth // tuning.WARP + 20 + depth // 1024)

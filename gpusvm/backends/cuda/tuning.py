@@ -31,6 +31,8 @@ TILES = {
     ("GeneralDense", 8): Tile(4, 8, 1),
     ("GeneralSparse", 4): Tile(4, 16, 2),
     ("GeneralSparse", 8): Tile(4, 8, 1),
+    ("Summed", 4): Tile(4, 8, 3),
+    ("Summed", 8): Tile(4, 8, 2),
     ("Precomputed", 4): Tile(4, 8, 4),
     ("Precomputed", 8): Tile(4, 8, 3),
 }
@@ -46,6 +48,8 @@ NEAR_BLOCKS_PER_MULTIPROCESSOR = 2
 FUNCTION_COST = 16
 SPARSE_COST, NON_ZERO_COST = 256, 16
 READ_COST = 64
+# A value whose float64 sum over the columns is read. A search keeps those sums if a value would cost so many times that.
+SUMMED_COST, SUMMED_SAVING = 2 * READ_COST + FUNCTION_COST, 2
 # Values are stored only if they cost so many reads, or half as many where each row serves SHARED_USES problems.
 # After shrinking a read may fetch eight values to use one, so a smaller saving could turn into a loss.
 STORED_READS, SHARED_USES = 4, 4

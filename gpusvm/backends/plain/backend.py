@@ -48,6 +48,9 @@ class PlainBackend:
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         return a.against(b).astype(precision, copy=False)
 
+    def share_sums(self, rows: Any, sums: Any, room: int) -> None:
+        """Its jobs are too small for that to matter."""
+
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables
 

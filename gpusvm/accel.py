@@ -1,0 +1,66 @@
+"""gpusvm's estimators in place of scikit-learn's, for code that makes its own.
+
+Usage: python -m gpusvm.accel SCRIPT [ARGUMENT ...]
+       python -m gpusvm.accel -m MODULE [ARGUMENT ...]
+"""
+
+import runpy
+import sys
+from pathlib import Path
+
+import gpusvm
+
+NAMES = "SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"
+
+
+def patch_sklearn() -> None:
+    """Make `sklearn.svm.SVC`, `NuSVC`, `SVR`, `NuSVR` and `OneClassSVM` gpusvm's classes, in this process.
+
+    Call it before the imports that are to get them. scikit-learn's fitted models and their pickles stay its own.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> gpusvm.patch_sklearn()
+    >>> from sklearn.svm import SVC
+    >>> SVC is gpusvm.SVC
+    True
+    >>> gpusvm.unpatch_sklearn()
+    """
+    from sklearn import svm
+
+    for name in NAMES:
+        _replaced.setdefault(name, getattr(svm, name))
+        setattr(svm, name, getattr(gpusvm, name))
+
+
+def unpatch_sklearn() -> None:
+    """Undo `patch_sklearn`. Names that were imported meanwhile keep gpusvm's classes."""
+    while _replaced:
+        setattr(sys.modules["sklearn.svm"], *_replaced.popitem())
+
+
+_replaced: dict[str, type] = {}
+
+
+def main() -> None:
+    as_module = sys.argv[1:2] == ["-m"]
+    words = sys.argv[1 + as_module :]
+    if not words or words[0].startswith("-"):
+        asked = words[:1] in (["-h"], ["--help"])
+        print(__doc__, file=sys.stdout if asked else sys.stderr)
+        sys.exit(0 if asked else 2)
+    if not (as_module or Path(words[0]).exists()):
+        sys.exit(f"error: There is no file {words[0]}.")
+    gpusvm.patch_sklearn()  # not this module's, which is __main__
+    sys.argv[:] = words
+    if as_module:
+        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+    else:
+        if not sys.flags.safe_path:
+            sys.path[0] = str(Path(words[0]).resolve().parent)  # as Python would have set it
+        runpy.run_path(words[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

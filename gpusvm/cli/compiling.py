@@ -1,0 +1,71 @@
+"""The work of `gpusvm compile`. Numba compiles a function when it is called, so small jobs must reach them all."""
+
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+import gpusvm.backends.cpu.backend  # noqa: F401 (Once it is imported, NumPy never stands in for it.)
+from gpusvm import SVC, SVR, kernel_matrix
+from gpusvm.backends import code_cache
+from gpusvm.backends.cuda import ahead, driver, failures, kernels
+from gpusvm.backends.errors import DeviceError
+from gpusvm.backends.kernel import BY_NAME
+from gpusvm.cli import console
+from gpusvm.cli.options import Running
+
+
+def everything(capabilities: list[int] | None) -> dict[str, Any]:
+    start, advice = time.perf_counter(), "Set NUMBA_CACHE_DIR to a folder that only you can write."
+    try:
+        folder = code_cache.writable_folder()
+    except OSError as error:
+        raise ValueError(f"There is nowhere to keep compiled code ({error}). {advice}") from error
+    console.hear_library(Running())
+    capabilities = sorted(set(capabilities or _present()))
+    for capability in capabilities:
+        for_gpu(capability)
+    with warnings.catch_warnings(action="ignore"):
+        for_cpu()
+    if code_cache.unkept:
+        raise ValueError(f"{len(code_cache.unkept)} compiled functions couldn't be written to {folder}. {advice}")
+    targets = ["cpu", *(f"sm_{capability}" for capability in capabilities)]
+    return {"folder": folder, "compiled_for": targets, "seconds": round(time.perf_counter() - start, 1)}
+
+
+def _present() -> list[int]:
+    capabilities: list[int] = []
+    try:
+        while driver.gpu_present():  # until there is no such GPU
+            capabilities.append(driver.Device(len(capabilities)).capability)
+    except DeviceError as error:
+        if not capabilities:
+            console.tell("warning", f"Nothing is compiled for the GPU. {error}")
+    return capabilities
+
+
+def for_gpu(capability: int) -> None:
+    failures.require_compiler(cupy := failures.import_cupy(), 10**6)
+    if capability not in (known := cupy.cuda.nvrtc.getSupportedArchs()):
+        raise ValueError(f"--arch {capability} is unknown to this NVRTC, which has {', '.join(map(str, known))}.")
+    for source, name in kernels.catalogue().values():
+        ahead.build(cupy, driver.read_source(source), name, driver.COMPILE_OPTIONS, capability)
+
+
+def for_cpu() -> None:
+    random = np.random.default_rng(0)
+    X, classes, cpu = random.random((1200, 140)), np.arange(1200) % 3, {"device": "cpu", "max_iter": 3000}
+    for rows in X, X.astype(np.float32):
+        for kernel in {row.term: name for name, row in BY_NAME.items()}.values():
+            kernel_matrix(rows[:9], kernel=kernel, device="cpu")
+        # Cells, a given kernel in both of the solver's precisions, and the cache.
+        SVC(gamma=1e3, **cpu).fit(rows.reshape(-1, 2)[:5000], np.arange(5000) % 2)
+        for count in 100, 1200:
+            SVC(kernel="precomputed", **cpu).fit(kernel_matrix(rows[:count], device="cpu"), classes[:count])
+        SVR(epsilon=0, **cpu).fit(rows, classes)
+    for model in SVC(**cpu), SVC(kernel="linear", **cpu):
+        for rows, labels in (X, classes), (sp.csr_array(X), classes), (X[:120], np.arange(120) % 20):
+            model.fit(rows, labels).decision_function(rows)
+            model.predict(rows)

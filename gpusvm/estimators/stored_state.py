@@ -1,0 +1,121 @@
+"""A fitted estimator as plain values and arrays, for model files and pickles. docs/file-formats.md describes them."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
+
+VERSION = 2
+# Each stored name, and the estimator's attribute, where it has one.
+ATTRIBUTES = {
+    "n_features": "n_features_in_",
+    "feature_names": "feature_names_in_",
+    "classes": "classes_",
+    "class_weight": "class_weight_",
+    "prob_a": "probA_",
+    "prob_b": "probB_",
+}
+OPTIONAL_FIELDS = "targets", "against_rest", "tie_order", "libsvm_header"  # of the `FittedModel`, stored among those
+PICKLED_FIELDS = "training_data", "at_step_limit", "unfinished_job"  # which a model file leaves out
+ARRAYS = "shift", "vectors", "coef", "intercept", "squared_norm"
+# What `install` derives from those.
+DERIVED = {"_fitted", "_known", "support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "offset_"}
+DERIVED |= {"shape_fit_", "device_", "kkt_gap_", "fit_status_", "n_iter_", "dual_objective_", "primal_objective_"}
+
+
+def of(svm: Any) -> dict[str, Any]:
+    fitted = fitted_of(svm)
+    attributes = {key: getattr(svm, held) for key, held in ATTRIBUTES.items() if hasattr(svm, held)}
+    attributes |= {key: value for key in OPTIONAL_FIELDS if (value := getattr(fitted, key)) is not None}
+    if fitted.targets == 1:
+        del attributes["targets"]
+    kernel = fitted.functions.kernel
+    return {
+        "attributes": attributes,
+        "kernel": kernel._asdict() | {"kind": kernel.kind.name.lower()},
+        **{key: getattr(fitted.functions, key) for key in ARRAYS},
+        "support": fitted.support,
+        "support_class": fitted.segment,
+        "fit": fitted.record._asdict() | {"shape": svm.shape_fit_, "device": svm.device_, "status": svm.fit_status_},
+    }
+
+
+def restored(svm: Any, state: dict[str, Any]) -> FittedModel:
+    """The estimator takes its attributes, and is ready for `install`."""
+    attributes = dict(state["attributes"])
+    fields = {key: attributes.pop(key) for key in OPTIONAL_FIELDS if key in attributes}
+    for key, value in attributes.items():
+        setattr(svm, ATTRIBUTES[key], value)
+    kernel, fit = state["kernel"], state["fit"]
+    kernel = Kernel(Kind[kernel["kind"].upper()], float(kernel["gamma"]), float(kernel["coef0"]), int(kernel["degree"]))
+    model = KernelModel(kernel, *(state[key] for key in ARRAYS))
+    parts = model, Record._make(fit[key] for key in Record._fields), state["support"], state["support_class"]
+    return FittedModel(*parts, fit["shape"], fit["device"], fit["status"], **fields)
+
+
+def pickled(svm: Any) -> dict[str, Any]:
+    """It names no class of gpusvm's. The parameters, and whatever a user or a subclass has set, go as they are."""
+    if not hasattr(svm, "_fitted"):
+        return {"version": VERSION, "own": dict(vars(svm))}
+    own = {key: value for key, value in vars(svm).items() if key not in {*DERIVED, *ATTRIBUTES.values()}}
+    model = {key: _parts(value) if sp.issparse(value) else value for key, value in of(svm).items()}
+    extras = {key: getattr(fitted_of(svm), key) for key in PICKLED_FIELDS}
+    return {"version": VERSION, "own": own, "model": model, "extras": extras}
+
+
+def unpickle(svm: Any, state: dict[str, Any]) -> None:
+    if "own" not in state:
+        return vars(svm).update(_from_first_release(state))
+    require_known(state["version"])
+    vars(svm).update(state["own"])
+    if "model" in state:
+        model = state["model"] | {key: _matrix(state["model"][key]) for key in ARRAYS}
+        install(svm, replace(restored(svm, model), **state["extras"]))
+
+
+def require_known(version: int) -> None:
+    if version > VERSION:
+        raise ValueError(f"The pickle has version {version}, and this gpusvm reads up to {VERSION}. Upgrade gpusvm.")
+
+
+def _parts(matrix: Any) -> tuple[Any, ...]:
+    """SciPy's own pickles name its private modules."""
+    return isinstance(matrix, sp.spmatrix), (matrix.data, matrix.indices, matrix.indptr), matrix.shape
+
+
+def _matrix(value: Any) -> Any:
+    return (sp.csr_matrix if value[0] else sp.csr_array)(*value[1:]) if isinstance(value, tuple) else value
+
+
+def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
+    """It pickled an estimator's attributes, among which were the parts of a `FittedModel`."""
+    if "_model" not in state:
+        return state
+    state = dict(state)
+    extras = {name: state.pop(f"_{name}") for name in (*OPTIONAL_FIELDS, *PICKLED_FIELDS) if f"_{name}" in state}
+    parts = state.pop("_model"), state.pop("_record"), state["support_"], state.pop("_segment"), state["shape_fit_"]
+    return state | {"_fitted": FittedModel(*parts, state["device_"], state["fit_status_"], **extras)}
+
+
+def check_consistency(svm: Any, fitted: FittedModel) -> None:
+    """Compiled code trusts these shapes and types."""
+    model, support, segment = fitted.functions, fitted.support, fitted.segment
+    count, width, classes = support.size, svm.n_features_in_, len(getattr(svm, "classes_", "01"))
+    functions = (
+        fitted.targets if fitted.targets > 1 else classes if fitted.against_rest else classes * (classes - 1) // 2
+    )
+    vectors, floats = model.vectors, [model.coef, model.intercept]
+    shapes = [(count, functions), (functions,)]
+    if model.kernel.kind == Kind.PRECOMPUTED:
+        sound = vectors.shape == (count,) and vectors.dtype.kind == "i" and ((vectors >= 0) & (vectors < width)).all()
+    elif sp.issparse(vectors):
+        sound, floats, shapes = vectors.has_canonical_format, [*floats, vectors], [*shapes, (count, width)]
+    else:
+        sound, floats, shapes = True, [*floats, vectors, model.shift], [*shapes, (count, width), (width,)]
+    typed = all(table.dtype == np.float64 and table.shape == shape for table, shape in zip(floats, shapes, strict=True))
+    if not (sound and typed and segment.shape == (count,) and segment.max(initial=0) < classes):
+        raise ValueError("its arrays don't fit each other")

@@ -1,0 +1,60 @@
+"""A model whose scores are cut at a chosen threshold: scikit-learn's wrapper, put on and taken off."""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, is_outlier_detector
+from sklearn.utils.validation import check_is_fitted
+
+
+class InlierClassifier(ClassifierMixin, BaseEstimator):
+    """A fitted one-class model as a classifier of −1 and +1, since only a classifier takes a threshold."""
+
+    classes_ = np.array([-1, 1])
+
+    def __init__(self, detector: Any) -> None:
+        self.detector = detector
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        return self
+
+    def decision_function(self, X: Any) -> Any:
+        return self.detector.decision_function(X)
+
+    def predict(self, X: Any) -> Any:
+        return self.detector.predict(X)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+
+class Threshold(NamedTuple):
+    """A row gets `pos_label` if that class's score is at least `threshold`."""
+
+    threshold: float
+    pos_label: Any
+    response_method: str
+
+    def applied_to(self, model: Any) -> Any:
+        from sklearn.frozen import FrozenEstimator
+        from sklearn.model_selection import FixedThresholdClassifier
+
+        classifier = InlierClassifier(model) if is_outlier_detector(model) else model
+        # A frozen model looks at no rows.
+        return FixedThresholdClassifier(FrozenEstimator(classifier), **self._asdict()).fit(None, classifier.classes_)
+
+
+def split_threshold(model: Any) -> tuple[Any, Threshold | None]:
+    """The model under a FixedThresholdClassifier, if it is one. The outermost threshold is the one that counts."""
+    if type(model).__name__ != "FixedThresholdClassifier":  # Its module is slow to import.
+        return model, None
+    from sklearn.frozen import FrozenEstimator
+
+    check_is_fitted(inner := getattr(model, "estimator_", model.estimator))
+    label, method = inner.classes_[1] if model.pos_label is None else model.pos_label, model.response_method
+    if method == "auto":
+        method = "predict_proba" if hasattr(inner, "predict_proba") else "decision_function"
+    value = 0.5 * (method == "predict_proba") if model.threshold == "auto" else float(model.threshold)
+    inner = inner.estimator if isinstance(inner, FrozenEstimator) else inner
+    inner = inner.detector if isinstance(inner, InlierClassifier) else inner
+    return split_threshold(inner)[0], Threshold(value, label, method)

@@ -1,0 +1,68 @@
+"""Nodes written as function calls."""
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+OLDEST_OPSET = 14
+MOST_BYTES = 2**31 - 2**24  # of a protocol buffer, less room for the nodes
+DOUBLE, INT64 = TensorProto.DOUBLE, TensorProto.INT64
+
+
+class Graph:
+    """graph.Add(x, 1.0) adds a node, and gives its output's name. An operand that isn't a name becomes a constant."""
+
+    def __init__(self, scope: Any, container: Any) -> None:
+        if container.target_opset < OLDEST_OPSET:
+            raise ValueError(f"gpusvm's models need target_opset={OLDEST_OPSET} or later.")
+        self._scope, self._container = scope, container
+
+    def __getattr__(self, operator: str) -> Any:
+        def add(*operands: Any, to_name: str | None = None, domain: str = "", **attributes: Any) -> str:
+            output = to_name or self._scope.get_unique_variable_name(operator.lower())
+            self._add(
+                operator, [x if isinstance(x, str) else self._constant(x) for x in operands], output, domain, attributes
+            )
+            return output
+
+        return add
+
+    def column(self, x: str) -> str:
+        return str(self.Reshape(x, [-1, 1]))
+
+    def take(self, x: str, places: Any, axis: int = 1) -> str:
+        return str(self.Gather(x, np.asarray(places, np.int64), axis=axis))
+
+    def total(self, x: str, axis: int = 1, keep: bool = True) -> str:
+        return str(self.ReduceSum(x, [axis], keepdims=int(keep)))
+
+    def double(self, x: str) -> str:
+        return str(self.Cast(x, to=DOUBLE))
+
+    def _add(self, operator: str, inputs: list[str], output: str, domain: str, attributes: dict[str, Any]) -> None:
+        name = self._scope.get_unique_operator_name(operator)
+        self._container.add_node(operator, inputs, [output], op_domain=domain, name=name, **attributes)
+
+    def _constant(self, value: Any) -> str:
+        tensor = numpy_helper.from_array(np.asarray(value), self._scope.get_unique_variable_name("constant"))
+        self._container.initializers.append(tensor)
+        return str(tensor.name)
+
+
+class Body(Graph):
+    """A loop's own graph, from float64 inputs to one such output."""
+
+    def __init__(self, outer: Graph, inputs: int) -> None:
+        self._scope, self._nodes = outer._scope, list[Any]()
+        self.inputs = [self._scope.get_unique_variable_name("looped") for _ in range(inputs)]
+
+    def finished(self, output: str) -> Any:
+        typed = [helper.make_tensor_value_info(name, DOUBLE, None) for name in (*self.inputs, output)]
+        return helper.make_graph(self._nodes, "body", typed[:-1], typed[-1:])
+
+    def _add(self, operator: str, inputs: list[str], output: str, domain: str, attributes: dict[str, Any]) -> None:
+        self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
+
+    def _constant(self, value: Any) -> str:
+        return str(self.Constant(value=numpy_helper.from_array(np.asarray(value))))

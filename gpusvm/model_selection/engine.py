@@ -1,0 +1,58 @@
+"""Candidates on splits, as jobs that run here or on a cluster."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from itertools import chain
+from typing import Any
+
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from tqdm.auto import tqdm
+
+from gpusvm.model_selection.cluster import run_on_cluster
+from gpusvm.model_selection.jobs import Job, Study
+from gpusvm.model_selection.splits import Split
+from gpusvm.sklearn_private import _insert_error_scores, _num_samples, _warn_or_raise_about_fit_failures
+from gpusvm.storage.journal import Journal
+
+Outcomes = dict[tuple[int, int], dict[str, Any]]  # by candidate and split
+
+
+def splits_of(study: Study, cv: Any, params: dict[str, Any]) -> list[Split]:
+    splitter = check_cv(cv, study.y, classifier=is_classifier(study.estimator))
+    return [Split.of(_num_samples(study.X), *rows) for rows in splitter.split(study.X, study.y, **params)]
+
+
+def evaluate(
+    study: Study,
+    candidates: dict[int, dict[str, Any]],
+    splits: Sequence[Split],
+    verbose: int,
+    client: Any,
+    done: Outcomes,
+    journal: Journal | None = None,
+) -> list[dict[str, Any]]:
+    """The outcomes, candidate by candidate and within each split by split. Those that `done` lacks are added to it."""
+    if not (candidates and splits):
+        raise ValueError("No fits were performed. Was the CV iterator empty? Were there no candidates?")
+    wanted, jobs = [(n, k) for n in candidates for k in range(len(splits))], []
+    for group in study.groups(candidates):
+        if left := {n: params for n, params in group.items() if any((n, k) not in done for k in range(len(splits)))}:
+            jobs.append(
+                Job(left, {k: split for k, split in enumerate(splits) if any((n, k) not in done for n in left)})
+            )
+    stream = chain.from_iterable(map(study.run, jobs)) if client is None else run_on_cluster(client, study, jobs)
+    found = sum(key in done for key in wanted)
+    with tqdm(total=len(wanted), initial=found, unit="fit") if verbose else nullcontext() as bar:
+        for candidate, split, outcome in stream:
+            if bar is not None:
+                bar.update((candidate, split) not in done)
+            done[candidate, split] = outcome
+            if journal and journal.is_due():
+                journal.write(done)
+    if journal:
+        journal.write(done)
+    outcomes = [dict(done[key]) for key in wanted]
+    _warn_or_raise_about_fit_failures(outcomes, study.error_score)
+    _insert_error_scores(outcomes, study.error_score)
+    return outcomes

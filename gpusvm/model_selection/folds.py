@@ -1,0 +1,123 @@
+"""Folds as problems over one data set, so that they can be solved as one wave.
+
+Where the folds see the same rows, a *held-out* row is a variable fixed at 0. Where each has rows of its own, as after a
+scaler, those are *stacked*. A fold's own gamma then becomes a stretch of its rows, so that one kernel serves them all.
+"""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpusvm.backends.devices import is_device_array, to_host
+from gpusvm.backends.kernel import BY_NAME, Form, Term
+from gpusvm.backends.protocol import Counts, Indices, Matrix
+from gpusvm.estimators import fitting, labels
+from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.fitting import Targets, Training
+from gpusvm.estimators.planning import host_basis
+from gpusvm.model_selection.splits import Split
+
+WIDE_ROW = 100  # values. From here on, a fold's kernel values are worth keeping, and a stack would crowd them out.
+STACKED_VALUES, STACKED_FOLDS = 1 << 24, 16
+STACKED_FUNCTIONS = 3  # A fold with more makes a wave by itself.
+
+
+class Fold(NamedTuple):
+    number: int
+    seen: BaseSVM  # It knows the fold's columns.
+    split: Split  # of the data set's rows
+    variables: Indices  # the rows that its problems have
+    gamma: float | None = None  # what "scale" comes to in the solver's rows ...
+    own_gamma: float | None = None  # ... and in the fold's own
+    stretch: float = 1.0  # of the first against the second
+
+
+class Folds(NamedTuple):
+    training: Training
+    y: Any
+    source: Counts  # each row's number in the search's X
+    X: Matrix  # the solver's
+    segment: Indices  # the solver's
+    each: list[Fold]
+
+
+class Rows(NamedTuple):
+    """Checked input, and the estimator that has seen it."""
+
+    seen: Any
+    training: Training
+    y: Any
+
+    @classmethod
+    def of(cls, svm: BaseSVM, X: Any, y: Any, sample_weight: Any) -> "Rows":
+        seen = copy.copy(svm)
+        if hasattr(seen, "class_weight"):  # Each candidate has its own.
+            seen.class_weight = None
+        return cls(seen, fitting.checked(seen, X, y, sample_weight), labels.as_array(y))
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.training.X.size >= WIDE_ROW * self.training.X.shape[0])
+
+    def keeps_classes(self, split: Split) -> bool:
+        """A fold that lacks a class is a different model, with other pairs."""
+        segment = self.training.targets.segment
+        return bool(np.count_nonzero(np.bincount(segment[split.train])) == segment.max() + 1)
+
+
+def learns_gamma(svm: Any) -> bool:
+    return svm.gamma == "scale" and not callable(svm.kernel) and "gamma" in BY_NAME[svm.kernel].parameters
+
+
+def held_out(rows: Rows, splits: dict[int, Split]) -> Folds:
+    X, every = rows.training.X, np.arange(rows.training.X.shape[0], dtype=np.int32)
+    each, on_host = [], to_host(X) if learns_gamma(rows.seen) else None
+    for number, split in splits.items():
+        gamma = None if on_host is None else host_basis(rows.seen, on_host[split.train]).kernel.gamma
+        each.append(Fold(number, rows.seen, split, every, gamma, gamma))
+    return Folds(rows.training, rows.y, every.astype(np.int64), X, rows.training.targets.segment, each)
+
+
+def can_stack(others: Sequence[Rows], rows: Rows) -> bool:
+    def form(one: Rows) -> tuple[Any, ...]:
+        X = one.training.X
+        return type(X), X.dtype, X.shape[1], np.asarray(getattr(one.seen, "classes_", [])).tolist()
+
+    X, svm = rows.training.X, rows.seen
+    if callable(svm.kernel) or svm.kernel == "precomputed" or is_device_array(X) or rows.is_wide:
+        return False
+    few = len(fitting.opponents_of(svm, rows.training.targets)) <= STACKED_FUNCTIONS
+    return few and len(others) < min(STACKED_FOLDS, STACKED_VALUES // max(X.size, 1)) and form(rows) == form(others[0])
+
+
+def stacked(parts: dict[int, Rows], splits: dict[int, Split]) -> Folds:
+    """Each part holds the training rows of the split with its number."""
+    source = np.concatenate([splits[number].train for number in parts])
+    rows, none = list(parts.values()), np.empty(0, np.int64)
+    if len(rows) == 1:
+        folds = held_out(rows[0], dict.fromkeys(parts, Split(source.size, none, None)))
+        return folds._replace(source=source)
+    svm, matrices = rows[0].seen, [part.training.X for part in rows]
+    gammas = [host_basis(svm, X).kernel.gamma if learns_gamma(svm) else None for X in matrices]
+    row, ends = BY_NAME[svm.kernel], np.cumsum([0, *(X.shape[0] for X in matrices)])
+    power = 0.5 if row.term == Term.PRODUCT and row.form != Form.ROOT_DECAY else 1.0
+    each = []
+    for k, (number, part) in enumerate(parts.items()):
+        own, stretch = np.arange(ends[k], ends[k + 1]), (gammas[k] / gammas[0]) ** power if gammas[0] else 1.0
+        each.append(
+            Fold(number, part.seen, Split(source.size, none, own), own.astype(np.int32), gammas[0], gammas[k], stretch)
+        )
+    X = solved = _stack(matrices)
+    if any(fold.stretch != 1 for fold in each):
+        solved = _stack([own.astype(np.float64) * fold.stretch for own, fold in zip(matrices, each, strict=True)])
+    targets = Targets(*map(np.concatenate, zip(*(part.training.targets[:4] for part in rows), strict=True)))
+    segment = targets.segment + (targets.segment.max() + 1) * np.arange(len(rows), dtype=np.int32).repeat(np.diff(ends))
+    y = None if rows[0].y is None else np.concatenate([part.y for part in rows])
+    return Folds(Training(X, targets, None), y, source, solved, segment, each)
+
+
+def _stack(matrices: list[Matrix]) -> Matrix:
+    return sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.concatenate(matrices)
