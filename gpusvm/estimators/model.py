@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 
 from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.plain.expansion import class_scores, winners
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix, Precision
 
 DENSE_VALUES = 1 << 23  # of sparse rows, made dense at a time
@@ -45,8 +46,10 @@ class KnownValues(NamedTuple):
         return self.values[rows]
 
     def vote(self, rows: Counts, n_classes: int) -> Indices:
-        """For two classes: with more, no pair's problem covers all rows."""
-        return (self.values[rows, 0] <= 0).astype(np.int32)
+        return winners(self.values[rows], n_classes)
+
+    def class_scores(self, rows: Counts, n_classes: int, precision: Precision = np.float64) -> Floats:
+        return class_scores(self.values[rows], n_classes)
 
 
 class Densifying(NamedTuple):

@@ -8,7 +8,7 @@ vector needs no fit at all. Under a new kernel they start from the nearest solut
 import copy
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpusvm.backends.kernel import BY_NAME
-from gpusvm.backends.protocol import Counts, Floats
+from gpusvm.backends.protocol import Counts, Floats, Indices
 from gpusvm.estimators import fitting
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
@@ -32,6 +32,7 @@ from gpusvm.solver.training import try_training
 PENALTIES = "C", "nu", "epsilon", "loss", "class_weight"  # These change neither the kernel nor the variables.
 KERNEL_PARAMETERS = "gamma", "degree", "coef0"  # These don't change the sums over the columns.
 MANY_FOLDS = 20
+HELD_VALUES, BLOCK_VALUES = 1 << 24, 1 << 19  # of a fold's functions on its test rows, and of the kernel at a time
 SUMS_SHARE = 0.65  # of the budget, which leaves room to cache every value in float32
 
 
@@ -65,6 +66,7 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
             except ValueError:
                 yield from (Fitted(step, fold.number, None) for step, own in steps.items() for fold in own)
                 continue
+            shared = None
             if len(kernels) > 1:
                 # Those that are kept no longer count as free, so they may not fit the budget a second time.
                 room = int(SUMS_SHARE * solver.budget) if sums is None else 2 * sums.nbytes
@@ -73,8 +75,8 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
                         shared,
                         replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3)),
                     )
-            solver.rows.demand = sum(map(len, steps.values()))
-            yield from _OneKernel(estimators, folds, Setup(solver, basis), starts).fit(steps)
+            solver.rows.demand = sum(map(len, steps.values())) * fold.variables.size // folds.source.size
+            yield from _OneKernel(estimators, folds, Setup(solver, basis), starts, shared is not None).fit(steps)
 
 
 class _Stated(NamedTuple):
@@ -85,8 +87,10 @@ class _Stated(NamedTuple):
 
 
 class _OneKernel:
-    def __init__(self, estimators: Sequence[BaseSVM], folds: Folds, setup: Setup, starts: Starts) -> None:
-        self._estimators, self._folds, self._starts = estimators, folds, starts
+    def __init__(
+        self, estimators: Sequence[BaseSVM], folds: Folds, setup: Setup, starts: Starts, has_sums: bool
+    ) -> None:
+        self._estimators, self._folds, self._starts, self._has_sums = estimators, folds, starts, has_sums
         (self._solver, self._basis), self._count = setup, folds.source.size
         # Each task starts from the same one a step back, so all the steps must bundle alike.
         seen, targets = folds.each[0].seen, folds.training.targets
@@ -147,7 +151,10 @@ class _OneKernel:
             if keep is not None:  # without its own start, or the whole path would stay in memory
                 keep[fold.number] = [fit._replace(task=fit.task._replace(previous=None)) for fit in fits]
                 self._starts.note(place, fold.number, functions.unscaled(), self._folds.source)
-            yield Fitted(step, fold.number, estimator, self._held_out_values(fits, fold.split.test))
+            values = self._held_out_values(fits, fold.split.test)
+            if values is None and self._has_sums and 0 < fold.split.test.size * self._functions <= HELD_VALUES:
+                values = self._from_sums(functions, fold.split.test.astype(np.int32))
+            yield Fitted(step, fold.number, estimator, values)
         yield from refused
 
     def _targets(self, estimator: BaseSVM, train: Counts) -> Targets:
@@ -189,6 +196,20 @@ class _OneKernel:
                 return None
             values[:, k] = fit.values()[place[test]]
         return values
+
+    def _from_sums(self, functions: Functions, test: Indices) -> Floats:
+        """In float64, as the model would predict them, but with no pass over the columns."""
+        (support, coef), algebra = (
+            functions.support(self._folds.segment),
+            self._solver.backend.algebra(self._solver.rows, 0, np.inf),
+        )
+        assert algebra is not None
+        with closing(algebra):
+            blocks = np.array_split(test, min(1 + test.size * support.size // BLOCK_VALUES, test.size))
+            return (
+                np.vstack([(coef.T @ algebra.values(support, rows, np.float64)).T for rows in blocks])
+                + functions.intercept
+            )
 
 
 def _with_inputs_of(seen: BaseSVM, estimator: BaseSVM) -> BaseSVM:

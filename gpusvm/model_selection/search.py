@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,6 +24,13 @@ from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer
 from gpusvm.storage.journal import Journal
 
 OWN_CONSTRAINTS = {**CHECKPOINT_CONSTRAINTS, "client": "no_validation"}
+
+
+class _NoCallbacks:
+    """Since 1.9, `_run_search` reports to a context. Fits that run as a batch have no start and end of their own."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: self
 
 
 class _Rounds:
@@ -72,7 +80,9 @@ class BatchedSearch(BaseSearchCV):
         routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
         (y,), arguments = indexable(to_host(y)), (dict(routed.estimator.fit), dict(routed.scorer.score))
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
-        self._run_search(rounds := _Rounds(self, study, routed.splitter.split))
+        rounds, self.n_splits_ = _Rounds(self, study, routed.splitter.split), 0
+        reports = "callback_ctx" in signature(self._run_search).parameters
+        self._run_search(rounds, **{"callback_ctx": _NoCallbacks()} if reports else {})
 
         scores, results = rounds.outcomes[0]["test_scores"], rounds.results
         self.n_splits_, self.multimetric_, self.cv_results_ = rounds.splits, isinstance(scores, dict), results
@@ -94,6 +104,9 @@ class BatchedSearch(BaseSearchCV):
         if rounds.journal:
             rounds.journal.remove()
         return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cv_results_")
 
     def _later_rounds(self) -> tuple[Any, ...]:
         """What decides them, besides the first one's scores."""

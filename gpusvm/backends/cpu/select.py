@@ -107,7 +107,7 @@ def _keep_free(active: Indices, free: Indices, arcs: Arcs, sets: int, own: int, 
 @inlined
 def _fill(state: State, problem: int, number: int, members: Indices, kept: int, candidates: Candidates) -> int:
     """Fill a set with the worst violators among its members. Returns its size."""
-    chosen, in_order = state.arrivals[number], state.chosen[number]
+    chosen, in_order = state.arrivals[number, : state.set_size[problem]], state.chosen[number]
     if members.size <= chosen.size:
         for k in range(members.size):
             chosen[k] = in_order[k] = members[k]
@@ -138,12 +138,23 @@ def _next_stride(state: State, problem: int) -> int:
 
     The worst of a sample lie further apart, so more of them move, and there are fewer rounds.
     """
-    size, moved, stride = state.chosen.shape[1], state.source_count[problem], state.stride[problem]
+    size, moved, stride = state.set_size[problem], state.source_count[problem], state.stride[problem]
     if moved > tuning.MANY_MOVED * size or state.gap[problem] <= tuning.SAMPLING_GOALS * state.goal[problem]:
         stride //= 2
     elif moved < tuning.FEW_MOVED * size and state.sets[problem] == 1 and size >= tuning.SMALLEST_SET:
         stride *= 2
     return max(1, min(stride, state.active_count[problem] // (tuning.SAMPLED_SETS * size)))
+
+
+@inlined
+def _next_size(state: State, problem: int, active: Indices) -> int:
+    """Once the free variables are what is left, a set that holds them all saves the rounds of taking them in turns."""
+    if state.set_steps[problem] < tuning.CRAWLING_STEPS * state.source_count[problem]:
+        return state.usual_size
+    free = 0
+    for variable in active:
+        free += at(state.flags, variable) & FREE == FREE
+    return max(state.usual_size, min(int(tuning.PLACES_PER_FREE * free), state.chosen.shape[1]))
 
 
 @inlined
@@ -153,6 +164,8 @@ def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: 
     free = candidates.free[: _list_free(state, problem, candidates.free)]
     sets = max(1, min(state.allowed_sets[problem], -(-active.size // state.chosen.shape[1])))
     state.stride[problem] = _next_stride(state, problem) if sets == 1 else 1
+    if state.usual_size < state.chosen.shape[1]:
+        state.set_size[problem] = _next_size(state, problem, active)
     if sets > 1:
         deal(batch, state, problem, active, cells, sets, arcs)
     for own in range(sets):
@@ -160,7 +173,7 @@ def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: 
         if sets > 1:  # Between rounds the sources are spent, and lend their room.
             members = state.source_rows[batch.offsets[problem] :]
             members = members[: list_share(active, arcs, sets, own, members)]
-        kept = _keep_free(active, free, arcs, sets, own, state.arrivals[number])
+        kept = _keep_free(active, free, arcs, sets, own, state.arrivals[number, : state.set_size[problem]])
         chosen = state.chosen[number, : _fill(state, problem, number, members, kept, candidates)]
         for k, variable in enumerate(chosen):
             state.chosen_rows[number, k] = batch.row[variable]

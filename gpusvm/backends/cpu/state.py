@@ -29,6 +29,7 @@ class State(NamedTuple):
     allowed_sets: Counts
     sets: Counts  # in this round
     solved_sets: Counts
+    set_size: Counts  # in this round, up to the q that the arrays have room for
     stride: Counts  # most of a lone set is chosen among every so many active variables
     gap: Floats
     objective: Floats
@@ -42,6 +43,7 @@ class State(NamedTuple):
     target_count: Counts
     sums: Floats  # for each of those rows
     # The working sets, (problems · most sets, q)
+    usual_size: int
     chosen: Indices  # in rising order, which makes their rows' values neighbours in memory
     arrivals: Indices  # the same variables, in the order in which they entered
     chosen_rows: Indices
@@ -60,7 +62,7 @@ def flags_of(batch: Batch) -> NDArray[np.uint8]:
     return flags.astype(np.uint8)
 
 
-def new_state(batch: Batch, set_size: int, most_sets: int) -> State:
+def new_state(batch: Batch, set_size: int, most_sets: int, usual_size: int) -> State:
     variables, problems = batch.row.size, batch.offsets.size - 1
     counts, floats = np.zeros((10, problems), np.int64), np.zeros((3, problems))
     sets = problems * most_sets
@@ -78,6 +80,8 @@ def new_state(batch: Batch, set_size: int, most_sets: int) -> State:
         allowed_sets=np.ones(problems, np.int64),
         sets=counts[8],
         solved_sets=counts[9],
+        set_size=np.full(problems, usual_size, np.int64),
+        usual_size=usual_size,
         stride=np.ones(problems, np.int64),
         gap=floats[1],
         objective=floats[2],

@@ -120,7 +120,7 @@ def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], str
     sets, steps_left = state.sets[problem], state.step_limit[problem] - state.steps[problem]
     share = rules.WHOLE_GAP_SHARE if chosen.size == state.active_count[problem] else rules.LOCAL_GAP_SHARE
     stop = max(share * state.set_gap[number], rules.LEAST_GAP_SHARE * state.goal[problem])
-    most = (rules.STEPS_PER_VARIABLE if sets == 1 else rules.SIDE_BY_SIDE_STEPS) * state.chosen.shape[1]
+    most = (rules.STEPS_PER_VARIABLE if sets == 1 else rules.SIDE_BY_SIDE_STEPS) * state.set_size[problem]
     limit = min(int(most), (steps_left + sets - 1 - own) // sets)
     steps = _iterate(local, chosen.size, state.groups[problem], block, stride, stop, limit)
 

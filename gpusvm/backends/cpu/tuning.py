@@ -58,8 +58,10 @@ SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
 SMALLEST_SET, LARGEST_SET = 256, 1536
 SET_GROWTH = 5.0
+# Once a set takes so many steps for each variable that moves, it grows to so many places for each free variable.
+CRAWLING_STEPS, PLACES_PER_FREE = 1.2, 1.6
 # Selection samples the variables more thinly while under the first share of a set moves, and less so above the second.
-FEW_MOVED, MANY_MOVED = 0.35, 0.6
+FEW_MOVED, MANY_MOVED = 0.3, 0.6
 SAMPLING_GOALS = 100.0  # Nearer the goal than this, few move because few violate.
 WORST_ONE_IN, SAMPLED_SETS = 8, 2  # places still go to the worst of all; a sample has so many sets' worth at least
 # A few problems whose values are read from memory get larger sets. A round then reads as much, but there are fewer.
@@ -74,3 +76,7 @@ def working_set_size(variables: int, stored: bool = False) -> int:
         max((STORED_SET_GROWTH if stored else SET_GROWTH) * variables**0.5, SMALLEST_SET), LARGEST_SET, variables
     )
     return -(-int(size) // 16) * 16  # whole vectors
+
+
+def largest_set_size(variables: int) -> int:
+    return -(-min(LARGEST_SET, variables) // 16) * 16

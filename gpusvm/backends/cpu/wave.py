@@ -34,20 +34,20 @@ class CpuWave:
         self._batch = batch._replace(**{name: getattr(batch, name).copy() for name in written})
         self._problems = problems = batch.offsets.size - 1
         largest = int(np.diff(batch.offsets).max())
-        stored = (
-            rows.kernel.kind == Kind.PRECOMPUTED
-            or rows.sums.size > 0
-            or (rows.value_cost >= tuning.SYMMETRY_COST and not rows.cells)
-        )
-        stored &= largest > 4 * tuning.SMALLEST_SET  # A small problem takes one path, whatever form its data has.
-        stored &= problems <= min(tuning.FEW_PROBLEMS, cache_bytes // (4 * block_bytes(tuning.LARGEST_SET)))
-        self._set_size = q = tuning.working_set_size(largest, stored)
+        stored = rows.kernel.kind == Kind.PRECOMPUTED or (rows.value_cost >= tuning.SYMMETRY_COST and not rows.cells)
+        # A small problem takes one path, whatever form its data has.
+        roomy = largest > 4 * tuning.SMALLEST_SET and not rows.cells
+        roomy &= problems <= min(tuning.FEW_PROBLEMS, cache_bytes // (4 * block_bytes(tuning.LARGEST_SET)))
+        usual = tuning.working_set_size(largest, stored and roomy)
+        self._set_size = q = tuning.largest_set_size(largest) if roomy else usual
         self.most_sets = most_sets = rules.most_sets(
             tuning.MOST_SETS if rows.cells else 1, batch.offsets, q, cache_bytes // (2 * block_bytes(q))
         )
         cache_bytes -= problems * (most_sets * block_bytes(q) - block_bytes(tuning.working_set_size(largest)))
-        self._sets = sets = most_sets * min(problems, max(tuning.BLOCK_VALUES // q**2, 2 * threads))  # at a time
-        self._state = state = new_state(batch, q, self.most_sets)
+        self._sets = sets = most_sets * min(
+            problems, max(tuning.BLOCK_VALUES // q**2, 2 * threads, roomy * problems)
+        )  # at a time
+        self._state = state = new_state(batch, q, self.most_sets, usual)
         active.activate(self._batch, state)
 
         regressions = int(np.count_nonzero(np.diff(batch.offsets) > rows.count))  # they have two variables a row
@@ -152,7 +152,9 @@ class CpuWave:
 
     def _solve(self, sets: slice) -> None:
         if count := int(np.count_nonzero(self._state.chosen_count[sets])):
-            workers = self._pool.workers_for(count * 10.0 * max(self._set_size, tuning.PANEL) * self._set_size, count)
+            workers = self._pool.workers_for(
+                count * 10.0 * max(self._state.usual_size, tuning.PANEL) * self._state.usual_size, count
+            )
             args = self._batch, self._state, sets.start, sets.stop, self._blocks, self._set_size + BLOCK_PADDING
             self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals, items=count)
 

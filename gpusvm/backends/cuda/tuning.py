@@ -48,7 +48,7 @@ NEAR_BLOCKS_PER_MULTIPROCESSOR = 2
 FUNCTION_COST = 16
 SPARSE_COST, NON_ZERO_COST = 256, 16
 READ_COST = 64
-# A value whose float64 sum over the columns is read. A search keeps those sums if a value would cost so many times that.
+# A value whose float64 sum over the columns is read. A search keeps the sums if they save this factor.
 SUMMED_COST, SUMMED_SAVING = 2 * READ_COST + FUNCTION_COST, 2
 # Values are stored only if they cost so many reads, or half as many where each row serves SHARED_USES problems.
 # After shrinking a read may fetch eight values to use one, so a smaller saving could turn into a loss.

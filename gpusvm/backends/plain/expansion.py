@@ -29,15 +29,10 @@ class PlainExpansion:
         return self._by_blocks(X, lambda values: values)
 
     def vote(self, X: Matrix, n_classes: int) -> Indices:
-        winners = self._by_blocks(X, lambda values: _by_class(values > 0, ~(values > 0), n_classes).argmax(axis=1))
-        return winners.astype(np.int32)
+        return self._by_blocks(X, lambda values: winners(values, n_classes))
 
     def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
-        def score(values: Floats) -> Floats:
-            sums = _by_class(values, -values, n_classes)
-            return _by_class(~(values < 0), values < 0, n_classes) + sums / (3 * (np.abs(sums) + 1))
-
-        return self._by_blocks(X, score)
+        return self._by_blocks(X, lambda values: class_scores(values, n_classes))
 
     def _by_blocks(self, X: Matrix, use: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
         count = X.shape[0]
@@ -56,6 +51,15 @@ class PlainExpansion:
         for own, block in self._vectors.blocks(rows):
             sums[own] = (self._by_function @ block).T
         return sums
+
+
+def winners(values: Floats, n_classes: int) -> Indices:
+    return _by_class(values > 0, ~(values > 0), n_classes).argmax(axis=1).astype(np.int32)
+
+
+def class_scores(values: Floats, n_classes: int) -> Floats:
+    sums = _by_class(values, -values, n_classes)
+    return _by_class(~(values < 0), values < 0, n_classes) + sums / (3 * (np.abs(sums) + 1))
 
 
 def _by_class(for_first: NDArray[Any], for_second: NDArray[Any], n_classes: int) -> Floats:
