@@ -1,20 +1,27 @@
-"""A search on a local Dask cluster of real worker processes."""
+"""Searches and fits on a local Dask cluster of real worker processes."""
 
 import os
 import pickle
 import signal
+from contextlib import suppress
 from functools import partial
 
 import dask
+import numpy as np
 import pytest
+import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import linear_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from gpusvm import SVC
-from gpusvm.model_selection import GridSearchCV, cross_validate
+from gpusvm import SVC, SVR, NuSVC, OneClassSVM
+from gpusvm.model_selection import GridSearchCV, cross_validate, fit, shares, spread
 from tests.reference import blobs
+from tests.test_stored_state import outputs
 
 X, y = blobs(300)
 GRID = {"C": [0.1, 1, 10], "gamma": [0.01, 0.05, 0.1, 0.5]}
@@ -75,3 +82,97 @@ def test_the_search_survives_a_killed_worker(client, tmp_path):
     scoring = partial(score_or_die, tmp_path / "killed")
     assert_scores_as_here(GridSearchCV(SVC(tol=1e-6), GRID, scoring=scoring, client=client).fit(X, y))
     assert (tmp_path / "killed").exists()
+
+
+ROWS, CLASS = blobs(240, columns=10, classes=6)
+PROBABLE = {"probability": True, "random_state": 0, "class_weight": "balanced"}
+FITS = [
+    (SVC(**PROBABLE), ROWS + 100, np.array(list("fedcba"))[CLASS]),
+    (SVC(class_weight={0: 0, 1: 0}), sp.csr_array(ROWS), CLASS),
+    (SVC(multi_class="ovr", **PROBABLE), ROWS, CLASS),
+    (SVC(kernel="precomputed"), ROWS @ ROWS.T, CLASS),
+    (SVC(kernel=linear_kernel), ROWS, CLASS),
+    (SVC(), ROWS, np.arange(240) % 40),
+    (SVC(), ROWS, np.column_stack([CLASS % 2, CLASS // 3])),
+    (NuSVC(nu=0.3), ROWS, CLASS % 2),
+    (make_pipeline(StandardScaler(), SVR()), ROWS, ROWS[:, :3]),
+    (OneClassSVM(), ROWS, None),
+]
+
+
+def assert_same_model(found, expected, rows):
+    for method, values in outputs(expected, rows).items():
+        if method == "predict" and values.dtype.kind != "f":
+            assert np.mean(found.predict(rows) == values) > 0.98  # some rows lie on the boundary
+        else:
+            assert_allclose(getattr(found, method)(rows), values, atol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "rows", "target"), FITS, ids=map(str, range(len(FITS))))
+def test_a_fit_on_the_cluster_is_the_local_model(client, model, rows, target, monkeypatch):
+    monkeypatch.setattr(spread, "TRIAL_ROWS", 0)
+    model, weight, prefix = clone(model), np.arange(240) % 7 / 3, "svr__" * hasattr(model, "steps")
+    model.set_params(**{prefix + "tol": 1e-7})
+    expected = clone(model).fit(rows, target, **{prefix + "sample_weight": weight})
+    assert fit(model, rows, target, weight, client=client) is model
+    assert_same_model(model, expected, rows)
+    assert vars(model).keys() == vars(expected).keys() and repr(model) == repr(expected)
+
+
+def test_shares_keep_to_few_classes_and_are_even():
+    opponents, segment = np.stack(np.triu_indices(40, 1), axis=1), np.arange(4000) % 40
+    groups = shares.divide(opponents, segment, 6, None)
+    assert sorted(np.concatenate(groups)) == list(range(780)) and len(groups) == 6
+    assert max(map(len, groups)) < 1.3 * 130 and np.mean([np.unique(opponents[own]).size for own in groups]) < 30
+
+
+def break_once(marker):
+    """Run in a worker: the first of them to solve a share dies."""
+    solved = spread.Share.solved
+
+    def dying(share):
+        with suppress(FileExistsError):
+            marker.mkdir()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return solved(share)
+
+    spread.Share.solved = dying
+
+
+def test_a_refit_runs_on_the_cluster_and_survives_a_killed_worker(client, tmp_path):
+    client.wait_for_workers(2)
+    client.run(break_once, tmp_path / "killed")
+    search = GridSearchCV(SVC(tol=1e-7), {"C": [1]}, client=client).fit(ROWS, CLASS)
+    assert (tmp_path / "killed").exists()
+    assert_same_model(search.best_estimator_, SVC(tol=1e-7).fit(ROWS, CLASS), ROWS)
+
+
+def test_each_workers_error_is_reported_and_the_estimator_stays_as_it_was(client):
+    client.wait_for_workers(2)
+    model = SVC(C=np.inf, kernel="linear")
+    with pytest.raises(ValueError, match="not separable") as caught:
+        fit(model, ROWS[:, :1], CLASS, client=client)
+    assert sorted(note.split()[3][:-1] for note in caught.value.__notes__) == sorted(client.nthreads())
+    assert vars(model) == model.get_params()
+
+
+def emulate_a_gpu():
+    """Run in a worker, for the rest of its life."""
+    from tests.emulator import emulate
+
+    spread.emulation = emulate()
+    spread.machine = spread.emulation.__enter__()
+
+
+def test_workers_use_their_own_gpus_where_this_process_has_none():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        client.run(emulate_a_gpu)
+        rows, labels = ROWS[:60], CLASS[:60] % 4
+        model = fit(SVC(device="cuda", tol=1e-7), rows, labels, client=client)
+        assert model.device_ == "cuda:0" and all(client.run(uploaded_bytes).values())
+    assert_same_model(model.set_params(device="cpu"), SVC(tol=1e-7, device="cpu").fit(rows, labels), rows)
+
+
+def uploaded_bytes():
+    return spread.machine.uploaded_bytes

@@ -56,7 +56,8 @@ def for_gpu(capability: int) -> None:
 
 def for_cpu() -> None:
     random = np.random.default_rng(0)
-    X, classes, cpu = random.random((1200, 140)), np.arange(1200) % 3, {"device": "cpu", "max_iter": 3000}
+    X, classes = random.random((1200, 140)), np.arange(1200) % 3
+    cpu: dict[str, Any] = {"device": "cpu", "max_iter": 3000}
     for rows in X, X.astype(np.float32):
         for kernel in {row.term: name for name, row in BY_NAME.items()}.values():
             kernel_matrix(rows[:9], kernel=kernel, device="cpu")

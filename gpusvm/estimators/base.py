@@ -196,7 +196,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __sklearn_tags__(self) -> Any:

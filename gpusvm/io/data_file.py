@@ -64,7 +64,7 @@ def read_data(
     text_columns : collection of str
         Columns that stay text even if they look like numbers. The target may be one.
     verbatim_columns : collection of str
-        Columns of text in which nothing is trimmed or taken as missing, such as ids. None may be the target.
+        Columns of text in which nothing is taken as missing, such as ids. None may be the target.
     for_prediction : bool
         Keep the rows that have no label, and allow the target to be absent. `y` is None unless every row has one.
 

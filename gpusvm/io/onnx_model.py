@@ -50,6 +50,12 @@ def write_onnx_model(model: Any, path: str | os.PathLike[str], *, double: bool =
     else:
         inputs = [("X", real([None, getattr(steps[0], "n_features_in_", None)]))]
     options = {id(steps[-1]): {"zipmap": False, "threshold": threshold}}
-    content = convert_sklearn(model, "gpusvm", inputs, options=options).SerializeToString()
+    converted = convert_sklearn(model, "gpusvm", inputs, options=options)
+    # skl2onnx has respelled the names that aren't identifiers, but users know their columns by those.
+    names = {given.name: name for given, (name, _) in zip(converted.graph.input, inputs, strict=True)}
+    for given in converted.graph.input:
+        given.name = names[given.name]
+    for node in converted.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
     with atomic_write(path) as file:
-        file.write(content)
+        file.write(converted.SerializeToString())

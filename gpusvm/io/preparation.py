@@ -222,7 +222,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         if "own" in state:  # The first release pickled the attributes themselves.
             require_known(state["version"])
             state = state["own"] | {f"_{key}": value for key, value in state["fitted"].items()}
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def _dropped(self) -> list[str]:
         return [self.drop] if isinstance(self.drop, str) else [str(name) for name in self.drop]

@@ -106,7 +106,7 @@ def stacked(parts: dict[int, Rows], splits: dict[int, Split]) -> Folds:
     power = 0.5 if row.term == Term.PRODUCT and row.form != Form.ROOT_DECAY else 1.0
     each = []
     for k, (number, part) in enumerate(parts.items()):
-        own, stretch = np.arange(ends[k], ends[k + 1]), (gammas[k] / gammas[0]) ** power if gammas[0] else 1.0
+        own, stretch = np.arange(ends[k], ends[k + 1]), ((gammas[k] or 1) / (gammas[0] or 1)) ** power
         each.append(
             Fold(number, part.seen, Split(source.size, none, own), own.astype(np.int32), gammas[0], gammas[k], stretch)
         )

@@ -169,7 +169,7 @@ class _OneKernel:
     def _finish(self, fold: Fold, estimator: BaseSVM, functions: Functions) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
         basis, training, train = self._basis, self._folds.training, fold.split.train
-        if self._folds.X is not training.X:  # The solver's rows are stretched.
+        if fold.own_gamma and self._folds.X is not training.X:  # The solver's rows are stretched.
             shift = None if basis.shift is None else basis.shift / fold.stretch
             basis = basis._replace(X=training.X, kernel=basis.kernel._replace(gamma=fold.own_gamma), shift=shift)
         fitted = fitting.assembled(estimator, functions, basis, training)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import model_selection
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import indexable
 
 from gpusvm import sklearn_private
@@ -49,7 +49,7 @@ class _Rounds:
         if not self.candidates:
             X = placed(self._given, study.estimator, candidates, study.scorer, search.client)
             self.study = study = replace(study, X=indexable(X, study.y)[0])
-        splits = splits_of(study, cv or search.cv, self._split_params)
+        splits = splits_of(study, cv or search._checked_cv_orig, self._split_params)
         if search.checkpoint is not None and self.journal is None:  # The first round determines the others.
             settings = study.estimator, candidates, search.scoring, study.error_score, study.train_scores
             data = to_host(self._given) if isinstance(study.X, DeviceTable) else study.X, study.y, study.fit_params
@@ -80,6 +80,9 @@ class BatchedSearch(BaseSearchCV):
         routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
         (y,), arguments = indexable(to_host(y)), (dict(routed.estimator.fit), dict(routed.scorer.score))
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
+        self._checked_cv_orig = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        if hasattr(self, "_check_input_parameters"):  # Halving sizes its resources there.
+            self._check_input_parameters(X=X, y=y, split_params=routed.splitter.split)
         rounds, self.n_splits_ = _Rounds(self, study, routed.splitter.split), 0
         reports = "callback_ctx" in signature(self._run_search).parameters
         self._run_search(rounds, **{"callback_ctx": _NoCallbacks()} if reports else {})

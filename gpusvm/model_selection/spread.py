@@ -181,8 +181,8 @@ def _gathered(futures: list[Any]) -> list[tuple[Functions, str]]:
         results.append(result)
         for message in caught:
             warnings.warn(message, stacklevel=4)
-    for error in errors[1:]:
-        errors[0].add_note(getattr(error, "__notes__", [repr(error)])[-1])
+    for other in errors[1:]:
+        errors[0].add_note(getattr(other, "__notes__", [repr(other)])[-1])
     if errors:
         raise errors[0]
     return results

@@ -136,7 +136,7 @@ def _for_all_classes(values: Any, known: Any, y: Any, method: str) -> Any:
     """With columns for the classes that a fold's training rows lacked."""
     y = y.toarray() if sp.issparse(y) else np.asarray(y)
     if isinstance(values, list):
-        return [_for_all_classes(*own, method) for own in zip(values, known, y.T, strict=True)]
+        return [_for_all_classes(own, known[k], y[:, k], method) for k, own in enumerate(values)]
     if known is None or (y.ndim == 2 and y.shape[1] > 1):
         return values
     encoder = LabelEncoder().fit(y.ravel())

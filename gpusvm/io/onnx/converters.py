@@ -18,7 +18,13 @@ from gpusvm.io.preparation import Preparation
 
 SVM, PREPARATION = "GpusvmEstimator", "GpusvmPreparation"
 # Only `write_onnx_model` gives a threshold.
-OPTIONS = {"zipmap": [True, False, "columns"], "raw_scores": [True, False], "threshold": None}
+OPTIONS = {
+    "zipmap": [True, False, "columns"],
+    "raw_scores": [True, False],
+    "nocl": [False],
+    "output_class_labels": [True, False],
+    "threshold": None,
+}
 
 
 def register() -> None:
@@ -54,7 +60,7 @@ def _parse_svm(scope: Any, svm: Any, inputs: list[Any], custom_parsers: Any = No
     operator.inputs = inputs
     second = "probabilities" if _is_calibrated(svm) else "scores"
     for name in ["variable"] if is_regressor(svm) else ["label", second]:
-        operator.outputs.append(scope.declare_local_variable(name, None))
+        operator.outputs.append(scope.declare_local_variable(name, FloatTensorType()))
     return list(operator.outputs)
 
 

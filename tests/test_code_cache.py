@@ -1,0 +1,163 @@
+"""Compiled code on disk: nothing that is wrong with it stops a job, and nothing stale or foreign is loaded."""
+
+import json
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from gpusvm.backends import code_cache
+from gpusvm.backends.cuda import ahead, driver, kernels
+from gpusvm.cli import compiling, main
+from tests.bare import ROOT, copy_tree
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+# One small compiled function, which calls into another file.
+JOB = """
+import numpy as np
+from gpusvm.backends.cpu.rows import _largest
+print(_largest(np.array([1.0, -3.0])), sum(_largest.stats.cache_hits.values()))
+"""
+
+
+def run(folder, code=JOB, cwd=ROOT, **settings):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder), "PYTHONPATH": str(cwd), **settings}
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", code], cwd=cwd, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip(), done.stderr
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(code_cache, "unkept", [])
+    return code_cache.folders()[0]
+
+
+def test_code_is_compiled_once_and_again_after_damage(folder):
+    out, said = run(folder.parent)
+    assert out == "3.0 0" and said.count("is compiling") == 1 and "gpusvm compile" in said
+    assert run(folder.parent) == ("3.0 1", "")
+    (file,) = folder.iterdir()
+    file.write_bytes(file.read_bytes()[:-100] + bytes(100))
+    assert [run(folder.parent)[0] for _ in range(2)] == ["3.0 0", "3.0 1"]
+
+
+def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path):
+    tree = copy_tree(tmp_path / "tree")
+    assert run(tmp_path / "cache", cwd=tree)[0] == "3.0 0"
+    simd = tree / "gpusvm/backends/cpu/simd.py"
+    simd.write_text(
+        simd.read_text().replace(
+            'absolute = _unary(lambda builder, a: _call(builder, "fabs", a))', "absolute = _unary(lambda builder, a: a)"
+        )
+    )
+    assert run(tmp_path / "cache", cwd=tree)[0] == "1.0 0"
+
+
+def test_with_nowhere_to_write_it_runs_and_says_so_once(tmp_path):
+    tree, blocked = copy_tree(tmp_path / "tree"), tmp_path / "file"
+    for path in blocked, tree / "gpusvm/__pycache__":  # A file in a folder's place stops root too.
+        path.touch()
+    job = JOB + "_largest(np.ones(1, np.float32))"
+    out, said = run("", job, tree, HOME=str(blocked), XDG_CACHE_HOME="")
+    assert out == "3.0 0" and said.count("can't keep") == 1 and "NUMBA_CACHE_DIR" in said
+
+
+def test_a_full_disk_leaves_nothing_behind_and_what_is_there_is_still_read(folder, full_disk, caplog):
+    code_cache.write("kept", b"old")
+    for size in 0, 10:
+        with full_disk(size):
+            code_cache.write("new", bytes(100))
+            assert code_cache.read("kept") == b"old"
+    assert os.listdir(folder) == ["kept"] and len(caplog.records) == 1
+
+
+@pytest.mark.parametrize("mode", [0o020, 0o002])
+@pytest.mark.parametrize("part", ["file", "folder", "parent"])
+def test_what_others_can_write_is_not_read(folder, part, mode):
+    code_cache.write("code", b"mine")
+    path = {"file": folder / "code", "folder": folder, "parent": folder.parent}[part]
+    assert code_cache.read("code") == b"mine"
+    path.chmod(path.stat().st_mode | mode)
+    assert code_cache.read("code") is None
+
+
+def test_another_users_folder_is_not_read(folder, monkeypatch):
+    code_cache.write("code", b"theirs")
+    if os.geteuid() == 0:
+        os.chown(folder, 54321, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: 54321)
+        monkeypatch.setattr(code_cache, "_HERE", type(folder)("/"))
+    assert code_cache.read("code") is None
+
+
+def test_a_sticky_parent_and_a_lax_umask_are_no_obstacle(folder):
+    folder.parent.mkdir()
+    folder.parent.chmod(0o1777)
+    before = os.umask(0)
+    try:
+        code_cache.write("code", b"mine")
+    finally:
+        os.umask(before)
+    assert code_cache.read("code") == b"mine"
+
+
+def test_the_folders_of_long_gone_sources_are_removed(folder):
+    old, recent = (folder.with_name(code_cache.PREFIX + name) for name in ("old", "recent"))
+    for path in folder.parent, old, recent:
+        path.mkdir(0o755)
+    os.utime(old, (0, 0))
+    code_cache.write("code", b"")
+    assert set(folder.parent.iterdir()) == {folder, recent}
+
+
+def test_cupy_is_kept_from_a_cache_that_it_cant_write(tmp_path):
+    pytest.importorskip("cupy", exc_type=ImportError)
+    (tmp_path / "file").touch()
+    job = "from gpusvm.backends.cuda.failures import import_cupy; import os; import_cupy()"
+    job += "; print(os.environ['CUPY_CACHE_IN_MEMORY'])"
+    out, said = run(tmp_path, job, CUPY_CACHE_DIR=str(tmp_path / "file" / "cache"))
+    assert out == "1" and "CUPY_CACHE_DIR" in said
+
+
+def test_compile_refuses_a_folder_that_it_cant_use(folder, capsys):
+    folder.parent.touch()
+    assert main(["compile"]) == 1 and "NUMBA_CACHE_DIR" in capsys.readouterr().err
+
+
+def test_compile_builds_every_cpu_function(capsys):
+    assert main(["compile", "--json"]) == 0 and json.loads(capsys.readouterr().out)["compiled_for"][0] == "cpu"
+    job = """
+import sys
+from gpusvm.cli.compiling import for_cpu
+for_cpu()
+functions = {f for name, m in sys.modules.items() if name.startswith("gpusvm") for f in vars(m).values()
+             if type(getattr(f, "_cache", None)).__name__ == "_DiskCache"}
+print(len(functions) > 20, [f for f in functions if f.stats.cache_misses or not f.stats.cache_hits])
+"""
+    assert run(code_cache.writable_folder().parent, "import warnings; warnings.simplefilter('ignore')" + job) == (
+        "True []",
+        "",
+    )
+
+
+def test_gpu_kernels_are_built_without_a_gpu_and_loaded_by_their_symbols(folder, monkeypatch):
+    cupy = pytest.importorskip("cupy", exc_type=ImportError)
+    source, name = kernels.catalogue()["combine", 4]
+    monkeypatch.setattr(kernels, "catalogue", lambda: {"one": (source, name)})
+    with pytest.raises(ValueError, match="--arch 7 is unknown"):
+        compiling.for_gpu(7)
+    compiling.for_gpu(90)
+    loaded = []
+    module = SimpleNamespace(load=loaded.append, get_function=str)
+    stand_in = SimpleNamespace(cuda=SimpleNamespace(Module=lambda: module, driver=cupy.cuda.driver))
+    kernel = driver.read_source(source), name, driver.COMPILE_OPTIONS
+    symbol = ahead.built(stand_in, *kernel, 90)
+    assert symbol.startswith("_Z7combineIf") and loaded[0].startswith(b"\x7fELF") and symbol.encode() in loaded[0]
+    assert ahead.built(stand_in, *kernel, 80) is ahead.built(stand_in, kernel[0] + " ", *kernel[1:], 90) is None

@@ -1,0 +1,116 @@
+"""NumPy stands in for the compiled code while that isn't worth having, and gives the same models."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.datasets import load_wine
+
+from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernel_matrix, save
+from gpusvm.backends.kernel import BY_NAME
+from gpusvm.backends.plain import allowance
+from gpusvm.backends.plain.wave import PlainWave
+from gpusvm.model_selection import GridSearchCV
+from tests.bare import ROOT
+from tests.optimality import assert_optimal
+from tests.reference import blobs
+from tests.test_stored_state import outputs
+
+X, y = blobs(90, classes=3)
+X = np.abs(X)
+MODELS = [
+    *(SVC(kernel=name) for name in BY_NAME if name != "precomputed"),
+    SVC(loss="squared_hinge", multi_class="ovr", probability=True, random_state=0),
+    SVC(C=np.inf, gamma=1),
+    NuSVC(nu=0.3, decision_function_shape="ovo"),
+    SVR(),
+    NuSVR(),
+    OneClassSVM(nu=0.2),
+]
+
+
+@pytest.fixture
+def cold(monkeypatch):
+    """Call it to start as a new process with an empty cache would. Gives the list of NumPy's waves."""
+    waves, start = [], PlainWave.__init__
+
+    def begin(seconds=np.inf):
+        monkeypatch.setattr(allowance, "spent", 0.0)
+        monkeypatch.setattr(allowance, "COMPILING_SECONDS", seconds)
+        monkeypatch.setattr(allowance, "one_job", False)
+        monkeypatch.setattr(allowance, "covers", lambda errand: allowance.spent + errand.seconds < seconds)
+        monkeypatch.setattr(PlainWave, "__init__", lambda wave, *args: waves.append(wave) or start(wave, *args))
+        return waves
+
+    return begin
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array, np.float32], ids=["dense", "sparse", "float32"])
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_a_small_fit_and_its_predictions_are_the_compiled_ones(cold, model, layout):
+    rows, model = layout(X), clone(model).set_params(device="cpu")
+    compiled = clone(model).fit(rows, y)
+    expected, waves = outputs(compiled, rows), cold()
+    model.fit(rows, y)
+    assert waves and model.kkt_gap_ <= model.tol
+    for method, values in expected.items():
+        assert_allclose(getattr(compiled, method)(rows), values, atol=1e-9)
+        assert_allclose(getattr(model, method)(rows), values, atol=1e-7)
+
+
+def test_a_larger_fit_an_unscaled_one_and_a_given_kernel_are_optimal(cold):
+    waves = cold()
+    rows, labels = blobs(700)
+    wine, kind = load_wine(return_X_y=True)
+    for model, data, target in (SVC(C=10), rows, labels), (SVC(kernel="linear", C=100), wine, kind == 1):
+        assert_optimal(model.fit(data, target), data, target)
+    given = SVC(C=10, kernel="precomputed").fit(gram := kernel_matrix(rows), labels)
+    assert_allclose(given.decision_function(gram), SVC(C=10).fit(rows, labels).decision_function(rows), atol=1e-9)
+    assert len(waves) == 4
+
+
+def test_a_job_that_outgrows_the_allowance_starts_again_in_compiled_code(cold):
+    rows, labels = blobs(200)
+    model, search = SVC(C=1e3, gamma=0.02), GridSearchCV(SVC(), {"C": [1, 10, 1e3], "gamma": [0.02]})
+    expected, scores = clone(model).fit(rows, labels), clone(search).fit(rows, labels).cv_results_["mean_test_score"]
+    waves = cold(0.03)
+    assert_array_equal(model.fit(rows, labels).dual_coef_, expected.dual_coef_)
+    assert len(waves) == 1
+    cold(0.08)
+    assert_array_equal(search.fit(rows, labels).cv_results_["mean_test_score"], scores)
+    assert allowance.spent > 0.08
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "import gpusvm, numpy; print(gpusvm.load('model').predict(numpy.load('rows.npy')).tolist())",
+        "from gpusvm.cli import main; assert main(['train', '-q', '-v', '5', 'sklearn:digits']) == 0",
+        "from gpusvm.cli import main; sys.argv[1:] = 'train -q sklearn:iris'.split(); assert main() == 0; "
+        "sys.argv[1:] = 'predict -q sklearn:iris iris.model'.split(); assert main() == 0",
+    ],
+    ids=["predict", "readme", "commands"],
+)
+def test_a_new_process_with_an_empty_cache_never_imports_numba(job, tmp_path):
+    save(model := SVC().fit(X, y), tmp_path / "model")
+    np.save(tmp_path / "rows.npy", X)
+    code = f"import sys; {job}; assert 'numba' not in sys.modules"
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "empty"), "PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(
+        (str(model.predict(X).tolist()), "Cross Validation Accuracy = 97.99", "target\nsetosa")
+    )
+
+
+def test_the_library_uses_compiled_code_that_is_on_disk():
+    SVC(device="cpu").fit(X, y)
+    code = (
+        "import sys, gpusvm; gpusvm.SVC().fit([[0], [1]], [0, 1]); assert 'gpusvm.backends.cpu.backend' in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
