@@ -18,11 +18,15 @@ dependencies:
   - typer>=0.15
   - pip
   - setuptools>=77
-  # For plots, clusters and the tests.
+  # For plots, clusters, ONNX and the tests.
   - distributed
   - hypothesis
+  - imbalanced-learn
   - matplotlib-base
+  - onnxruntime
   - polars
   - pytest
   - pytest-benchmark
   - pytest-xdist
+  - skl2onnx
+  - skops

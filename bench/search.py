@@ -1,65 +1,91 @@
-"""Time a cross-validated grid of C and gamma as batches, beside scikit-learn's search over separate fits."""
+"""Time four everyday searches beside scikit-learn's class of the same name, over separate fits."""
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import GridSearchCV as SeparateSearch
+from scipy.stats import loguniform
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
-from bench.cases import CASES, expand
+from bench.cases import CASES
 from bench.datasets import Folders
-from bench.options import add_case_arguments, positive
-from bench.report import digits, table
+from bench.options import add_folder_arguments, positive
+from bench.report import digits, print_row, table
 from bench.solvers import OURS, SOLVERS, installed
 from bench.timing import seconds_of
 
-FOLDS, WARM_UP_ROWS = 5, 1000
-GAMMA_FACTORS = 1 / 16, 1 / 4, 1, 4  # of the case's own gamma
+WARM_UP_ROWS = 1200
+PENALTIES = np.logspace(-1, 2, 8).tolist()
+
+
+class Search(NamedTuple):
+    title: str
+    case: str
+    rows: int
+    space: dict[str, Any]
+    draws: int = 0
+    scaled: bool = False
+    peer: bool = False  # scikit-learn-intelex's separate fits are timed too
+
+
+SEARCHES = {
+    "grid": Search("8 C × 2 gamma, a9a", "a9a", 8000, {"C": PENALTIES, "gamma": [2**-7, 2**-5]}, peer=True),
+    "pipeline": Search("a scaler and 8 C, magic", "magic", 8000, {"svc__C": PENALTIES}, scaled=True),
+    "wide": Search(
+        "5 C × 4 gamma, embeddings", "embeddings-svr", 4000, {"C": [0.3, 1, 3, 10, 30], "gamma": [0.25, 0.5, 1, 2]}
+    ),
+    "random": Search(
+        "30 random, embeddings", "embeddings-svr", 4000, {"C": loguniform(0.3, 30), "gamma": loguniform(0.25, 2)}, 30
+    ),
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_case_arguments(parser, default="a9a and ijcnn1 with --data, else synthetic-binary")
+    add_folder_arguments(parser)
     add = parser.add_argument
+    add("--searches", nargs="+", choices=SEARCHES, default=list(SEARCHES), help="(default: all)")
     add("--device", default="auto", help="gpusvm's (default: %(default)s)")
-    add("--rows", type=positive(int), default=10_000, help="the first so many (default: %(default)s)")
-    add("--c", type=positive(float), nargs="+", default=[2.0**k for k in range(-1, 7)], help="(default: 0.5, 1 ... 64)")
-    add("--solvers", nargs="+", choices=SOLVERS, help="for the separate fits (default: gpusvm and intelex)")
+    add("--rows", type=positive(int), help="in place of each search's own number")
 
 
 def run(options: Namespace) -> int:
-    names = expand(options.cases or (["a9a", "ijcnn1"] if options.data else ["synthetic-binary"]))
-    solvers = options.solvers or [name for name in installed() if name in (OURS, "intelex")]
+    print(table(["search", "batched, s", "separate fits by", "s", "ratio", "largest difference of a score"], []))
     try:
-        rows = [row for name in names for row in _compare(name, solvers, options)]
+        for name in options.searches:
+            for row in _compare(SEARCHES[name], options):
+                print_row(row)
     except FileNotFoundError as error:
         sys.exit(str(error))
-    print(table(["case", "search", "seconds", "ratio", "largest difference of a mean score"], rows))
     return 0
 
 
-def _compare(name: str, solvers: list[str], options: Namespace) -> list[list[str]]:
-    from gpusvm.model_selection import GridSearchCV  # needs tqdm, which `bench gpu` must do without
+def _compare(search: Search, options: Namespace) -> Iterator[list[str]]:
+    stand_in = "synthetic-regression" if CASES[search.case].estimator == "SVR" else "synthetic-binary"
+    case = CASES[search.case if options.data else stand_in]
+    data = case.load(Folders(options.data, options.fashion)).sample(options.rows or search.rows)
 
-    case = CASES[name]
-    data = case.load(Folders(options.data, options.fashion))
-    X, y = data.X[: options.rows], data.y[: options.rows]
-    grid = {"C": options.c, "gamma": [factor * case.params.get("gamma", 1) for factor in GAMMA_FACTORS]}
-
-    def timed(search_class: Any, solver: str) -> tuple[float, Any]:
-        model = SOLVERS[solver].build(
-            case.estimator, case.params | ({"device": options.device} if solver == OURS else {})
+    def timed(home: str, solver: str, rows: int) -> tuple[float, Any]:
+        model = SOLVERS[solver].build(case.estimator, {"device": options.device} if solver == OURS else {})
+        model = make_pipeline(StandardScaler(), model) if search.scaled else model
+        module, own = import_module(f"{home}.model_selection"), data.sample(rows)
+        kind = (
+            partial(module.RandomizedSearchCV, n_iter=search.draws, random_state=0)
+            if search.draws
+            else module.GridSearchCV
         )
-        rows, every = SOLVERS[solver].converted(X), max(1, y.size // WARM_UP_ROWS)
-        search_class(model, {"C": options.c[:2]}, cv=3).fit(rows[::every], y[::every])
-        search = search_class(model, grid, cv=FOLDS, refit=False)
-        return seconds_of(partial(search.fit, rows, y)), search.cv_results_["mean_test_score"]
+        searcher = kind(model, search.space, cv=5, refit=False)
+        return seconds_of(partial(searcher.fit, SOLVERS[solver].converted(own.X), own.y)), searcher.cv_results_[
+            "mean_test_score"
+        ]
 
-    seconds, scores = timed(GridSearchCV, OURS)
-    lines = [[name, "gpusvm, batched", digits(seconds), "", ""]]
-    for solver in solvers:
-        theirs, separate = timed(SeparateSearch, solver)
-        difference = f"{np.abs(scores - separate).max():.4f}"
-        lines.append([name, f"{solver}, separate fits", digits(theirs), f"{theirs / seconds:.1f}×", difference])
-    return lines
+    timed(OURS, OURS, WARM_UP_ROWS)
+    seconds, scores = timed(OURS, OURS, data.y.size)
+    for solver in [OURS, *["intelex"] * (search.peer and "intelex" in installed())]:
+        theirs, separate = timed("sklearn", solver, data.y.size)
+        difference = f"{np.abs(scores - separate).max():.1e}"
+        yield [search.title, digits(seconds), solver, digits(theirs), f"{theirs / seconds:.1f}×", difference]

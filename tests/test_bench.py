@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 import gpusvm
-from bench import chart, datasets, results, synthetic
+from bench import chart, datasets, results, start, synthetic
 from bench.__main__ import main
 from bench.cases import CASES
 from bench.certify import certify
@@ -252,7 +252,17 @@ def test_a_fit_is_stopped_at_its_limit():
 
 
 def test_the_search_benchmark_compares_scores(capsys):
-    assert main(["search", "--cases", "smoke", "--c", "1", "4", "--solvers", "sklearn"]) == 0
-    *_, last = capsys.readouterr().out.strip().splitlines()
-    assert "sklearn, separate fits" in last
-    assert float(last.strip("| ").split("|")[-1]) < 0.01
+    assert main(["search", "--searches", "pipeline", "random", "--rows=100"]) == 0
+    rows = table_rows(capsys.readouterr().out)[2:]
+    assert len(rows) == 2 and all(float(row[-1]) < 0.03 for row in rows)
+
+
+def test_the_cluster_benchmark_compares_models(capsys):
+    assert main(["cluster", "--rows=300"]) == 0
+    assert float(table_rows(capsys.readouterr().out)[-1][-1]) < 0.01
+
+
+def test_the_start_benchmark_times_each_job(capsys, monkeypatch):
+    monkeypatch.setattr("bench.start.JOBS", dict(list(start.JOBS.items())[:2]))
+    assert main(["start", "--repeats=1"]) == 0
+    assert [row[0] for row in table_rows(capsys.readouterr().out)[2:]] == list(start.JOBS)

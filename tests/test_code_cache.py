@@ -121,8 +121,10 @@ def test_cupy_is_kept_from_a_cache_that_it_cant_write(tmp_path):
     pytest.importorskip("cupy", exc_type=ImportError)
     (tmp_path / "file").touch()
     job = "from gpusvm.backends.cuda.failures import import_cupy; import os; import_cupy()"
-    job += "; print(os.environ['CUPY_CACHE_IN_MEMORY'])"
-    out, said = run(tmp_path, job, CUPY_CACHE_DIR=str(tmp_path / "file" / "cache"))
+    job += "; print(os.environ.get('CUPY_CACHE_IN_MEMORY') or os.environ['CUPY_CACHE_DIR'])"
+    out, said = run(tmp_path, job, CUPY_CACHE_DIR=str(blocked := tmp_path / "file" / "cache"))
+    assert out.startswith(str(tmp_path / code_cache.PREFIX)) and not said
+    out, said = run(blocked, job, CUPY_CACHE_DIR=str(blocked))
     assert out == "1" and "CUPY_CACHE_DIR" in said
 
 
@@ -151,7 +153,7 @@ def test_gpu_kernels_are_built_without_a_gpu_and_loaded_by_their_symbols(folder,
     cupy = pytest.importorskip("cupy", exc_type=ImportError)
     source, name = kernels.catalogue()["combine", 4]
     monkeypatch.setattr(kernels, "catalogue", lambda: {"one": (source, name)})
-    with pytest.raises(ValueError, match="--arch 7 is unknown"):
+    with pytest.raises(ValueError, match="capability 7 is unknown"):
         compiling.for_gpu(7)
     compiling.for_gpu(90)
     loaded = []

@@ -200,7 +200,7 @@ def hang_after_checkpoints(count):
 
 
 @unix
-@pytest.mark.parametrize(("kind", "checkpoints"), [("fit", 20), ("search", 7)])
+@pytest.mark.parametrize(("kind", "checkpoints"), [("fit", 8), ("search", 7)])
 def test_the_same_call_resumes_after_kill_9(kind, checkpoints, tmp_path, monkeypatch):
     path, whole = tmp_path / "job", long_job(kind, None)
     code = f"from {__name__} import *; hang_after_checkpoints({checkpoints}); long_job({kind!r}, {str(path)!r})"

@@ -93,8 +93,8 @@ def test_every_truncation_and_flipped_byte_is_noticed_or_harmless(path):
 
 
 def test_a_newer_or_foreign_file_is_named(path):
-    write_archive(path, "gpusvm model", 2, {})
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    write_archive(path, "gpusvm model", 3, {})
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         gpusvm.load(path)
     for text, message in ("1 1:2\n", "not a gpusvm model"), ("svm_type c_svc\n", "read_libsvm_model"):
         path.write_text(text)

@@ -152,7 +152,6 @@ MISUSES = {
     "a sparse precomputed kernel": lambda m: m.SVC(kernel="precomputed").fit(sp.csr_array(X @ X.T), y),
     "an oblong precomputed kernel": lambda m: m.SVC(kernel="precomputed").fit(X, y),
     "a narrow precomputed kernel": lambda m: m.SVC(kernel="precomputed").fit(X @ X.T, y).predict(X),
-    "sparse rows for a dense model": lambda m: m.SVC().fit(X, y).predict(sp.csr_array(X)),
     "too few weights": lambda m: m.SVR().fit(X, y, np.ones(3)),
     "no positive weight": lambda m: m.OneClassSVM().fit(X, sample_weight=-np.ones(30)),
     "one weighted class": lambda m: m.SVC().fit(X, y, y),

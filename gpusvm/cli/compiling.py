@@ -24,14 +24,20 @@ def everything(capabilities: list[int] | None) -> dict[str, Any]:
     except OSError as error:
         raise ValueError(f"There is nowhere to keep compiled code ({error}). {advice}") from error
     console.hear_library(Running())
-    capabilities = sorted(set(capabilities or _present()))
-    for capability in capabilities:
-        for_gpu(capability)
+    built = []
+    for capability in sorted(set(capabilities or _present())):
+        try:
+            for_gpu(capability)
+            built.append(capability)
+        except ValueError as error:
+            if capabilities:
+                raise
+            console.tell("warning", f"{error} That GPU's kernels are compiled when they are first used.")
     with warnings.catch_warnings(action="ignore"):
         for_cpu()
     if code_cache.unkept:
         raise ValueError(f"{len(code_cache.unkept)} compiled functions couldn't be written to {folder}. {advice}")
-    targets = ["cpu", *(f"sm_{capability}" for capability in capabilities)]
+    targets = ["cpu", *(f"sm_{capability}" for capability in built)]
     return {"folder": folder, "compiled_for": targets, "seconds": round(time.perf_counter() - start, 1)}
 
 
@@ -49,7 +55,9 @@ def _present() -> list[int]:
 def for_gpu(capability: int) -> None:
     failures.require_compiler(cupy := failures.import_cupy(), 10**6)
     if capability not in (known := cupy.cuda.nvrtc.getSupportedArchs()):
-        raise ValueError(f"--arch {capability} is unknown to this NVRTC, which has {', '.join(map(str, known))}.")
+        raise ValueError(
+            f"Compute capability {capability} is unknown to this NVRTC, which has {', '.join(map(str, known))}."
+        )
     for source, name in kernels.catalogue().values():
         ahead.build(cupy, driver.read_source(source), name, driver.COMPILE_OPTIONS, capability)
 
@@ -65,8 +73,9 @@ def for_cpu() -> None:
         SVC(gamma=1e3, **cpu).fit(rows.reshape(-1, 2)[:5000], np.arange(5000) % 2)
         for count in 100, 1200:
             SVC(kernel="precomputed", **cpu).fit(kernel_matrix(rows[:count], device="cpu"), classes[:count])
-        SVR(epsilon=0, **cpu).fit(rows, classes)
+        SVR(epsilon=0, C=100, gamma=1, **cpu).fit(rows, rows[:, 0] + classes)
     for model in SVC(**cpu), SVC(kernel="linear", **cpu):
-        for rows, labels in (X, classes), (sp.csr_array(X), classes), (X[:120], np.arange(120) % 20):
-            model.fit(rows, labels).decision_function(rows)
+        # Many small classes get the whole matrix, and mostly zeros are held as sparse rows.
+        for rows, count in (X, 3), (sp.csr_array(X), 3), (X * (X > 0.9), 3), (X[:120], 20), (X[:600], 20):
+            model.fit(rows, np.arange(rows.shape[0]) % count).decision_function(rows)
             model.predict(rows)

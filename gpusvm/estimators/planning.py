@@ -10,10 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.cpu.free_memory import free_bytes
-from gpusvm.backends.devices import beside, choose_backend, cpu_backend, device_of, reject_answer
+from gpusvm.backends.devices import beside, choose_backend, device_of, is_device_array, reject_answer
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.plain import allowance
-from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
+from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
 from gpusvm.estimators import inputs
 from gpusvm.estimators.audit import Audit
 from gpusvm.estimators.parameters import CommonParameters
@@ -24,6 +24,7 @@ MEMORY_SHARE = 0.25  # of what is free, for the budget when `cache_size` is None
 COPY_SHARE = 0.6  # of what is free beyond the least that a fit needs, for working copies of X
 BUDGET_SHARE = 0.9  # of what is left then, the most that the budget may be
 SMALL_VALUES, SMALL_ROWS, SMALL_FREE = 100_000, 1000, 1 << 29  # asking what is free takes longer than such a fit
+MOMENT_VALUES = 100  # A row's part in the columns' moments takes NumPy as long as so many kernel values.
 LINEAR_ROWS = 500_000  # beyond these a dual solver is the wrong tool for the linear kernel
 
 
@@ -69,11 +70,16 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
         backend.release()
 
 
-def host_basis(settings: CommonParameters, X: Matrix) -> Basis:
-    """As a fit would find it, with no device set up."""
+def basis_of(settings: CommonParameters, X: Matrix, rows: Counts | None = None) -> Basis:
+    """What a fit on X, or on these of its rows, would find. It is found where X is, with nothing set up."""
     name = "precomputed" if callable(settings.kernel) else settings.kernel
-    backend = cpu_backend(settings.n_jobs, allowance.values(Kernel(Kind.LINEAR), X, 100))
-    return Basis(X, *inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree), "cpu")
+    with device_of(X):
+        X = X if rows is None else X[beside(rows, X)]
+    device = settings.device if is_device_array(X) else "cpu"
+    backend = choose_backend(device, settings.n_jobs, X, 0, allowance.values(Kernel(Kind.LINEAR), X, MOMENT_VALUES))
+    X = inputs.for_backend(X, backend)
+    kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree)
+    return Basis(X, kernel, shift, backend.name)
 
 
 def _prepare(

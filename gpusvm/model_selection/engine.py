@@ -37,10 +37,10 @@ def evaluate(
         raise ValueError("No fits were performed. Was the CV iterator empty? Were there no candidates?")
     wanted, jobs = [(n, k) for n in candidates for k in range(len(splits))], []
     for group in study.groups(candidates):
-        if left := {n: params for n, params in group.items() if any((n, k) not in done for k in range(len(splits)))}:
-            jobs.append(
-                Job(left, {k: split for k, split in enumerate(splits) if any((n, k) not in done for n in left)})
-            )
+        by_splits: dict[tuple[int, ...], dict[int, dict[str, Any]]] = {}
+        for n, params in group.items():
+            by_splits.setdefault(tuple(k for k in range(len(splits)) if (n, k) not in done), {})[n] = params
+        jobs += [Job(own, {k: splits[k] for k in left}) for left, own in by_splits.items() if left]
     stream = chain.from_iterable(map(study.run, jobs)) if client is None else run_on_cluster(client, study, jobs)
     found = sum(key in done for key in wanted)
     with tqdm(total=len(wanted), initial=found, unit="fit") if verbose else nullcontext() as bar:

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.devices import is_device_array, to_host
+from gpusvm.backends.devices import is_device_array
 from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
 from gpusvm.estimators import fitting, labels
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets, Training
-from gpusvm.estimators.planning import host_basis
+from gpusvm.estimators.planning import basis_of
 from gpusvm.model_selection.splits import Split
 
 WIDE_ROW = 100  # values. From here on, a fold's kernel values are worth keeping, and a stack would crowd them out.
@@ -74,9 +74,13 @@ def learns_gamma(svm: Any) -> bool:
 
 def held_out(rows: Rows, splits: dict[int, Split]) -> Folds:
     X, every = rows.training.X, np.arange(rows.training.X.shape[0], dtype=np.int32)
-    each, on_host = [], to_host(X) if learns_gamma(rows.seen) else None
+    each = []
     for number, split in splits.items():
-        gamma = None if on_host is None else host_basis(rows.seen, on_host[split.train]).kernel.gamma
+        gamma = (
+            basis_of(rows.seen, X, split.train).kernel.gamma
+            if split.train.size < every.size and learns_gamma(rows.seen)
+            else None
+        )
         each.append(Fold(number, rows.seen, split, every, gamma, gamma))
     return Folds(rows.training, rows.y, every.astype(np.int64), X, rows.training.targets.segment, each)
 
@@ -101,7 +105,7 @@ def stacked(parts: dict[int, Rows], splits: dict[int, Split]) -> Folds:
         folds = held_out(rows[0], dict.fromkeys(parts, Split(source.size, none, None)))
         return folds._replace(source=source)
     svm, matrices = rows[0].seen, [part.training.X for part in rows]
-    gammas = [host_basis(svm, X).kernel.gamma if learns_gamma(svm) else None for X in matrices]
+    gammas = [basis_of(svm, X).kernel.gamma if learns_gamma(svm) else None for X in matrices]
     row, ends = BY_NAME[svm.kernel], np.cumsum([0, *(X.shape[0] for X in matrices)])
     power = 0.5 if row.term == Term.PRODUCT and row.form != Form.ROOT_DECAY else 1.0
     each = []

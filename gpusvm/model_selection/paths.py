@@ -33,7 +33,7 @@ PENALTIES = "C", "nu", "epsilon", "loss", "class_weight"  # These change neither
 KERNEL_PARAMETERS = "gamma", "degree", "coef0"  # These don't change the sums over the columns.
 MANY_FOLDS = 20
 HELD_VALUES, BLOCK_VALUES = 1 << 24, 1 << 19  # of a fold's functions on its test rows, and of the kernel at a time
-SUMS_SHARE = 0.65  # of the budget, which leaves room to cache every value in float32
+SUMS_SHARE = 0.55  # of the budget, which leaves room to cache every value in float32
 
 
 class Fitted(NamedTuple):
@@ -55,7 +55,7 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
     for step, svm in enumerate(estimators):
         for fold in folds.each:
             kernels.setdefault(kernel_of(svm, fold.gamma), {}).setdefault(step, []).append(fold)
-    sums = None
+    kept: dict[str, Any] = {}  # each device's sums
     for steps in kernels.values():
         step, (fold, *_) = next(iter(steps.items()))
         settings = _with_inputs_of(fold.seen, estimators[step])
@@ -68,10 +68,11 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
                 continue
             shared = None
             if len(kernels) > 1:
+                sums = kept.get(basis.device)
                 # Those that are kept no longer count as free, so they may not fit the budget a second time.
                 room = int(SUMS_SHARE * solver.budget) if sums is None else 2 * sums.nbytes
                 if (shared := solver.backend.share_sums(solver.rows, sums, room)) is not None:
-                    sums, solver = (
+                    kept[basis.device], solver = (
                         shared,
                         replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3)),
                     )

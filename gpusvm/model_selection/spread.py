@@ -17,7 +17,7 @@ from gpusvm.estimators import fitting
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import install
-from gpusvm.estimators.planning import host_basis, set_up
+from gpusvm.estimators.planning import basis_of, set_up
 from gpusvm.model_selection import shares
 from gpusvm.model_selection.cluster import Opaque, submit, workers_of
 from gpusvm.model_selection.jobs import final_step, fits_as_ours
@@ -108,7 +108,7 @@ class Share(NamedTuple):
 def _fitted_on(client: Any, svm: Any, X: Any, y: Any, sample_weight: Any) -> Any:
     svm._validate_params()
     training = fitting.checked(svm, X, y, sample_weight)
-    targets, basis = fitting.with_folds(svm, training.targets), host_basis(svm, training.X)
+    targets, basis = fitting.with_folds(svm, training.targets), basis_of(svm, training.X)
     settings = _bare_copy(svm).set_params(kernel=basis.kernel.kind.name.lower(), gamma=basis.kernel.gamma)
     opponents, workers = fitting.opponents_of(svm, targets), workers_of(client)
     whole = Share(settings, training.X, targets, np.arange(len(opponents)))

@@ -43,10 +43,13 @@ def guard_cupys_cache() -> None:
     try:
         code_cache.prepared(Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache")))
     except OSError as error:
-        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=str(Path(__file__).parent))  # It must exist.
-        code_cache.log.warning(
-            "CuPy can't keep its compiled code (%s). Set CUPY_CACHE_DIR to a folder that only you can write.", error
-        )
+        try:
+            os.environ["CUPY_CACHE_DIR"] = str(code_cache.prepared(code_cache.writable_folder() / "cupy"))
+        except OSError:
+            if os.environ.get("CUPY_CACHE_IN_MEMORY") != "1":
+                advice = "Set CUPY_CACHE_DIR to a folder that only you can write."
+                code_cache.log.warning("CuPy can't keep its compiled code (%s). %s", error, advice)
+            os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=str(Path(__file__).parent))  # It must exist.
 
 
 def _file(code: str, name: str, options: tuple[str, ...], capability: int) -> str:

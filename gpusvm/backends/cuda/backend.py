@@ -68,7 +68,9 @@ class CudaBackend:
             rows.sums = self._matrix(rows, rows, np.float64, Form.SUM) if sums is None else sums
         except MemoryError:
             return None
-        rows.value_cost, rows.float32_error = SUMMED_COST, rows.error_against(rows)
+        rows.float32_error = rows.error_against(rows)
+        if not rows.kernel.near_pair_share(rows.largest_norm):  # A near pair still walks every column.
+            rows.value_cost = SUMMED_COST
         return rows.sums
 
     def _matrix(self, a: Any, b: Any, precision: Precision, form: Form | None = None) -> Array:

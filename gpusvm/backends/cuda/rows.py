@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, Term
+from gpusvm.backends.kernel import NEAR_PAIR, ErrorBound, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Floats, Matrix, Precision
 
 DENSE, BLOCKED, SPARSE, PRECOMPUTED = "Dense", "Blocked", "Sparse", "Precomputed"  # the layouts of rows.cuh
@@ -126,7 +126,7 @@ class RowBuffers:
         """Of the float32 fused pass. Adding a zero is exact, so a product meets at most a rounding a term."""
         variant, depth = self.variant(np.float32), int(max(self.non_zeros, other.non_zeros))
         if variant[0] == SUMMED:
-            depth = 0
+            depth = int(depth * NEAR_PAIR)  # of a near pair, which is summed anew
         elif variant[0] == BLOCKED:
             depth = min(depth, tuning.BLOCK_COLUMNS + tuning.ceil_div(self.width, tuning.BLOCK_COLUMNS))
         elif self.layout == SPARSE:  # a lane's share, the warp's sum, and each further table that the source is in
