@@ -21,13 +21,17 @@ def read(data: str, reading: Reading, running: Running, **options: Any) -> Datas
     target = options.pop("target", reading.columns)
     if isinstance(target, list):
         dataset = read(data, reading, running, **options, target=target[0])
-        return _with_more_targets(dataset, data, target, options.get("for_prediction", False))
+        return _with_more_targets(dataset, name_of(data), target, options.get("for_prediction", False))
     if data.startswith(PREFIX):
         return _shipped(data.removeprefix(PREFIX), "target" if reading.target is None else target)
     options = vars(reading) | options | {"target": target}
     dataset = _from_standard_input(options) if data == STREAM else read_data(data, **options)
     console.notes([] if dataset.precomputed else dataset.notes, running)  # a kernel is either asked for or refused
     return dataset
+
+
+def name_of(data: str) -> str:
+    return "standard input" if data == STREAM else data
 
 
 def _from_standard_input(options: dict[str, Any]) -> Dataset:
@@ -39,7 +43,7 @@ def _from_standard_input(options: dict[str, Any]) -> Dataset:
         try:
             return read_data(path, **options)
         except ValueError as error:
-            raise ValueError(str(error).replace(str(path), "standard input")) from error
+            raise ValueError(str(error).replace(str(path), name_of(STREAM))) from error
 
 
 def _with_more_targets(dataset: Dataset, data: str, names: list[str], optional: bool) -> Dataset:

@@ -16,7 +16,7 @@ from typer import BadParameter
 import gpusvm
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import advice, console, estimates
-from gpusvm.cli.data import PREFIX, read, require_labels, target_of
+from gpusvm.cli.data import PREFIX, name_of, read, require_labels, target_of
 from gpusvm.cli.labels import meaning
 from gpusvm.cli.options import ESTIMATORS, STREAM, Fitting, Reading, Running
 from gpusvm.cli.outputs import check_output
@@ -81,6 +81,7 @@ def plan(
     numbered = {word: f"column {word}" for word in fitting.drop or ()}  # its name, if the file has no header
     numbered |= {groups: f"column {groups}"} if groups else {}
     dataset = read(data, reading, running, zero_based=zero_based, text_columns=[*numbered, *numbered.values()])
+    data = name_of(data)
     grouping = _groups(data, dataset.X, groups) if groups else None
     X, ids = dataset.X, dataset.ids
     y: Any = dataset.y

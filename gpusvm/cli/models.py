@@ -12,9 +12,8 @@ from sklearn.pipeline import Pipeline
 import gpusvm
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Term
-from gpusvm.backends.plain import allowance
-from gpusvm.cli import console
-from gpusvm.cli.data import read, require_labels, target_of
+from gpusvm.cli import console, startup
+from gpusvm.cli.data import name_of, read, require_labels, target_of
 from gpusvm.cli.options import STREAM, Reading, Running
 from gpusvm.estimators.inputs import check_sign
 from gpusvm.estimators.model import fitted_of
@@ -90,7 +89,7 @@ def ready_to_predict(
 ) -> PredictionInput:
     console.hear_library(running)
     loaded = load_model(model)
-    allowance.one_job = True
+    startup.expect_one_job()
     if running.device.startswith("cuda"):  # a GPU that was asked for must work
         choose_backend(running.device, None, None, 0)
     svm, target = loaded.svm, loaded.target if reading.target is None else reading.columns
@@ -107,6 +106,7 @@ def ready_to_predict(
     if data == STREAM and loaded.columns and reading.format is None:
         options["format"] = "csv"
     dataset = read(data, reading, running, target=target, header=header, **options)
+    data = name_of(data)
     kept = dict(_kept(data, dataset, both, target_of(dataset, target)) for both in names.values())
     if kept:
         dataset = dataset._replace(X=dataset.X.drop(columns=[name for name in kept if name in unused], errors="ignore"))

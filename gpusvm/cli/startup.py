@@ -11,6 +11,8 @@ from typing import Any
 DEFERRED = "scipy.stats"
 YOUNG_OBJECTS = 1_000_000  # Imports make many objects, and no garbage.
 
+_hurried = False
+
 
 class _Deferred(ModuleType):
     """Makes way for the real module when something is asked of it."""
@@ -24,6 +26,15 @@ class _Deferred(ModuleType):
 
 
 def hurry() -> None:
+    global _hurried
+    _hurried = True
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # The system frees them sooner.
     sys.modules.setdefault(DEFERRED, _Deferred(DEFERRED))
+
+
+def expect_one_job() -> None:
+    """If the process is ours alone, it ends with this job."""
+    from gpusvm.backends.plain import allowance
+
+    allowance.one_job = _hurried

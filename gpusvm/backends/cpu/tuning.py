@@ -64,8 +64,9 @@ CRAWLING_STEPS, PLACES_PER_FREE = 1.2, 1.6
 FEW_MOVED, MANY_MOVED = 0.3, 0.6
 SAMPLING_GOALS = 100.0  # Nearer the goal than this, few move because few violate.
 WORST_ONE_IN, SAMPLED_SETS = 8, 2  # places still go to the worst of all; a sample has so many sets' worth at least
-# A few problems whose values are read from memory get larger sets. A round then reads as much, but there are fewer.
-STORED_SET_GROWTH, FEW_PROBLEMS = 16.0, 8
+# A few problems have room for sets that grow. If their values are read from memory they start larger too, since a round
+# then reads as much, but there are fewer.
+STORED_SET_GROWTH, FEW_PROBLEMS = 10.0, 8
 BLOCK_VALUES = 1 << 22  # of the working sets' blocks at a time, so that they are solved from the last-level cache
 MOST_SETS = 8  # for a whole wave, if its problems are fewer; whatever the number of threads
 
