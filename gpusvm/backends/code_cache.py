@@ -71,10 +71,11 @@ def has_cpu_code(function: str) -> bool:
 
 def read(name: str) -> bytes | None:
     for folder in folders():
-        with suppress(OSError), open(folder / name, "rb") as file:
+        with suppress(OSError):
             require_private(folder)
-            _require_trusted(os.fstat(file.fileno()), folder / name)
-            checksum, content = file.read(32), file.read()
+            with open(folder / name, "rb") as file:
+                _require_trusted(os.fstat(file.fileno()), folder / name)
+                checksum, content = file.read(32), file.read()
             if checksum == _checksum(name, content):
                 return content
     return None
