@@ -123,7 +123,7 @@ def cross_val_predict(
         raise ValueError("cross_val_predict only works for partitions")
     answers = [outcome["test_scores"] for outcome in evaluate(study, {0: {}}, splits, verbose, client, {})]
     if method in BY_CLASS and study.y is not None:
-        parts = [_for_all_classes(*answer, study.y, method) for answer in answers]
+        parts = [_for_all_classes(values, known, study.y, method) for values, known in answers]
     else:
         parts = [values for values, _ in answers]
     order = np.argsort(tested)
