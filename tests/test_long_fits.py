@@ -217,7 +217,7 @@ def test_the_same_call_resumes_after_kill_9(kind, checkpoints, tmp_path, monkeyp
         assert_optimal(resumed, X, np.array(["no", "yes"])[y])
         assert resumed.n_iter_ < whole.n_iter_
     else:
-        assert len(scored) == 6
+        assert len(scored) == 12 - checkpoints
         assert_allclose(resumed.cv_results_["mean_test_score"], whole.cv_results_["mean_test_score"], atol=1e-5)
         assert_array_equal(resumed.best_params_, whole.best_params_)
 

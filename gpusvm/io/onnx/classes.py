@@ -14,7 +14,7 @@ def labels_of(svm: Any) -> Any:
     classes = svm.classes_ if hasattr(svm, "classes_") else np.array([-1, 1])
     if all(isinstance(label, str) for label in classes.ravel().tolist()):
         return classes.astype(object)
-    if classes.dtype.kind not in "biuf" or (classes.astype(np.int64) != classes).any():
+    if classes.dtype.kind not in "biuf" or not all(abs(label) < 2**63 for label in classes.ravel().tolist()):
         raise ValueError(f"ONNX's labels are 64-bit integers or text, unlike {classes.tolist()[-1]!r}.")
     return classes.astype(np.int64)
 
