@@ -20,7 +20,7 @@ from gpusvm.backends.cpu.simd import at
 from gpusvm.backends.cpu.stored import Store, StoredMultiplier
 from gpusvm.backends.cpu.tuning import CACHE_READ_COST, LINE
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Counts, Floats, Indices
+from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 
 ABSENT = -1
 
@@ -114,11 +114,16 @@ class KernelCache:
     def fill(self, multiplier: Multiplier, rows: Indices, segments: Indices) -> None:
         """Compute these new entries, and complete the blocks for which that has become the cheaper way."""
         store, sizes = self.store, self.sizes
-        order, counts = np.argsort(segments, kind="stable"), np.bincount(segments, minlength=sizes.size)
+        by_symmetry = multiplier.value_cost >= tuning.SYMMETRY_COST and sizes.mean() >= tuning.SMALL_SEGMENT
+        left = np.flatnonzero(self._fill_from_others(multiplier, rows, segments) if by_symmetry else rows >= 0)
+        order, counts = (
+            left[np.argsort(segments[left], kind="stable")],
+            np.bincount(segments[left], minlength=sizes.size),
+        )
         items = np.zeros(counts.size + 1, np.int64)
         jobs = Jobs(rows[order], np.cumsum(counts) - counts, counts, self.order, self.starts, sizes, items)
         multiplier.store(jobs, store.entry[rows[order], segments[order]], store.values)
-        if multiplier.value_cost < tuning.SYMMETRY_COST or sizes.mean() < tuning.SMALL_SEGMENT:
+        if not by_symmetry:
             return
         new = np.bincount(store.segment[rows] * sizes.size + segments, minlength=sizes.size**2).reshape(-1, sizes.size)
         self._entries += new
@@ -128,6 +133,20 @@ class KernelCache:
         )
         for a, b in np.argwhere(np.triu(due)):
             self.complete(multiplier, a, b)
+
+    def _fill_from_others(self, multiplier: Multiplier, rows: Indices, segments: Indices) -> Mask:
+        """Where many targets have entries that hold the new rows' values, copy those. Returns the entries left."""
+        store, count, left = self.store, self.sizes.size, np.ones(rows.size, np.bool_)
+        block, parts = store.segment[rows] * count + segments, []
+        for number in np.flatnonzero(np.bincount(block) >= tuning.MIRRORED_ROWS):
+            own, other = divmod(number, count)
+            if self._entries[other, own] >= tuning.MIRRORED_SHARE * self.sizes[other]:
+                targets = self.order[self.starts[other] :][: self.sizes[other]]
+                known = (store.entry[targets, own] != ABSENT) & ~np.isin(targets, rows[segments == own])
+                parts.append((rows[block == number], targets[~known], targets[known]))
+                left &= block != number
+        symmetric.fill_partly(multiplier, store, parts)
+        return left
 
     def complete(self, multiplier: Multiplier, a: int, b: int) -> None:
         """Give all rows of two segments their entries against each other, if there is room. Those that exist help."""
