@@ -2,7 +2,7 @@
 
 Each is imported when it is first asked for, since some of their modules are slow to load. `estimators/conversion.py`
 holds the private attributes of scikit-learn's fitted models, and `model_selection/search.py` the searches' methods.
- CI runs the oldest supported release too.
+CI runs the oldest supported release too.
 """
 
 from importlib import import_module

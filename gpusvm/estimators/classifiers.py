@@ -8,7 +8,7 @@ import numpy as np
 from gpusvm.backends.protocol import Counts, Indices
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.multiclass import BaseSVC
-from gpusvm.estimators.parameters import NU, PENALTY, documented
+from gpusvm.estimators.parameters import NU, PENALTY, documented, keep_parameters
 from gpusvm.sklearn_private import StrOptions
 from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, SquaredHinge, Task
 
@@ -105,7 +105,7 @@ class SVC(BaseSVC):
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        self._keep_parameters(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         if np.isinf(self.C):
@@ -168,7 +168,7 @@ class NuSVC(BaseSVC):
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        self._keep_parameters(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         return NuHinge(self.nu)

@@ -10,7 +10,7 @@ from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.model import FittedModel
-from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented
+from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, keep_parameters
 from gpusvm.solver.formulations import Formulation, OneClass
 
 
@@ -63,7 +63,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        self._keep_parameters(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         return OneClass(self.nu)

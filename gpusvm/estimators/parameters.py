@@ -63,9 +63,10 @@ class CommonParameters:
         """Its number of variables."""
         return int(segment.size)
 
-    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
-        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+def keep_parameters(estimator: object, arguments: dict[str, Any]) -> None:
+    """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
+    vars(estimator).update((name, value) for name, value in arguments.items() if name != "self")
 
 
 _FORMULAS = "\n        ".join(f'"{name}": {row.formula}.' for name, row in BY_NAME.items() if name in KERNEL_NAMES)

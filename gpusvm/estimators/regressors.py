@@ -13,7 +13,7 @@ from gpusvm.estimators import labels
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.model import FittedModel, fitted_of
-from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented
+from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented, keep_parameters
 from gpusvm.sklearn_private import Interval
 from gpusvm.solver.formulations import Formulation, NuTube, Tube
 
@@ -114,7 +114,7 @@ class SVR(BaseSVR):
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        self._keep_parameters(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         return Tube(self.C, self.epsilon)
@@ -176,7 +176,7 @@ class NuSVR(BaseSVR):
         device: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
-        self._keep_parameters(locals())
+        keep_parameters(self, locals())
 
     def _formulation(self) -> Formulation:
         return NuTube(self.C, self.nu)

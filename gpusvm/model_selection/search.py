@@ -15,7 +15,7 @@ from sklearn.utils import indexable
 from gpusvm import sklearn_private
 from gpusvm.backends.devices import to_host
 from gpusvm.estimators.device_table import DeviceTable
-from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS
+from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS, keep_parameters
 from gpusvm.model_selection import spread
 from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
 from gpusvm.model_selection.jobs import Study
@@ -177,7 +177,7 @@ class GridSearchCV(model_selection.GridSearchCV, BatchedSearch):
         checkpoint_interval: float = 60,
         client: Any = None,
     ) -> None:
-        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+        keep_parameters(self, locals())
 
 
 class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
@@ -224,7 +224,7 @@ class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
         checkpoint_interval: float = 60,
         client: Any = None,
     ) -> None:
-        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+        keep_parameters(self, locals())
 
 
 class HalvingGridSearchCV(sklearn_private.HalvingGridSearchCV, BatchedSearch):
@@ -276,7 +276,7 @@ class HalvingGridSearchCV(sklearn_private.HalvingGridSearchCV, BatchedSearch):
         checkpoint_interval: float = 60,
         client: Any = None,
     ) -> None:
-        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+        keep_parameters(self, locals())
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score ever fewer candidates with ever more resources, then refit the best."""
@@ -333,7 +333,7 @@ class HalvingRandomSearchCV(sklearn_private.HalvingRandomSearchCV, BatchedSearch
         checkpoint_interval: float = 60,
         client: Any = None,
     ) -> None:
-        self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
+        keep_parameters(self, locals())
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score ever fewer candidates with ever more resources, then refit the best."""

@@ -14,7 +14,7 @@ from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Counts, Floats
 
 # Distances, where a factor of e in C is 1.
-GAMMA_WEIGHT, OTHER_FOLD, FARTHEST = 1.0, 1.0, 3.0
+OTHER_FOLD, FARTHEST = 1.0, 3.0
 KEPT, KEPT_VALUES = 512, 1 << 23
 
 
@@ -27,7 +27,7 @@ class Solved(NamedTuple):
 def place_of(svm: Any, kernel: Kernel) -> Floats:
     penalty = np.log(min(getattr(svm, "C", 1.0), 1e12)), 2 * np.log(getattr(svm, "nu", 1.0))
     used = {name: getattr(kernel, name) for name in kernel.description.parameters}
-    gamma = GAMMA_WEIGHT * np.log(max(used.get("gamma", 1.0), 1e-300))
+    gamma = np.log(max(used.get("gamma", 1.0), 1e-300))
     tube = np.log(getattr(svm, "epsilon", 0.0) + 1e-9) / 2
     squared = FARTHEST * (getattr(svm, "loss", "") == "squared_hinge")
     return np.array([*penalty, gamma, tube, squared, used.get("degree", 0), np.arcsinh(used.get("coef0", 0))])

@@ -11,6 +11,7 @@ from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import indexable
 
 from gpusvm.backends.devices import to_host
+from gpusvm.estimators.labels import as_array
 from gpusvm.model_selection.engine import evaluate, splits_of
 from gpusvm.model_selection.jobs import Answers, Study
 from gpusvm.model_selection.placement import placed
@@ -134,7 +135,7 @@ def cross_val_predict(
 
 def _for_all_classes(values: Any, known: Any, y: Any, method: str) -> Any:
     """With columns for the classes that a fold's training rows lacked."""
-    y = y.toarray() if sp.issparse(y) else np.asarray(y)
+    y = as_array(y)
     if isinstance(values, list):
         return [_for_all_classes(own, known[k], y[:, k], method) for k, own in enumerate(values)]
     if known is None or (y.ndim == 2 and y.shape[1] > 1):
