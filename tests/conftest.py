@@ -62,7 +62,12 @@ def float32_on_few_rows(monkeypatch):
 def small_sets(monkeypatch):
     """Makes a problem of a few hundred variables overflow its working set, its buckets and a stretch."""
     monkeypatch.setattr("gpusvm.backends.cuda.tuning.SHRINK_STRETCH", SMALL_SET)
-    for name in ("cuda.tuning.set_size", "cuda.tuning.buckets", "cpu.tuning.working_set_size"):
+    for name in (
+        "cuda.tuning.set_size",
+        "cuda.tuning.buckets",
+        "cpu.tuning.working_set_size",
+        "cpu.tuning.largest_set_size",
+    ):
         monkeypatch.setattr(f"gpusvm.backends.{name}", lambda *problem: SMALL_SET)
 
 

@@ -17,8 +17,8 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX mod
 # One small compiled function, which calls into another file.
 JOB = """
 import numpy as np
-from gpusvm.backends.cpu.rows import _largest
-print(_largest(np.array([1.0, -3.0])), sum(_largest.stats.cache_hits.values()))
+from gpusvm.backends.cpu.rows import _measure, _sum_moments, _wrap, column_moments
+print(column_moments(np.array([[1.0], [5.0]]))[0][0], sum(_sum_moments.stats.cache_hits.values()))
 """
 
 
@@ -51,11 +51,7 @@ def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path):
     tree = copy_tree(tmp_path / "tree")
     assert run(tmp_path / "cache", cwd=tree)[0] == "3.0 0"
     simd = tree / "gpusvm/backends/cpu/simd.py"
-    simd.write_text(
-        simd.read_text().replace(
-            'absolute = _unary(lambda builder, a: _call(builder, "fabs", a))', "absolute = _unary(lambda builder, a: a)"
-        )
-    )
+    simd.write_text(simd.read_text().replace("address = builder.gep(data, [", "address = data or builder.gep(data, ["))
     assert run(tmp_path / "cache", cwd=tree)[0] == "1.0 0"
 
 
@@ -63,7 +59,7 @@ def test_with_nowhere_to_write_it_runs_and_says_so_once(tmp_path):
     tree, blocked = copy_tree(tmp_path / "tree"), tmp_path / "file"
     for path in blocked, tree / "gpusvm/__pycache__":  # A file in a folder's place stops root too.
         path.touch()
-    job = JOB + "_largest(np.ones(1, np.float32))"
+    job = JOB + "_measure(_wrap(np.ones((1, 1)), np.zeros(1)), True, np.zeros(2, np.int64), 0, 1)"
     out, said = run("", job, tree, HOME=str(blocked), XDG_CACHE_HOME="")
     assert out == "3.0 0" and said.count("can't keep") == 1 and "NUMBA_CACHE_DIR" in said
 

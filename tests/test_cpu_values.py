@@ -156,10 +156,20 @@ def test_new_entries_copy_what_the_old_ones_hold():
     X, segment = np.random.default_rng(0).normal(size=(1800, 130)), np.arange(1800, dtype=np.int32) % 2
     rows = CpuRows(X, Kernel(Kind.RBF, 0.004), np.zeros(130))
     multiplier, cache = Multiplier(rows, rows, np.float32, Pool(2)), KernelCache(segment, 1 << 26, whole=False)
-    cached, every = CachedMultiplier(cache, multiplier, 1800, 1), np.arange(1800, dtype=np.int32)
+    cached, every = CachedMultiplier(cache, multiplier), np.arange(1800, dtype=np.int32)
     gram, coef, sums, computed = kernel_matrix(X, gamma=0.004), np.linspace(-1, 1, 400), np.empty(1800), []
     for sources in every[:400], every[-400:]:
         cached.sum(single_job(sources, every), coef, sums)
         assert_allclose(sums, coef @ gram[sources], atol=1e-4)
         computed.append(multiplier.kernel_values - sum(computed))
     assert computed == [400 * 1800, 400 * 1400]
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_the_float32_copy_of_long_rows_changes_no_bit(precision):
+    X, every, values = np.random.default_rng(0).normal(size=(150, 70)) / 8 + 1e6, np.arange(150, dtype=np.int32), []
+    for room in (X.nbytes, X.nbytes // 4):
+        rows = CpuRows(X, RBF, X.mean(axis=0), room=room)
+        assert rows.paired_with(rows, rounded=True)[0].singles.size == (X.size if room == X.nbytes else 0)
+        values.append(Multiplier(rows, rows, precision, Pool(1)).matrix(every, every))
+    assert_array_equal(*values)

@@ -7,7 +7,7 @@ from gpusvm.backends.protocol import Counts
 # The sub-solver stops when its gap falls to this share of what it was ...
 LOCAL_GAP_SHARE = 0.1
 # ... or to this share, if the working set is the whole active set ...
-WHOLE_GAP_SHARE = 4e-4  # A classifier starts at a gap of 2, so one round then reaches the default `tol`.
+WHOLE_GAP_SHARE = 1e-4  # A classifier's gap is seldom above 8, so one round then reaches the default `tol`.
 # ... but goes no lower than this share of the goal, and takes at most so many steps a variable.
 LEAST_GAP_SHARE = 0.9
 STEPS_PER_VARIABLE = 20

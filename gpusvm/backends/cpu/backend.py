@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.algebra import CpuAlgebra
+from gpusvm.backends.cpu.blocks import block_bytes
 from gpusvm.backends.cpu.cache import whole_bytes, whole_matrix
 from gpusvm.backends.cpu.expansion import CpuExpansion
 from gpusvm.backends.cpu.free_memory import free_bytes
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
-from gpusvm.backends.cpu.wave import CpuWave, block_bytes
+from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Form, Kernel
 from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
 
@@ -39,10 +40,11 @@ class CpuBackend:
         """Each thread holds gathered sources and a panel in both precisions, and for sparse rows their postings."""
         count, width = X.shape
         longest = int(np.diff(X.indptr).max()) if sp.issparse(X) else width
-        slots = min(width, tuning.PANEL_FEATURES) + tuning.GATHER_ROWS if sp.issparse(X) else width
+        slots = min(width, tuning.PANEL_FEATURES) + tuning.POSTED_ROWS if sp.issparse(X) else width
         gathered = min(max(tuning.GATHER_VALUES, tuning.RUN * longest), (count + tuning.RUN) * longest)
         postings = 20 * gathered + 32 * min(width, X.size) if sp.issparse(X) else 0
-        return ROW_BYTES * count + self.threads * (20 * gathered + 12 * tuning.PANEL * slots + postings)
+        lists = 40 * min(count, tuning.GATHER_ROWS)
+        return ROW_BYTES * count + self.threads * (20 * gathered + lists + 12 * tuning.PANEL * slots + postings)
 
     def release(self) -> None:
         """NumPy pools nothing large."""
@@ -54,7 +56,7 @@ class CpuBackend:
         return column_moments(X)
 
     def rows(self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None) -> CpuRows:
-        return CpuRows(X, kernel, shift, room=room)
+        return CpuRows(X, kernel, shift, room=room, threads=self.threads)
 
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         if a.data.sparse != b.data.sparse:

@@ -201,32 +201,35 @@ def shared_cache(
 class CachedMultiplier:
     """A float32 `Multiplier` that looks in the cache first."""
 
-    def __init__(self, cache: KernelCache, direct: Multiplier, places: int, jobs: int) -> None:
+    def __init__(self, cache: KernelCache, direct: Multiplier) -> None:
         self._cache, self._direct, self._stored = cache, direct, StoredMultiplier(cache.store, direct.pool)
-        rows, new_rows, new_segments = np.empty((3, 2 * places), np.int32)
-        wanted = np.empty(cache.sizes.size, np.int32)
-        self._split = Split(rows, np.zeros(places, np.int64), np.zeros(jobs, np.int64), new_rows, new_segments, wanted)
-        self._coef = np.empty(places)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
+        """This leaves the cache as it is, so threads may call it side by side."""
         if self._direct.value_cost <= tuning.CACHE_VALUE_COST:  # scattered reads would cost more
             self._direct.store(jobs, place, values)
             return
-        hits, misses = self._divide(jobs, summing=False)
-        place = place.take(self._split.origin[: place.size], mode="clip")
+        hits, misses, origin = self._divide(jobs, summing=False)
+        place = place.take(origin, mode="clip")
         self._direct.store(misses, place, values)
         self._stored.store(hits, place, values)
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
-        hits, misses = self._divide(jobs, summing=True)
-        _reorder_and_clear(jobs, self._split.origin, coef, self._coef, sums)
-        self._direct.sum(misses, self._coef, sums)
-        self._stored.sum(hits, self._coef, sums, adding=True)
+        (hits, misses, origin), reordered = self._divide(jobs, summing=True), np.empty_like(coef)
+        _reorder_and_clear(jobs, origin, coef, reordered, sums)
+        self._direct.sum(misses, reordered, sums)
+        self._stored.sum(hits, reordered, sums, adding=True)
 
-    def _divide(self, jobs: Jobs, summing: bool) -> tuple[Jobs, Jobs]:
-        cache, split = self._cache, self._split
+    def _divide(self, jobs: Jobs, summing: bool) -> tuple[Jobs, Jobs, Counts]:
+        cache, places = self._cache, jobs.source_rows.size
+        rows, origin, cached = np.empty(places, np.int32), np.zeros(places, np.int64), np.empty_like(jobs.source_count)
+        new_rows, new_segments = np.empty((2, 2 * places * summing), np.int32)
+        split = Split(rows, origin, cached, new_rows, new_segments, np.empty(cache.sizes.size, np.int32))
         if new := _plan(cache.store, cache.sizes, cache.used, jobs, split, self._direct.value_cost, summing):
-            cache.fill(self._direct, split.new_rows[:new], split.new_segments[:new])
-        hits = jobs._replace(source_rows=split.rows, source_count=split.cached[: jobs.source_count.size])
-        start, count = jobs.source_start + hits.source_count, jobs.source_count - hits.source_count
-        return hits, hits._replace(source_start=start, source_count=count)
+            cache.fill(self._direct, new_rows[:new], new_segments[:new])
+        hits = jobs._replace(source_rows=rows, source_count=cached)
+        return (
+            hits,
+            hits._replace(source_start=jobs.source_start + cached, source_count=jobs.source_count - cached),
+            origin,
+        )

@@ -19,10 +19,7 @@ Engine: TypeAlias = Multiplier | CachedMultiplier | StoredMultiplier
 
 
 class Engines:
-    def __init__(
-        self, rows: CpuRows, segment: Indices, cache_bytes: int, pool: Pool, places: int, jobs: int, regressions: int
-    ) -> None:
-        """The lists of sources have so many places and jobs at most."""
+    def __init__(self, rows: CpuRows, segment: Indices, cache_bytes: int, pool: Pool, regressions: int) -> None:
         self._rows, self._direct = rows, {t: Multiplier(rows, rows, t, pool) for t in (np.float32, np.float64)}
         self.of: dict[Precision, Engine] = dict(self._direct)
         self.float64_cost = tuning.FLOAT64_COST  # of a value, in float32 values
@@ -32,7 +29,7 @@ class Engines:
         elif (cache := shared_cache(rows, segment, cache_bytes, self._direct[np.float64], regressions)) and cache.whole:
             self.of = dict.fromkeys(self.of, StoredMultiplier(cache.store, pool))
         elif cache:
-            self.of[np.float32] = CachedMultiplier(cache, self._direct[np.float32], places, jobs)
+            self.of[np.float32] = CachedMultiplier(cache, self._direct[np.float32])
             self.float64_cost *= max(rows.value_cost / tuning.CACHE_READ_COST, 1.0)
         # Whether a sum in float32 costs any less than one in float64.
         self.float32_saves = self.of[np.float32] is not self.of[np.float64] and rows.kernel.kind != Kind.LINEAR

@@ -1,8 +1,8 @@
 """Prediction on the CPU."""
 
+import sys
 from collections.abc import Callable
 from contextlib import closing
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -86,7 +86,8 @@ class CpuExpansion:
         if kernel.kind == Kind.PRECOMPUTED:
             self._vectors, self._source_rows = None, np.array(vectors, np.int32)
         else:
-            self._vectors, self._source_rows = CpuRows(vectors, kernel, shift), np.arange(coef.shape[0], dtype=np.int32)
+            self._vectors = CpuRows(vectors, kernel, shift, room=sys.maxsize)
+            self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
             sizes = abs(coef).T
             self._total_size, self._total_norm = sizes @ np.ones(coef.shape[0]), sizes @ self._vectors.data.norms
 
@@ -155,7 +156,7 @@ class CpuExpansion:
             and vectors.data.width >= tuning.LONG_ROW
         ):
             # The rows become the sources, and the time goes into reading the vectors once.
-            multiplier = Multiplier(rows, self._in_float32 if precision == np.float32 else vectors, precision, pool)
+            multiplier = Multiplier(rows, vectors, precision, pool)
             values[:] = (self._by_function @ multiplier.matrix(every_row, self._source_rows).T).T
         else:
             multiplier = Multiplier(vectors or rows, rows, precision, pool, self._functions)
@@ -166,12 +167,3 @@ class CpuExpansion:
                 multiplier.sum_many(jobs, *self._entries, self._coef, values.reshape(-1))
         values += self._intercept
         return values
-
-    @cached_property
-    def _in_float32(self) -> CpuRows:
-        """The dense vectors in half the bytes, already shifted."""
-        assert self._vectors and self._shift is not None
-        shifted = (self._vectors.source - self._shift).astype(np.float32)
-        rows = CpuRows(shifted, self._kernel, 0 * self._shift, compress=False)
-        rows.data.norms[:] = self._vectors.data.norms
-        return rows

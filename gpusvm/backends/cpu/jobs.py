@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.compiling import compiled, inlined
-from gpusvm.backends.cpu.tuning import GATHER_ROWS, ITEM_WORK, PANEL
+from gpusvm.backends.cpu.tuning import ITEM_WORK, PANEL, POSTED_ROWS
 from gpusvm.backends.protocol import Counts, Indices
 
 ITEMS = 128  # whatever the number of threads
@@ -38,7 +38,7 @@ def share_out(jobs: Jobs, value_cost: float, shortest: int) -> tuple[int, int, i
         targets += jobs.target_count[job] if jobs.source_count[job] else 0
         sources = max(sources, jobs.source_count[job])
     # Sources that don't fit the scratch memory are gathered again for each item, which a long item pays back.
-    item = max(targets // ITEMS, shortest, 8 * PANEL if sources > GATHER_ROWS else 0)
+    item = max(targets // ITEMS, shortest, 8 * PANEL if sources > POSTED_ROWS else 0)
     item = max(int(min(item, LONGEST_ITEM, ITEM_WORK / (sources * value_cost))) // PANEL, 1) * PANEL
     for job in range(jobs.source_count.size):
         items = -(-jobs.target_count[job] // item) if jobs.source_count[job] else 0

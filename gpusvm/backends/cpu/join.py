@@ -6,7 +6,7 @@ curvature = Δᵀ(K + D)Δ = Δ·(g before − g after). So the update has alrea
 
 from gpusvm.backends import rules
 from gpusvm.backends.cpu.compiling import compiled, inlined
-from gpusvm.backends.cpu.state import State, active_of, middle_of, most_sets, move
+from gpusvm.backends.cpu.state import State, active_of, is_whole, middle_of, most_sets, move
 from gpusvm.backends.protocol import Batch
 
 
@@ -25,8 +25,8 @@ def gather(batch: Batch, state: State, problem: int) -> None:
                 )
                 source += 1
     state.serial_steps[problem] += longest
-    state.source_count[problem] = source - batch.offsets[problem]
-    state.running[problem] = state.source_count[problem] > 0 and state.steps[problem] < state.step_limit[problem]
+    state.source_count[problem] = 0 if is_whole(state, problem) else source - batch.offsets[problem]
+    state.running[problem] = source > batch.offsets[problem] and state.steps[problem] < state.step_limit[problem]
 
 
 @compiled

@@ -3,6 +3,8 @@
 The gradient update, the working set's block, the float64 check, Gram matrices and prediction are all this.
 """
 
+from functools import cached_property
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +12,13 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cells import NEGLIGIBLE
 from gpusvm.backends.cpu import linear, postings, simd, tile, tuning
-from gpusvm.backends.cpu.compiling import compiled, internal
+from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.jobs import Jobs, find_job, share_out, single_job
 from gpusvm.backends.cpu.memory import aligned_zeros
-from gpusvm.backends.cpu.pool import Pool, new_tickets, take_ticket
+from gpusvm.backends.cpu.pool import Pool, take_ticket
 from gpusvm.backends.cpu.rows import CpuRows, Data
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_wide, store
-from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE, SUM_RUN
+from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE
 from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
 
@@ -47,17 +49,25 @@ class Scratch(NamedTuple):
 
 
 @internal
+def _sum_tile(coef: Floats, run: Indices, targets: int, values: NDArray[Any], sums: Floats) -> None:
+    """SUM_RUN sources at a time. The last one repeats, with no weight."""
+    like, last = load(values, 0), run.size - 1
+    for a in range(0, run.size, 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        of_a, of_b = filled(like, at(coef, at(run, a))), filled(like, at(coef, at(run, b)) if b > a else 0.0)
+        of_c = filled(like, at(coef, at(run, c)) if c > b else 0.0)
+        of_d = filled(like, at(coef, at(run, d)) if d > c else 0.0)
+        for lane in range(0, targets, lanes(like)):
+            total = fma(load(values, b * PANEL + lane), of_b, load(values, a * PANEL + lane) * of_a)
+            total = fma(load(values, d * PANEL + lane), of_d, fma(load(values, c * PANEL + lane), of_c, total))
+            simd.add_to(sums, lane, total)
+
+
+@inlined
 def _drain(sink: Sink, first: int, run: Indices, column: int, targets: int, values: NDArray[Any], sums: Floats) -> None:
     """Use up one tile. Its sources are first + run, and its targets start at this column."""
-    zero = filled(simd.load_sparse_strip(values, 0), 0)
     if sink.functions == 1:
-        for lane in range(0, targets, lanes(zero)):
-            for start in range(0, run.size, SUM_RUN):
-                total = zero
-                for s in range(start, min(start + SUM_RUN, run.size)):
-                    coef = at(sink.coef, first + at(run, s))
-                    total = fma(simd.load_sparse_strip(values, s * PANEL + lane), coef, total)
-                simd.add_to(sums, lane, total)
+        _sum_tile(sink.coef[first:], run, targets, values, sums)
     elif sink.functions > 1:
         for s in range(run.size):
             for e in range(sink.place[first + run[s]], sink.place[first + run[s] + 1]):
@@ -68,17 +78,19 @@ def _drain(sink: Sink, first: int, run: Indices, column: int, targets: int, valu
         step = lanes(load(values, 0))
         whole = targets - targets % step
         for s in range(run.size):
-            start = sink.place[first + run[s]] + column
+            start = at(sink.place, first + at(run, s)) + column
             for lane in range(0, whole, step):
                 store(sink.values, start + lane, load(values, s * PANEL + lane))
             for lane in range(whole, targets):
-                sink.values[start + lane] = values[s * PANEL + lane]
+                sink.values[np.uint64(start + lane)] = at(values, s * PANEL + lane)
 
 
 @internal
-def _pick_near(cells: Cells, limit: int, source_rows: Indices, target_rows: Indices, scratch: Scratch) -> int:
+def _pick_near(
+    cells: Cells, limit: int, source_rows: Indices, target_rows: Indices, nearest: Any, picks: Indices
+) -> int:
     """List the sources whose values against these targets aren't all negligible."""
-    nearest, previous, count = scratch.nearest, -1, 0
+    previous, count = -1, 0
     for k in range(nearest.size):
         nearest[k] = 255
     for row in target_rows:
@@ -88,9 +100,8 @@ def _pick_near(cells: Cells, limit: int, source_rows: Indices, target_rows: Indi
             for k in range(nearest.size):
                 nearest[k] = min(nearest[k], exponent[k])
     for s in range(source_rows.size):
-        if at(nearest, at(cells.of_row, at(source_rows, s))) < limit:
-            scratch.picks[np.uint64(count)] = s
-            count += 1
+        picks[np.uint64(count)] = s
+        count += at(nearest, at(cells.of_row, at(source_rows, s))) < limit
     return count
 
 
@@ -103,7 +114,7 @@ def _clear(sink: Sink, first: int, count: int, column: int, targets: int) -> Non
             out[target] = 0.0
 
 
-@internal
+@inlined
 def _compute_tile(
     function: tile.KernelParameters,
     a: Data,
@@ -116,7 +127,10 @@ def _compute_tile(
 ) -> None:
     sources, panel, values, targets = scratch.sources, scratch.panel, scratch.tile, target_rows.size
     if function.form == Form.GIVEN.value:
-        tile.look_up(b, source_rows, run, target_rows, values)
+        if b.singles.size:
+            tile.look_up(b.singles, b.width, source_rows, run, target_rows, values)
+        else:
+            tile.look_up(b.doubles, b.width, source_rows, run, target_rows, values)
         return
     if scratch.known.size:
         tile.look_up_sums(scratch.known, source_rows, run, target_rows, values)
@@ -130,7 +144,7 @@ def _compute_tile(
         tile.dense_products(function.term, sources.values, a.width, run, panel.values, targets, values)
     if function.near_pair_share > 0:
         tile.repair_near_pairs(function.near_pair_share, a, source_rows, sources, run, b, target_rows, panel, values)
-    tile.apply_function(function, sources, run, panel, targets, values)
+    tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
 
 
 @compiled
@@ -147,7 +161,7 @@ def _multiply(
     scratch: Scratch,
 ) -> int:
     """With a `limit`, values below exp(−limit) may be left out. Returns the number of values computed."""
-    sources, panel, lists, values, sums, picks, _, known = scratch
+    sources, panel, lists, values, sums, picks, nearest, known = scratch
     precomputed, wide = function.form == Form.GIVEN.value, lists.term_of.size > 0
     gathered, slots, functions, computed = -1, 0, sink.functions, 0
     while True:
@@ -156,7 +170,7 @@ def _multiply(
             return computed
         job, first_target, end_target = find_job(jobs, ticket, item)
         for i in range(first_target * functions, end_target * functions):
-            sink.sums[i] = 0.0
+            sink.sums[np.uint64(i)] = 0.0
         next_source, end_source = jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]
         while next_source < end_source:
             first_source = next_source
@@ -183,7 +197,9 @@ def _multiply(
                     postings.pack(function.term, b, target_rows, lists, slots, panel)
                 elif not precomputed:
                     tile.pack(b, target_rows, panel, in_place or known.size > 0)
-                picked = _pick_near(cells, limit, source_rows, target_rows, scratch) if limit else source_rows.size
+                picked = source_rows.size
+                if limit:
+                    picked = _pick_near(cells, limit, source_rows, target_rows, nearest, picks)
                 computed += picked * targets
                 for s in range(0, picked, RUN):
                     run = picks[s : min(s + RUN, picked)]
@@ -191,20 +207,20 @@ def _multiply(
                     _drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
                 for f in range(functions):
                     for lane in range(targets):
-                        sink.sums[(target + lane) * functions + f] += sums[f * PANEL + lane]
+                        sink.sums[np.uint64((target + lane) * functions + f)] += at(sums, f * PANEL + lane)
                     for lane in range(PANEL):
-                        sums[f * PANEL + lane] = 0.0
+                        sums[np.uint64(f * PANEL + lane)] = 0.0
 
 
 NO_CELLS = Cells(np.empty(0, np.int32), np.empty((0, 0), np.uint8), np.empty(0, np.uint8))
 _NO_PLACES, _NO_FLOATS, _NO_FUNCTIONS = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32)
 
 
-def _new_sources(a: CpuRows, dtype: Precision) -> tile.Sources:
+def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
     """Room for whole runs of rows. Sparse rows are ragged, so `tile.rows_that_fit` counts them as they come."""
 
     def whole_runs(rows: int) -> int:
-        return max(1, -(-min(rows, tuning.GATHER_ROWS, a.count) // RUN)) * RUN
+        return max(1, -(-min(rows, most, a.count) // RUN)) * RUN
 
     room = max(tuning.GATHER_VALUES, RUN * a.longest_row)
     if a.data.sparse:
@@ -225,12 +241,11 @@ class Multiplier:
     ) -> None:
         """A `form` replaces the kernel's."""
         self._a, self._b, self._functions = a, b, functions
-        self._data = a.paired_with(b)
-        self._width = self._data[0].width
         self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
-        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if form is None else 0.0
+        repaired = form is None and kernel.uses_distance  # A precomputed kernel's largest norm would take a pass.
+        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if repaired else 0.0
         self._function = tile.KernelParameters(
             int(kernel.description.form if form is None else form),
             kernel.gamma,
@@ -245,7 +260,13 @@ class Multiplier:
         self._scratch: dict[int, Scratch] = {}
         self._blocks: dict[int, NDArray[Any]] = {}
         self._weights: dict[int, Floats] = {}
-        self.kernel_values = 0
+        self.kernel_values, self._counting = 0, Lock()
+
+    @cached_property
+    def _data(self) -> tuple[Data, Data]:
+        """The repair of near pairs and the linear kernel's weights are float64, so they need the rows' own digits."""
+        exact = self._function.near_pair_share or self._a.kernel.kind == Kind.LINEAR or self._a.sums.size
+        return self._a.paired_with(self._b, rounded=self.precision == np.float32 and not exact)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
         self._run(jobs, Sink(0, place, values, _NO_FLOATS, _NO_FUNCTIONS, _NO_FLOATS))
@@ -257,14 +278,11 @@ class Multiplier:
         return values
 
     def block(self, down: Indices, across: Indices, worker: int) -> NDArray[Any]:
-        """K[down, across], by this worker alone, in memory that its next block reuses. Rows are padded by a line."""
-        jobs, stride = single_job(down, across), across.size + LINE
+        """K[down, across] within a worker's task, in memory that its next block reuses. Rows are padded by a line."""
         if worker not in self._blocks:
             self._blocks[worker] = aligned_zeros(SQUARE_SIDE * (SQUARE_SIDE + LINE), self.precision)
-        jobs.first_item[1], values = 1, self._blocks[worker]
-        sink = Sink(0, np.arange(down.size, dtype=np.int64) * stride, values, _NO_FLOATS, _NO_FUNCTIONS, _NO_FLOATS)
-        args = self._function, *self._data, NO_CELLS, 0, jobs, across.size, sink
-        _multiply(*new_tickets(1), *args, self._scratch_of(worker))
+        stride, values = across.size + LINE, self._blocks[worker]
+        self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * stride, values)
         return values[: down.size * stride].reshape(down.size, stride)
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
@@ -287,7 +305,9 @@ class Multiplier:
         self._run(jobs, Sink(self._functions, place, self._no_values, coef, function, sums))
 
     def _run(self, jobs: Jobs, sink: Sink) -> None:
-        values, targets, item = share_out(jobs, self.cost, PANEL)
+        # Among cells a stored block is mostly cleared, which is quicker in long stretches.
+        clears = self._cells is not NO_CELLS and not sink.functions
+        values, targets, item = share_out(jobs, self.cost, 8 * PANEL if clears else PANEL)
         if values:
             workers = self.pool.workers_for(
                 (values + tuning.PACK_COST * targets) * self._a.value_cost, jobs.first_item[-1]
@@ -295,11 +315,13 @@ class Multiplier:
             long = values * self.cost > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
             args = self._function, *self._data, self._cells, limit, jobs, item, sink
-            self.kernel_values += sum(self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long))
+            computed = self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long)
+            with self._counting:
+                self.kernel_values += sum(computed)
 
     def _weights_of(self, worker: int) -> Floats:
         if worker not in self._weights:
-            self._weights[worker] = np.zeros(self._width)
+            self._weights[worker] = np.zeros(self._data[0].width)
         return self._weights[worker]
 
     def _scratch_of(self, worker: int) -> Scratch:
@@ -308,13 +330,14 @@ class Multiplier:
         return self._scratch[worker]
 
     def _new_scratch(self) -> Scratch:
-        a, b, width, dtype = self._a, self._b, self._width, self.precision
-        sources = _new_sources(a, dtype)
-        rows, lists = sources.norms.size, postings.new_postings(0, 0, 0, dtype)
+        a, b, width, dtype = self._a, self._b, self._data[0].width, self.precision
         few_targets = b.count <= tuning.FEW_TARGETS and b.count * b.longest_row <= tuning.PANEL_FEATURES
+        posted = a.data.sparse and width > tuning.WIDE_COLUMNS and not few_targets
+        sources = _new_sources(a, tuning.POSTED_ROWS if posted else tuning.GATHER_ROWS, dtype)
+        rows, lists = sources.norms.size, postings.new_postings(0, 0, 0, dtype)
         if not a.data.sparse or a.sums.size:
             slots, mapped = b.longest_row, 0
-        elif width <= tuning.WIDE_COLUMNS or few_targets:
+        elif not posted:
             slots, mapped = 1 + min(width, min(PANEL, b.count) * b.longest_row), width
         else:
             slots, mapped = 1 + min(width, tuning.COMMON_ONE_IN * a.longest_row, tuning.PANEL_FEATURES), 0

@@ -1,6 +1,7 @@
 """The threads of one fit or one prediction. A pool that outlived its call would hang in a forked child."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -42,6 +43,7 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.threads, self.deadline = threads, math.inf
         self._executor: ThreadPoolExecutor | None = None
+        self._in_task = threading.local()
 
     def workers_for(self, work: float, items: int) -> int:
         return max(1, min(self.threads, items, int(work / THREAD_WORK)))
@@ -59,7 +61,10 @@ class Pool:
 
         Compiled code can't be interrupted. So the calling thread takes no part in a `long` call: it watches for Ctrl-C
         and the deadline, and then withdraws the tickets. Many small `items` are drawn in runs.
+        Within a task of `each`, its worker does it all.
         """
+        if (worker := getattr(self._in_task, "worker", None)) is not None:
+            return [function(*new_tickets(1, max(items, 1)), *args, *([scratch(worker)] if scratch else []))]
         tickets = new_tickets(workers, 1 if long else max(items // (RUNS * workers), 1))
         calls = [(own, *args, scratch(k)) if scratch else (own, *args) for k, own in enumerate(tickets)]
         if workers == 1 and not long:
@@ -82,17 +87,28 @@ class Pool:
             self.close()
             raise
 
-    def each(self, task: Callable[[Any, int], None], items: Sequence[Any], work: float) -> None:
-        """Call task(item, worker) for each item. Tasks are Python, and should spend their time without the GIL."""
+    def each(
+        self, task: Callable[[Any, int], None], items: Sequence[Any], work: float, most: int | None = None
+    ) -> None:
+        """Call task(item, worker) for each item, on the `most` workers.
+
+        Tasks are Python, and should spend their time without the GIL.
+        """
         if time.monotonic() > self.deadline:
             raise TimeoutError
         waiting = iter(items)
 
         def draw(withdrawn: Any, worker: int) -> None:
-            while not withdrawn[0] and (item := next(waiting, None)) is not None:
-                task(item, worker)
+            self._in_task.worker = worker
+            try:
+                while not withdrawn[0] and (item := next(waiting, None)) is not None:
+                    task(item, worker)
+            finally:
+                self._in_task.worker = None
 
-        self.run(draw, self.workers_for(work, len(items)), scratch=int, long=work > ITEM_WORK)
+        self.run(
+            draw, self.workers_for(work, min(len(items), most or self.threads)), scratch=int, long=work > ITEM_WORK
+        )
 
     def close(self) -> None:
         if self._executor is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import simd
-from gpusvm.backends.cpu.compiling import internal
+from gpusvm.backends.cpu.compiling import inlined, internal
 from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.rows import Data, extent, value
 from gpusvm.backends.cpu.simd import add_term, at, filled, lanes, load, store
@@ -93,7 +93,7 @@ def pack(kind: Any, data: Data, rows: Indices, postings: Postings, slots: int, p
         panel.norms[lane] = data.norms[rows[lane]]
 
 
-@internal
+@inlined
 def products(
     kind: Any, sources: Sources, run: Indices, postings: Postings, panel: Panel, targets: int, tile: NDArray[Any]
 ) -> None:

@@ -1,5 +1,6 @@
 """Data rows, dense or sparse, in the one form that the compiled code reads."""
 
+from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from gpusvm.backends.columns import Numbering, worth_renumbering
 from gpusvm.backends.cpu import simd, tuning
 from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.memory import frozen
+from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes
 from gpusvm.backends.kernel import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
@@ -102,16 +104,6 @@ def _measure(data: Data, squared: bool, lengths: Counts, first: int, end_row: in
 
 
 @compiled
-def _largest(values: NDArray[Any]) -> float:
-    """In four stretches side by side, which keeps more reads in flight."""
-    largest, quarter = simd.load_as_doubles(values, 0, 0), -(-values.size // 4)
-    for k in range(0, quarter, lanes(largest)):
-        for first in (k, k + quarter, k + 2 * quarter, k + 3 * quarter):
-            largest = simd.maximum(simd.absolute(simd.load_as_doubles(values, first, values.size - first)), largest)
-    return simd.largest(largest)
-
-
-@compiled
 def _compress(data: Data, values: Floats, columns: Indices, starts: Counts, first: int, end: int) -> None:
     """Write dense rows' shifted non-zeros. Both outputs have one spare place, which saves a branch."""
     count = starts[first]
@@ -164,11 +156,20 @@ def column_moments(X: Matrix) -> tuple[Floats, Floats]:
 
 class CpuRows:
     def __init__(
-        self, X: Matrix, kernel: Kernel, shift: Floats | None, compress: bool | None = None, room: int | None = None
+        self,
+        X: Matrix,
+        kernel: Kernel,
+        shift: Floats | None,
+        compress: bool | None = None,
+        room: int | None = None,
+        threads: int = 1,
     ) -> None:
-        """`compress` says whether dense rows are to be held as sparse ones; by default, if it pays and has `room`."""
-        self.source, self.kernel, self.shift = X, kernel, shift
-        self.count, width = X.shape
+        """`compress` says whether dense rows are to be held as sparse ones; by default, if it pays and has `room`.
+
+        Rows that are given `room` will be read many times, and may use it for a copy.
+        """
+        self.source, self.kernel, self.shift, self._room = X, kernel, shift, room
+        (self.count, width), self._threads = X.shape, threads
         self.data = _wrap(X, shift)
         self.cells: Cells | None = None
         self.demand = 1
@@ -211,11 +212,30 @@ class CpuRows:
     def largest_norm(self) -> float:
         """For a precomputed kernel, where only a fit needs it. Other rows have measured it."""
         values = self.data.singles if self.data.singles.size else self.data.doubles
-        return max(_largest(values[k : k + tuning.PASS_VALUES]) for k in range(0, values.size, tuning.PASS_VALUES))
+        parts, ends = [values[k : k + tuning.SCANNED_VALUES] for k in range(0, values.size, tuning.SCANNED_VALUES)], []
+        with closing(Pool(self._threads)) as pool:  # The second pass over a part finds it in the cache.
+            pool.each(
+                lambda part, _: ends.append(max(part.max(), -part.min())), parts, values.size * tuning.CACHE_READ_COST
+            )
+        return float(max(ends))
 
-    def paired_with(self, other: "CpuRows") -> tuple[Data, Data]:
-        """Both sets of rows, with so few columns that a table of them is no larger than the data."""
-        a, b = self.data, other.data
+    @cached_property
+    def _rounded(self) -> Data:
+        """Long dense rows in half the bytes, already shifted. Reading them is what packing a panel waits for."""
+        X, data = self.source, self.data
+        if data.sparse or data.singles.size or data.width < tuning.LONG_ROW or 4 * X.size > (self._room or 0):
+            return data
+        singles = np.empty(X.shape, np.float32)
+        for first, end in _blocks(X):
+            np.subtract(X[first:end], data.shift, out=singles[first:end])
+        return _wrap(singles, 0 * data.shift)._replace(norms=data.norms)
+
+    def paired_with(self, other: "CpuRows", rounded: bool) -> tuple[Data, Data]:
+        """Both sets of rows, with so few columns that a table of them is no larger than the data.
+
+        They may be `rounded` to float32.
+        """
+        a, b = (self._rounded, other._rounded) if rounded else (self.data, other.data)
         if not (a.sparse and worth_renumbering(a.width, a.columns.size + b.columns.size)):
             return a, b
         numbering, a = self._renumbered

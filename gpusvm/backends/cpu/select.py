@@ -148,13 +148,17 @@ def _next_stride(state: State, problem: int) -> int:
 
 @inlined
 def _next_size(state: State, problem: int, active: Indices) -> int:
-    """Once the free variables are what is left, a set that holds them all saves the rounds of taking them in turns."""
-    if state.set_steps[problem] < tuning.CRAWLING_STEPS * state.source_count[problem]:
-        return state.usual_size
-    free = 0
-    for variable in active:
+    """Once the free variables are what is left, a set that holds them all saves the rounds of taking them in turns.
+
+    One that holds all the active variables needs just one more round, and no update.
+    """
+    crawls = state.set_steps[problem] >= tuning.CRAWLING_STEPS * state.source_count[problem]
+    fits, free = active.size <= state.chosen.shape[1], 0
+    for variable in active[: active.size * (crawls or fits)]:
         free += at(state.flags, variable) & FREE == FREE
-    return max(state.usual_size, min(int(tuning.PLACES_PER_FREE * free), state.chosen.shape[1]))
+    if fits and active.size <= state.whole_per_free * free:
+        return max(state.usual_size, active.size)
+    return max(state.usual_size, min(int(tuning.PLACES_PER_FREE * free * crawls), state.chosen.shape[1]))
 
 
 @inlined

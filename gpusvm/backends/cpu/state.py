@@ -44,6 +44,7 @@ class State(NamedTuple):
     sums: Floats  # for each of those rows
     # The working sets, (problems · most sets, q)
     usual_size: int
+    whole_per_free: float  # see `tuning.WHOLE_PER_FREE`
     chosen: Indices  # in rising order, which makes their rows' values neighbours in memory
     arrivals: Indices  # the same variables, in the order in which they entered
     chosen_rows: Indices
@@ -62,7 +63,7 @@ def flags_of(batch: Batch) -> NDArray[np.uint8]:
     return flags.astype(np.uint8)
 
 
-def new_state(batch: Batch, set_size: int, most_sets: int, usual_size: int) -> State:
+def new_state(batch: Batch, set_size: int, most_sets: int, usual_size: int, whole_per_free: float) -> State:
     variables, problems = batch.row.size, batch.offsets.size - 1
     counts, floats = np.zeros((10, problems), np.int64), np.zeros((3, problems))
     sets = problems * most_sets
@@ -82,6 +83,7 @@ def new_state(batch: Batch, set_size: int, most_sets: int, usual_size: int) -> S
         solved_sets=counts[9],
         set_size=np.full(problems, usual_size, np.int64),
         usual_size=usual_size,
+        whole_per_free=whole_per_free,
         stride=np.ones(problems, np.int64),
         gap=floats[1],
         objective=floats[2],
@@ -114,6 +116,12 @@ def group_of(flags: int) -> int:
 @inlined
 def most_sets(state: State) -> int:
     return state.chosen_count.size // state.running.size
+
+
+@inlined
+def is_whole(state: State, problem: int) -> bool:
+    """Whether one working set holds all the active variables."""
+    return state.sets[problem] == 1 and state.chosen_count[problem * most_sets(state)] == state.active_count[problem]
 
 
 @inlined

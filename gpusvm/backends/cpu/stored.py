@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpusvm.backends.cpu import simd, tuning
 from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.jobs import Jobs, find_job, share_out
+from gpusvm.backends.cpu.memory import CACHE_LINE
 from gpusvm.backends.cpu.pool import Pool, take_ticket
 from gpusvm.backends.cpu.simd import at, fma, lanes, load, load_as_doubles
 from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_READ_COST, CACHE_SPAN, LINE
@@ -59,21 +60,31 @@ def _add_four(values: NDArray[Any], starts: Any, coef: Any, k: int, count: int, 
 
 
 @inlined
+def _four_starts(store: Store, rows: Indices, s: int, segment: int, low: int) -> tuple[int, int, int, int]:
+    last = rows.size - 1
+    return (
+        _start(store, at(rows, min(s, last)), segment) + low,
+        _start(store, at(rows, min(s + 1, last)), segment) + low,
+        _start(store, at(rows, min(s + 2, last)), segment) + low,
+        _start(store, at(rows, min(s + 3, last)), segment) + low,
+    )
+
+
+@inlined
 def _sum_span(store: Store, rows: Indices, coef: Floats, segment: int, low: int, span: int, totals: Floats) -> None:
-    """Four sources at a time. The last one repeats, with no weight."""
-    step, last = lanes(load(totals, 0)), rows.size - 1
+    """Four sources at a time, while the next four are fetched. The last one repeats, with no weight."""
+    step, last, ahead = lanes(load(totals, 0)), rows.size - 1, _four_starts(store, rows, 0, segment, low)
+    line = CACHE_LINE // store.values.itemsize
     for k in range(span):
         totals[k] = 0.0
     for s in range(0, rows.size, 4):
         b, c, d = min(s + 1, last), min(s + 2, last), min(s + 3, last)
-        starts = (
-            _start(store, at(rows, s), segment) + low,
-            _start(store, at(rows, b), segment) + low,
-            _start(store, at(rows, c), segment) + low,
-            _start(store, at(rows, d), segment) + low,
-        )
+        starts, ahead = ahead, _four_starts(store, rows, s + 4, segment, low)
         weights = at(coef, s), at(coef, b) * (b > s), at(coef, c) * (c > b), at(coef, d) * (d > c)
         for k in range(0, span - step + 1, step):
+            if not k & (line - 1):
+                for start in ahead:
+                    simd.prefetch(store.values, start + k)
             _add_four(store.values, starts, weights, k, step, totals)
         if span % step:
             _add_four(store.values, starts, weights, span - span % step, span % step, totals)

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 
 from gpusvm.backends import rules
 from gpusvm.backends.cpu import simd
+from gpusvm.backends.cpu.blocks import Turn
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.join import gather
 from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.pool import take_ticket
 from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, maximum, store
-from gpusvm.backends.cpu.state import State, group_of, middle_of, most_sets, move
+from gpusvm.backends.cpu.state import State, group_of, is_whole, middle_of, most_sets, move
 from gpusvm.backends.protocol import Batch, Counts, Floats, Precision
 from gpusvm.backends.rules import CURVATURE_FLOOR, TINY
 
@@ -118,7 +119,8 @@ def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], str
         _set_penalties(local, group_of(state.flags[variable]), k)
 
     sets, steps_left = state.sets[problem], state.step_limit[problem] - state.steps[problem]
-    share = rules.WHOLE_GAP_SHARE if chosen.size == state.active_count[problem] else rules.LOCAL_GAP_SHARE
+    whole = is_whole(state, problem)
+    share = rules.WHOLE_GAP_SHARE if whole else rules.LOCAL_GAP_SHARE
     stop = max(share * state.set_gap[number], rules.LEAST_GAP_SHARE * state.goal[problem])
     most = (rules.STEPS_PER_VARIABLE if sets == 1 else rules.SIDE_BY_SIDE_STEPS) * state.set_size[problem]
     limit = min(int(most), (steps_left + sets - 1 - own) // sets)
@@ -127,22 +129,24 @@ def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], str
     for k, variable in enumerate(chosen):
         state.change[number, k] = change = local.beta[k] - batch.beta[variable]
         move(batch, state, variable, local.beta[k])
-        state.gradient[variable] -= batch.diagonal[variable] * change
+        if whole:  # The steps have kept every active gradient up to date, so no update is needed.
+            state.gradient[variable] = local.gradient[k] + middle_of(state, problem, variable)
+        else:
+            state.gradient[variable] -= batch.diagonal[variable] * change
     return steps
 
 
 @compiled
-def subsolve(
-    tickets: Counts, batch: Batch, state: State, first: int, end: int, blocks: NDArray[Any], stride: int, local: Local
-) -> None:
-    """For the sets first:end. The thread that ends a problem's last set gathers their moves."""
+def subsolve(tickets: Counts, batch: Batch, state: State, turn: Turn, blocks: NDArray[Any], local: Local) -> None:
+    """The thread that ends a problem's last set gathers their moves."""
+    first, end, height, stride = turn
     while True:
         number = first + take_ticket(tickets)
         if number >= end:
             break
         problem, own = divmod(number, most_sets(state))
         if own < state.sets[problem]:
-            block, size = blocks[(number - first) * state.chosen.shape[1] * stride :], state.chosen_count[number]
+            block, size = blocks[(number - first) * height * stride :], state.chosen_count[number]
             state.set_steps[number] = _solve_set(batch, state, number, block, stride, local) if size else 0
             if simd.fetch_add(state.solved_sets[problem:], 1) == state.sets[problem] - 1:
                 gather(batch, state, problem)

@@ -61,7 +61,6 @@ def _each_square(
         use(multiplier.block(a[square[0][1]], b[square[1][1]], worker), *square)
 
     multiplier.pool.each(compute, squares, values * multiplier.cost)
-    multiplier.kernel_values += values
 
 
 def mutual_sums(multiplier: Multiplier, targets: Indices, weight: Floats) -> Floats:
@@ -133,7 +132,6 @@ def fill_partly(multiplier: Multiplier, kept: Store, parts: list[tuple[Indices, 
 
     values = sum(new.size * others.size for new, others, _ in parts)
     multiplier.pool.each(fill, pieces, values * multiplier.cost)
-    multiplier.kernel_values += values
 
 
 def _places(kept: Store, sources: Indices, targets: Indices) -> tuple[Counts, Counts]:

@@ -151,7 +151,7 @@ def _pack_sparse(data: Data, rows: Indices, panel: Panel) -> None:
     panel.column_of[0] = slots
 
 
-@internal
+@inlined
 def sparse_products(term: Any, sources: Sources, run: Indices, panel: Panel, targets: int, tile: NDArray[Any]) -> None:
     zero = filled(simd.load_sparse_strip(tile, 0), 0)
     for lane in range(0, targets, lanes(zero)):
@@ -235,12 +235,17 @@ def row_products(term: Any, sources: Sources, run: Indices, data: Data, rows: In
 
 
 @internal
-def look_up(matrix: Data, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]) -> None:
+def look_up(
+    values: NDArray[Any], width: int, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]
+) -> None:
     """A precomputed kernel: a target is a row of the matrix, a source is a column."""
+    last = target_rows.size - 1
     for lane in range(target_rows.size):
-        start = target_rows[lane] * matrix.width
+        start, ahead = at(target_rows, lane) * width, at(target_rows, min(lane + 8, last)) * width
         for s in range(run.size):
-            tile[s * PANEL + lane] = value(matrix, start + source_rows[run[s]])
+            column = at(source_rows, at(run, s))
+            simd.prefetch(values, ahead + column)
+            tile[np.uint64(s * PANEL + lane)] = at(values, start + column)
 
 
 @internal
@@ -290,9 +295,9 @@ def repair_near_pairs(
 
 @internal
 def apply_function(
-    function: KernelParameters, sources: Sources, run: Indices, panel: Panel, targets: int, tile: NDArray[Any]
+    function: KernelParameters, down: NDArray[Any], run: Indices, across: NDArray[Any], targets: int, tile: NDArray[Any]
 ) -> None:
-    """Turn dot products, or repaired distances, into kernel values."""
+    """Turn dot products, or repaired distances, into kernel values. `down` and `across` are the norms."""
     if function.form == Form.SUM.value:
         return
     one = filled(load_wide(tile, 0), 1)
@@ -306,9 +311,9 @@ def apply_function(
             for i in places:
                 store(tile, i, simd.exp2(load_wide(tile, i) * rate))
         elif function.form == Form.DECAY.value:
+            own = load_wide(across, lane)
             for s in range(run.size):
-                norms = load_wide(panel.norms, lane) + at(sources.norms, at(run, s))
-                distance = fma(load_wide(tile, s * PANEL + lane), -2, norms)
+                distance = fma(load_wide(tile, s * PANEL + lane), -2, own + at(down, at(run, s)))
                 store(tile, s * PANEL + lane, simd.maximum(0, distance) * rate)
             for i in places:  # a loop of its own: shorter chains overlap better
                 store(tile, i, simd.exp2(load_wide(tile, i)))
@@ -322,15 +327,12 @@ def apply_function(
                 store(tile, i, simd.copysign((one - decay) / (one + decay), x))
         elif function.form == Form.SHARE.value:
             for s in range(run.size):
-                norms, sums = (
-                    load_wide(panel.norms, lane) + at(sources.norms, at(run, s)),
-                    load_wide(tile, s * PANEL + lane),
-                )
+                norms, sums = load_wide(across, lane) + at(down, at(run, s)), load_wide(tile, s * PANEL + lane)
                 store(tile, s * PANEL + lane, simd.ratio(sums, norms - sums, 1))
         elif function.form == Form.ANGLE.value:
-            lengths = simd.sqrt(load_wide(panel.norms, lane))
+            lengths = simd.sqrt(load_wide(across, lane))
             for s in range(run.size):
-                divisor = lengths * np.sqrt(at(sources.norms, at(run, s)))
+                divisor = lengths * np.sqrt(at(down, at(run, s)))
                 store(tile, s * PANEL + lane, simd.ratio(load_wide(tile, s * PANEL + lane), divisor, 0))
         else:  # A form without a branch must not pass for another.
             for i in places:

@@ -24,8 +24,9 @@ WIDE_COLUMNS = 1024  # beyond these, a sparse panel no longer fits the second-le
 COMMON_ONE_IN = 20  # a wide panel holds the columns that one source in so many uses
 FEW_TARGETS = 32  # so few don't repay listing the postings of wide sources
 FEW_SOURCES, LONG_ROW = 3, 32  # so few dense sources of so many columns are multiplied with their targets in place
-GATHER_ROWS = 2048  # source rows converted at a time ...
+GATHER_ROWS = 65_536  # source rows converted at a time ...
 GATHER_VALUES = 1 << 20  # ... and their values, unless RUN rows have more
+POSTED_ROWS = 2048  # of wide sparse rows instead, whose products with a panel should stay in the second-level cache
 
 SPARSE_DENSITY = 0.3  # dense data with fewer non-zeros than this skips its zeros
 KERNEL_FUNCTION_COST = 14  # of one value after its dot product, in multiply-adds
@@ -35,6 +36,7 @@ PACK_COST = 12  # of reading a target row and putting it in a panel, in its kern
 THREAD_WORK = 4e6  # multiply-adds that are worth waking a thread for
 ITEM_WORK = 5e9  # multiply-adds, about 0.2 s: the most in an item, and in a call that doesn't watch for Ctrl-C
 PASS_VALUES = 1 << 24  # of X, read in one call
+SCANNED_VALUES = 1 << 18  # of a precomputed kernel, in a thread's item
 VARIABLE_COST = 100  # of one variable in a scalar pass, in vectorised multiply-adds
 WEIGHT_COST = 16  # sparse linear models form w unless that makes so many more products a row than support vectors
 SCREENING_ERROR = 1.0  # above this float32 error bound, too many votes would need float64 anyway
@@ -66,10 +68,13 @@ CRAWLING_STEPS, PLACES_PER_FREE = 1.2, 1.6
 FEW_MOVED, MANY_MOVED = 0.3, 0.6
 SAMPLING_GOALS = 100.0  # Nearer the goal than this, few move because few violate.
 WORST_ONE_IN, SAMPLED_SETS = 8, 2  # places still go to the worst of all; a sample has so many sets' worth at least
-# A few problems have room for sets that grow. If their values are read from memory they start larger too, since a round
-# then reads as much, but there are fewer.
+# Where values are cheap, a set takes all the active variables once they are at most so many for each free one.
+WHOLE_PER_FREE = 10.0
+GROWN_SETS = 16  # Sets grow only if there is memory for so many of the largest blocks.
+# A few problems start with larger sets if their values are read from memory: rounds read as much, but there are fewer.
 STORED_SET_GROWTH, FEW_PROBLEMS = 10.0, 8
-BLOCK_VALUES = 1 << 22  # of the working sets' blocks at a time, so that they are solved from the last-level cache
+BLOCK_VALUES = 1 << 20  # of the working sets' blocks in a turn, so that they are solved from the last-level cache
+TURNS = 3  # for each thread at least, or else all threads work on one
 MOST_SETS = 8  # for a whole wave, if its problems are fewer; whatever the number of threads
 
 

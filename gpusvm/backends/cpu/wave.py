@@ -5,24 +5,19 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpusvm.backends import rules
 from gpusvm.backends.cpu import active, certify, join, select, subsolve, tuning
+from gpusvm.backends.cpu.blocks import Blocks, Turn, block_bytes
 from gpusvm.backends.cpu.engines import Engines
 from gpusvm.backends.cpu.jobs import Jobs
-from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.multiply import NO_CELLS
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.state import FREE, flags_of, new_state
 from gpusvm.backends.kernel import ErrorBound, Kind
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
-
-BLOCK_PADDING = 16  # keeps a block's rows from competing for the same cache sets
-
-
-def block_bytes(set_size: int) -> int:
-    return 8 * set_size * (set_size + BLOCK_PADDING)
 
 
 class CpuWave:
@@ -34,45 +29,43 @@ class CpuWave:
         self._batch = batch._replace(**{name: getattr(batch, name).copy() for name in written})
         self._problems = problems = batch.offsets.size - 1
         largest = int(np.diff(batch.offsets).max())
-        stored = rows.kernel.kind == Kind.PRECOMPUTED or (rows.value_cost >= tuning.SYMMETRY_COST and not rows.cells)
+        given, least = rows.kernel.kind == Kind.PRECOMPUTED, tuning.working_set_size(largest)
+        growing = min(problems, tuning.GROWN_SETS) * block_bytes(tuning.largest_set_size(largest))
+        grows = not rows.cells and 4 * growing <= cache_bytes
         # A small problem takes one path, whatever form its data has.
-        roomy = largest > 4 * tuning.SMALLEST_SET and not rows.cells
-        roomy &= problems <= min(tuning.FEW_PROBLEMS, cache_bytes // (4 * block_bytes(tuning.LARGEST_SET)))
-        usual = tuning.working_set_size(largest, stored and roomy)
-        self._set_size = q = tuning.largest_set_size(largest) if roomy else usual
+        roomy = grows and problems <= tuning.FEW_PROBLEMS and largest > 4 * tuning.SMALLEST_SET
+        usual = tuning.working_set_size(largest, roomy and (given or rows.value_cost >= tuning.SYMMETRY_COST))
+        q = max(tuning.largest_set_size(largest) * grows, usual)
         self.most_sets = most_sets = rules.most_sets(
             tuning.MOST_SETS if rows.cells else 1, batch.offsets, q, cache_bytes // (2 * block_bytes(q))
         )
-        cache_bytes -= problems * (most_sets * block_bytes(q) - block_bytes(tuning.working_set_size(largest)))
-        self._sets = sets = most_sets * min(
-            problems, max(tuning.BLOCK_VALUES // q**2, 2 * threads, roomy * problems)
-        )  # at a time
-        self._state = state = new_state(batch, q, self.most_sets, usual)
+        self._block_room = max(growing * grows, problems * most_sets * block_bytes(usual))
+        cache_bytes -= self._block_room - problems * block_bytes(least)  # which `problem_bytes` has counted
+        cheap = given or rows.value_cost <= tuning.CACHE_VALUE_COST
+        self._state = state = new_state(batch, q, most_sets, usual, tuning.WHOLE_PER_FREE * cheap)
         active.activate(self._batch, state)
 
         regressions = int(np.count_nonzero(np.diff(batch.offsets) > rows.count))  # they have two variables a row
-        self._engines = Engines(
-            rows, segment, cache_bytes, self._pool, max(batch.row.size, sets * q), max(sets, problems), regressions
-        )
+        self._engines = Engines(rows, segment, cache_bytes, self._pool, regressions)
         starts, items = batch.offsets[:-1], np.zeros(problems + 1, np.int64)
         self._updates = Jobs(
             state.source_rows, starts, state.source_count, state.target_rows, starts, state.target_count, items
         )
-        self._block_places = np.arange(sets * q, dtype=np.int64) * (q + BLOCK_PADDING)
         self._candidates = cache(lambda worker: select.new_candidates(q, most_sets))
         self._precision: Precision | None = None
-        self._running, self._active_variables, self._ready = 0, 0, slice(0, 0)
+        self._ready: tuple[Turn, NDArray[Any]] | None = None
+        self._running = self._active_variables = 0
 
     @property
     def kernel_values(self) -> int:
         return self._engines.kernel_values
 
     def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
-        state, q = self._state, self._set_size
+        state, q = self._state, self._state.chosen.shape[1]
         state.running[:], state.goal[:], state.step_limit[:] = which, goal, step_limit
         if precision != self._precision:
             self._precision, self._multiplier = precision, self._engines.of[precision]
-            self._blocks = aligned_zeros(self._sets * q * (q + BLOCK_PADDING), precision)
+            self._blocks = Blocks(state, self._block_room, self._pool.threads, precision)
             self._locals = cache(lambda worker: subsolve.new_local(q, precision))
         self.poll()
 
@@ -83,19 +76,23 @@ class CpuWave:
         self._for_running(select.select, self._rows.cells or NO_CELLS, scratch=self._candidates)
 
     def block(self) -> None:
-        """Of many sets only some have room for their blocks at a time, so all but the last of those are solved here."""
-        state, q, self._ready = self._state, self._set_size, slice(0, 0)
-        for first in range(0, state.chosen_count.size, self._sets):
-            counts = state.chosen_count[first : first + self._sets]
-            if counts.any():
-                self._solve(self._ready)
-                self._ready = slice(first, first + counts.size)
-                lists = state.chosen_rows[self._ready].reshape(-1), np.arange(counts.size, dtype=np.int64) * q, counts
-                jobs = Jobs(*lists, *lists, np.zeros(counts.size + 1, np.int64))
-                self._multiplier.store(jobs, self._block_places, self._blocks)
+        """Many sets take turns, and are solved here: each by the thread that has its block in its cache."""
+        (turns, workers), engine = self._blocks.turns(), self._multiplier
+        if len(turns) == 1:
+            self._ready = turns[0], self._blocks.compute(engine, turns[0], 0, 1)
+            return
+        work = int(self._state.chosen_count @ self._state.chosen_count) * self._rows.value_cost
+        self._pool.each(
+            lambda turn, worker: self._solve(turn, self._blocks.compute(engine, turn, worker, workers)),
+            turns,
+            work,
+            workers,
+        )
 
     def subsolve(self) -> None:
-        self._solve(self._ready)
+        if self._ready:
+            self._solve(*self._ready)
+            self._ready = None
 
     def update(self) -> None:
         self._multiplier.sum(self._updates, self._state.source_coef, self._state.sums)
@@ -150,13 +147,11 @@ class CpuWave:
     def close(self) -> None:
         self._pool.close()
 
-    def _solve(self, sets: slice) -> None:
-        if count := int(np.count_nonzero(self._state.chosen_count[sets])):
-            workers = self._pool.workers_for(
-                count * 10.0 * max(self._state.usual_size, tuning.PANEL) * self._state.usual_size, count
-            )
-            args = self._batch, self._state, sets.start, sets.stop, self._blocks, self._set_size + BLOCK_PADDING
-            self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals, items=count)
+    def _solve(self, turn: Turn, blocks: NDArray[Any]) -> None:
+        count = int(np.count_nonzero(self._state.chosen_count[turn.first : turn.end]))
+        workers = self._pool.workers_for(count * 10.0 * max(turn.height, tuning.PANEL) * turn.height, count)
+        args = self._batch, self._state, turn, blocks
+        self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals, items=count)
 
     def _for_running(self, step: Callable[..., None], *args: Any, scratch: Any = None) -> None:
         workers = self._pool.workers_for(self._active_variables * tuning.VARIABLE_COST, self._running)
