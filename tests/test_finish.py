@@ -245,7 +245,7 @@ def test_max_time_inside_a_method_leaves_a_feasible_model_and_a_checkpoint(
 ):
     force(method)
     calls = iter(range(1000))
-    monkeypatch.setattr(Control, "is_late", lambda self: bool(attempts) and 2 <= next(calls) < 3)
+    monkeypatch.setattr(Control, "is_late", lambda self: bool(attempts) and next(calls) == 1)
     X, y = blobs(80)
     model = SVC(C=100, tol=1e-7, max_time=1e6, checkpoint=tmp_path / "fit", device=device)
     with pytest.warns(ConvergenceWarning, match="max_time"):

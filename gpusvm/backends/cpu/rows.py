@@ -223,7 +223,7 @@ class CpuRows:
     def _rounded(self) -> Data:
         """Long dense rows in half the bytes, already shifted. Reading them is what packing a panel waits for."""
         X, data = self.source, self.data
-        if data.sparse or data.singles.size or data.width < tuning.LONG_ROW or 4 * X.size > (self._room or 0):
+        if data.sparse or data.singles.size or self.longest_row < tuning.LONG_ROW or 4 * X.size > (self._room or 0):
             return data
         singles = np.empty(X.shape, np.float32)
         for first, end in _blocks(X):
