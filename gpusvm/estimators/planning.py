@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -60,6 +60,7 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
         budget, room = _plan(settings, X, backend, settings._largest_problem(segment))
         rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
         with closing(rows):
+            place = _shared_places(rows, segment, place) if backend.on_host and backend.uses_cells else place
             max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
             limits = budget, settings.tol, max_steps, settings.shrinking
             refuse = partial(reject_answer, settings.device, backend)
@@ -96,6 +97,14 @@ def _prepare(
     rows.cells, place = cells, np.empty_like(order)
     place[order] = np.arange(order.size)
     return rows, shift, place
+
+
+def _shared_places(rows: Any, segment: Indices, place: Indices | None) -> Indices | None:
+    """Equal rows take the place of the first of them."""
+    from gpusvm.backends.cpu.copies import first_copies  # It needs Numba.
+
+    first = first_copies(rows, segment * (place is None))  # Cells pay no heed to segments.
+    return place if first is None else first if place is None else first[place]
 
 
 def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indices, Cells] | None:

@@ -130,9 +130,13 @@ def pack(problems: Sequence[Problem]) -> Batch:
     return Batch(offsets, join(row, np.int32), join(group, np.int8), *floats)
 
 
-def renumber(batch: Batch, place: Indices) -> tuple[Batch, Counts]:
-    """Point the variables at reordered rows, and sort each problem's by row. Also returns where each one was."""
-    batch = batch._replace(row=place[batch.row])
+def renumber(batch: Batch, place: Indices, segment: Indices) -> tuple[Batch, Counts]:
+    """Point the variables at their rows' places, and sort each problem's by segment and place.
+
+    Also returns where each one was.
+    """
     problem = np.repeat(np.arange(batch.offsets.size - 1), np.diff(batch.offsets))
-    order = np.argsort(problem * place.size + batch.row, kind="stable")
+    part = problem * (int(segment.max()) + 1) + segment[batch.row]
+    batch = batch._replace(row=place[batch.row])
+    order = np.argsort(part * place.size + batch.row, kind="stable")
     return Batch._make([batch.offsets, *(values[order] for values in batch[1:])]), order

@@ -35,7 +35,7 @@ class Solver:
     max_steps: int | None = None
     shrinking: bool = True
     control: Control = field(default_factory=Control)
-    place: Indices | None = None  # where `rows` holds each data row, if they were reordered
+    place: Indices | None = None  # where `rows` holds each data row, if they were reordered or equal ones share
     audit: Callable[[list[Solution]], None] | None = None  # sees each wave's solutions, and raises if they are wrong
 
     def bundle_size(self, variables: int) -> int:
@@ -81,7 +81,7 @@ class Solver:
     def _solve_together(self, problems: list[Problem], budget: int) -> list[Solution]:
         batch, order = pack(problems), None
         if self.place is not None:
-            batch, order = renumber(batch, self.place)
+            batch, order = renumber(batch, self.place, self.segment * (self.rows.cells is None))
         stages = Stages(self.rows, batch, self.tol, self.max_steps, problems)
         point = batch.beta, batch.anchor_gradient, batch.anchor_error
         if self.control.admits_a_wave():

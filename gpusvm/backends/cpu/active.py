@@ -9,7 +9,7 @@ from gpusvm.backends.protocol import Batch, Counts, Floats, Indices
 
 @inlined
 def list_targets(batch: Batch, state: State, problem: int) -> None:
-    """Neighbours that share a data row, as in regression, need its kernel values once."""
+    """Neighbours that share a data row, as in regression or among copies, need its kernel values once."""
     rows, count, last = state.target_rows[batch.offsets[problem] :], 0, -1
     for variable in active_of(batch, state, problem):
         row = at(batch.row, variable)

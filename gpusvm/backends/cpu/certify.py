@@ -11,7 +11,7 @@ import numpy as np
 from gpusvm.backends.cpu.active import activate_all, list_targets, subtract_sums
 from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.pool import take_ticket
-from gpusvm.backends.cpu.state import FALLS, FREE, RISES, State, active_of, group_of, measure_gap
+from gpusvm.backends.cpu.state import FALLS, FREE, RISES, State, active_of, add_source, group_of, measure_gap
 from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask
 
@@ -30,8 +30,7 @@ def _list_sources(batch: Batch, state: State, problem: int, anchor_weight: float
     source = batch.offsets[problem]
     for variable in range(batch.offsets[problem], batch.offsets[problem + 1]):
         coef = batch.beta[variable] - anchor_weight * batch.anchor_beta[variable]
-        state.source_rows[source], state.source_coef[source] = batch.row[variable], coef
-        source += coef != 0
+        source = add_source(state, batch.offsets[problem], source, batch.row[variable], coef)
     return source - batch.offsets[problem]
 
 

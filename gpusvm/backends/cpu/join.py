@@ -6,27 +6,23 @@ curvature = Δᵀ(K + D)Δ = Δ·(g before − g after). So the update has alrea
 
 from gpusvm.backends import rules
 from gpusvm.backends.cpu.compiling import compiled, inlined
-from gpusvm.backends.cpu.state import State, active_of, is_whole, middle_of, most_sets, move
+from gpusvm.backends.cpu.state import State, active_of, add_source, is_whole, middle_of, most_sets, move
 from gpusvm.backends.protocol import Batch
 
 
 @inlined
 def gather(batch: Batch, state: State, problem: int) -> None:
     """Count the steps, and list the variables that changed as the update's sources."""
-    first, source, longest = problem * most_sets(state), batch.offsets[problem], 0
+    first, longest = problem * most_sets(state), 0
+    start = source = batch.offsets[problem]
     for number in range(first, first + state.sets[problem]):
         state.steps[problem] += state.set_steps[number]
         longest = max(longest, state.set_steps[number])
         for k in range(state.chosen_count[number]):
-            if state.change[number, k] != 0:
-                state.source_rows[source], state.source_coef[source] = (
-                    state.chosen_rows[number, k],
-                    state.change[number, k],
-                )
-                source += 1
+            source = add_source(state, start, source, state.chosen_rows[number, k], state.change[number, k])
     state.serial_steps[problem] += longest
-    state.source_count[problem] = 0 if is_whole(state, problem) else source - batch.offsets[problem]
-    state.running[problem] = source > batch.offsets[problem] and state.steps[problem] < state.step_limit[problem]
+    state.source_count[problem] = 0 if is_whole(state, problem) else source - start
+    state.running[problem] = source > start and state.steps[problem] < state.step_limit[problem]
 
 
 @compiled

@@ -325,20 +325,28 @@ exp2 = _unary(_exp2)  # for x ≤ 0
 
 
 @intrinsic
-def tagged(_: Any, vector: Any, first: Any) -> Any:
-    """Finite values with first, first + 1, ... in their lowest bits, so that a plain maximum carries its position."""
+def first_tags(_: Any, like: Any) -> Any:
+    """0, 1, ... as integers of the same width."""
+    tags = Vector(types.Integer.from_bitwidth(like.dtype.bitwidth), like.lanes)
+    return tags(like), lambda *_: like.integers(list(range(like.lanes)))
+
+
+next_tags = _unary(lambda builder, tags: builder.add(tags, _constant(tags.type, tags.type.count)))
+
+
+@intrinsic
+def tagged(_: Any, vector: Any, tags: Any) -> Any:
+    """Finite values with the tags in their lowest bits, so that a plain maximum carries its position."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = vector.integers
-        start = _splat(builder, builder.trunc(args[1], kind.element), vector.lanes)
-        positions = builder.or_(start, kind([kind.element(lane) for lane in range(vector.lanes)]))
         bits, ignored = builder.bitcast(args[0], kind), TAG_BITS
         if vector.dtype.bitwidth == 64:
             bits, ignored = builder.add(bits, _constant(kind, RANK_OFFSET)), IGNORED_BITS
         cleared = builder.and_(bits, _constant(kind, -(1 << ignored)))
-        return builder.bitcast(builder.or_(cleared, positions), args[0].type)
+        return builder.bitcast(builder.or_(cleared, args[1]), args[0].type)
 
-    return vector(vector, types.int64), generate
+    return vector(vector, tags), generate
 
 
 def _fold(builder: Any, value: Any, combine: Callable[..., Any]) -> Any:

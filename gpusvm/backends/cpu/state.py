@@ -132,6 +132,16 @@ def move(batch: Batch, state: State, variable: int, beta: float) -> None:
 
 
 @inlined
+def add_source(state: State, first: int, end: int, row: int, coef: float) -> int:
+    """Extend the sources first:end, and return their new end. Neighbours that share a row become one."""
+    if end > first and state.source_rows[end - 1] == row:
+        state.source_coef[end - 1] += coef
+        return end
+    state.source_rows[end], state.source_coef[end] = row, coef
+    return end + (coef != 0)
+
+
+@inlined
 def middle_of(state: State, problem: int, variable: int) -> float:
     """Of the variable's group. Gradients are taken from there, so that few digits resolve the gap."""
     group = group_of(state.flags[variable])

@@ -52,10 +52,11 @@ def _move_and_find_top(local: Local, size: int, group: int, block: Any, row_i: i
     """g −= δ(Kᵢ − Kⱼ), and the position of a group's top."""
     penalty = local.rise_penalty[group]
     best = filled(load(penalty, 0), -2 * HUGE)
+    tags = simd.first_tags(best)
     for k in range(0, size, lanes(best)):
         gradient = fma(load(block, row_j + k) - load(block, row_i + k), delta, load(local.gradient, k))
         store(local.gradient, k, gradient)
-        best = maximum(simd.tagged(gradient - load(penalty, k), k), best)
+        best, tags = maximum(simd.tagged(gradient - load(penalty, k), tags), best), simd.next_tags(tags)
     return min(simd.tag_of_largest(best), size - 1)
 
 
@@ -66,11 +67,12 @@ def _find_partner(local: Local, size: int, group: int, block: Any, row_i: int, i
     top, own = local.gradient[i] - local.rise_penalty[group, i], local.diagonal[i]
     floor = CURVATURE_FLOOR * abs(own) + TINY
     best = gap = filled(load(penalty, 0), 0)
+    tags = simd.first_tags(best)
     for k in range(0, size, lanes(best)):
         excess = maximum(top - load(local.gradient, k) - load(penalty, k), 0)
         curvature = maximum(fma(load(block, row_i + k), -2, load(local.diagonal, k) + own), floor)
         gain = simd.minimum(excess * excess / curvature, HUGE)
-        best, gap = maximum(simd.tagged(gain, k), best), maximum(excess, gap)
+        best, gap, tags = maximum(simd.tagged(gain, tags), best), maximum(excess, gap), simd.next_tags(tags)
     return min(simd.tag_of_largest(best), size - 1), simd.largest(gap)
 
 

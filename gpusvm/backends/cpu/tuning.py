@@ -29,6 +29,7 @@ GATHER_VALUES = 1 << 20  # ... and their values, unless RUN rows have more
 POSTED_ROWS = 2048  # of wide sparse rows instead, whose products with a panel should stay in the second-level cache
 
 SPARSE_DENSITY = 0.3  # dense data with fewer non-zeros than this skips its zeros
+COPIES_ROWS, COPIES_SHARE = 2000, 0.1  # Among so many rows, this share of repeated ones repays sorting the variables.
 KERNEL_FUNCTION_COST = 14  # of one value after its dot product, in multiply-adds
 FLOAT64_COST = 2.3  # of a float64 value, in float32 values
 REPAIR_COST = 4  # of a value that is checked for being a near pair, in plain values
@@ -62,8 +63,8 @@ SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
 SMALLEST_SET, LARGEST_SET = 256, 1536
 SET_GROWTH = 5.0
-# Once a set takes so many steps for each variable that moves, it grows to so many places for each free variable.
-CRAWLING_STEPS, PLACES_PER_FREE = 1.2, 1.6
+# Once a set takes so many steps for each row that moves, it grows to so many places for each free variable.
+CRAWLING_STEPS, PLACES_PER_FREE = 1.6, 1.6
 # Selection samples the variables more thinly while under the first share of a set moves, and less so above the second.
 FEW_MOVED, MANY_MOVED = 0.3, 0.6
 SAMPLING_GOALS = 100.0  # Nearer the goal than this, few move because few violate.
