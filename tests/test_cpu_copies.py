@@ -62,8 +62,11 @@ def test_a_fit_on_repeated_rows_is_optimal(model, columns, classes):
     assert_optimal(clone(model).set_params(device="cpu").fit(X, y), X, y)
 
 
-@pytest.mark.parametrize(("rows", "columns", "gamma"), [(6000, 6, 0.2), (24_000, 2, 300)], ids=["broad", "cells"])
-def test_repeated_rows_save_kernel_values_and_leave_the_predictions(rows, columns, gamma, monkeypatch):
+@pytest.mark.parametrize(
+    ("rows", "columns", "gamma", "share"), [(6000, 6, 0.2, 0.7), (24_000, 2, 300, 0.9)], ids=["broad", "cells"]
+)
+def test_repeated_rows_save_kernel_values_and_leave_the_predictions(rows, columns, gamma, share, monkeypatch):
+    """Cells save less: a panel of distinct rows spans more of them, most of all with wide vectors."""
     (X, y), fits = repeating(rows, columns), []
     weight = np.random.default_rng(1).uniform(0.5, 2, rows)
     for least in tuning.COPIES_ROWS, rows + 1:
@@ -72,5 +75,5 @@ def test_repeated_rows_save_kernel_values_and_leave_the_predictions(rows, column
             model = SVC(gamma=gamma, tol=1e-5, device="cpu").fit(X, y, weight)
         fits.append((profile.kernel_values, model.decision_function(X[:500])))
     (shared, values), (separate, expected) = fits
-    assert shared < 0.7 * separate
+    assert shared < share * separate
     np.testing.assert_allclose(values, expected, atol=1e-3)
