@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpusvm import SVC, SVR, kernel_matrix
 from gpusvm.backends.cpu import symmetric, tuning
 from gpusvm.backends.cpu.cache import ABSENT, CachedMultiplier, KernelCache
-from gpusvm.backends.cpu.jobs import single_job
+from gpusvm.backends.cpu.jobs import share_out, single_job
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows
+from gpusvm.backends.cpu.sinks import terms_of
 from gpusvm.backends.cpu.stored import StoredMultiplier, square_store
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kernel, Kind
@@ -51,6 +52,28 @@ def test_sums_among_rows_that_are_sources_and_targets(monkeypatch, layout):
     sums = symmetric.mutual_sums(multiplier, targets, weight)
     assert_allclose(sums, exact_gram(RBF, X[targets], X) @ weight, atol=1e-12)
     assert multiplier.kernel_values < 0.9 * np.unique(targets).size * np.count_nonzero(weight)
+
+
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("sources", "targets"), [(0, 5), (1, 1), (25, 17), (500, 700)])
+def test_sums_for_many_functions(monkeypatch, sources, targets, layout, precision):
+    monkeypatch.setattr(tuning, "GATHER_VALUES", 300)  # Ragged rows then fill the room in the middle of a run.
+    monkeypatch.setattr(tuning, "THREAD_WORK", 1)
+    rng, A, B = np.random.default_rng(0), points(500), points(targets, seed=1)
+    coef = rng.normal(size=(sources, 9)) * (rng.random((sources, 9)) < np.linspace(0, 1, 9))
+    a, b = (CpuRows(layout(X), RBF, no_shift(X), compress=False) for X in (A, B))
+    terms, first_rows = terms_of(sp.csr_array(coef)), np.arange(sources, dtype=np.int32)
+    alone, shared = (Multiplier(a, b, precision, Pool(n)).sum_many(first_rows, terms, 9)[:, :targets] for n in (1, 3))
+    assert_allclose(alone.T, exact_gram(RBF, B, A[:sources]) @ coef, atol=1e-5 if precision == np.float32 else 1e-12)
+    assert_array_equal(shared, alone)
+
+
+@pytest.mark.parametrize(("panels", "threads"), [(8, 2), (18, 2), (24, 6), (64, 16)])
+def test_long_items_are_shared_equally(panels, threads):
+    jobs = single_job(np.zeros(2 * tuning.POSTED_ROWS, np.int32), np.zeros(panels * tuning.PANEL, np.int32))
+    share_out(jobs, 100.0, tuning.PANEL, threads)
+    assert jobs.first_item[-1] % threads == 0
 
 
 def test_completing_a_block_computes_only_what_no_entry_holds(monkeypatch):

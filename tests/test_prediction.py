@@ -22,6 +22,15 @@ def test_a_few_rows_get_what_they_get_among_many(kernel, classes):
         assert_array_equal(model.predict(X[rows]), labels[rows])
 
 
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_the_votes_of_many_classes_on_many_rows(n_jobs):
+    X, y = blobs(1100, 30)
+    model = SVC(device="cpu", n_jobs=n_jobs).fit(X, y)
+    X, peer = X + np.random.default_rng(0).normal(size=X.shape), model.to_sklearn()
+    assert_array_equal(model.predict(X), peer.predict(X))
+    assert_allclose(model.decision_function(X), peer.decision_function(X), atol=1e-10)
+
+
 @pytest.mark.parametrize("classes", [2, 5, 100], ids=["one w", "a w for each pair", "too many pairs for that"])
 def test_a_sparse_linear_model(classes):
     X, y = sp.random_array((300, 3000), density=0.02, format="csr", rng=0), np.arange(300) % classes

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,55 +11,13 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpusvm.backends.columns import Numbering, weighted_sums, worth_renumbering
-from gpusvm.backends.cpu import linear, tuning
-from gpusvm.backends.cpu.compiling import compiled
-from gpusvm.backends.cpu.jobs import single_job
+from gpusvm.backends.cpu import linear, tuning, votes
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, renumbered
+from gpusvm.backends.cpu.sinks import Terms, terms_of
 from gpusvm.backends.kernel import ErrorBound, Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
-
-
-@compiled
-def _elect(values: Floats, norms: Floats, constant: Floats, per_norm: Floats, tally: Indices, winner: Indices) -> None:
-    """Each row's winner, or −1 if errors of constant + per_norm·‖x‖² could change it. `tally` is (2, classes)."""
-    certain, possible = tally[0], tally[1]
-    for row in range(winner.size):
-        for k in range(certain.size):
-            certain[k] = possible[k] = 0
-        pair = 0
-        for first in range(certain.size):
-            for second in range(first + 1, certain.size):
-                error = constant[pair] + (per_norm[pair] * norms[row] if per_norm[pair] else 0.0)
-                first_won, second_won = values[row, pair] > error, not values[row, pair] > -error
-                certain[first] += first_won
-                certain[second] += second_won
-                possible[first] += not second_won
-                possible[second] += not first_won
-                pair += 1
-        best = 0
-        for k in range(certain.size):
-            best = k if certain[k] > certain[best] else best
-        winner[row] = best
-        for k in range(certain.size):
-            if k != best and possible[k] + (k < best) > certain[best]:
-                winner[row] = -1
-
-
-@compiled
-def _score_classes(values: Floats, sums: Floats, scores: Floats) -> None:
-    for row in range(scores.shape[0]):
-        pair = 0
-        for first in range(sums.size):
-            for second in range(first + 1, sums.size):
-                scores[row, second if values[row, pair] < 0 else first] += 1
-                sums[first] += values[row, pair]
-                sums[second] -= values[row, pair]
-                pair += 1
-        for k in range(sums.size):
-            scores[row, k] += sums[k] / (3 * (abs(sums[k]) + 1))
-            sums[k] = 0.0
 
 
 class CpuExpansion:
@@ -80,9 +39,7 @@ class CpuExpansion:
                 table = (self._numbering.applied_to(vectors) if self._numbering else vectors).T.tocsr()
                 self._weights = table.indptr.astype(np.int64), table.indices.astype(np.int32), table.data
                 vectors, coef = vectors[:0], coef[:0]
-        self._by_function = coef.T
-        self._coef = coef.toarray().reshape(-1) if self._functions == 1 else coef.data
-        self._entries = coef.indptr.astype(np.int64), coef.indices.astype(np.int32)
+        self._coef, self._by_function = coef, coef.T
         if kernel.kind == Kind.PRECOMPUTED:
             self._vectors, self._source_rows = None, np.array(vectors, np.int32)
         else:
@@ -91,16 +48,27 @@ class CpuExpansion:
             sizes = abs(coef).T
             self._total_size, self._total_norm = sizes @ np.ones(coef.shape[0]), sizes @ self._vectors.data.norms
 
+    @cached_property
+    def _terms(self) -> Terms:
+        return terms_of(self._coef)
+
+    @cached_property
+    def _only_function(self) -> Floats:
+        return self._coef.toarray().reshape(-1)
+
     def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
-        return self._by_blocks(X, lambda rows, pool: self._values(rows, self._usable(precision, rows), pool))
+        def values(rows: CpuRows, pool: Pool) -> Floats:
+            sums = self._sums(rows, self._usable(precision, rows), pool)
+            return np.add(sums.T[: rows.count], self._intercept, order="C")
+
+        return self._by_blocks(X, values)
 
     def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
-        def score(rows: CpuRows, pool: Pool) -> Floats:
-            scores = np.zeros((rows.count, n_classes))
-            _score_classes(self._values(rows, self._usable(precision, rows), pool), np.zeros(n_classes), scores)
-            return scores
+        def scores(rows: CpuRows, pool: Pool) -> Floats:
+            sums = self._sums(rows, self._usable(precision, rows), pool)
+            return votes.class_scores(sums, self._intercept, rows.count, n_classes, pool)
 
-        return self._by_blocks(X, score)
+        return self._by_blocks(X, scores)
 
     def vote(self, X: Matrix, n_classes: int) -> Indices:
         return self._by_blocks(X, lambda rows, pool: self._vote(rows, n_classes, pool, self._worth_screening(rows)))
@@ -118,15 +86,15 @@ class CpuExpansion:
         return (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost > tuning.THREAD_WORK
 
     def _vote(self, rows: CpuRows, n_classes: int, pool: Pool, screen: bool) -> Indices:
-        constant = per_norm = np.zeros(self._functions)
+        error, norms = np.zeros((2, self._functions)), np.zeros(rows.count)
         precision: Precision = np.float64
         if screen and (bound := self._float32_error(rows)):
-            precision, per_norm = np.float32, bound.per_norm * self._total_size
-            constant = bound.constant * self._total_size + bound.per_norm * self._total_norm
-            if np.median(constant + per_norm * rows.data.norms.mean()) > tuning.SCREENING_ERROR:
+            precision, norms = np.float32, rows.data.norms
+            error[0] = bound.constant * self._total_size + bound.per_norm * self._total_norm
+            error[1] = bound.per_norm * self._total_size
+            if np.median(error[0] + error[1] * norms.mean()) > tuning.SCREENING_ERROR:
                 return self._vote(rows, n_classes, pool, screen=False)
-        winner, tally = np.empty(rows.count, np.int32), np.empty((2, n_classes), np.int32)
-        _elect(self._values(rows, precision, pool), rows.data.norms, constant, per_norm, tally, winner)
+        winner = votes.winners(self._sums(rows, precision, pool), self._intercept, error, norms, n_classes, pool)
         if precision == np.float32 and (doubtful := np.flatnonzero(winner < 0)).size:
             winner[doubtful] = self._vote(self._prepare(rows.source[doubtful]), n_classes, pool, screen=False)
         return winner
@@ -142,28 +110,20 @@ class CpuExpansion:
                 return compute(self._prepare(X), pool)
             return np.concatenate([compute(self._prepare(X[i : i + step]), pool) for i in range(0, count, step)])
 
-    def _values(self, rows: CpuRows, precision: Precision, pool: Pool) -> Floats:
-        values, vectors = np.zeros((rows.count, self._functions)), self._vectors
-        every_row = np.arange(rows.count, dtype=np.int32)
+    def _sums(self, rows: CpuRows, precision: Precision, pool: Pool) -> Floats:
+        """A line for each function, without its intercept, and a column for each row. More columns may follow."""
+        vectors, every_row = self._vectors, np.arange(rows.count, dtype=np.int32)
         if self._weights:
+            values = np.zeros((rows.count, self._functions))
             data = renumbered(rows.data, self._numbering) if self._numbering else rows.data
             workers = pool.workers_for(data.columns.size * self._functions * linear.TERM_COST, rows.count)
             pool.run(linear.apply_weights, workers, data, *self._weights, values, items=rows.count)
-        elif (
-            vectors
-            and not vectors.data.sparse
-            and rows.count <= tuning.FEW_SOURCES
-            and vectors.data.width >= tuning.LONG_ROW
-        ):
+            return np.ascontiguousarray(values.T)
+        long_rows = vectors and not vectors.data.sparse and vectors.data.width >= tuning.LONG_ROW
+        if vectors and long_rows and rows.count <= tuning.FEW_SOURCES:
             # The rows become the sources, and the time goes into reading the vectors once.
-            multiplier = Multiplier(rows, vectors, precision, pool)
-            values[:] = (self._by_function @ multiplier.matrix(every_row, self._source_rows).T).T
-        else:
-            multiplier = Multiplier(vectors or rows, rows, precision, pool, self._functions)
-            jobs = single_job(self._source_rows, every_row)
-            if self._functions == 1:
-                multiplier.sum(jobs, self._coef, values.reshape(-1))
-            else:
-                multiplier.sum_many(jobs, *self._entries, self._coef, values.reshape(-1))
-        values += self._intercept
-        return values
+            return self._by_function @ Multiplier(rows, vectors, precision, pool).matrix(every_row, self._source_rows).T
+        multiplier = Multiplier(vectors or rows, rows, precision, pool)
+        if self._functions == 1:
+            return multiplier.product(every_row, self._source_rows, self._only_function)[None]
+        return multiplier.sum_many(self._source_rows, self._terms, self._functions)

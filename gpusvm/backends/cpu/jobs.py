@@ -9,7 +9,7 @@ from gpusvm.backends.cpu.tuning import ITEM_WORK, PANEL, POSTED_ROWS
 from gpusvm.backends.protocol import Counts, Indices
 
 ITEMS = 128  # whatever the number of threads
-LONGEST_ITEM = 4096
+LONG_ITEM, LONGEST_ITEM = 8 * PANEL, 4096
 
 
 class Jobs(NamedTuple):
@@ -30,15 +30,17 @@ def single_job(source_rows: Indices, target_rows: Indices) -> Jobs:
 
 
 @compiled
-def share_out(jobs: Jobs, value_cost: float, shortest: int) -> tuple[int, int, int]:
+def share_out(jobs: Jobs, value_cost: float, shortest: int, threads: int) -> tuple[int, int, int]:
     """Number the items. Returns the counts of kernel values and of targets, and the targets in an item."""
     values, targets, sources = 0, 0, 1
     for job in range(jobs.source_count.size):
         values += jobs.source_count[job] * jobs.target_count[job]
         targets += jobs.target_count[job] if jobs.source_count[job] else 0
         sources = max(sources, jobs.source_count[job])
-    # Sources that don't fit the scratch memory are gathered again for each item, which a long item pays back.
-    item = max(targets // ITEMS, shortest, 8 * PANEL if sources > POSTED_ROWS else 0)
+    # Sources that don't fit the scratch memory are gathered again for each item, which a long item pays back. Each
+    # thread gets as many of those.
+    long_items = max(-(-targets // (LONG_ITEM * threads)), 1) * threads
+    item = max(targets // ITEMS, shortest, -(-targets // (long_items * PANEL)) * PANEL if sources > POSTED_ROWS else 0)
     item = max(int(min(item, LONGEST_ITEM, ITEM_WORK / (sources * value_cost))) // PANEL, 1) * PANEL
     for job in range(jobs.source_count.size):
         items = -(-jobs.target_count[job] // item) if jobs.source_count[job] else 0

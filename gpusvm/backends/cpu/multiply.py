@@ -11,30 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cells import NEGLIGIBLE
-from gpusvm.backends.cpu import linear, postings, simd, tile, tuning
+from gpusvm.backends.cpu import linear, postings, simd, sinks, tile, tuning
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.jobs import Jobs, find_job, share_out, single_job
 from gpusvm.backends.cpu.memory import aligned_zeros
 from gpusvm.backends.cpu.pool import Pool, take_ticket
 from gpusvm.backends.cpu.rows import CpuRows, Data
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes, load, load_wide, store
+from gpusvm.backends.cpu.simd import at
+from gpusvm.backends.cpu.sinks import NO_TERMS, STORE, SUM, SUM_MANY, Sink, Terms
 from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE
 from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
-
-
-class Sink(NamedTuple):
-    """Where the values go. Sources and targets are numbered by their places in the jobs' lists."""
-
-    # functions == 0: values[place[source] + target − the job's first target] = K
-    # functions == 1: sums[target] = Σ coef[source]·K
-    # functions > 1: sums[target, function[e]] = Σ coef[e]·K, for e in place[source]:place[source + 1]
-    functions: int
-    place: Counts
-    values: NDArray[Any]
-    coef: Floats
-    function: Indices
-    sums: Floats
 
 
 class Scratch(NamedTuple):
@@ -42,47 +29,10 @@ class Scratch(NamedTuple):
     panel: tile.Panel
     lists: postings.Postings  # empty unless the rows are sparse and wide, with more than a few targets
     tile: NDArray[Any]
-    sums: Floats  # (functions, PANEL)
+    sums: Floats  # of one function, for a panel
     picks: Indices  # the gathered sources that a panel needs
     nearest: NDArray[np.uint8]  # for each cell, its least exponent against a panel
     known: Floats  # every pair's sum over the columns, or empty
-
-
-@internal
-def _sum_tile(coef: Floats, run: Indices, targets: int, values: NDArray[Any], sums: Floats) -> None:
-    """SUM_RUN sources at a time. The last one repeats, with no weight."""
-    like, last = load(values, 0), run.size - 1
-    for a in range(0, run.size, 4):
-        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-        of_a, of_b = filled(like, at(coef, at(run, a))), filled(like, at(coef, at(run, b)) if b > a else 0.0)
-        of_c = filled(like, at(coef, at(run, c)) if c > b else 0.0)
-        of_d = filled(like, at(coef, at(run, d)) if d > c else 0.0)
-        for lane in range(0, targets, lanes(like)):
-            total = fma(load(values, b * PANEL + lane), of_b, load(values, a * PANEL + lane) * of_a)
-            total = fma(load(values, d * PANEL + lane), of_d, fma(load(values, c * PANEL + lane), of_c, total))
-            simd.add_to(sums, lane, total)
-
-
-@inlined
-def _drain(sink: Sink, first: int, run: Indices, column: int, targets: int, values: NDArray[Any], sums: Floats) -> None:
-    """Use up one tile. Its sources are first + run, and its targets start at this column."""
-    if sink.functions == 1:
-        _sum_tile(sink.coef[first:], run, targets, values, sums)
-    elif sink.functions > 1:
-        for s in range(run.size):
-            for e in range(sink.place[first + run[s]], sink.place[first + run[s] + 1]):
-                for lane in range(0, targets, lanes(load_wide(values, 0))):
-                    term = load_wide(values, s * PANEL + lane) * at(sink.coef, e)
-                    simd.add_to(sums, at(sink.function, e) * PANEL + lane, term)
-    else:
-        step = lanes(load(values, 0))
-        whole = targets - targets % step
-        for s in range(run.size):
-            start = at(sink.place, first + at(run, s)) + column
-            for lane in range(0, whole, step):
-                store(sink.values, start + lane, load(values, s * PANEL + lane))
-            for lane in range(whole, targets):
-                sink.values[np.uint64(start + lane)] = at(values, s * PANEL + lane)
 
 
 @internal
@@ -103,15 +53,6 @@ def _pick_near(
         picks[np.uint64(count)] = s
         count += at(nearest, at(cells.of_row, at(source_rows, s))) < limit
     return count
-
-
-@internal
-def _clear(sink: Sink, first: int, count: int, column: int, targets: int) -> None:
-    """Zeros stand for the values that are left out."""
-    for source in range(first, first + count):
-        out = sink.values[sink.place[source] + column :]
-        for target in range(targets):
-            out[target] = 0.0
 
 
 @inlined
@@ -163,13 +104,13 @@ def _multiply(
     """With a `limit`, values below exp(−limit) may be left out. Returns the number of values computed."""
     sources, panel, lists, values, sums, picks, nearest, known = scratch
     precomputed, wide = function.form == Form.GIVEN.value, lists.term_of.size > 0
-    gathered, slots, functions, computed = -1, 0, sink.functions, 0
+    gathered, slots, computed = -1, 0, 0
     while True:
         ticket = take_ticket(tickets)
         if ticket >= jobs.first_item[-1]:
             return computed
         job, first_target, end_target = find_job(jobs, ticket, item)
-        for i in range(first_target * functions, end_target * functions):
+        for i in range(first_target, end_target if sink.kind == SUM else 0):
             sink.sums[np.uint64(i)] = 0.0
         next_source, end_source = jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]
         while next_source < end_source:
@@ -187,9 +128,9 @@ def _multiply(
             in_place = source_rows.size <= tuning.FEW_SOURCES and a.width >= tuning.LONG_ROW and not a.sparse
             for s in range(source_rows.size):
                 picks[s] = s
-            if limit and not functions:
+            if limit and sink.kind == STORE:
                 column = first_target - jobs.target_start[job]
-                _clear(sink, first_source, source_rows.size, column, end_target - first_target)
+                sinks.clear(sink, first_source, source_rows.size, column, end_target - first_target)
             for target in range(first_target, end_target, PANEL):
                 target_rows = jobs.target_rows[target : min(target + PANEL, end_target)]
                 targets = target_rows.size
@@ -204,16 +145,16 @@ def _multiply(
                 for s in range(0, picked, RUN):
                     run = picks[s : min(s + RUN, picked)]
                     _compute_tile(function, a, b, source_rows, run, target_rows, in_place, scratch)
-                    _drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
-                for f in range(functions):
+                    sinks.drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
+                if sink.kind == SUM:
                     for lane in range(targets):
-                        sink.sums[np.uint64((target + lane) * functions + f)] += at(sums, f * PANEL + lane)
+                        sink.sums[np.uint64(target + lane)] += at(sums, lane)
                     for lane in range(PANEL):
-                        sums[np.uint64(f * PANEL + lane)] = 0.0
+                        sums[lane] = 0.0
 
 
 NO_CELLS = Cells(np.empty(0, np.int32), np.empty((0, 0), np.uint8), np.empty(0, np.uint8))
-_NO_PLACES, _NO_FLOATS, _NO_FUNCTIONS = np.empty(0, np.int64), np.empty(0), np.empty(0, np.int32)
+_NO_PLACES, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
 
 
 def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
@@ -236,11 +177,9 @@ def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
 class Multiplier:
     """Sources from `a` against targets from `b`, in one precision. It keeps each worker's scratch memory."""
 
-    def __init__(
-        self, a: CpuRows, b: CpuRows, precision: Precision, pool: Pool, functions: int = 1, form: Form | None = None
-    ) -> None:
+    def __init__(self, a: CpuRows, b: CpuRows, precision: Precision, pool: Pool, form: Form | None = None) -> None:
         """A `form` replaces the kernel's."""
-        self._a, self._b, self._functions = a, b, functions
+        self._a, self._b = a, b
         self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
@@ -255,7 +194,7 @@ class Multiplier:
             simd.TERMS[kernel.description.term],
         )
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
-        self.cost = float(slowdown * (a.value_cost + 4 * (functions > 1) * functions**0.5))
+        self.cost = float(slowdown * a.value_cost)
         self._no_values = np.empty(0, precision)
         self._scratch: dict[int, Scratch] = {}
         self._blocks: dict[int, NDArray[Any]] = {}
@@ -269,7 +208,7 @@ class Multiplier:
         return self._a.paired_with(self._b, rounded=self.precision == np.float32 and not exact)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
-        self._run(jobs, Sink(0, place, values, _NO_FLOATS, _NO_FUNCTIONS, _NO_FLOATS))
+        self._run(jobs, Sink(STORE, place, values, _NO_FLOATS, NO_TERMS, 0, _NO_FLOATS))
 
     def matrix(self, down: Indices, across: Indices) -> NDArray[Any]:
         """K[down, across], on all threads."""
@@ -288,9 +227,9 @@ class Multiplier:
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
         """A job without sources leaves its sums as they were."""
         if self._a.kernel.kind != Kind.LINEAR:
-            self._run(jobs, Sink(1, _NO_PLACES, self._no_values, coef, _NO_FUNCTIONS, sums))
+            self._run(jobs, Sink(SUM, _NO_PLACES, self._no_values, coef, NO_TERMS, 0, sums))
             return
-        _, targets, item = share_out(jobs, 1.0, PANEL)
+        _, targets, item = share_out(jobs, 1.0, PANEL, self.pool.threads)
         workers = self.pool.workers_for(targets * self._b.value_cost * linear.TERM_COST, jobs.first_item[-1])
         args = *self._data, jobs, item, coef, sums
         self.pool.run(linear.multiply, workers, *args, scratch=self._weights_of)
@@ -301,18 +240,24 @@ class Multiplier:
         self.sum(single_job(sources, targets), coef, sums)
         return sums
 
-    def sum_many(self, jobs: Jobs, place: Counts, function: Indices, coef: Floats, sums: Floats) -> None:
-        self._run(jobs, Sink(self._functions, place, self._no_values, coef, function, sums))
+    def sum_many(self, sources: Indices, terms: Terms, functions: int) -> Floats:
+        """A line for each function, and a column for each row of `b`, padded to whole vectors. `b` has no cells."""
+        stride = -(-self._b.count // LINE) * LINE
+        sums = aligned_zeros(functions * stride, np.float64)
+        jobs = single_job(sources, np.arange(self._b.count, dtype=np.int32))
+        sink = Sink(SUM_MANY, _NO_PLACES, self._no_values, _NO_FLOATS, terms, stride, sums)
+        self._run(jobs, sink, tuning.COEFFICIENT_COST * terms.coef.size / max(sources.size, 1))
+        return sums.reshape(functions, stride)
 
-    def _run(self, jobs: Jobs, sink: Sink) -> None:
+    def _run(self, jobs: Jobs, sink: Sink, sink_cost: float = 0.0) -> None:
         # Among cells a stored block is mostly cleared, which is quicker in long stretches.
-        clears = self._cells is not NO_CELLS and not sink.functions
-        values, targets, item = share_out(jobs, self.cost, 8 * PANEL if clears else PANEL)
+        clears = self._cells is not NO_CELLS and sink.kind == STORE
+        shortest = 8 * PANEL if clears else PANEL
+        values, targets, item = share_out(jobs, self.cost + sink_cost, shortest, self.pool.threads)
         if values:
-            workers = self.pool.workers_for(
-                (values + tuning.PACK_COST * targets) * self._a.value_cost, jobs.first_item[-1]
-            )
-            long = values * self.cost > tuning.ITEM_WORK
+            work = (values + tuning.PACK_COST * targets) * self._a.value_cost + values * sink_cost
+            workers = self.pool.workers_for(work, jobs.first_item[-1])
+            long = values * (self.cost + sink_cost) > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
             args = self._function, *self._data, self._cells, limit, jobs, item, sink
             computed = self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long)
@@ -345,8 +290,5 @@ class Multiplier:
         floats = aligned_zeros((RUN + 1 + slots) * PANEL, dtype)
         values, norms = floats[: RUN * PANEL], floats[RUN * PANEL : (RUN + 1) * PANEL]
         panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))
-        sums, nearest = (
-            aligned_zeros(self._functions * PANEL, np.float64),
-            np.empty(len(self._cells.exponent), np.uint8),
-        )
+        sums, nearest = aligned_zeros(PANEL, np.float64), np.empty(len(self._cells.exponent), np.uint8)
         return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), nearest, a.sums)

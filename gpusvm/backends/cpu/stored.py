@@ -162,7 +162,7 @@ class StoredMultiplier:
             )
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats, adding: bool = False) -> None:
-        values, targets, item = share_out(jobs, float(CACHE_READ_COST), CACHE_SPAN // 2)
+        values, targets, item = share_out(jobs, float(CACHE_READ_COST), CACHE_SPAN // 2, self._pool.threads)
         if work := values * CACHE_READ_COST + targets * tuning.VARIABLE_COST:
             items, args = int(jobs.first_item[-1]), (self._store, jobs, item, coef, sums, adding)
             workers = self._pool.workers_for(work, items)

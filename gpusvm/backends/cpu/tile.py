@@ -25,7 +25,7 @@ from gpusvm.backends.cpu.simd import (
     load_wide,
     store,
 )
-from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, LINE, PANEL
+from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, LINE, PANEL, RUN
 from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
@@ -59,13 +59,13 @@ class Panel(NamedTuple):
 
 @internal
 def rows_that_fit(data: Data, rows: Indices, sources: Sources) -> int:
-    """How many of the first rows can be gathered."""
+    """How many of the first rows can be gathered: all of them, or else whole runs."""
     count, used = min(rows.size, sources.norms.size), 0
     for s in range(count if data.sparse else 0):
         start, end = extent(data, rows[s])
         used += end - start
         if used > sources.values.size:
-            return s
+            return s - s % RUN
     return count
 
 

@@ -32,6 +32,7 @@ SPARSE_DENSITY = 0.3  # dense data with fewer non-zeros than this skips its zero
 COPIES_ROWS, COPIES_SHARE = 2000, 0.1  # Among so many rows, this share of repeated ones repays sorting the variables.
 KERNEL_FUNCTION_COST = 14  # of one value after its dot product, in multiply-adds
 FLOAT64_COST = 2.3  # of a float64 value, in float32 values
+COEFFICIENT_COST = 3  # of adding a value to one of many functions, in multiply-adds
 REPAIR_COST = 4  # of a value that is checked for being a near pair, in plain values
 PACK_COST = 12  # of reading a target row and putting it in a panel, in its kernel values
 THREAD_WORK = 4e6  # multiply-adds that are worth waking a thread for

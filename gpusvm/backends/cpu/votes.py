@@ -1,0 +1,94 @@
+"""Classes from the values of their pairs.
+
+`sums` has a line for each pair and a column for each row, and lacks the intercepts. A ticket is a strip of the columns.
+"""
+
+import numpy as np
+
+from gpusvm.backends.cpu.compiling import compiled
+from gpusvm.backends.cpu.pool import Pool, take_ticket
+from gpusvm.backends.cpu.simd import at
+from gpusvm.backends.protocol import Counts, Floats, Indices
+
+STRIP = 256
+PAIR_COST = 30  # of one row's value for a pair, in multiply-adds
+
+
+@compiled
+def _elect(
+    tickets: Counts, sums: Floats, intercept: Floats, error: Floats, norms: Floats, winner: Indices, tally: Indices
+) -> None:
+    wins, losses = tally[0], tally[1]  # the certain ones
+    classes = len(wins)
+    while True:
+        start = take_ticket(tickets) * STRIP
+        if start >= winner.size:
+            break
+        count, pair = min(STRIP, winner.size - start), 0
+        for k in range(classes):
+            for row in range(count):
+                wins[k, row] = losses[k, row] = 0
+        for first in range(classes):
+            for second in range(first + 1, classes):
+                line, offset, constant, per_norm = sums[pair], intercept[pair], error[0, pair], error[1, pair]
+                for row in range(count):
+                    value, doubt = at(line, start + row) + offset, constant + per_norm * at(norms, start + row)
+                    first_won, second_won = value > doubt, not value > -doubt
+                    wins[np.uint64(first), row] += first_won
+                    losses[np.uint64(first), row] += second_won
+                    wins[np.uint64(second), row] += second_won
+                    losses[np.uint64(second), row] += first_won
+                pair += 1
+        for row in range(count):
+            best = 0
+            for k in range(classes):
+                best = k if wins[k, row] > wins[best, row] else best
+            winner[start + row] = best
+            for k in range(classes):
+                if k != best and classes - 1 - losses[k, row] + (k < best) > wins[best, row]:
+                    winner[start + row] = -1
+
+
+@compiled
+def _score(tickets: Counts, sums: Floats, intercept: Floats, scores: Floats, tally: Floats) -> None:
+    votes, totals = tally[0], tally[1]
+    classes = len(votes)
+    while True:
+        start = take_ticket(tickets) * STRIP
+        if start >= len(scores):
+            break
+        count, pair = min(STRIP, len(scores) - start), 0
+        for k in range(classes):
+            for row in range(count):
+                votes[k, row] = totals[k, row] = 0.0
+        for first in range(classes):
+            for second in range(first + 1, classes):
+                line, offset = sums[pair], intercept[pair]
+                for row in range(count):
+                    value = at(line, start + row) + offset
+                    votes[np.uint64(first), row] += not value < 0
+                    votes[np.uint64(second), row] += value < 0
+                    totals[np.uint64(first), row] += value
+                    totals[np.uint64(second), row] -= value
+                pair += 1
+        for row in range(count):
+            for k in range(classes):
+                scores[start + row, k] = votes[k, row] + totals[k, row] / (3 * (abs(totals[k, row]) + 1))
+
+
+def _workers(sums: Floats, rows: int, pool: Pool) -> int:
+    return pool.workers_for(sums.size * PAIR_COST, -(-rows // STRIP))
+
+
+def winners(sums: Floats, intercept: Floats, error: Floats, norms: Floats, classes: int, pool: Pool) -> Indices:
+    """Each row's winner, or −1 if it could change when each pair's value is off by error[0] + error[1]·norm."""
+    winner, shape = np.empty(norms.size, np.int32), (2, classes, min(STRIP, norms.size))
+    args = sums, intercept, error, norms, winner
+    pool.run(_elect, _workers(sums, norms.size, pool), *args, scratch=lambda _: np.empty(shape, np.int32))
+    return winner
+
+
+def class_scores(sums: Floats, intercept: Floats, rows: int, classes: int, pool: Pool) -> Floats:
+    scores, shape = np.empty((rows, classes)), (2, classes, min(STRIP, rows))
+    pool.run(_score, _workers(sums, rows, pool), sums, intercept, scores, scratch=lambda _: np.empty(shape))
+    return scores
