@@ -69,8 +69,8 @@ def for_cpu() -> None:
     for rows in X, X.astype(np.float32):
         for kernel in {row.term: name for name, row in BY_NAME.items()}.values():
             kernel_matrix(rows[:9], kernel=kernel, device="cpu")
-        # Cells, a given kernel in both of the solver's precisions, and the cache.
-        SVC(gamma=1e3, **cpu).fit(rows.reshape(-1, 2)[:5000], np.arange(5000) % 2)
+        # Cells and repeated rows, a given kernel in both of the solver's precisions, and the cache.
+        SVC(gamma=1e3, **cpu).fit(np.tile(rows.reshape(-1, 2)[:4000], (2, 1))[:5000], np.arange(5000) % 2)
         for count in 100, 1200:
             SVC(kernel="precomputed", **cpu).fit(kernel_matrix(rows[:count], device="cpu"), classes[:count])
         SVR(epsilon=0, C=100, gamma=1, **cpu).fit(rows, rows[:, 0] + classes)
