@@ -63,7 +63,9 @@ def test_a_fit_on_repeated_rows_is_optimal(model, columns, classes):
 
 
 @pytest.mark.parametrize(
-    ("rows", "columns", "gamma", "share"), [(6000, 6, 0.2, 0.7), (24_000, 2, 300, 0.9)], ids=["broad", "cells"]
+    ("rows", "columns", "gamma", "share"),
+    [(6000, 6, 0.2, 0.7), (24_000, 2, 300, 0.7 if tuning.VECTOR_BYTES == 32 else 0.9)],
+    ids=["broad", "cells"],
 )
 def test_repeated_rows_save_kernel_values_and_leave_the_predictions(rows, columns, gamma, share, monkeypatch):
     """Cells save less: a panel of distinct rows spans more of them, most of all with wide vectors."""
