@@ -119,8 +119,8 @@ class CpuExpansion:
             workers = pool.workers_for(data.columns.size * self._functions * linear.TERM_COST, rows.count)
             pool.run(linear.apply_weights, workers, data, *self._weights, values, items=rows.count)
             return np.ascontiguousarray(values.T)
-        long_rows = vectors and not vectors.data.sparse and vectors.data.width >= tuning.LONG_ROW
-        if vectors and long_rows and rows.count <= tuning.FEW_SOURCES:
+        few_rows = rows.count <= tuning.FEW_SOURCES
+        if few_rows and vectors and not vectors.data.sparse and vectors.data.width >= tuning.LONG_ROW:
             # The rows become the sources, and the time goes into reading the vectors once.
             return self._by_function @ Multiplier(rows, vectors, precision, pool).matrix(every_row, self._source_rows).T
         multiplier = Multiplier(vectors or rows, rows, precision, pool)

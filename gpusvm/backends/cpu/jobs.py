@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cpu.compiling import compiled, inlined
-from gpusvm.backends.cpu.tuning import ITEM_WORK, PANEL, POSTED_ROWS
+from gpusvm.backends.cpu.tuning import ITEM_WORK, LONG_ITEM, PANEL, POSTED_ROWS
 from gpusvm.backends.protocol import Counts, Indices
 
 ITEMS = 128  # whatever the number of threads
-LONG_ITEM, LONGEST_ITEM = 8 * PANEL, 4096
+LONGEST_ITEM = 4096
 
 
 class Jobs(NamedTuple):

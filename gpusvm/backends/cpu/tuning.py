@@ -15,6 +15,8 @@ DENSE_STRIP_BYTES = 256 if _AVX512 else 64
 WIDE_BYTES = 4 * VECTOR_BYTES
 
 PANEL = SPARSE_STRIP_BYTES // 4  # target rows that are transposed together
+LONG_ITEM = 8 * PANEL  # targets in a thread's item that repay gathering its sources again, or clearing its block
+VOTE_STRIP = 256  # rows whose votes are counted together
 LINE = 16  # float32 values in a cache line
 RUN = 24  # source rows whose values against a panel sit in the first-level cache
 SUM_RUN = 4  # terms summed in float32; a short run tightens the error bound, and so saves float64 passes
@@ -33,6 +35,7 @@ COPIES_ROWS, COPIES_SHARE = 2000, 0.1  # Among so many rows, this share of repea
 KERNEL_FUNCTION_COST = 14  # of one value after its dot product, in multiply-adds
 FLOAT64_COST = 2.3  # of a float64 value, in float32 values
 COEFFICIENT_COST = 3  # of adding a value to one of many functions, in multiply-adds
+PAIR_COST = 30  # of counting one row's vote for a pair, in multiply-adds
 REPAIR_COST = 4  # of a value that is checked for being a near pair, in plain values
 PACK_COST = 12  # of reading a target row and putting it in a panel, in its kernel values
 THREAD_WORK = 4e6  # multiply-adds that are worth waking a thread for

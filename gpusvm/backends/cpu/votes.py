@@ -8,10 +8,8 @@ import numpy as np
 from gpusvm.backends.cpu.compiling import compiled
 from gpusvm.backends.cpu.pool import Pool, take_ticket
 from gpusvm.backends.cpu.simd import at
+from gpusvm.backends.cpu.tuning import PAIR_COST, VOTE_STRIP
 from gpusvm.backends.protocol import Counts, Floats, Indices
-
-STRIP = 256
-PAIR_COST = 30  # of one row's value for a pair, in multiply-adds
 
 
 @compiled
@@ -21,10 +19,10 @@ def _elect(
     wins, losses = tally[0], tally[1]  # the certain ones
     classes = len(wins)
     while True:
-        start = take_ticket(tickets) * STRIP
+        start = take_ticket(tickets) * VOTE_STRIP
         if start >= winner.size:
             break
-        count, pair = min(STRIP, winner.size - start), 0
+        count, pair = min(VOTE_STRIP, winner.size - start), 0
         for k in range(classes):
             for row in range(count):
                 wins[k, row] = losses[k, row] = 0
@@ -54,10 +52,10 @@ def _score(tickets: Counts, sums: Floats, intercept: Floats, scores: Floats, tal
     votes, totals = tally[0], tally[1]
     classes = len(votes)
     while True:
-        start = take_ticket(tickets) * STRIP
+        start = take_ticket(tickets) * VOTE_STRIP
         if start >= len(scores):
             break
-        count, pair = min(STRIP, len(scores) - start), 0
+        count, pair = min(VOTE_STRIP, len(scores) - start), 0
         for k in range(classes):
             for row in range(count):
                 votes[k, row] = totals[k, row] = 0.0
@@ -77,18 +75,18 @@ def _score(tickets: Counts, sums: Floats, intercept: Floats, scores: Floats, tal
 
 
 def _workers(sums: Floats, rows: int, pool: Pool) -> int:
-    return pool.workers_for(sums.size * PAIR_COST, -(-rows // STRIP))
+    return pool.workers_for(sums.size * PAIR_COST, -(-rows // VOTE_STRIP))
 
 
 def winners(sums: Floats, intercept: Floats, error: Floats, norms: Floats, classes: int, pool: Pool) -> Indices:
     """Each row's winner, or −1 if it could change when each pair's value is off by error[0] + error[1]·norm."""
-    winner, shape = np.empty(norms.size, np.int32), (2, classes, min(STRIP, norms.size))
+    winner, shape = np.empty(norms.size, np.int32), (2, classes, min(VOTE_STRIP, norms.size))
     args = sums, intercept, error, norms, winner
     pool.run(_elect, _workers(sums, norms.size, pool), *args, scratch=lambda _: np.empty(shape, np.int32))
     return winner
 
 
 def class_scores(sums: Floats, intercept: Floats, rows: int, classes: int, pool: Pool) -> Floats:
-    scores, shape = np.empty((rows, classes)), (2, classes, min(STRIP, rows))
+    scores, shape = np.empty((rows, classes)), (2, classes, min(VOTE_STRIP, rows))
     pool.run(_score, _workers(sums, rows, pool), sums, intercept, scores, scratch=lambda _: np.empty(shape))
     return scores
