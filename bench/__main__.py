@@ -10,6 +10,7 @@ from bench import (
     chart,
     cluster,
     compare,
+    estimate,
     gather,
     gpu,
     growth,
@@ -38,6 +39,7 @@ COMMANDS = {
     "large": large,
     "gather": gather,
     "gpu": gpu,
+    "estimate": estimate,
     "sweep": sweep,
     "audit": audit,
 }

@@ -77,6 +77,14 @@ UNSCALED = {
 
 LARGE = {"fashion": _fashion(60_000), "covtype": _covtype(581_012)}
 
+# Between the suites and the large cases in size, for `estimate`.
+MEDIUM = {
+    "collisions-50k": _made(synthetic.collisions, 50_000, C=1, gamma=1 / 28),
+    "embeddings-50k": EVERYDAY["embeddings-svr"]._replace(
+        load=partial(datasets.embeddings, rows=50_000, columns=1024), objective=None
+    ),
+}
+
 SYNTHETIC = {
     "synthetic-binary": _made(synthetic.clusters, 32_561, 123, C=10, gamma=0.25),
     "synthetic-multiclass": _made(synthetic.clusters, 15_000, 16, 26, 5, C=10, gamma=0.25),
@@ -90,6 +98,7 @@ GROUPS = {
     "suite": SUITE,
     "everyday": EVERYDAY,
     "unscaled": UNSCALED,
+    "medium": MEDIUM,
     "large": LARGE,
     "synthetic": SYNTHETIC,
     "smoke": SMOKE,

@@ -141,13 +141,13 @@ def garments(folders: Folders, classes: tuple[int, int], rows: int) -> Data:
     return Data(data.X[train], data.y[train], data.X_test[test], data.y_test[test]).map(lambda pixels: pixels / 255)
 
 
-def embeddings(folders: Folders, rows: int) -> Data:
-    """Shaped like a network's output: 768 float32 random features of each image's top half, scaled to length 1.
+def embeddings(folders: Folders, rows: int, columns: int = 768) -> Data:
+    """Shaped like a network's output: float32 random features of each image's top half, scaled to length 1.
 
     The target is the mean brightness of the bottom half.
     """
     top, bottom = np.hsplit(_images(folders).X[:rows] / 255, 2)
-    features = np.maximum((top - top.mean(axis=0)) @ np.random.default_rng(0).normal(size=(top.shape[1], 768)), 0)
+    features = np.maximum((top - top.mean(axis=0)) @ np.random.default_rng(0).normal(size=(top.shape[1], columns)), 0)
     return Data(normalize(features).astype(np.float32), scale(bottom.mean(axis=1)))
 
 

@@ -43,6 +43,16 @@ def documents(rows: int, columns: int, classes: int = 2, words: int = 60) -> Dat
     return _split(normalize(counts.log1p()), y, rows)
 
 
+def collisions(rows: int) -> Data:
+    """Shaped like SUSY or HIGGS: 28 related columns, and labels so noisy that many rows are support vectors."""
+    random = np.random.default_rng(0)
+    causes = random.normal(size=(rows, 10))
+    derived = np.tanh(causes @ random.normal(size=(10, 18)) / 3) + 0.3 * random.normal(size=(rows, 18))
+    a, b, c, d, e = causes.T[:5]
+    signal = a + b * c + 0.7 * (d**2 - 1) + np.sin(2 * e) + 1.5 * random.normal(size=rows)
+    return Data(scale(np.hstack([causes, derived])), np.where(signal > 0, 1, -1))
+
+
 def surface(rows: int, columns: int) -> Data:
     """Friedman's first regression problem, with noise, standardised."""
     X, y = make_friedman1(_total(rows), columns, noise=1.0, random_state=0)

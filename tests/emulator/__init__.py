@@ -33,17 +33,22 @@ __all__ = ["ORDERS", "KernelFault", "emulate"]
 
 
 @contextmanager
-def emulate(order="forward", sources=None, devices=1, memory=256 << 20, arch=900):
+def emulate(
+    order="forward", sources=None, devices=1, memory=256 << 20, arch=900, multiprocessors=2, slowdown=64, checked=True
+):
     """Put an emulated machine beneath `driver`, and yield its `Gpu`. Skips the test where that can't be done.
 
     order: how blocks, warps and lanes take turns; one of `ORDERS`.
     sources: a folder whose files take the place of, or add to, those of `kernels_cuda`.
     memory: bytes on each device.
     arch: the value of `__CUDA_ARCH__`.
+    multiprocessors: few by default, because grids are sized from it and every block costs time.
+    slowdown: the ratio of the peak rates in float32 and float64.
+    checked: without checks of their accesses kernels run several times as fast, and buffers take half the memory.
     """
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("The CUDA emulator needs Linux and g++.")
-    gpu = Gpu(order, devices, memory, arch)
+    gpu = Gpu(order, devices, memory, arch, multiprocessors, slowdown, checked)
     read_packaged = driver._read_file
 
     def read_file(file):

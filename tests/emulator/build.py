@@ -27,13 +27,16 @@ COMMON = [
 RUNTIME = [*COMMON, "-O2", "-fcf-protection=none", "-fno-semantic-interposition"]
 KERNEL = [
     *COMMON,
-    *("-O1", "-g1", "-march=native", "-fno-math-errno", "-fno-threadsafe-statics", "-fvisibility=hidden"),
+    *("-g1", "-march=native", "-fno-math-errno", "-fno-threadsafe-statics", "-fvisibility=hidden"),
     "-fno-gnu-unique",  # or the loader would merge the static variables of different kernels
     *("-fexpensive-optimizations", "-ffp-contract=fast"),  # a*b + c is fused, as NVRTC fuses it
-    *("-Werror=return-type", "-Werror=stack-usage=32768"),
+    *("-Werror=return-type", "-Werror=stack-usage=32768", "-nostdlib"),
+]
+CHECKS = [
+    "-O1",
     # The sanitisers only insert calls here. runtime.cpp answers them, so a fault doesn't end the process.
     "-fsanitize=kernel-address,alignment,bounds-strict,integer-divide-by-zero,shift-exponent",
-    *("-fno-sanitize-recover=all", "--param=asan-instrumentation-with-call-threshold=0", "-nostdlib"),
+    *("-fno-sanitize-recover=all", "--param=asan-instrumentation-with-call-threshold=0"),
 ]
 
 
@@ -48,19 +51,20 @@ def runtime():
     return library
 
 
-def kernel_library(code, name, arch):
+def kernel_library(code, name, arch, checked):
     """A library that holds one instantiation of a kernel, with the entry points of entry.h."""
     # Code that can't tell the architectures apart is built once.
-    return _kernel_library(code, name, arch if "__CUDA_ARCH__" in code or "__reduce_" in code else 750)
+    return _kernel_library(code, name, arch if "__CUDA_ARCH__" in code or "__reduce_" in code else 750, checked)
 
 
 @functools.cache
-def _kernel_library(code, name, arch):
+def _kernel_library(code, name, arch, checked):
     runtime()
     text = (
         f'#define __CUDA_ARCH__ {arch}\n#include "language.h"\n#include "entry.h"\n{translate(code)}\nEXPORT({name})\n'
     )
-    library = ctypes.PyDLL(str(_compile(text, KERNEL, [str(_runtime_path()), "-lm", "-lc", "-lgcc"])))
+    flags = KERNEL + (CHECKS if checked else ["-O2"])
+    library = ctypes.PyDLL(str(_compile(text, flags, [str(_runtime_path()), "-lm", "-lc", "-lgcc"])))
     library.emulated_signature.restype = ctypes.c_char_p
     return library
 

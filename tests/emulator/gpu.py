@@ -11,11 +11,14 @@ ORDERS = ("forward", "reverse", "shuffled")  # as enum Order in runtime.cpp
 
 
 class Gpu:
-    def __init__(self, order, devices, memory, arch):
+    def __init__(self, order, devices, memory, arch, multiprocessors, slowdown, checked):
         self.order = ORDERS.index(order)
         self.devices = devices
         self.memory = memory
         self.arch = arch
+        self.multiprocessors = multiprocessors
+        self.slowdown = slowdown
+        self.checked = checked
         self.open = True
         self.used = [0] * devices
         self.launches = Counter()  # by the kernel's name without template arguments

@@ -45,7 +45,7 @@ class RawModule:
             self._gpu.on_allocation()
         except MemoryError:
             raise CUDADriverError(2) from None  # Loading code takes memory, and fails with no MemoryError.
-        return RawKernel(self._gpu, name, build.kernel_library(self._code, name, self._gpu.arch))
+        return RawKernel(self._gpu, name, build.kernel_library(self._code, name, self._gpu.arch, self._gpu.checked))
 
 
 class RawKernel:

@@ -61,7 +61,8 @@ class Allocation:
         slot_size = 2 << (size + MARGIN).bit_length()
         slot = heap().take(slot_size, self)
         self.address = slot + MARGIN
-        runtime().allocate(self.address, size)
+        if gpu.checked:
+            runtime().allocate(self.address, size)
         self.bytes = np.frombuffer((ctypes.c_char * slot_size).from_address(slot), np.uint8, size, MARGIN)
         gpu.used[self.device] += size
         gpu.pooled[self.device] = max(gpu.pooled[self.device] - size, 0)

@@ -11,9 +11,6 @@ from tests.emulator.gpu import Device
 from tests.emulator.launch import RawModule
 from tests.emulator.streams import Event, Stream
 
-MULTIPROCESSORS = 2  # Few, because grids are sized from it and every block costs time.
-FLOAT64_SLOWDOWN = 64
-
 
 def cupy_module(gpu):
     def asarray(a, dtype=None, order="K"):
@@ -95,7 +92,7 @@ def _runtime(gpu):
         CUDARuntimeError=errors.CUDARuntimeError,
         cudaDevAttrMultiProcessorCount=16,
         cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
-        deviceGetAttribute=lambda attribute, device: {16: MULTIPROCESSORS, 87: FLOAT64_SLOWDOWN}[attribute],
+        deviceGetAttribute=lambda attribute, device: {16: gpu.multiprocessors, 87: gpu.slowdown}[attribute],
         driverGetVersion=lambda: 13000,
         runtimeGetVersion=lambda: 13000,
         getDevice=lambda: gpu.thread.device,

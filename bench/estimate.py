@@ -1,0 +1,81 @@
+"""Estimate a fit's seconds on three GPUs, from its counts in the emulator and the host's time. Needs no GPU."""
+
+import sys
+import warnings
+from argparse import ArgumentParser, Namespace
+from typing import NamedTuple
+
+import gpusvm
+from bench.cases import CASES, expand
+from bench.counting import Counts, counted
+from bench.datasets import Folders
+from bench.options import add_case_arguments, positive
+from bench.report import print_row, table
+
+
+class Card(NamedTuple):
+    """The rates are assumed, and none was measured. They are what a good kernel reaches, not the peaks."""
+
+    multiprocessors: int
+    gigabytes: int
+    slowdown: int  # the ratio of the peak rates in float32 and float64, as the driver reports it
+    float32: float  # multiply-adds a second
+    float64: float
+    memory: float  # bytes a second
+    step: float  # seconds for a step of SMO
+
+
+CARDS = {
+    "H100": Card(132, 80, 2, float32=21e12, float64=11e12, memory=2.7e12, step=0.9e-6),
+    "RTX4090": Card(128, 24, 64, float32=25e12, float64=0.6e12, memory=0.9e12, step=0.65e-6),
+    "T4": Card(40, 15, 32, float32=2.3e12, float64=0.115e12, memory=0.25e12, step=1.4e-6),
+}
+# On every card: a launch with its small kernel, a wait for the device, a call of cuBLAS or cuSOLVER, and a copied byte.
+LAUNCH_SECONDS, WAIT_SECONDS, LIBRARY_SECONDS, COPY_SECONDS = 25e-6, 50e-6, 500e-6, 1e-10
+
+DEFAULT_CASES = ["a9a", "embeddings-svr", "collisions-50k", "news20", "fashion-20k", "covtype-100k"]
+PARTS = ["host", "calls", "steps", "float32", "float64", "memory"]
+WARM_UP_ROWS = 5000  # enough to have cells
+
+
+def seconds(counts: Counts, card: Card) -> list[float]:
+    """For each of `PARTS`. Nothing is taken to overlap."""
+    calls = counts.launches * LAUNCH_SECONDS + counts.waits * WAIT_SECONDS + counts.library_calls * LIBRARY_SECONDS
+    return [
+        counts.host_seconds,
+        calls + counts.copied_bytes * COPY_SECONDS,
+        counts.serial_steps * card.step,
+        counts.multiply_adds[4] / card.float32,
+        counts.multiply_adds[8] / card.float64,
+        counts.stored_bytes / card.memory,
+    ]
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_case_arguments(parser, " ".join(DEFAULT_CASES))
+    parser.add_argument("--cards", nargs="+", choices=CARDS, default=list(CARDS), help="(default: all)")
+    parser.add_argument("--rows", type=positive(int), help="cut each case to so many")
+
+
+def run(options: Namespace) -> int:
+    print("ESTIMATES: no GPU ran this. Only the counts and the host's seconds are measured.\n")
+    print(table(["case", "card", "rounds", "serial steps", *PARTS, "estimate, s"], []), flush=True)
+    for name in expand(options.cases or DEFAULT_CASES):
+        case = CASES[name]
+        try:
+            data = case.load(Folders(options.data, options.fashion))
+        except FileNotFoundError as error:
+            sys.exit(str(error))
+        data = data.sample(options.rows) if options.rows else data
+        estimator, few = getattr(gpusvm, case.estimator), data.sample(WARM_UP_ROWS)
+        for card_name in options.cards:
+            card = CARDS[card_name]
+            machine = card.multiprocessors, card.gigabytes << 30, card.slowdown
+            with counted(*machine), warnings.catch_warnings(action="ignore"):
+                estimator(**case.params, device="cuda", max_iter=1).fit(few.X, few.y)
+            with counted(*machine) as counts:
+                estimator(**case.params, device="cuda").fit(data.X, data.y)
+            parts = seconds(counts, card)
+            figures = (f"{part:.3f}" for part in (*parts, sum(parts)))
+            print_row([name, card_name, f"{counts.rounds:,}", f"{counts.serial_steps:,}", *figures])
+    return 0
