@@ -1,5 +1,5 @@
 # conda env create -f environment.yml && conda activate gpusvm && pip install --no-deps --no-build-isolation -e .
-# For an NVIDIA GPU, also: conda install -c conda-forge "cupy>=14.2"
+# For an NVIDIA GPU, also: conda install -c conda-forge "cupy>=14.0"
 name: gpusvm
 channels:
   - conda-forge

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from bench.report import table
-from gpusvm.backends.cuda import driver, kernels, tuning
+from gpusvm.backends.cuda import kernels, loader, tuning
 from gpusvm.backends.cuda.ahead import CUPY_OPTIONS
 
 HEADINGS = ["kernel", "threads", "registers", "spilled bytes", "shared bytes", "resident blocks", "occupancy"]
@@ -62,10 +62,10 @@ def hot_kernels() -> dict[kernels.Key, int]:
 
 
 def usage(source: str, name: str) -> Usage:
-    log = compile_log(driver.read_source(source), source, (*CUPY_OPTIONS, "-arch=sm_90", "--ptxas-options=-v"), [name])
+    log = compile_log(loader.read_source(source), source, (*CUPY_OPTIONS, "-arch=sm_90", "--ptxas-options=-v"), [name])
     for report in log.split("Compiling entry function")[1:]:
         function = name.partition("<")[0]
-        if report.startswith(f" '_Z{len(function)}{function}"):
+        if report.startswith((f" '_Z{len(function)}{function}", f" '{function}'")):
             found = (re.search(rf"(\d+) {what}", report) for what in ("registers", "bytes spill stores", "bytes smem"))
             return Usage(*(int(match[1]) if match else 0 for match in found))
     raise RuntimeError(f"ptxas said nothing of it: {log}")
@@ -82,7 +82,7 @@ def compile_log(
     try:
         for name in names:
             nvrtc.addNameExpression(program, name)
-        nvrtc.compileProgram(program, (*driver.COMPILE_OPTIONS, *options))
+        nvrtc.compileProgram(program, (*loader.COMPILE_OPTIONS, *options))
         return nvrtc.getProgramLog(program)
     except nvrtc.NVRTCError as error:
         raise RuntimeError(nvrtc.getProgramLog(program)) from error

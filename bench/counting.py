@@ -5,6 +5,7 @@ so the CPU back end computes their results instead, and they are counted from th
 """
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -17,12 +18,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends import devices
+from gpusvm.backends.background import THREAD_NAME
 from gpusvm.backends.cuda import driver, tuning
+from gpusvm.backends.cuda.loader import Loader
 from gpusvm.backends.cuda.state import SET_BYTES, State
 from gpusvm.backends.kernel import TABLE, Kernel
 from gpusvm.backends.protocol import Cells
 
 FUNCTION_COST = {4: 16, 8: 28}  # of a kernel function in multiply-adds, by the bytes of a value
+SMALL_TILE_COST = 1.5  # A dense float32 tile of half the side has twice the shared loads for each multiply-add.
 SECTOR_BYTES = 32  # the least that a read fetches
 SOLVERS_PER_MULTIPROCESSOR = 2  # sub-solvers that run side by side at full speed
 SOURCES_AT_A_TIME = 1024
@@ -57,6 +61,7 @@ def counted(multiprocessors: int, memory: int, slowdown: int) -> Iterator[Counts
             *((driver.Device, name, None) for name in ("launch", "empty", "zeros", "upload", "write", "download")),
             *((cupy.ndarray, name, None) for name in ("__getitem__", "__setitem__", "get")),
             (emulator.memory, "_release", None),
+            (Loader, "load", None),  # The figures are for a process that has its kernels.
             (cupy.linalg, "cholesky", lambda a: len(a) ** 3 / 6),
             (linalg, "solve_triangular", lambda a, b: len(a) * b.size / 2),
             (cupy.ndarray, "__matmul__", lambda a, b: a.size),
@@ -79,6 +84,8 @@ class _Counter:
             if library_work:
                 self._counts.library_calls += 1
                 self._counts.multiply_adds[args[0].itemsize] += library_work(*args)
+            if not self._depth:
+                _join_background_work()
             start = perf_counter()
             self._depth += 1
             try:
@@ -130,7 +137,15 @@ class _Counter:
             tiles += own
             self._counts.stored_bytes += own * side**2 * values.fetched_bytes(targets)
         for itemsize, cost in values.costs() if tiles else []:
+            cost *= SMALL_TILE_COST if values.is_dense_float32 and side < tuning.LEAST_WINDOW else 1
             self._counts.multiply_adds[itemsize] += max(tiles, self._multiprocessors) * side**2 * cost
+
+
+def _join_background_work() -> None:
+    """The host's check would otherwise hide behind the emulator's slowness."""
+    for thread in threading.enumerate():
+        if thread.name == THREAD_NAME and thread is not threading.current_thread():
+            thread.join()
 
 
 def _unpacked(argument: Any) -> Any:
@@ -194,6 +209,7 @@ class _Values:
         gamma, coef0, _, form, degree, term = function
         self._sources, self._targets, self._stored = sources, targets, sources[1] is None
         self.itemsize: int = sources[0].itemsize
+        self.is_dense_float32 = self.itemsize == 4 and not self._stored and sources[4] > 0 and sources[5] is None
         if not self._stored:
             kind = next(kind for kind, row in TABLE.items() if (row.form, row.term) == (form, term))
             self._kernel = Kernel(kind, gamma, coef0, degree)

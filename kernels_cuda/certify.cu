@@ -15,7 +15,7 @@ __device__ inline bool is_doubtful(const Reach& reach, int ends, double gradient
 }
 
 // Lists Δ as the sources and everything as targets, and chooses the precision. Without norms that is float64.
-__global__ void __launch_bounds__(MOST_THREADS, 1)
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     plan_move(Coverage covered, Wave wave, const double* norms, double constant, double per_norm, double float64_cost) {
     const Problem problem(wave, covered.problem());
     const int targets = problem.activate_all();
@@ -54,7 +54,8 @@ __global__ void __launch_bounds__(MOST_THREADS, 1)
 
 // Moves the anchor, if it hasn't moved yet. Then the runs with a doubtful variable become the targets, and β their
 // sources. There are none if the gap seems to be above `far`.
-__global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Coverage covered, Wave wave, int only_free, double far) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
+    list_doubtful(Coverage covered, Wave wave, int only_free, double far) {
     const Problem problem(wave, covered.problem());
     Reach least = Reach::nothing(), seeming = least;
     problem.each_of_thread([&](int variable) {
@@ -86,7 +87,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) list_doubtful(Coverage covere
 }
 
 // Starts afresh from the anchor, and measures the gap and the objective ½ Σ β(p + g).
-__global__ void __launch_bounds__(MOST_THREADS, 1) measure(Coverage covered, Wave wave) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) measure(Coverage covered, Wave wave) {
     const Problem problem(wave, covered.problem());
     problem.activate_all();
     Reach reach = Reach::nothing();

@@ -25,16 +25,25 @@ template <class T, class Operation> __device__ inline T warp_reduce(T value, Ope
     return value;
 }
 
-// Every thread gets the result. Also a barrier.
+// Every thread gets the result. Also a barrier. The first warp alone merges the warps' values, since float64 is slow on
+// most cards.
 template <class T, class Operation> __device__ inline T block_reduce(T value, Operation operation) {
-    __shared__ T of_warp[WARP];
+    __shared__ T of_warp[WARP], result;
     value = warp_reduce(value, operation);
     if (threadIdx.x % WARP == 0) of_warp[threadIdx.x / WARP] = value;
     __syncthreads();
-    value = of_warp[0];
-    for (unsigned warp = 1; warp < blockDim.x / WARP; ++warp) value = operation(value, of_warp[warp]);
+    if (threadIdx.x < WARP) {
+        const unsigned warps = blockDim.x / WARP;
+        if (threadIdx.x < warps) value = of_warp[threadIdx.x];
+#pragma unroll 1
+        for (unsigned distance = 1; distance < warps; distance *= 2) {
+            const T later = __shfl_down_sync(ALL_LANES, value, distance);
+            if (threadIdx.x + distance < warps) value = operation(value, later);
+        }
+        if (threadIdx.x == 0) result = value;
+    }
     __syncthreads();
-    return value;
+    return result;
 }
 
 // The sum over this lane and those before it.
@@ -49,18 +58,15 @@ __device__ inline int warp_running_sum(int value) {
 
 // The sum over the threads before this one, and in `total` over all. Also a barrier.
 __device__ inline int block_sum_before(int value, int& total) {
-    __shared__ int of_warp[WARP];
+    __shared__ int of_warp[WARP], through_warp[WARP];
     const int running = warp_running_sum(value);
     if (threadIdx.x % WARP == WARP - 1) of_warp[threadIdx.x / WARP] = running;
     __syncthreads();
-    int before = running - value;
-    total = 0;
-    for (unsigned warp = 0; warp < blockDim.x / WARP; ++warp) {
-        if (warp < threadIdx.x / WARP) before += of_warp[warp];
-        total += of_warp[warp];
-    }
+    if (threadIdx.x < WARP)
+        through_warp[threadIdx.x] = warp_running_sum(threadIdx.x < blockDim.x / WARP ? of_warp[threadIdx.x] : 0);
     __syncthreads();
-    return before;
+    total = through_warp[WARP - 1];
+    return running - value + (threadIdx.x < WARP ? 0 : through_warp[threadIdx.x / WARP - 1]);
 }
 
 constexpr int NONE = -1;

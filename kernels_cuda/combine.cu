@@ -19,8 +19,8 @@ __global__ void combine(Coverage functions, Lists term_lists, const double* inte
 }
 
 // One function, from the parts that the fused pass left.
-__global__ void add_splits(Coverage covered, Lists source_lists, Lists target_lists, Sweep sweep, const double* intercept,
-                           double* values) {
+extern "C" __global__ void add_splits(Coverage covered, Lists source_lists, Lists target_lists, Sweep sweep,
+                                      const double* intercept, double* values) {
     const Splits splits(covered, sweep, source_lists, target_lists);
     const int row = blockIdx.x * blockDim.x + threadIdx.x;
     if (row < splits.targets) values[row] = splits.total(row) + intercept[0];

@@ -1,5 +1,6 @@
 // Step 1, for a problem with several working sets: deal its targets out to them. docs/architecture.md gives the reasons.
-// The targets are in cell order. They are closed into a ring and cut into arcs, and each set gets two of them.
+// The targets are in cell order, if the rows have cells. They are closed into a ring and cut into arcs,
+// and each set gets two of them.
 #include "near.cuh"
 #include "wave.cuh"
 
@@ -7,6 +8,7 @@
 __device__ inline int cut_between(const Problem& problem, const Cells& cells, int first, int end) {
     const auto cell_at = [&](int place) { return cells.of_row[problem.wave.row[problem.on_ring(place)]]; };
     const int middle = first + (end - first) / 2;
+    if (!cells.of_row) return middle;
     long long best = 0;
     for (int place = first + threadIdx.x; place < end; place += blockDim.x) {
         const int before = cell_at(place ? place - 1 : problem.targets() - 1), cell = cell_at(place);
@@ -20,7 +22,8 @@ __device__ inline int cut_between(const Problem& problem, const Cells& cells, in
 }
 
 // A block finds an arc's ends, sums up its gradients and notes them for the line search.
-__global__ void __launch_bounds__(MOST_THREADS, 1) survey(Coverage covered, Wave wave, Cells cells, double turn) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
+    survey(Coverage covered, Wave wave, Cells cells, double turn) {
     const Problem problem(wave, covered.problem());
     const int targets = problem.targets(), arcs = 2 * problem.sets(), own = covered.block();
     if (!problem.status().running || arcs == 2 || own >= arcs) return;
@@ -52,7 +55,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) survey(Coverage covered, Wave
 
 // Measures the gap, ranks the arcs by the level at which their gradients would settle on their own, and gives each set
 // the two that rank alike from each end. One block a problem, with a thread for each arc.
-__global__ void deal(Coverage covered, Wave wave) {
+extern "C" __global__ void deal(Coverage covered, Wave wave) {
     __shared__ double level_of[MOST_THREADS];
     const Problem problem(wave, covered.problem());
     Status& status = problem.status();

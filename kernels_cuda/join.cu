@@ -27,9 +27,29 @@ struct Moves {
     }
 };
 
+// From gpusvm/backends/rules.py.
+struct SamplingRules {
+    double few_moved;
+    double many_moved;
+    double goals;
+    double least_sets;
+};
+
+// How thinly the next selection samples, after a round in which so many variables have moved.
+__device__ inline int next_thinning(const Problem& problem, int sets, int moved, const SamplingRules& rules) {
+    const Status& status = problem.status();
+    const int size = sets * int(problem.wave.set_size);
+    int thinning = status.thinning;
+    if (moved > rules.many_moved * size || status.gap <= rules.goals * status.goal) --thinning;
+    else if (moved < rules.few_moved * size) ++thinning;
+    while (thinning > 0 && problem.targets() >> thinning < rules.least_sets * size) --thinning;
+    return max(thinning, 0);
+}
+
 // Counts the steps, and lists the variables that changed as the update's sources. One block a problem.
 // `computed` is 0 if the sets' kernel values were read from the cache, else 1.
-__global__ void __launch_bounds__(MOST_THREADS, 1) gather(Coverage covered, Wave wave, int computed) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
+    gather(Coverage covered, Wave wave, SamplingRules rules, int computed) {
     const Problem problem(wave, covered.problem());
     Status& status = problem.status();
     const int sets = status.running ? problem.sets() : 0;
@@ -52,12 +72,15 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) gather(Coverage covered, Wave
     if (threadIdx.x == 0) {
         wave.source_count[problem.number] = sources;
         status.sets = sets, status.steps += all_steps, status.serial_steps += longest, status.kernel_values += values;
+        status.updated += 1LL * sources * problem.targets();
+        if (sets) status.thinning = next_thinning(problem, sets, sources, rules);
         status.running = sources > 0 && status.steps < status.step_limit;
     }
 }
 
 // Takes β back to the best point along the move, unless that is beyond `whole_step` of it. One block a problem.
-__global__ void __launch_bounds__(MOST_THREADS, 1) search_line(Coverage covered, Wave wave, double whole_step) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
+    search_line(Coverage covered, Wave wave, double whole_step) {
     const Problem problem(wave, covered.problem());
     Status& status = problem.status();
     const Moves moves(problem, status.sets > 1 ? status.sets : 0);
@@ -77,7 +100,7 @@ __global__ void __launch_bounds__(MOST_THREADS, 1) search_line(Coverage covered,
 }
 
 // g is linear in t too, so going back needs no kernel values. A thread takes a target.
-__global__ void shorten(Coverage covered, Wave wave) {
+extern "C" __global__ void shorten(Coverage covered, Wave wave) {
     const Problem problem(wave, covered.problem());
     const int place = covered.block() * blockDim.x + threadIdx.x;
     const double back = problem.status().back;

@@ -3,7 +3,7 @@
 #include "rows.cuh"
 
 // weights[slot] = Σⱼ coefⱼ·xⱼ. A block takes 32 columns.
-__global__ void collapse(Coverage covered, Rows<double> rows, Lists source_lists, double* weights) {
+extern "C" __global__ void collapse(Coverage covered, Rows<double> rows, Lists source_lists, double* weights) {
     const List sources = source_lists.of(covered.problem());
     const int column = covered.block() * WARP + lane();
     double sum = 0;
@@ -17,7 +17,8 @@ __global__ void collapse(Coverage covered, Rows<double> rows, Lists source_lists
 }
 
 // w·x for each target, left where a sweep with a single split would leave it. Four lanes read a row, 16 bytes each.
-__global__ void project(Coverage covered, Rows<double> rows, Lists target_lists, const double* weights, double* partial) {
+extern "C" __global__ void project(Coverage covered, Rows<double> rows, Lists target_lists, const double* weights,
+                                   double* partial) {
     constexpr int LANES = 4, PACK = Pack<double>::SIZE;
     const List targets = target_lists.of(covered.problem());
     const int first = covered.block() * (blockDim.x / LANES), target = first + threadIdx.x / LANES;

@@ -1,5 +1,6 @@
 // Each column's mean and sum of squared deviations, over a band of rows: out[band][column].
 // A block takes 32 columns (grid.x) of one band (grid.y). The host merges the bands.
+#include "input.cuh"
 #include "stripe.cuh"
 
 template <class In>
@@ -9,14 +10,14 @@ __global__ void moments(const In* X, int rows, int columns, int band_rows, doubl
     const In* x = X + 1LL * first * columns + column;
 
     // Measured from its first value, a constant column has exactly that mean and no variance.
-    const double origin = is_finite(x[0]) ? double(x[0]) : 0.0;
+    const double origin = is_finite(x[0]) ? exactly(x[0]) : 0.0;
     double sum = 0;
-    for (int row = warp(); row < count; row += warps()) sum += x[1LL * row * columns] - origin;
+    for (int row = warp(); row < count; row += warps()) sum += exactly(x[1LL * row * columns]) - origin;
     const double mean = origin + sum_over_warps(sum) / count;
 
     sum = 0;
     for (int row = warp(); row < count; row += warps()) {
-        const double deviation = x[1LL * row * columns] - mean;
+        const double deviation = exactly(x[1LL * row * columns]) - mean;
         sum += deviation * deviation;
     }
     sum = sum_over_warps(sum);

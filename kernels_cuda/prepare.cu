@@ -1,4 +1,5 @@
 // From the caller's values to the working copies of rows.cuh, in both precisions. A warp takes a row.
+#include "input.cuh"
 #include "stripe.cuh"
 
 struct Copies {
@@ -37,13 +38,16 @@ struct Copies {
 
 __device__ inline long long row_of_warp() { return 1LL * blockIdx.x * warps() + warp(); }
 
+// X's rows are `stride` apart. With `picks`, those rows are taken, in that order.
 template <class In>
-__global__ void prepare_dense(const In* X, const double* shift, int rows, int columns, int width, Copies copies) {
+__global__ void prepare_dense(const In* X, long long stride, const int* picks, const double* shift, int rows, int columns,
+                              int width, Copies copies) {
     const long long row = row_of_warp();
+    X += (picks && row < rows ? picks[row] : row) * stride;
     double norm_sum = 0;
     int non_zeros = 0;
     for (int column = lane(); row < rows && column < width; column += WARP) {
-        const double x = column < columns ? X[row * columns + column] - shift[column] : 0.0;
+        const double x = column < columns ? exactly(X[column]) - shift[column] : 0.0;
         copies.store(row * width + column, x);
         norm_sum += copies.norm_term(x), non_zeros += x != 0;
     }
@@ -59,7 +63,7 @@ __global__ void prepare_sparse(const In* values, const long long* starts, const 
     int non_zeros = 0;
     if (row < rows)
         for (long long k = starts[row] + lane(); k < starts[row + 1]; k += WARP) {
-            const double x = values[k];
+            const double x = exactly(values[k]);
             copies.store(width ? row * width + columns[k] : k, x);
             norm_sum += copies.norm_term(x), ++non_zeros;
         }
@@ -71,7 +75,7 @@ template <class In> __global__ void prepare_precomputed(const In* K, int rows, i
     const long long row = row_of_warp();
     double largest = 0;
     for (int column = lane(); row < rows && column < columns; column += WARP) {
-        const double x = K[row * columns + column];
+        const double x = exactly(K[row * columns + column]);
         if (copies.values64) copies.values64[row * columns + column] = x;
         largest = fmax(largest, fabs(x));
     }

@@ -1,8 +1,8 @@
 // Sets which problems run, and when they stop. A thread takes a problem.
 #include "wave.cuh"
 
-__global__ void resume(Wave wave, int problems, const signed char* which, const double* goal,
-                       const long long* step_limit) {
+extern "C" __global__ void resume(Wave wave, int problems, const signed char* which, const double* goal,
+                                  const long long* step_limit) {
     const int problem = blockIdx.x * blockDim.x + threadIdx.x;
     if (problem >= problems) return;
     Status& status = wave.status[problem];

@@ -100,7 +100,7 @@ template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) s
     const int number = covered.problem();
     const Share share(wave, number);
     Status& status = share.problem.status();
-    const int count = min(share.targets(), int(wave.buckets));
+    const int count = share.buckets_of_all(), sampled = share.buckets() - count;
     const long long first_nominee = number * ENDS * wave.buckets, first_chosen = number * wave.set_size;
     if (!share.used) {
         if (threadIdx.x == 0) wave.chosen_count[number] = 0;
@@ -128,8 +128,14 @@ template <int MOST_BUCKETS> __global__ void __launch_bounds__(MOST_THREADS, 1) s
         for (int end = 0; end < ENDS; ++end) {
             if (own_reach.of[end] == -infinity()) continue;
             const long long first = first_nominee + end * wave.buckets;
-            size += choose_worst(wave, wave.nominee + first, wave.nominee_value + first, count, own_reach.of[end],
-                                 gap, (int(blockDim.x) - size) / ends_left--, keys, set + size);
+            const int full = size + (int(blockDim.x) - size) / ends_left--;
+#pragma unroll 1
+            for (int skipped = 0; skipped < count + sampled; skipped += skipped ? sampled : count) {
+                const int wanted = sampled && !skipped ? ceil_div(full - size, WORST_ONE_IN) : full - size;
+                if (wanted == 0) break;
+                size += choose_worst(wave, wave.nominee + first + skipped, wave.nominee_value + first + skipped,
+                                     skipped ? sampled : count, own_reach.of[end], gap, wanted, keys, set + size);
+            }
         }
     }
 

@@ -2,6 +2,8 @@
 #pragma once
 #include "wave.cuh"
 
+constexpr int WORST_ONE_IN = 8;  // places of a set, that go to the worst of all even where selection samples
+
 struct Share {
     const Problem problem;
     int first[2] = {0, 0}, length[2] = {0, 0};
@@ -21,6 +23,19 @@ struct Share {
 
     __device__ int target(int place) const {
         return problem.on_ring(place < length[0] ? first[0] + place : first[1] + place - length[0]);
+    }
+
+    // Selection may sample the targets; see SAMPLING in gpusvm/backends/rules.py. The first buckets then cover
+    // all the targets, so that the worst are still found, and the others cover one target in every `stride`.
+    __device__ int stride() const { return targets() >= 2 * WARP ? 1 << problem.status().thinning : 1; }
+
+    __device__ int buckets() const {
+        const int buckets = min(targets(), int(problem.wave.buckets));
+        return stride() == 1 ? buckets : buckets / WARP * WARP;
+    }
+
+    __device__ int buckets_of_all() const {
+        return stride() == 1 ? buckets() : ceil_div(buckets(), WORST_ONE_IN * WARP) * WARP;
     }
 
     // For an active variable. The targets rise, and unsigned differences follow them round the ring.

@@ -2,7 +2,7 @@
 #include "wave.cuh"
 
 // One block a problem.
-__global__ void __launch_bounds__(MOST_THREADS, 1) activate(Coverage covered, Wave wave) {
+extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) activate(Coverage covered, Wave wave) {
     const Problem problem(wave, covered.problem());
     problem.activate_all();
     problem.each_of_thread([&](int variable) { wave.gradient[variable] = wave.anchor_gradient[variable]; });
@@ -24,7 +24,7 @@ struct Stretch {
 
 // A variable on a bound matters while it comes within a margin of violating against its group's other end.
 // A run stays as long as one of its variables matters.
-__global__ void sift(Coverage covered, Wave wave, double goals) {
+extern "C" __global__ void sift(Coverage covered, Wave wave, double goals) {
     const Problem problem(wave, covered.problem());
     const Status& status = problem.status();
     if (!status.running) return;
@@ -50,7 +50,7 @@ __global__ void sift(Coverage covered, Wave wave, double goals) {
 }
 
 // Lays what `sift` kept end to end, as the new targets.
-__global__ void close_up(Coverage covered, Wave wave) {
+extern "C" __global__ void close_up(Coverage covered, Wave wave) {
     const Problem problem(wave, covered.problem());
     if (!problem.status().running) return;
     const Stretch stretch(covered, problem);

@@ -8,7 +8,7 @@
 #include "wave.cuh"
 #include "wide.cuh"
 
-// From gpusvm/backends/rules.py.
+// From gpusvm/backends/rules.py and cuda/tuning.py.
 struct SubsolveRules {
     double local_gap_share;
     double whole_gap_share;
@@ -17,6 +17,7 @@ struct SubsolveRules {
     double tiny;
     double steps_per_variable;
     double side_by_side_steps;
+    double overshoot;
 };
 
 __device__ inline unsigned bits_of(float x) { return __float_as_uint(x); }
@@ -48,6 +49,17 @@ __device__ inline unsigned warp_max(unsigned key) {
 // A step length that is off by 2 ulp only leaves that much for a later step.
 __device__ inline float quotient(float a, float b) { return __fdividef(a, b); }
 __device__ inline double quotient(double a, double b) { return a / b; }
+
+__device__ inline float number_of(unsigned bits) { return __uint_as_float(bits); }
+__device__ inline float number_of(unsigned long long bits) { return float(__longlong_as_double(bits)); }
+
+// Over-relaxation. Two rows whose correlation ρ is high have many neighbours that will pull the same way, and a step of
+// 1 + overshoot·ρ² times the best length saves some of those later steps. Any factor under 2 still gains.
+// The curvature is gain/length², and ρ is taken as 1 − curvature/2Kᵢᵢ. Rough values will do.
+__device__ inline float relaxation(float overshoot, float gain, float length, float diagonal) {
+    const float correlation = fmaxf(1 - fabsf(__fdividef(gain, 2 * diagonal * length * length)), 0.0f);
+    return 1 + overshoot * correlation * correlation;
+}
 
 // A block-wide arg-max. The place rides in a key's low bits, inverted so that the first place wins a tie.
 template <class T, int PLACES, int WARPS> struct alignas(16) ArgMax {
@@ -157,6 +169,7 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
     const double share = set.whole ? rules.whole_gap_share : rules.local_gap_share;
     const T stop = T(fmax(share * set.gap, rules.least_gap_share * status.goal));
     const T curvature_floor = T(rules.curvature_floor), tiny = T(rules.tiny);
+    const float overshoot = set.whole ? 0.0f : float(rules.overshoot);  // A small problem keeps its exact steps.
     const int sets = problem.sets();
     const long long most_steps = (sets == 1 ? rules.steps_per_variable : rules.side_by_side_steps) * stride;
     const long long steps_left = status.step_limit - status.steps + sets - 1 - (number - problem.first_set());
@@ -198,10 +211,13 @@ __global__ void __launch_bounds__(LARGEST_SET / ITEMS)
         ++settled;
         if (!__syncthreads_or(unsettled)) continue;
 
-        j = Contest::place(partner.winner());
+        const auto partner_key = partner.winner();
+        j = Contest::place(partner_key);
         Own row_j = Own::of_row(block, j * stride, size);
         const Wide<T> room_i = most[i] - move[i], room_j = move[j] - least[j];
-        const Wide<T> delta = lesser(Wide<T>{all_lengths[j / ITEMS][j % ITEMS]}, lesser(room_i, room_j));
+        const T best_length = all_lengths[j / ITEMS][j % ITEMS];
+        const T factor = relaxation(overshoot, number_of(partner_key), float(best_length), float(diagonal_i));
+        const Wide<T> delta = lesser(Wide<T>{factor * best_length}, lesser(room_i, room_j));
         if (!(delta.leading() > 0)) continue;
         move_i = delta < room_i ? move[i] + delta : most[i];
         move_j = delta < room_j ? move[j] - delta : least[j];

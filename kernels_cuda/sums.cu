@@ -37,9 +37,9 @@ __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>)
     int first;
     {
         const Splits splits(covered, sweep, source_lists, target_lists);
-        const int split = covered.block() / splits.target_tiles;
-        const int first_target = covered.block() % splits.target_tiles * SIDE;
-        if (split >= splits.count) return;
+        if (covered.block() >= splits.count * splits.target_tiles) return;
+        const Placing placing(covered.block(), splits.count, splits.target_tiles);
+        const int split = placing.source, first_target = placing.target * SIDE;
         first = sweep.first_source + split * splits.sources_each;
         Values::stage(shared, TARGET, target_rows, target_lists.of(covered.problem()), first_target);
         if (threadIdx.x == 0) {

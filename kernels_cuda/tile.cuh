@@ -23,6 +23,20 @@ template <int PER, int WANTED> constexpr int RESIDENT_BLOCKS = PER == 8 ? 1 : WA
 template <int PER, int WANTED> constexpr int RESIDENT_BLOCKS = WANTED;
 #endif
 
+// Which sources and targets a block takes, among so many parts of each. Blocks start in order, and those that run
+// together should share their rows in the L2 cache. So the sources vary fastest, a group of them at a time, and wide
+// targets come from memory once for each group.
+struct Placing {
+    static constexpr int GROUP = 8;
+    int source, target;
+
+    __device__ Placing(int block, int source_parts, int target_parts) {
+        const int first = block / target_parts / GROUP * GROUP, size = min(GROUP, source_parts - first);
+        const int within = block - first * target_parts;
+        source = first + within % size, target = within / size;
+    }
+};
+
 constexpr int BLOCK_COLUMNS = 32;  // that the Blocked layout sums on their own; as in tuning.py
 
 __device__ constexpr bool is_dense(Dense) { return true; }
@@ -164,9 +178,12 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
     template <int TERM, class AfterSlice>
     __device__ __forceinline__ void add_terms(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
                                               AfterSlice after_slice) {
-        constexpr int PACKS_ACROSS = DEPTH / PACK, ROWS_A_LOAD = TILE_THREADS / PACKS_ACROSS, LOADS = SIDE / ROWS_A_LOAD;
+        constexpr int PACKS_ACROSS = DEPTH / PACK;
+        constexpr int LOADERS = SIDE * PACKS_ACROSS < TILE_THREADS ? SIDE * PACKS_ACROSS : TILE_THREADS;
+        constexpr int ROWS_A_LOAD = LOADERS / PACKS_ACROSS, LOADS = SIDE / ROWS_A_LOAD;
         static_assert(DEPTH % PACK == 0 && SIDE % ROWS_A_LOAD == 0, "the threads share a slice's loads evenly");
-        const int pack = threadIdx.x % PACKS_ACROSS, first_row = threadIdx.x / PACKS_ACROSS;
+        const int pack = threadIdx.x % PACKS_ACROSS, first_row = threadIdx.x % LOADERS / PACKS_ACROSS;
+        const bool loads = LOADERS == TILE_THREADS || threadIdx.x < LOADERS;  // A small tile has threads to spare.
         const Pack<T>* from[2][LOADS];
         Pack<T> fetched[2][LOADS];
 #pragma unroll
@@ -186,6 +203,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
             for (int side = 0; side < 2; ++side)
 #pragma unroll
                 for (int load = 0; load < LOADS; ++load) {
+                    if (!loads) continue;
                     const int row = first_row + load * ROWS_A_LOAD;
 #pragma unroll
                     for (int k = 0; k < PACK; ++k)

@@ -3,8 +3,8 @@
 #include "wave.cuh"
 
 // `gradient` is the wave's own or its anchor's. `computed` is 1 if the pass computed every kernel value, else 0.
-__global__ void update(Coverage covered, Wave wave, Lists source_lists, Lists target_lists, Sweep sweep, double* gradient,
-                       int computed) {
+extern "C" __global__ void update(Coverage covered, Wave wave, Lists source_lists, Lists target_lists, Sweep sweep,
+                                  double* gradient, int computed) {
     const Problem problem(wave, covered.problem());
     const Splits splits(covered, sweep, source_lists, target_lists);
     const int place = covered.block() * blockDim.x + threadIdx.x;

@@ -25,7 +25,8 @@ struct Doubt {
 };
 
 // A thread takes a row. values[k] belongs to row rows[k], or to row k without that list.
-__global__ void vote(const double* values, const int* rows, int count, int classes, Doubt doubt, int* winners) {
+extern "C" __global__ void vote(const double* values, const int* rows, int count, int classes, Doubt doubt,
+                                int* winners) {
     const int k = blockIdx.x * blockDim.x + threadIdx.x;
     if (k >= count) return;
     const int row = rows ? rows[k] : k;
@@ -57,7 +58,7 @@ __global__ void vote(const double* values, const int* rows, int count, int class
 
 // scores[row][class] = votes + s / (3(|s| + 1)), where s sums the class's margins: scikit-learn's one-against-rest
 // shape, in which a value of exactly 0 counts for the first class. A thread takes one score.
-__global__ void class_scores(const double* values, int rows, int classes, double* scores) {
+extern "C" __global__ void class_scores(const double* values, int rows, int classes, double* scores) {
     const long long index = 1LL * blockIdx.x * blockDim.x + threadIdx.x;
     if (index >= 1LL * rows * classes) return;
     const int own = index % classes;

@@ -49,12 +49,15 @@ struct Status {
     long long serial_steps;
     long long step_limit;
     long long kernel_values;
+    long long updated;  // sources times targets, summed over the rounds
     int joins;
     int short_joins;
     int running;
     int sets;        // whose moves were last gathered
     int in_float32;  // the anchor moves with float32 kernel values
     int sources;     // a copy of source_count for the host, during certification
+    int thinning;    // selection samples one target in 2 to this power
+    int free, unsettled, support;  // as of the last census
 
     __device__ void measure(const Reach& found) { reach = found, gap = found.gap(), running = gap > goal; }
 };
@@ -142,8 +145,9 @@ struct Problem {
     // For a place that is less than two turns round the ring.
     __device__ int on_ring(int place) const { return target(place < targets() ? place : place - targets()); }
 
-    // In this round.
+    // In this round. Sets that overshoot have all mended the same broad error in g, which a lone set mends exactly.
     __device__ int sets() const {
+        if (status().back > 0) return 1;
         return max(1, min(wave.allowed_sets[number], ceil_div(targets(), int(wave.set_size))));
     }
 

@@ -113,3 +113,10 @@ def test_blas_gets_its_threads_back_whichever_fit_ends_first():
             other.result()
             assert threads() <= {1}
     assert threads() == before
+
+
+@pytest.mark.parametrize("place", [0, 40, 89])
+def test_nan_has_no_factor(device, place):
+    diagonal = np.where(np.arange(90) == place, np.nan, 1.0)
+    with algebra_of(device, X, RBF) as algebra, pytest.raises(np.linalg.LinAlgError):
+        algebra.factor(ROWS, diagonal, np.float64)

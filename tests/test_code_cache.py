@@ -4,12 +4,14 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 from gpusvm.backends import code_cache
-from gpusvm.backends.cuda import ahead, driver, kernels
+from gpusvm.backends.cuda import ahead, kernels, loader
 from gpusvm.cli import compiling, main
 from tests.bare import ROOT, copy_tree
 
@@ -155,7 +157,18 @@ def test_gpu_kernels_are_built_without_a_gpu_and_loaded_by_their_symbols(folder,
     loaded = []
     module = SimpleNamespace(load=loaded.append, get_function=str)
     stand_in = SimpleNamespace(cuda=SimpleNamespace(Module=lambda: module, driver=cupy.cuda.driver))
-    kernel = driver.read_source(source), name, driver.COMPILE_OPTIONS
-    symbol = ahead.built(stand_in, *kernel, 90)
+    job = ahead.Job(loader.read_source(source), name, loader.COMPILE_OPTIONS, 90)
+    (symbol,) = ahead.built(stand_in, job, [name])
     assert symbol.startswith("_Z7combineIf") and loaded[0].startswith(b"\x7fELF") and symbol.encode() in loaded[0]
-    assert ahead.built(stand_in, *kernel, 80) is ahead.built(stand_in, kernel[0] + " ", *kernel[1:], 90) is None
+    for other in (job._replace(capability=80), job._replace(code=job.code + " ")):
+        assert ahead.built(stand_in, other, [name]) is None
+
+
+def test_templates_are_compiled_once_under_a_cupy_that_doesnt_cache_them(folder):
+    cupy = pytest.importorskip("cupy", exc_type=ImportError)
+    nvrtc, module = Mock(wraps=cupy.cuda.nvrtc), SimpleNamespace(load=len, get_function=str)
+    for _ in range(2):  # Each stand-in is as a new process.
+        old = Mock(__version__="14.0.1", cuda=SimpleNamespace(Module=lambda: module, nvrtc=nvrtc))
+        kernel = loader.Loader(old, 0, 90, nullcontext).kernel(kernels.catalogue()["combine", 4])
+        assert kernel.startswith("_Z7combineIf") and not old.RawModule.called
+    assert nvrtc.compileProgram.call_count == 1

@@ -7,7 +7,7 @@ import pytest
 
 from bench import audit
 from bench.audit import CUPY_OPTIONS, compile_log
-from gpusvm.backends.cuda import driver, kernels
+from gpusvm.backends.cuda import kernels, loader
 
 nvrtc = pytest.importorskip("cupy.cuda", reason="NVRTC is reached through CuPy.", exc_type=ImportError).nvrtc
 try:
@@ -17,7 +17,7 @@ except (OSError, RuntimeError) as error:
 
 FILES = {
     file.name: file.read_text(encoding="utf-8")
-    for file in driver.SOURCES.iterdir()
+    for file in loader.SOURCES.iterdir()
     if file.name.endswith((".cu", ".cuh"))
 }
 SOURCES = sorted(name for name in FILES if name.endswith(".cu"))
@@ -25,7 +25,7 @@ HOT = ("gram.cu", "subsolve.cu", "sums.cu")
 
 
 def instantiations(source):
-    return [name for file, name in kernels.catalogue().values() if file == source]
+    return sorted({name for file, name in kernels.catalogue().values() if file == source})
 
 
 @pytest.mark.parametrize("arch", [75, 80, 90, 120])
@@ -35,7 +35,7 @@ def test_every_instantiation_compiles_and_hot_kernels_stay_in_registers(source, 
         pytest.skip(f"This NVRTC doesn't know sm_{arch}.")
     names = instantiations(source)
     options = (*CUPY_OPTIONS, f"-arch=sm_{arch}", "--ptxas-options=-v")
-    log = compile_log(driver.read_source(source), source, options, names)
+    log = compile_log(loader.read_source(source), source, options, names)
     assert "warning" not in log, log
     # Spills, and arrays that are indexed at run time, both go to the stack.
     stacks = re.findall(r"(\d+) bytes stack frame", log)

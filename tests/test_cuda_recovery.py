@@ -116,6 +116,7 @@ def test_a_held_traceback_holds_no_device_memory(machine, monkeypatch, streamed,
     assert len(held) > 5
 
 
+@pytest.mark.filterwarnings("ignore:This model was fitted on cuda")
 @pytest.mark.parametrize("job", ["fit", "streamed fit", "device arrays"])
 def test_a_kernels_fault_is_a_device_error_whichever_call_reports_it(machine, monkeypatch, job):
     model, there = SVC(device="cuda").fit(X, y == 0), sys.modules["cupy"].asarray(X.astype(np.float16))
@@ -125,7 +126,7 @@ def test_a_kernels_fault_is_a_device_error_whichever_call_reports_it(machine, mo
     def run():
         if job != "device arrays":
             return SVC(device="cuda").fit(X, y == 0)
-        return model.decision_function(there), model.predict(there), kernel_matrix(there)
+        return model.decision_function(there), model.predict(there), kernel_matrix(there, device="cuda")
 
     causes = set()
     for _ in each_failure(machine, "on_call", 700):
@@ -137,6 +138,28 @@ def test_a_kernels_fault_is_a_device_error_whichever_call_reports_it(machine, mo
         model._fitted.functions._ready = None
         assert machine.live_bytes == there.nbytes
     assert causes == {CUDARuntimeError, CUDADriverError}
+
+
+def test_auto_takes_the_cpu_during_and_after_a_fault(machine, monkeypatch):
+    monkeypatch.setattr(devices, "GPU_WORK", 0)
+    expected = SVC(device="cpu").fit(X, y).dual_coef_
+    assert SVC().fit(X, y).device_ == "cuda:0"
+    launches = itertools.count()
+    machine.on_launch = lambda: setattr(machine, "late_error", 700 if next(launches) > 9 else None)
+    with pytest.warns(DeviceWarning, match="CUDA error 700") as caught:
+        models = [SVC().fit(X, y) for _ in range(2)]
+    assert len(caught) == 1
+    for model in models:
+        assert model.device_ == "cpu"
+        np.testing.assert_array_equal(model.dual_coef_, expected)
+
+
+def test_auto_takes_the_cpu_after_another_librarys_fault(machine, monkeypatch):
+    monkeypatch.setattr(devices, "GPU_WORK", 0)
+    SVC().fit(X, y)
+    machine.late_error = 700
+    with pytest.warns(DeviceWarning, match="CUDA error 700"):
+        assert SVC().fit(X, y).device_ == "cpu"
 
 
 @pytest.mark.usefixtures("small_sets")

@@ -5,11 +5,11 @@ import pytest
 
 from bench.fused import fused_pass
 from bench.phases import profiled
-from gpusvm import SVC
+from gpusvm import SVC, SVR
 from gpusvm.backends import cells, devices
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.cache import matrix_bytes
+from gpusvm.backends.cuda.cache import KernelCache, matrix_bytes
 from gpusvm.backends.kernel import UNIT_ROUNDOFF, Kernel, Kind
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver.problem import Problem
@@ -102,19 +102,54 @@ def test_stored_values_change_the_cost_of_a_fit_and_not_its_answer(gpu, monkeypa
     np.testing.assert_allclose(cached.dual_objective_, plain.dual_objective_, rtol=1e-5)
 
 
-def test_a_search_fills_one_matrix_for_all_its_folds_and_values_of_c(emulated):
+@pytest.fixture
+def filled(monkeypatch):
+    """The cache, each time that values are put in one."""
+    caches = []
+    for name in ("fill_whole", "extend"):
+
+        def noting(cache, *args, fill=getattr(KernelCache, name)):  # noqa: B008
+            values = fill(cache, *args)
+            caches.extend([cache] * (values > 0))
+            return values
+
+        monkeypatch.setattr(KernelCache, name, noting)
+    return caches
+
+
+@pytest.mark.usefixtures("small_sets")
+@pytest.mark.parametrize(("estimator", "classes"), [(SVC, 2), (SVC, 3), (SVR, 2)])
+def test_part_of_the_matrix_is_stored_where_all_of_it_doesnt_fit(gpu, monkeypatch, filled, estimator, classes):
+    X, y = blobs(200, classes, columns=12)
+    X, model = stored(X, "wide"), estimator(gamma=0.1, C=10, tol=1e-4, device="cuda")
+    monkeypatch.setattr(tuning, "ROUNDS_PER_POLL", 2)
+    monkeypatch.setattr("gpusvm.backends.cuda.cache._lines_that_fit", lambda *sizes: 50)
+    objective = model.fit(X, y).dual_objective_
+    assert 0 < filled[-1].filled <= 50 and model.kkt_gap_ <= model.tol
+    np.testing.assert_allclose(objective, model.set_params(device="cpu").fit(X, y).dual_objective_, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+def test_stored_values_take_most_of_the_free_memory_by_default(fresh_devices, filled):
+    X, y = blobs(1500, columns=12)
+    with emulate(memory=int(1.3 * matrix_bytes(1500, 1500)) + 2 * CudaBackend.problem_bytes(None, 1500)):
+        SVC(device="cuda", gamma=0.1, max_iter=1).fit(stored(X, "wide"), y)
+    assert [cache.is_whole for cache in filled] == [True]
+
+
+def test_a_search_fills_one_matrix_for_all_its_folds_and_values_of_c(emulated, filled):
     X, y = blobs(60, columns=120)
     grid = {"C": [0.1, 1, 10]}
     on_gpu = GridSearchCV(SVC(gamma=0.01, device="cuda"), grid, cv=3, refit=False).fit(X, y)
-    assert emulated.launches["mirror"] == 1
+    assert len(filled) == 1
     on_cpu = GridSearchCV(SVC(gamma=0.01, device="cpu"), grid, cv=3, refit=False).fit(X, y)
     np.testing.assert_array_equal(on_gpu.cv_results_["mean_test_score"], on_cpu.cv_results_["mean_test_score"])
 
 
-@pytest.mark.parametrize(("columns", "cache_size"), [(20, None), (300, matrix_bytes(60) / 2**20)])
-def test_cheap_values_and_a_matrix_beyond_the_budget_are_not_stored(emulated, columns, cache_size):
+@pytest.mark.parametrize(("columns", "cache_size"), [(20, None), (300, matrix_bytes(60, 1) / 2**20)])
+def test_values_are_not_stored_if_they_are_cheap_or_have_no_room(emulated, filled, columns, cache_size):
     SVC(device="cuda", cache_size=cache_size).fit(*blobs(60, columns=columns))
-    assert emulated.launches["sums"] and not emulated.launches["mirror"]
+    assert emulated.launches["sums"] and not filled
 
 
 @pytest.mark.parametrize("with_cells", [False, True])
@@ -126,3 +161,14 @@ def test_x_travels_once(emulated, monkeypatch, with_cells):
     SVC(gamma=1.0, device="cuda", tol=1.9).fit(X, X[:, 0] > 150)
     assert X.nbytes < emulated.uploaded_bytes - before < 1.2 * X.nbytes
     assert any(name.endswith("true>") for name in emulated.instantiations) == with_cells
+
+
+def test_values_of_c_share_a_wave_where_their_folds_leave_the_gpu_idle(fresh_devices, monkeypatch):
+    (X, y), grid, waves, wave = blobs(60), {"C": [0.1, 0.3, 1, 3, 10]}, [], CudaBackend.wave
+    monkeypatch.setattr(CudaBackend, "wave", lambda *args: waves.append(args[2].offsets.size - 1) or wave(*args))
+    search = GridSearchCV(SVC(gamma=0.2, tol=1e-6, device="cuda"), grid, cv=3, refit=False, scoring="roc_auc")
+    with emulate(multiprocessors=7):
+        scores = search.fit(X, y).cv_results_["mean_test_score"]
+    assert waves == [6, 6, 3]
+    expected = search.set_params(estimator__device="cpu").fit(X, y).cv_results_["mean_test_score"]
+    np.testing.assert_allclose(scores, expected)

@@ -5,9 +5,12 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from gpusvm.backends import rules
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
+from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.solver.problem import Problem, pack
+from gpusvm.solver.program import Program
 from tests.emulator import ORDERS, emulate
 from tests.test_cuda_gram import RBF, points, prepared
 from tests.waves import TARGET, hinge_fit, mixed_fit
@@ -83,3 +86,33 @@ def test_a_wave_stays_within_its_stated_memory_and_gives_it_back(emulated):
         wave.resume(np.ones(2, bool), np.full(2, TARGET), np.full(2, 1), np.float64)
         assert 0.9 < (emulated.live_bytes - before) / (2 * backend.problem_bytes(count)) <= 1
     assert emulated.live_bytes == before
+
+
+def test_the_census_is_the_hosts(gpu):
+    fit = mixed_fit("cuda", precision=np.float64)
+    fit.resume(steps=60)
+    fit.round()
+    beta, gradient = fit.point()
+    expected = [Program.of(fit.batch, own).census(beta[own], gradient[own]) for own in fit.spans]
+    for found, wanted in zip(fit.wave.census(fit.everyone)[:6], expected, strict=False):
+        assert (found.free, found.support) == (wanted.free, wanted.support)
+        assert found.unsettled == pytest.approx(wanted.unsettled, rel=0.1)
+
+
+def test_sampled_selection_moves_more_variables_under_a_broad_kernel(gpu, monkeypatch):
+    monkeypatch.setattr(tuning, "set_size", lambda variables: 64)
+
+    def support_after_some_rounds():
+        fit = hinge_fit("cuda", 2000, kernel=Kernel(Kind.RBF, 0.1))
+        for _ in range(12):
+            fit.round()
+            assert fit.wave.poll().gap[0] > 0
+        fit.wave.select()
+        assert fit.wave.poll().gap[0] == pytest.approx(fit.gaps(fit.point()[0])[0], abs=1e-3)  # The worst are found.
+        return np.count_nonzero(fit.point()[0])
+
+    monkeypatch.setattr(rules, "FEW_MOVED", 1.0)
+    monkeypatch.setattr(rules, "MANY_MOVED", 1.0)
+    sampled = support_after_some_rounds()
+    monkeypatch.setattr(rules, "FEW_MOVED", 0.0)
+    assert sampled > 1.1 * support_after_some_rounds()

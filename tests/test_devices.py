@@ -3,14 +3,16 @@
 import pickle
 import sys
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, DeviceError, DeviceWarning, kernel_matrix
 from gpusvm.backends import devices
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda import driver, failures, loader
 from tests.emulator import emulate
 from tests.reference import blobs, gram
 
@@ -43,7 +45,7 @@ def test_auto_takes_the_gpu_for_large_jobs_only(emulated, monkeypatch):
 
 
 def test_the_self_check_refuses_a_device_that_computes_wrongly(fresh_devices, tmp_path):
-    source = driver._read_file("function.cuh")
+    source = loader._read_file("function.cuh")
     assert "gamma" in source
     (tmp_path / "function.cuh").write_text(source.replace("exp(", "exp2("), encoding="utf-8")
     with emulate(sources=tmp_path), pytest.raises(DeviceError, match="disagreed with NumPy"):
@@ -89,3 +91,40 @@ def test_nan_in_a_cupy_array_is_found(gpu):
     cupy = pytest.importorskip("cupy")
     with pytest.raises(ValueError, match=r"NaN.*column 2"):
         SVC().fit(cupy.asarray(np.where(np.arange(6) == 2, np.nan, X)), y)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array], ids=["dense", "sparse"])
+def test_subnormal_float32_input_is_not_read_as_zero(device, form):
+    tiny = form((1e-39 * X).astype(np.float32))
+    model, reference = SVC(device=device, tol=1e-6).fit(tiny, y), SVC(device="cpu", tol=1e-6).fit(tiny.astype(float), y)
+    assert_allclose(model.decision_function(tiny), reference.decision_function(tiny.astype(float)), atol=1e-4)
+    assert model.score(tiny, y) == SVC(device="cpu").fit(X, y).score(X, y)
+
+
+def test_a_subnormal_negative_count_is_refused_on_a_gpu(gpu):
+    counts = np.abs(X).astype(np.float32)
+    counts[3, 2] = -1e-42
+    with pytest.raises(ValueError, match="Negative values"):
+        SVC(kernel="chi2").fit(pytest.importorskip("cupy").asarray(counts), y)
+
+
+@pytest.mark.parametrize(
+    ("installed", "first"), [([], "To install"), (["cupy-cuda12x"], "First run `pip uninstall cupy-")]
+)
+def test_the_install_advice_never_adds_a_second_cupy(monkeypatch, installed, first):
+    found = [SimpleNamespace(name=name) for name in ["numpy", "cupy-helper", *installed]]
+    monkeypatch.setattr(failures, "distributions", lambda: found)
+    assert failures.install_advice().startswith(first) and "helper" not in failures.install_advice()
+
+
+def test_the_idle_pool_of_another_allocator_counts_as_free(fresh_devices):
+    def from_pool(size):
+        if size > 6_000_000:
+            raise MemoryError
+
+    with emulate(memory=10_000_000) as gpu:
+        device = driver.Device(0)
+        _pool = device.empty(9_000_000, np.uint8)
+        assert device.free_bytes() <= 1_000_000
+        gpu.allocator = from_pool
+        assert 5_800_000 < device.free_bytes() <= 6_000_000

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda import driver, loader
 from tests.emulator import ORDERS, KernelFault, emulate
 from tests.test_cuda_gram import RBF, check_gram, points
 from tests.waves import hinge_fit
@@ -21,7 +21,7 @@ def one_round():
 
 
 def plant(folder, file, sound, faulty):
-    code = driver._read_file(file)
+    code = loader._read_file(file)
     assert code.count(sound) == 1
     (folder / file).write_text(code.replace(sound, faulty), encoding="utf-8")
     return folder

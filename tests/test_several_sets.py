@@ -1,6 +1,7 @@
 """Several working sets a round for one problem: how they are dealt, joined and counted."""
 
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,15 +11,17 @@ from gpusvm.backends import cells, rules
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.protocol import Cells, Certificate, Progress
+from gpusvm.backends.protocol import Cells, Certificate, Progress, RoundCosts
+from gpusvm.solver.balance import Balance
 from gpusvm.solver.sets import FIRST_SETS, TRIAL_ROUNDS, SetCounts
-from gpusvm.solver.shrinking import Shrinking
+from gpusvm.solver.shrinking import INTERVAL, Shrinking
 from tests.emulator import ORDERS, emulate
 from tests.test_cuda_gram import each_precision
 from tests.waves import SMALL_SET, TARGET, Fit, formulations
 
 SETS, ROWS = 4, 400
 NAMES = ["hinge", "two groups", "pinned", "twins in two groups"]
+DEAR = SimpleNamespace(ratio=np.inf)  # a balance in which the update is all that costs
 pytestmark = pytest.mark.usefixtures("small_sets")
 
 
@@ -65,7 +68,10 @@ def test_each_joined_round_keeps_the_gradient_true_and_gains(device, precision, 
         assert (fit.objectives(beta) > last)[fit.wave.poll().running].all()
         last = fit.objectives(beta)
     progress = fit.wave.poll()
-    assert progress.joins[0] == 6 and progress.steps[0] / SETS <= progress.serial_steps[0] < progress.steps[0]
+    # On a GPU, a lone set follows each shortened move.
+    rests = 0 if device == "cpu" else progress.short_joins[0]
+    assert 6 - rests <= progress.joins[0] <= 6
+    assert progress.steps[0] / SETS <= progress.serial_steps[0] < progress.steps[0]
     fit.checked_certificate()
 
 
@@ -158,11 +164,12 @@ def progress_of(joins=0, short=0, gap=1.0):
 
 def test_the_number_of_sets_follows_the_share_of_short_joins():
     given = []
-    counts = SetCounts(SimpleNamespace(most_sets=2 * FIRST_SETS + 1, divide=lambda sets: given.append(sets[0])), 1)
+    wave = SimpleNamespace(most_sets=2 * FIRST_SETS + 1, sets_are_local=True, divide=lambda n: given.append(n[0]))
+    counts = SetCounts(wave, DEAR, 1)
     for trials, short in [(0.5, 0), (1, 0), (2, 0), (3, 4), (4, 4), (5, 4)]:
         counts.review(progress_of(int(trials * TRIAL_ROUNDS), short))
     # After the failure, a trial takes twice as long.
-    assert given == [FIRST_SETS, 2 * FIRST_SETS, 2 * FIRST_SETS + 1, FIRST_SETS + 1, 2 * FIRST_SETS + 1]
+    assert given == [FIRST_SETS, 2 * FIRST_SETS, 2 * FIRST_SETS + 1, FIRST_SETS + 1, FIRST_SETS + 1, 2 * FIRST_SETS + 1]
 
 
 @pytest.mark.parametrize(("most_sets", "expected"), [(8, [0.05]), (1, [])])
@@ -173,7 +180,47 @@ def test_shrinking_is_undone_once_the_gap_has_fallen_far(most_sets, expected):
         undone.append(gap)
         return Certificate(np.array([gap]), np.zeros(1))
 
-    shrinking = Shrinking(SimpleNamespace(most_sets=most_sets, certify=certify), True, False, np.array([TARGET]))
+    wave = SimpleNamespace(most_sets=most_sets, certify=certify, shrink=lambda: None)
+    shrinking = Shrinking(wave, DEAR, True, False, np.array([TARGET]))
     for gap in (2.0, 0.5, 0.05, 0.01, 0.001):  # The last is too near the end to be worth it.
+        for _ in range(INTERVAL):
+            shrinking.after_round()
         shrinking.review(progress_of(gap=gap))
     assert undone == expected
+
+
+def test_a_lone_set_follows_a_shortened_move(gpu):
+    fit, shortened, rests = divided(gpu, gamma=0.3, precision=np.float64), False, 0
+    for _ in range(8):
+        before = fit.wave.poll()
+        fit.round()
+        after = fit.wave.poll()
+        assert (after.joins[0] == before.joins[0]) == shortened
+        rests += shortened
+        shortened = after.short_joins[0] > before.short_joins[0]
+    assert rests
+
+
+@pytest.mark.parametrize(("value_seconds", "shrinks", "sets"), [(1e-12, 0, FIRST_SETS), (1e-6, 1, 1)])
+def test_cheap_updates_buy_sets_and_dear_ones_are_shrunk(value_seconds, shrinks, sets):
+    wave = Mock(most_sets=8, sets_are_local=False, costs=RoundCosts(1e-4, 1e-6, value_seconds, 100))
+    balance = Balance(wave, variables=10_000)
+    balance.begin()
+    SetCounts(wave, balance, 1).apply()
+    shrinking = Shrinking(wave, balance, True, False, np.array([TARGET]))
+    for _ in range(INTERVAL):
+        shrinking.after_round()
+    assert wave.shrink.call_count == shrinks and wave.divide.call_args[0][0].tolist() == [sets]
+
+
+@pytest.mark.parametrize("estimator", [SVC, NuSVR])
+def test_sets_without_cells_reach_the_same_model_in_fewer_serial_steps(gpu, waves, monkeypatch, estimator):
+    X = np.random.default_rng(0).normal(size=(400, 8))
+    y = X[:, 0] * X[:, 1] > 0 if estimator is SVC else X[:, 0] * X[:, 1]
+    several = estimator(gamma=0.5, device=gpu).fit(X, y)
+    divided_progress = waves[-1]
+    monkeypatch.setattr(rules, "most_sets", lambda *sizes: 1)
+    single = estimator(gamma=0.5, device=gpu).fit(X, y)
+    assert several.kkt_gap_ <= several.tol and divided_progress.joins[0] > 0
+    assert divided_progress.serial_steps[0] < 0.75 * waves[-1].serial_steps[0]
+    np.testing.assert_allclose(several.dual_objective_, single.dual_objective_, rtol=1e-5)

@@ -1,27 +1,19 @@
 """Cells of nearby rows. Under a narrow distance kernel, most pairs of cells have only negligible values.
 
-The cells are the leaves of a k-d tree, each split at the middle of its box's longest side. The tree is grown on a
-sample, and one pass then sends every row to its leaf and finds the leaves' exact boxes. The gap between two boxes
-bounds every kernel value between their rows, so a back end can pass over those that are below its roundoff.
+The cells are the leaves of a k-d tree. The gap between two leaves' boxes bounds every kernel value between their rows,
+so a back end can pass over those that are below its roundoff.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
-from gpusvm.backends.cpu.compiling import compiled, inlined, internal
-from gpusvm.backends.cpu.memory import frozen
-from gpusvm.backends.cpu.tuning import PASS_VALUES
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
+from gpusvm.backends.protocol import Cells, Floats, Indices, Matrix
 
 # exp(−x) is below the roundoff of a float of this many bytes.
 NEGLIGIBLE = {4: 17, 8: 38}
 FEWEST_ROWS, MOST_COLUMNS = 4000, 128  # with fewer rows there is little to save; in more columns boxes say little
-CELL_ROWS, MOST_CELLS, MOST_DEPTH = 128, 2048, 200
+CELL_ROWS = 128  # in a cell, about, unless that would make too many
 SAMPLED_PAIRS = 512
-SAMPLED_ROWS = 16 * MOST_CELLS  # the tree is grown on these, with up to 64 in a leaf
 WORTHWHILE_SHARE = 0.4  # of all values, that must be skipped
 
 
@@ -39,122 +31,16 @@ def find_cells(X: Matrix, kernel: Kernel) -> tuple[Indices, Cells] | None:
     a, b = np.random.default_rng(0).integers(count, size=(2, SAMPLED_PAIRS))
     if np.mean(_exponent(kernel, np.square(X[a] - X[b], dtype=float).sum(axis=1)) >= NEGLIGIBLE[4]) < WORTHWHILE_SHARE:
         return None
-    tree, seam = _sampled_tree(X)
-    cells = seam.size
-    cell, low, high = np.empty(count, np.uint16), np.full((cells, width), np.inf), np.full((cells, width), -np.inf)
-    step = PASS_VALUES // MOST_COLUMNS  # Ctrl-C gets through between calls.
-    for first in range(0, count, step):
-        _route(_read_only(X[first : first + step]), *tree, cell[first : first + step], low, high)
-    distances = np.zeros((cells, cells))
-    _box_distances(low.T.copy(), high.T.copy(), distances)
+    from gpusvm.backends.cpu.cell_tree import leaves  # It needs Numba, which a GPU's fit otherwise doesn't.
+
+    cell, distances, seam = leaves(X, CELL_ROWS)
     exponent = np.fmin(_exponent(kernel, distances), 255).astype(np.uint8)
     sizes = np.bincount(cell)
     if np.einsum("a,ab,b", sizes, exponent >= NEGLIGIBLE[4], sizes) < WORTHWHILE_SHARE * count**2:
         return None
     order = np.argsort(cell, kind="stable").astype(np.int32)
-    return order, Cells(np.repeat(np.arange(cells, dtype=np.int32), sizes), exponent, seam)
+    return order, Cells(np.repeat(np.arange(seam.size, dtype=np.int32), sizes), exponent, seam)
 
 
 def _exponent(kernel: Kernel, squared_distance: Floats) -> Floats:
     return kernel.gamma * (squared_distance if kernel.kind == Kind.RBF else np.sqrt(squared_distance))
-
-
-def _read_only(X: Matrix) -> Matrix:
-    return frozen(X, X.dtype).reshape(X.shape)
-
-
-def _sampled_tree(X: Matrix) -> tuple[tuple[Indices, Floats, Indices], NDArray[np.uint8]]:
-    """Each node's column, cut and link, and each leaf's seam.
-
-    A row goes on to node `link` if its value is below the cut, else to the one after that. A leaf's column is −1, and
-    its link is its cell.
-    """
-    count, width = X.shape
-    chosen = np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLED_ROWS), replace=False))
-    leaf_rows = max(CELL_ROWS * chosen.size // count, 4 * chosen.size // MOST_CELLS)
-    tree = np.empty(2 * MOST_CELLS, np.int32), np.empty(2 * MOST_CELLS), np.empty(2 * MOST_CELLS, np.int32)
-    scratch = np.arange(chosen.size, dtype=np.int32), np.empty((MOST_DEPTH + 2, 5), np.int64), np.empty((2, width))
-    seam = np.empty(MOST_CELLS, np.uint8)
-    return tree, seam[: _grow(_read_only(X[chosen]), leaf_rows, *tree, seam, *scratch)]
-
-
-@inlined
-def _widen(values: Floats, low: Floats, high: Floats) -> None:
-    for k in range(low.size):
-        low[k] = values[k] if values[k] < low[k] else low[k]
-    for k in range(low.size):
-        high[k] = values[k] if values[k] > high[k] else high[k]
-
-
-@internal
-def _enclose(X: Matrix, rows: Indices, low: Floats, high: Floats) -> int:
-    """Find the rows' box, and return its longest side."""
-    for k in range(low.size):
-        low[k], high[k] = np.inf, -np.inf
-    for row in rows:
-        _widen(X[row], low, high)
-    longest = 0
-    for k in range(low.size):
-        longest = k if high[k] - low[k] > high[longest] - low[longest] else longest
-    return longest
-
-
-@compiled
-def _grow(
-    X: Matrix,
-    leaf_rows: int,
-    column: Indices,
-    cut: Floats,
-    link: Indices,
-    seam: NDArray[np.uint8],
-    order: Indices,
-    pending: Counts,
-    box: Floats,
-) -> int:
-    """Split depth first, and return the number of leaves. `pending` is a stack of (node, depth, start, end, seam)."""
-    pending[0, 0], pending[0, 1], pending[0, 2], pending[0, 3], pending[0, 4] = 0, 0, 0, len(X), 0
-    waiting, nodes, cells = 1, 1, 0
-    while waiting:
-        waiting -= 1
-        node, depth, start, end = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2], pending[waiting, 3]
-        border = start
-        if end - start > leaf_rows and depth + 2 < len(pending) and nodes + 2 <= column.size:
-            side = _enclose(X, order[start:end], box[0], box[1])
-            column[node], cut[node], link[node] = side, box[0, side] / 2 + box[1, side] / 2, nodes
-            for i in range(start, end):
-                if X[order[i], side] < cut[node]:
-                    order[i], order[border] = order[border], order[i]
-                    border += 1
-        if start < border < end:
-            above, below = pending[waiting], pending[waiting + 1]
-            below[4], above[4] = above[4], depth
-            above[0], above[1], above[2], above[3] = nodes + 1, depth + 1, border, end
-            below[0], below[1], below[2], below[3] = nodes, depth + 1, start, border
-            waiting, nodes = waiting + 2, nodes + 2
-        else:
-            column[node], link[node], seam[cells] = -1, cells, pending[waiting, 4]
-            cells += 1
-    return cells
-
-
-@compiled
-def _route(X: Matrix, column: Indices, cut: Floats, link: Indices, cell: Any, low: Floats, high: Floats) -> None:
-    """Find each row's cell, and widen that cell's box to hold it."""
-    for row in range(len(X)):
-        node = 0
-        while column[node] >= 0:
-            node = link[node] + (X[row, column[node]] >= cut[node])
-        cell[row] = link[node]
-        _widen(X[row], low[link[node]], high[link[node]])
-
-
-@compiled
-def _box_distances(low: Floats, high: Floats, squared: Floats) -> None:
-    """The boxes are shaped (columns, cells), so that the inner loop runs along memory and is vectorised."""
-    for a in range(len(squared)):
-        totals = squared[a]
-        for k in range(len(low)):
-            lows, highs, own_low, own_high = low[k], high[k], low[k, a], high[k, a]
-            for b in range(totals.size):
-                apart = max(own_low - highs[b], lows[b] - own_high, 0.0)
-                totals[b] += apart * apart

@@ -4,8 +4,9 @@ import os
 import re
 import threading
 import warnings
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NoReturn
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import joblib
 
@@ -26,7 +27,7 @@ __all__ = ["beside", "device_of", "from_gpu", "gpu_of", "header_of", "is_device_
 GPU_WORK = 2e8
 
 _lock = threading.Lock()
-_gpus: dict[int, Backend] = {}  # those that passed the self-check
+_gpus: dict[int, Any] = {}  # those that passed the self-check
 _unusable: set[int] = set()  # those that "auto" has given up on
 _cores = joblib.cpu_count()  # respects affinity and a container's quota
 
@@ -61,17 +62,17 @@ def choose_backend(device: str, n_jobs: int | None, X: Any, work: float, errand:
     return cpu_backend(n_jobs, errand)
 
 
-def reject_answer(device: str, backend: Backend, finding: str) -> NoReturn:
-    """`backend`, which was chosen for `device`, has computed wrongly. "auto" won't take it again."""
-    _unusable.add(int(backend.name.removeprefix("cuda:")))
-    message = (
-        f"The solution from {backend.name} failed its check on the host: {finding}. The GPU, its driver or gpusvm is "
-        "at fault. Please report this with the GPU's model and driver version."
-    )
-    if device != "auto":
-        raise DeviceError(f"{message} Meanwhile, use device='cpu'.")
-    warnings.warn(f"Using the CPU instead. {message}", DeviceWarning, stacklevel=2)
-    raise GpuDistrustedError(message)
+@contextmanager
+def falling_back(device: str, backend: Backend) -> Iterator[None]:
+    """A GPU that "auto" chose and that fails in this block isn't chosen again. The job's owner must repeat it."""
+    try:
+        yield
+    except DeviceError as error:
+        if device != "auto" or backend.on_host:
+            raise
+        _unusable.add(int(backend.name.removeprefix("cuda:")))
+        warnings.warn(f"Using the CPU instead. {error}", DeviceWarning, stacklevel=3)
+        raise GpuDistrustedError(str(error)) from error
 
 
 def cpu_backend(n_jobs: int | None, errand: Errand | None = None) -> Backend:
@@ -94,6 +95,7 @@ def _gpu(index: int) -> Backend:
             backend = CudaBackend(index)
             _check(backend)
             _gpus[index] = backend
+        _gpus[index].device.require_alive()
         return _gpus[index]
 
 

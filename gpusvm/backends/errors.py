@@ -10,7 +10,7 @@ class StartAgainError(RuntimeError):
 
 
 class GpuDistrustedError(DeviceError, StartAgainError):
-    """A GPU that "auto" chose gave a wrong answer."""
+    """A GPU that "auto" chose has failed, or has given a wrong answer."""
 
 
 class DeviceWarning(UserWarning):

@@ -56,6 +56,25 @@ class Progress(NamedTuple):
     serial_steps: Counts  # those of each round's longest sub-solve
     joins: Counts  # rounds so far that had several working sets
     short_joins: Counts  # those whose move had to be shortened
+    # One number for the wave, if it has `costs`: the rows that moved times the active rows, summed over the rounds.
+    updated: int = 0
+
+
+class Census(NamedTuple):
+    """How many of one problem's variables are of each kind."""
+
+    free: int
+    unsettled: int  # the free ones, and those that violate by more than the free ones do on average
+    support: int  # those that aren't 0
+
+
+class RoundCosts(NamedTuple):
+    """Seconds on a nominal machine of the back end's kind. The policy of the rounds follows from them."""
+
+    round: float  # whatever its work
+    step: float  # of SMO
+    value: float  # of the kernel, in the update
+    side_by_side: int  # working sets whose steps take no longer than one's
 
 
 class Certificate(NamedTuple):
@@ -101,10 +120,15 @@ class Wave(Protocol):
 
     rounds_per_poll: int
     most_sets: int  # working sets that one problem can have in a round
+    sets_are_local: bool  # each holds rows from a few cells, so the sets barely interact
 
     @property
     def kernel_values(self) -> int:
         """How many have been computed, as of the last `solution`."""
+
+    @property
+    def costs(self) -> RoundCosts | None:
+        """In the present precision, and with the values stored by now. None if fewer active rows always pay."""
 
     def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
         """Run exactly these problems, with kernel values in this precision."""
@@ -134,6 +158,9 @@ class Wave(Protocol):
         """Drop from the active set the variables that sit on a bound, well away from violating."""
 
     def poll(self) -> Progress: ...
+
+    def census(self, which: Mask) -> list[Census] | None:
+        """For each of these problems. None if the state is on the host, where a `snapshot` costs nothing."""
 
     def move_to(self, beta: Floats) -> None:
         """Replace the whole batch's β by a feasible one. A problem whose β has changed must be certified next."""
@@ -166,6 +193,8 @@ class Costs(NamedTuple):
     value: float  # of the kernel
     factor: float  # a multiply-add in a factorisation
     side_by_side: int  # problems whose steps take no longer than one's
+    start: float = 0.0  # the least that an attempt takes, whatever its size
+    effort: float = 1.0  # how many times its nominal cost the active-set method takes
 
 
 class Factor(Protocol):
@@ -226,6 +255,7 @@ class Backend(Protocol):
     name: str  # "cpu" or "cuda:N"
     on_host: bool  # it computes in the host's memory
     uses_cells: bool
+    memory_share: float  # of what is free, for the budget when `cache_size` is None
 
     def free_bytes(self) -> int: ...
 
@@ -260,11 +290,17 @@ class Backend(Protocol):
     def problem_bytes(self, variables: int) -> int:
         """The memory that a wave needs for each problem, if its largest has this many variables."""
 
+    def side_by_side(self, rows: Rows, variables: int, budget: int) -> int:
+        """How many problems of this size a wave can hold before its rounds take much longer than those of one."""
+
     def wave(self, rows: Rows, batch: Batch, segment: Indices, cache_bytes: int) -> Wave:
         """`segment` labels each data row from 0; a problem tends to use all of a segment or none, as with classes."""
 
     def algebra(self, rows: Rows, room: int, deadline: float) -> Algebra | None:
         """None if the rows stream. It shares `room` with their cache, and may raise TimeoutError past `deadline`."""
+
+    def keep_vectors(self, rows: Rows, places: Indices, vectors: Matrix) -> None:
+        """A fit has ended, and `vectors` is the host's copy of these rows. Its `expansion` may use the device's."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

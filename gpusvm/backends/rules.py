@@ -4,13 +4,14 @@ import numpy as np
 
 from gpusvm.backends.protocol import Counts
 
-# The sub-solver stops when its gap falls to this share of what it was ...
+# The sub-solver stops when its gap falls to this share of what it was (a GPU has its own) ...
 LOCAL_GAP_SHARE = 0.1
 # ... or to this share, if the working set is the whole active set ...
 WHOLE_GAP_SHARE = 1e-4  # A classifier's gap is seldom above 8, so one round then reaches the default `tol`.
 # ... but goes no lower than this share of the goal, and takes at most so many steps a variable.
 LEAST_GAP_SHARE = 0.9
 STEPS_PER_VARIABLE = 20
+USUAL_STEPS = 500  # Until rounds have been counted, one is taken to make so many steps, and to move as many variables.
 # A step's curvature is at least CURVATURE_FLOOR·|Kᵢᵢ| + TINY, for duplicate rows and indefinite kernels.
 CURVATURE_FLOOR, TINY = 1e-12, 1e-30
 # A step leaves its two gradients equal but for rounding, which differs between the forms of one problem. So in float64
@@ -19,6 +20,13 @@ IGNORED_BITS, RANK_OFFSET = 28, 0x5A5A5A5
 
 # A variable on a bound is shrunk when it is further from violating than so many goals.
 SHRINK_GOALS = 10.0
+
+# SAMPLING. Under a broad kernel the worst violators lie close together, and a few of them moving satisfies all the
+# others. The worst of a sample lie further apart, so more of them move, and there are fewer rounds.
+# The sample halves while under the first share of a set moves, and doubles above the second.
+FEW_MOVED, MANY_MOVED = 0.3, 0.6
+SAMPLING_GOALS = 100.0  # Once the gap is under so many goals, few move because few violate, and the sample doubles.
+SAMPLED_SETS = 2  # A sample has at least so many times the variables of a set.
 
 # Side by side, the sets wait for the slowest, so each takes at most this many steps a variable.
 SIDE_BY_SIDE_STEPS = 0.5

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import gpusvm.backends.cpu.backend  # noqa: F401 (Once it is imported, NumPy never stands in for it.)
 from gpusvm import SVC, SVR, kernel_matrix
 from gpusvm.backends import code_cache
-from gpusvm.backends.cuda import ahead, driver, failures, kernels
+from gpusvm.backends.cuda import ahead, driver, failures, kernels, loader
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import console
@@ -58,8 +58,8 @@ def for_gpu(capability: int) -> None:
         raise ValueError(
             f"Compute capability {capability} is unknown to this NVRTC, which has {', '.join(map(str, known))}."
         )
-    for source, name in kernels.catalogue().values():
-        ahead.build(cupy, driver.read_source(source), name, driver.COMPILE_OPTIONS, capability)
+    for source, template in {loader.Unit.of(*entry) for entry in kernels.catalogue().values()}:
+        ahead.build(cupy, ahead.Job(loader.read_source(source), template, loader.COMPILE_OPTIONS, capability))
 
 
 def for_cpu() -> None:

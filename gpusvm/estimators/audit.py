@@ -4,12 +4,15 @@ Every problem's constraints and gap are checked, which needs no kernel values. F
 gradient of a sample of the variables is computed again, in float64 and by NumPy alone.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
+from gpusvm.backends.background import Background
+from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import NEAR_PAIR, Kind
 from gpusvm.backends.plain.values import kernel_values
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
@@ -24,16 +27,34 @@ ROUNDING = 2.0**-38  # of Σ|β|·max|K|: float64's error, with room for the 12 
 
 @dataclass(frozen=True)
 class Audit:
+    """Raises DeviceError on a wrong solution. The gradients are checked on another thread, until `wait` is called."""
+
     X: Matrix
     rows: Rows
     shift: Floats | None
     tol: float
-    refuse: Callable[[str], NoReturn]  # is told what is wrong
+    device: str
+    _under_way: list[Background[None]] = field(default_factory=list)
 
     def __call__(self, solutions: list[Solution]) -> None:
         """Passes over those that claim nothing: they have timed out or overflowed, and the fit says so."""
+        self.wait()
         for solution in solutions:
             self._check_constraints_and_gap(solution)
+        self._under_way.append(Background(partial(self._check_gradients, solutions)))
+
+    def wait(self) -> None:
+        """Nothing that rests on the solutions so far may be shown or kept until this has returned."""
+        while self._under_way:
+            self._under_way.pop().result()
+
+    def refuse(self, finding: str) -> NoReturn:
+        raise DeviceError(
+            f"The solution from {self.device} failed its check on the host: {finding}. The GPU, its driver or gpusvm "
+            "is at fault. Please report this with the GPU's model and driver version. device='cpu' avoids it."
+        )
+
+    def _check_gradients(self, solutions: list[Solution]) -> None:
         claims = [(solution, k) for solution in solutions for k in np.flatnonzero(np.isfinite(solution.gap)).tolist()]
         random = np.random.default_rng(0)
         # The last problem lies furthest into the wave's arrays.

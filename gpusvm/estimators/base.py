@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -32,7 +33,6 @@ class BaseSVM(CommonParameters, BaseEstimator):
     _known: Any = None  # `KnownValues`, on the copy of a fold's model that is being scored
     # Set by `model.install`
     support_: Indices
-    support_vectors_: Any
     device_: str
 
     def _formulation(self) -> Formulation:
@@ -153,11 +153,17 @@ class BaseSVM(CommonParameters, BaseEstimator):
 
     def _like_vectors(self, dense: Floats) -> Any:
         """scikit-learn's coefficients are sparse when its data is."""
-        return type(self.support_vectors_)(dense) if sp.issparse(self.support_vectors_) else dense
+        vectors = fitted_of(self).functions.vectors
+        return type(vectors)(dense) if sp.issparse(vectors) else dense
 
     def _sign(self) -> float:
         """Of the public decision values, against the model's."""
         return 1.0
+
+    @cached_property
+    def support_vectors_(self) -> Any:
+        model = fitted_of(self).functions
+        return np.empty((0, 0)) if model.kernel.kind == Kind.PRECOMPUTED else model.float64_vectors()
 
     @property
     def coef_(self) -> Any:

@@ -81,6 +81,7 @@ def fit(
             else:
                 functions = _solved(svm, before, training, setup.solver)
             fitted = assembled(svm, functions, setup.basis, training, control.timed_out)
+            setup.solver.keep_vectors(fitted.support, fitted.functions.vectors)
         if control.timed_out and functions.intercept.size > 1:
             fitted = replace(fitted, unfinished_job=_job_digest(svm, training))
         install(svm, fitted)
@@ -140,7 +141,7 @@ def assembled(svm: Any, functions: Functions, basis: Basis, training: Training, 
     if kernel.kind == Kind.PRECOMPUTED:
         model = KernelModel(kernel, None, support, coef, intercept, functions.squared_norm)
     else:
-        model = KernelModel(kernel, basis.shift, inputs.host_rows(basis.X, support), coef, intercept)
+        model = KernelModel(kernel, basis.shift, inputs.support_vectors(basis.X, support), coef, intercept)
     svm._take_sigmoids(functions.sigmoid)
     return FittedModel(
         model,

@@ -123,13 +123,21 @@ def finite_moments(X: Matrix, backend: Backend) -> tuple[Floats, Floats]:
 def check_sign(X: Matrix, kind: Kind) -> None:
     if TABLE[kind].non_negative and X.size:
         with device_of(X):
-            least = float((X.data if sp.issparse(X) else X).min())
+            least = _least(X.data if sp.issparse(X) else X)
         if least < 0:
             raise ValueError(
                 f"Negative values in data: the {kind.name.lower()} kernel is for counts and histograms, but X has "
                 f"{least:g}. If the columns are scaled, use MaxAbsScaler or MinMaxScaler(clip=True), which keep "
                 "them at 0 or above."
             )
+
+
+def _least(values: Any) -> float:
+    """Or any value that isn't negative, if none is."""
+    if values.dtype == np.float64:
+        return float(values.min())
+    # A GPU compares a subnormal float32 as 0. As an unsigned integer, the most negative float is the largest.
+    return float(np.uint32(int(values.view(np.uint32).max())).view(np.float32))
 
 
 def describe_kernel(
@@ -173,7 +181,12 @@ def prepared_rows(X: Matrix, backend: Backend, kernel: Kernel, shift: Floats | N
 
 def host_rows(X: Matrix, index: Any) -> Any:
     """These rows of X, on the host, in float64."""
+    return support_vectors(X, index).astype(np.float64, copy=False)
+
+
+def support_vectors(X: Matrix, index: Any) -> Any:
+    """These rows of X, on the host. Dense ones keep their type, which loses nothing."""
     if is_device_array(X):
         with device_of(X):
-            return to_host(X[beside(index, X)]).astype(np.float64, order="C", copy=False)
-    return X[index].astype(np.float64, copy=False)
+            return np.ascontiguousarray(to_host(X[beside(index, X)]))
+    return X[index].astype(np.float64, copy=False) if sp.issparse(X) else X[index]

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 
-from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain.expansion import class_scores, winners
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix, Precision
 
@@ -21,11 +21,15 @@ class KernelModel:
 
     kernel: Kernel
     shift: Floats | None
-    vectors: Matrix  # for a precomputed kernel, the training rows' numbers
+    vectors: Matrix  # float32 if dense X was; for a precomputed kernel, the training rows' numbers
     coef: sp.csr_array
     intercept: Floats
     squared_norm: Floats | None = None  # each ‖w‖², once it is known
     _ready: tuple[Any, Expansion] | None = field(default=None, repr=False)
+
+    def float64_vectors(self) -> Matrix:
+        """As users and files get them."""
+        return self.vectors.astype(np.float64) if self.vectors.dtype == np.float32 else self.vectors
 
     def on(self, backend: Backend) -> Expansion:
         """The last device's copy is kept, so that repeated predictions don't prepare it again."""
@@ -122,9 +126,9 @@ def fitted_of(estimator: Any) -> FittedModel:
 
 def install(estimator: Any, fitted: FittedModel) -> None:
     """Make the estimator this model. A classifier must have its `classes_`."""
-    estimator._fitted, functions, record = fitted, fitted.functions, fitted.record
+    estimator._fitted, record = fitted, fitted.record
     estimator.support_, estimator.shape_fit_, estimator.device_ = fitted.support, tuple(fitted.shape), fitted.device
-    estimator.support_vectors_ = np.empty((0, 0)) if functions.kernel.kind == Kind.PRECOMPUTED else functions.vectors
+    vars(estimator).pop("support_vectors_", None)  # It is made when it is asked for.
     estimator.kkt_gap_ = float(record.gap.max())
     estimator.fit_status_ = int(fitted.status)
     estimator.dual_objective_, estimator.primal_objective_ = record.dual_objective, record.primal_objective

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from gpusvm.backends.cells import find_cells
 from gpusvm.backends.cpu.free_memory import free_bytes
-from gpusvm.backends.devices import beside, choose_backend, device_of, is_device_array, reject_answer
+from gpusvm.backends.devices import beside, choose_backend, device_of, falling_back, is_device_array
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.plain import allowance
 from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
@@ -20,7 +21,6 @@ from gpusvm.estimators.parameters import CommonParameters
 from gpusvm.solver.control import Control
 from gpusvm.solver.waves import Solver
 
-MEMORY_SHARE = 0.25  # of what is free, for the budget when `cache_size` is None
 COPY_SHARE = 0.6  # of what is free beyond the least that a fit needs, for working copies of X
 BUDGET_SHARE = 0.9  # of what is left then, the most that the budget may be
 SMALL_VALUES, SMALL_ROWS, SMALL_FREE = 100_000, 1000, 1 << 29  # asking what is free takes longer than such a fit
@@ -55,18 +55,21 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
     fits_matrix = 8 * count**2 <= 2**20 * (settings.cache_size or np.inf)
     errand = allowance.fit(Kernel(Kind[name.upper()]), X) if fits_matrix else None
     backend = choose_backend(settings.device, settings.n_jobs, X, float(X.size) * count, errand)
-    X = inputs.for_backend(X, backend)
     try:
-        budget, room = _plan(settings, X, backend, settings._largest_problem(segment))
-        rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
-        with closing(rows):
-            place = _shared_places(rows, segment, place) if backend.on_host and backend.uses_cells else place
-            max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
-            limits = budget, settings.tol, max_steps, settings.shrinking
-            refuse = partial(reject_answer, settings.device, backend)
-            audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, refuse)
-            solver = Solver(backend, rows, segment, *limits, control or Control(), place, audit)
-            yield Setup(solver, Basis(X, rows.kernel, shift, backend.name))
+        with falling_back(settings.device, backend):
+            X = inputs.for_backend(X, backend)
+            budget, room = _plan(settings, X, backend, settings._largest_problem(segment))
+            rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
+            with closing(rows):
+                place = _shared_places(rows, segment, place) if backend.on_host and backend.uses_cells else place
+                max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
+                limits = budget, settings.tol, max_steps, settings.shrinking
+                audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, backend.name)
+                solver = Solver(backend, rows, segment, *limits, control or Control(), place, audit)
+                try:
+                    yield Setup(solver, Basis(X, rows.kernel, shift, backend.name))
+                finally:  # A wrong solution may be the cause of another error.
+                    solver.confirm()
     finally:
         backend.release()
 
@@ -108,8 +111,6 @@ def _shared_places(rows: Any, segment: Indices, place: Indices | None) -> Indice
 
 
 def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indices, Cells] | None:
-    from gpusvm.backends.cells import find_cells  # It needs Numba.
-
     host_room = room if backend.on_host or inputs.is_mapped(X) else free_bytes() // 2
     return find_cells(X, kernel) if _bytes_of(X) <= host_room else None
 
@@ -125,7 +126,7 @@ def _plan(settings: CommonParameters, X: Matrix, backend: Backend, variables: in
             f"but {free / 2**20:,.1f} MB are free. Use fewer rows, or another device."
         )
     room = COPY_SHARE * (free - for_rows - for_problem)
-    budget = MEMORY_SHARE * free if settings.cache_size is None else settings.cache_size * 2**20
+    budget = backend.memory_share * free if settings.cache_size is None else settings.cache_size * 2**20
     budget = min(budget, BUDGET_SHARE * (free - for_rows - min(room, 3 * _bytes_of(X))))
     # Whoever maps a file wants it left there, so its copies must fit the budget too.
     return int(budget), int(min(room, budget) if inputs.is_mapped(X) and backend.on_host else room)

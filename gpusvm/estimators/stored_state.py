@@ -38,6 +38,7 @@ def of(svm: Any) -> dict[str, Any]:
         "attributes": attributes,
         "kernel": kernel._asdict() | {"kind": kernel.kind.name.lower()},
         **{key: getattr(fitted.functions, key) for key in ARRAYS},
+        "vectors": fitted.functions.float64_vectors(),
         "support": fitted.support,
         "support_class": fitted.segment,
         "fit": fitted.record._asdict() | {"shape": svm.shape_fit_, "device": svm.device_, "status": svm.fit_status_},

@@ -172,7 +172,7 @@ def _write_vectors(file: BinaryIO, table: Floats, vectors: Any, base: int) -> No
     if vectors.ndim == 1:  # a precomputed kernel's row numbers
         texts = [f"0:{row + 1}" for row in vectors.tolist()]
     else:
-        rows = sp.csr_array(vectors)
+        rows = sp.csr_array(vectors, dtype=np.float64)
         terms = list(map("{}:{!r}".format, (rows.indices + base).tolist(), rows.data.tolist()))
         texts = [" ".join(terms[start:end]) for start, end in zip(rows.indptr[:-1], rows.indptr[1:], strict=True)]
     for coef, text in zip(table.tolist(), texts, strict=True):

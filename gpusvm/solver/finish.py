@@ -3,13 +3,12 @@
 `forecast` says when that pays. The methods only propose points, and the wave's certificate judges each one.
 """
 
-from collections import defaultdict
 from contextlib import closing
 
 import numpy as np
 
 from gpusvm.backends.blas_threads import one_blas_thread
-from gpusvm.backends.protocol import Algebra, Backend, Batch, Progress, Rows, Wave
+from gpusvm.backends.protocol import Algebra, Backend, Batch, Census, Mask, Progress, Rows, Wave
 from gpusvm.solver.active_set import ActiveSet
 from gpusvm.solver.control import Control
 from gpusvm.solver.forecast import Forecast, Plan
@@ -33,10 +32,10 @@ class Finish:
         self._backend, self._rows, self._batch = backend, rows, batch
         self._stages, self._room, self._control = stages, room, control
         self._next_look = np.full(batch.offsets.size - 1, float(FIRST_LOOK))
-        self._forecasts: defaultdict[int, Forecast] = defaultdict(lambda: Forecast(batch.row.size))
+        self._forecasts: dict[int, Forecast] = {}
 
-    def review(self, wave: Wave, progress: Progress) -> None:
-        """Between rounds: finish the problems for which that has become the cheaper way."""
+    def review(self, wave: Wave, progress: Progress, step_seconds: float | None = None) -> None:
+        """Between rounds: finish the problems for which that has become the cheaper way. See `Forecast.note`."""
         if not (due := progress.steps >= self._next_look).any():
             return
         stages = self._stages
@@ -46,11 +45,10 @@ class Finish:
         if algebra is None:
             return
         with closing(algebra), np.errstate(all="ignore"):
-            beta, gradient = wave.snapshot()
-            for k in np.flatnonzero(due).tolist():
-                own, forecast = self._own(k), self._forecasts[k]
-                forecast.note(progress, k, stages.goal[k])
-                plan = forecast.plan(algebra, Program.of(self._batch, own), beta[own], gradient[own])
+            for k, census in zip(np.flatnonzero(due).tolist(), self._census(wave, due), strict=True):
+                forecast = self._forecast(k)
+                forecast.note(progress, k, stages.goal[k], step_seconds)
+                plan = forecast.plan(algebra, census)
                 if plan.rank or plan.face:
                     self.attempt(wave, algebra, k, plan)
                     wave.resume(progress.running, stages.goal, stages.step_limit, stages.precision)
@@ -71,7 +69,7 @@ class Finish:
                 if low_rank and point.unsolved:
                     point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k]))
                 # The plan went by the running gradient, which is stale where it was shrunk.
-                plan = self._forecasts[k].plan(algebra, program, point.beta, point.gradient)
+                plan = self._forecast(k).plan(algebra, program.census(point.beta, point.gradient))
                 # 2. The active-set method is the quickest where it converges.
                 while plan.face and point.unsolved:
                     if not point.offer(active_set.improved(point.beta, point.gradient, goal, plan.face, plan.work)):
@@ -91,6 +89,18 @@ class Finish:
         factorisations = interior.factorisations + active_set.factorisations
         self._next_look[k] *= RETRY_GROWTH if factorisations else 1
         return factorisations
+
+    def _census(self, wave: Wave, which: Mask) -> list[Census]:
+        if counted := wave.census(which):
+            return counted
+        beta, gradient = wave.snapshot()
+        spans = map(self._own, np.flatnonzero(which).tolist())
+        return [Program.of(self._batch, own).census(beta[own], gradient[own]) for own in spans]
+
+    def _forecast(self, k: int) -> Forecast:
+        if k not in self._forecasts:
+            self._forecasts[k] = Forecast(Program.of(self._batch, self._own(k)), self._batch.row.size)
+        return self._forecasts[k]
 
     def _own(self, k: int) -> slice:
         return slice(self._batch.offsets[k], self._batch.offsets[k + 1])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.protocol import Algebra, Costs, Floats, Progress
+from gpusvm.backends.protocol import Algebra, Census, Costs, Progress
 from gpusvm.solver.active_set import REFRESH_INTERVAL
 from gpusvm.solver.face import face_bytes
 from gpusvm.solver.low_rank import DIAGONAL_BLOCK
@@ -47,14 +47,20 @@ class Plan(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, wave_variables: int) -> None:
-        self._wave_variables = wave_variables
+    def __init__(self, program: Program, wave_variables: int) -> None:
+        self._variables, self._wave_variables = program.row.size, wave_variables
+        self._rows = 1 + int(np.count_nonzero(np.diff(program.row)))
         self._history: list[tuple[int, float]] = []  # steps, and the least gap until then
         self._steps_left, self._running, self._next_rank = 0.0, 1, float(FIRST_RANK)
+        self._step_seconds: float | None = None
         self._cost = self._earlier_cost = 0, 0.0  # steps, and the active-set method's seconds then
 
-    def note(self, progress: Progress, k: int, goal: float) -> None:
-        """The gap should go on falling as it did over the last half of the steps, if it has at least halved."""
+    def note(self, progress: Progress, k: int, goal: float, step_seconds: float | None = None) -> None:
+        """The gap should go on falling as it did over the last half of the steps, if it has at least halved.
+
+        `step_seconds` is what a step has cost lately, with its share of the rounds, where the back end counts that.
+        """
+        self._step_seconds = step_seconds
         steps, gap, history = int(progress.steps[k]), float(progress.gap[k]), self._history
         self._earlier_cost = self._cost
         if history and gap > RELAPSE * history[-1][1]:
@@ -65,33 +71,31 @@ class Forecast:
         if (fall := earlier / history[-1][1]) > 2:
             self._steps_left = min((steps - then) * math.log(gap / goal) / math.log(fall), LONGEST_FORECAST * steps)
 
-    def plan(self, algebra: Algebra, program: Program, beta: Floats, gradient: Floats) -> Plan:
-        costs, rows = algebra.costs(beta.size), 1 + int(np.count_nonzero(np.diff(program.row)))
-        free = int(np.count_nonzero(program.free(beta)))
-        step = (costs.step + costs.value * free) / min(self._running, costs.side_by_side)
-        seconds = self._steps_left * step - BATCH_SECONDS * self._wave_variables
-        seconds -= PASSES * costs.value * rows * int(np.count_nonzero(beta))
+    def plan(self, algebra: Algebra, census: Census) -> Plan:
+        costs, rows, (free, size, support) = algebra.costs(self._variables), self._rows, census
+        step = self._step_seconds or (costs.step + costs.value * free) / min(self._running, costs.side_by_side)
+        seconds = self._steps_left * step - costs.start - BATCH_SECONDS * self._wave_variables
+        seconds -= PASSES * costs.value * rows * support
         if seconds <= ITERATIONS * ITERATION_SECONDS:
             return Plan()
         # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a plan.
-        room = 2 ** (max(algebra.room, 1).bit_length() - 1) - VARIABLE_BYTES * beta.size
+        room = 2 ** (max(algebra.room, 1).bit_length() - 1) - VARIABLE_BYTES * self._variables
 
         def too_costly(variables: int, rank: int) -> bool:
             return _interior_seconds(costs, variables, rank) > seconds or ENTRY_BYTES * variables * rank > room
 
-        rank = bisect_right(range(1, min(rows, LARGEST_RANK) + 1), False, key=partial(too_costly, beta.size))
+        rank = bisect_right(range(1, min(rows, LARGEST_RANK) + 1), False, key=partial(too_costly, self._variables))
         if rank < min(self._next_rank, rows):
             rank = 0
         self._next_rank = max(self._next_rank, RANK_GROWTH * rank)
 
-        size = program.unsettled(beta, program.slope(beta, gradient)).size
         face = bisect_right(range(1, SWELLING * size + SPARE_VARIABLES + 1), room, key=partial(face_bytes, algebra))
         # While SMO lowers the method's cost by more than its own, it is better to wait.
         (then, before), steps = self._earlier_cost, self._history[-1][0]
         self._cost = steps, (cost := _active_set_seconds(costs, rows, size, free))
         if size > face or cost > seconds or before - cost > (steps - then) * step:
             face = 0
-        subset = min(int(NEAR_SHARE * size) + NEAR_EXTRA, beta.size)
+        subset = min(int(NEAR_SHARE * size) + NEAR_EXTRA, self._variables)
         if subset > LARGEST_RANK or too_costly(subset, subset):
             subset = 0
         return Plan(rank, face, OVERRUN * seconds / costs.factor, subset)
@@ -104,5 +108,5 @@ def _interior_seconds(costs: Costs, variables: int, rank: int) -> float:
 
 def _active_set_seconds(costs: Costs, rows: int, size: int, free: int) -> float:
     each = ITERATION_SECONDS + costs.value * size * (ITERATION_BLOCKS * size + rows / REFRESH_INTERVAL)
-    effort = 1 + VIOLATOR_EFFORT * (size - free) / max(size, 1)
+    effort = costs.effort * (1 + VIOLATOR_EFFORT * (size - free) / max(size, 1))
     return effort * (FACTORISATIONS * costs.factor * size**3 / 6 + ITERATIONS * each)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from gpusvm.backends.protocol import Batch, Wave
+from gpusvm.solver.balance import Balance
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish import Finish
 from gpusvm.solver.sets import SetCounts
@@ -20,13 +21,16 @@ def converge(
     between_rounds: Callable[[], None],
 ) -> None:
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
-    warm, sets = bool(batch.anchor_beta.any()), SetCounts(wave, stages.steps.size)
+    warm, balance = bool(batch.anchor_beta.any()), Balance(wave, batch.row.size)
+    sets = SetCounts(wave, balance, stages.steps.size)
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
         wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
         wave.certify(stages.unfinished, stages.far)
     while stages.unfinished.any():
         wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
-        shrinker = Shrinking(wave, shrinking, warm, stages.goal)
+        balance.begin()
+        sets.apply()
+        shrinker = Shrinking(wave, balance, shrinking, warm, stages.goal)
         while True:
             for _ in range(wave.rounds_per_poll):
                 wave.select()  # 1. the worst violators from both ends, in one working set or several
@@ -37,11 +41,14 @@ def converge(
                 shrinker.after_round()  # 6. set aside those that have settled on a bound
             progress = wave.poll()
             stages.steps = progress.steps
+            balance.review(progress)
             sets.review(progress)
             shrinker.review(progress)
             between_rounds()
             wave.stop_at(control.deadline)
-            finish.review(wave, progress)  # 7. where SMO crawls, Newton steps on all that is unsettled
+            finish.review(
+                wave, progress, balance.step_seconds
+            )  # 7. where SMO crawls, Newton steps on what is unsettled
             if not progress.running.any():
                 break
             control.report(float(progress.gap.max()))

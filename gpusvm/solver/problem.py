@@ -138,5 +138,7 @@ def renumber(batch: Batch, place: Indices, segment: Indices) -> tuple[Batch, Cou
     problem = np.repeat(np.arange(batch.offsets.size - 1), np.diff(batch.offsets))
     part = problem * (int(segment.max()) + 1) + segment[batch.row]
     batch = batch._replace(row=place[batch.row])
-    order = np.argsort(part * place.size + batch.row, kind="stable")
+    key = part * place.size + batch.row
+    # NumPy's stable sort takes linear time on 16 bits, and is five times as slow on more.
+    order = np.lexsort([(key >> low).astype(np.uint16) for low in range(0, int(key.max()).bit_length() + 1, 16)])
     return Batch._make([batch.offsets, *(values[order] for values in batch[1:])]), order

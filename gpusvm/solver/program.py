@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
+from gpusvm.backends.protocol import Batch, Census, Counts, Floats, Indices, Mask
 from gpusvm.solver.problem import Problem
 from gpusvm.solver.warm import feasible
 
@@ -62,6 +62,10 @@ class Program(NamedTuple):
         """The free variables, and those that violate by more than the free ones do on average."""
         violation, free = self.violation(beta, slope), self.free(beta)
         return np.flatnonzero(free | (violation > violation[free].sum() / max(np.count_nonzero(free), 1)))
+
+    def census(self, beta: Floats, gradient: Floats) -> Census:
+        unsettled = self.unsettled(beta, self.slope(beta, gradient))
+        return Census(int(np.count_nonzero(self.free(beta))), unsettled.size, int(np.count_nonzero(beta)))
 
     def nearest(self, beta: Floats, slope: Floats, count: int) -> Mask:
         """The variables that aren't held by a bound, and up to `count` in all, those that are closest to violating."""

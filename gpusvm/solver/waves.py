@@ -1,12 +1,13 @@
 """Solving any number of problems, as many at a time as fit in memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
-from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Rows, Wave
+from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Matrix, Rows, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish import Finish
 from gpusvm.solver.loop import converge
@@ -23,6 +24,14 @@ ROUNDING_SHARE, HARMLESS_SHARE = 1e-12, 1e-6
 Point = tuple[Floats, Floats, Floats]  # β, g and the error of g
 
 
+class Auditor(Protocol):
+    """Checks each wave's solutions, partly while their user goes on. Either call raises if they are wrong."""
+
+    def __call__(self, solutions: list[Solution]) -> None: ...
+
+    def wait(self) -> None: ...
+
+
 @dataclass(frozen=True)
 class Solver:
     """Solves any problems over one data set."""
@@ -36,12 +45,21 @@ class Solver:
     shrinking: bool = True
     control: Control = field(default_factory=Control)
     place: Indices | None = None  # where `rows` holds each data row, if they were reordered or equal ones share
-    audit: Callable[[list[Solution]], None] | None = None  # sees each wave's solutions, and raises if they are wrong
+    audit: Auditor | None = None
 
     def bundle_size(self, variables: int) -> int:
         """How many programs of this size may be stated as one bundle. A checkpoint knows each one by itself."""
         most = min(BUNDLE_VARIABLES // variables, self.budget // 8 // self.backend.problem_bytes(variables))
         return 1 if self.control.checkpoint else max(most, 1)
+
+    def keep_vectors(self, support: Indices, vectors: Matrix) -> None:
+        """See `Backend.keep_vectors`."""
+        self.backend.keep_vectors(self.rows, support if self.place is None else self.place[support], vectors)
+
+    def confirm(self) -> None:
+        """Wait for the audit. Whatever is built from the solutions may be used only after this."""
+        if self.audit:
+            self.audit.wait()
 
     def solve(self, problems: Iterable[Problem | Solution]) -> Iterator[Solution]:
         """The solutions in order; one that is given passes through. As many as fit the budget run as one wave."""

@@ -22,7 +22,8 @@ from unittest import mock
 
 import pytest
 
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda import driver, loader
+from tests.emulator.build import runtime
 from tests.emulator.errors import KernelFault
 from tests.emulator.exchange import sparse_module
 from tests.emulator.gpu import ORDERS, Gpu
@@ -48,8 +49,9 @@ def emulate(
     """
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("The CUDA emulator needs Linux and g++.")
+    runtime()  # before several threads can compile
     gpu = Gpu(order, devices, memory, arch, multiprocessors, slowdown, checked)
-    read_packaged = driver._read_file
+    read_packaged = loader._read_file
 
     def read_file(file):
         if sources is not None and Path(sources, file).exists():
@@ -62,8 +64,9 @@ def emulate(
     previous = {name: sys.modules[name] for name in stand_ins if name in sys.modules}
     sys.modules.update(stand_ins)
     try:
-        with mock.patch.multiple(
-            driver, _started_in=None, _read_file=read_file, _load_driver=lambda: driver_library(gpu)
+        with (
+            mock.patch.multiple(driver, _started_in=None, _load_driver=lambda: driver_library(gpu)),
+            mock.patch.object(loader, "_read_file", read_file),
         ):
             yield gpu
         if gpu.timeline.faults:

@@ -29,6 +29,8 @@ class Gpu:
         self.peak_bytes = 0
         self.pooled = [0] * devices  # freed, but not yet returned to the driver
         self.split = [0] * devices  # unused parts of the pool's blocks, too small to use and impossible to return
+        self.allocator = None  # another library's, for `cupy.cuda.alloc`
+        self.pinned_pool_flushes = 0
         self.thread = _ThreadState()
         self.timeline = Timeline()
         self.streams = weakref.WeakSet()
@@ -79,8 +81,12 @@ class Gpu:
         self.call()
 
     def free_pool(self):
-        self.call()
+        if self.late_error and self.pooled[self.thread.device]:
+            self.timeline.faults.append("CuPy would print a traceback for each block of the pool")
         self.pooled[self.thread.device] = 0
+
+    def free_pinned_pool(self):
+        self.pinned_pool_flushes += 1
 
 
 class _ThreadState(threading.local):

@@ -23,10 +23,10 @@ def add_linear_algebra(gpu, cupy):
             state.linalg = before
 
     def cholesky(a):
-        """Unless it is told to raise, it returns whatever the failed factorisation left behind."""
+        """Unless it is told to raise, it returns whatever the failed factorisation left behind. NaN is no failure."""
         copy = a.copy()
         try:
-            operand(copy)[...] = np.linalg.cholesky(operand(a))
+            operand(copy)[...] = np.nan if np.isnan(operand(a)).any() else np.linalg.cholesky(operand(a))
         except np.linalg.LinAlgError:
             if getattr(state, "linalg", "ignore") == "raise":
                 raise

@@ -44,10 +44,11 @@ def cupy_module(gpu):
     def on_device(function):
         return lambda *args, **kwargs: store(gpu, np.asarray(function(*map(operand, args), **kwargs)))
 
+    pool_allocator = partial(empty, gpu, dtype=np.uint8)
     cupy = ModuleType("cupy")
     vars(cupy).update(
         {name: on_device(getattr(np, name)) for name in ("arange", "isfinite", "isnan", "where")},
-        __version__="14.0.0",
+        __version__="14.2.0",
         ndarray=ndarray,
         empty=partial(empty, gpu),
         zeros=zeros,
@@ -64,13 +65,16 @@ def cupy_module(gpu):
             total_bytes=gpu.pool_bytes,
             get_limit=lambda: 0,
             free_all_blocks=gpu.free_pool,
+            malloc=pool_allocator,
         ),
-        get_default_pinned_memory_pool=lambda: SimpleNamespace(free_all_blocks=lambda: None),
+        get_default_pinned_memory_pool=lambda: SimpleNamespace(free_all_blocks=gpu.free_pinned_pool),
         cuda=SimpleNamespace(
             Device=partial(Device, gpu),
             get_current_stream=lambda: gpu.stream,
             Stream=partial(Stream, gpu),
             Event=partial(Event, gpu),
+            get_allocator=lambda: gpu.allocator or pool_allocator,
+            alloc=lambda size: (gpu.allocator or pool_allocator)(size),
             alloc_pinned_memory=alloc_pinned_memory,
             compiler=SimpleNamespace(CompileException=errors.CompileException),
             driver=SimpleNamespace(CUDADriverError=errors.CUDADriverError),

@@ -84,6 +84,12 @@ class Stream:
                 raise KernelFault(f"{what} doesn't wait for another stream's use of a buffer")
             allocation.uses[self] = self.clock[self]
 
+    @property
+    def done(self):
+        """Nothing may be concluded from it here."""
+        self._gpu.call()
+        return False
+
     def wait_event(self, event):
         self._gpu.call()
         _merge(self.clock, event.clock)

@@ -14,7 +14,7 @@ from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.blocks import block_bytes
 from gpusvm.backends.cpu.cache import whole_bytes, whole_matrix
 from gpusvm.backends.cpu.expansion import CpuExpansion
-from gpusvm.backends.cpu.free_memory import free_bytes
+from gpusvm.backends.cpu.free_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
@@ -32,6 +32,7 @@ class CpuBackend:
     name: str = "cpu"
     on_host: bool = True
     uses_cells: bool = True
+    memory_share: float = HOST_SHARE
 
     def free_bytes(self) -> int:
         return free_bytes()
@@ -76,11 +77,17 @@ class CpuBackend:
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables + block_bytes(tuning.working_set_size(variables))
 
+    def side_by_side(self, rows: Any, variables: int, budget: int) -> int:
+        return 1
+
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CpuWave:
         return CpuWave(rows, batch, segment, cache_bytes, self.threads)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> CpuAlgebra:
         return CpuAlgebra(rows, room, deadline, self.threads)
+
+    def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
+        """They are on the host already."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

@@ -10,6 +10,7 @@ VERSIONS = (
     ("", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
+HOST_SHARE = 0.25  # of what is free, that a fit takes by default. Other programs need the host's memory too.
 
 
 def free_bytes() -> int:

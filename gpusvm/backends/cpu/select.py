@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpusvm.backends import rules
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.deal import Arcs, deal, in_share, list_share, new_arcs
@@ -134,16 +135,13 @@ def _fill(state: State, problem: int, number: int, members: Indices, kept: int, 
 
 @inlined
 def _next_stride(state: State, problem: int) -> int:
-    """Under a broad kernel the worst violators lie close together, and a few of them moving satisfies all the others.
-
-    The worst of a sample lie further apart, so more of them move, and there are fewer rounds.
-    """
+    """See SAMPLING in `rules`."""
     size, moved, stride = state.set_size[problem], state.source_count[problem], state.stride[problem]
-    if moved > tuning.MANY_MOVED * size or state.gap[problem] <= tuning.SAMPLING_GOALS * state.goal[problem]:
+    if moved > rules.MANY_MOVED * size or state.gap[problem] <= rules.SAMPLING_GOALS * state.goal[problem]:
         stride //= 2
-    elif moved < tuning.FEW_MOVED * size and state.sets[problem] == 1 and size >= tuning.SMALLEST_SET:
+    elif moved < rules.FEW_MOVED * size and state.sets[problem] == 1 and size >= tuning.SMALLEST_SET:
         stride *= 2
-    return max(1, min(stride, state.active_count[problem] // (tuning.SAMPLED_SETS * size)))
+    return max(1, min(stride, state.active_count[problem] // (rules.SAMPLED_SETS * size)))
 
 
 @inlined

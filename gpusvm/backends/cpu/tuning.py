@@ -69,10 +69,7 @@ SMALLEST_SET, LARGEST_SET = 256, 1536
 SET_GROWTH = 5.0
 # Once a set takes so many steps for each row that moves, it grows to so many places for each free variable.
 CRAWLING_STEPS, PLACES_PER_FREE = 1.6, 1.6
-# Selection samples the variables more thinly while under the first share of a set moves, and less so above the second.
-FEW_MOVED, MANY_MOVED = 0.3, 0.6
-SAMPLING_GOALS = 100.0  # Nearer the goal than this, few move because few violate.
-WORST_ONE_IN, SAMPLED_SETS = 8, 2  # places still go to the worst of all; a sample has so many sets' worth at least
+WORST_ONE_IN = 8  # Where selection samples, one place in so many still goes to the worst violators of all.
 # Where values are cheap, a set takes all the active variables once they are at most so many for each free one.
 WHOLE_PER_FREE = 10.0
 GROWN_SETS = 16  # Sets grow only if there is memory for so many of the largest blocks.

@@ -22,6 +22,7 @@ from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices
 
 class CpuWave:
     rounds_per_poll = 1
+    costs = None  # Selection passes over the active set on one thread, and a set that holds all of it needs no update.
 
     def __init__(self, rows: CpuRows, batch: Batch, segment: Indices, cache_bytes: int, threads: int) -> None:
         self._rows, self._pool = rows, Pool(threads)
@@ -39,6 +40,7 @@ class CpuWave:
         self.most_sets = most_sets = rules.most_sets(
             tuning.MOST_SETS if rows.cells else 1, batch.offsets, q, cache_bytes // (2 * block_bytes(q))
         )
+        self.sets_are_local = most_sets > 1
         self._block_room = max(growing * grows, problems * most_sets * block_bytes(usual))
         cache_bytes -= self._block_room - problems * block_bytes(least)  # which `problem_bytes` has counted
         cheap = given or rows.value_cost <= tuning.CACHE_VALUE_COST
@@ -109,7 +111,12 @@ class CpuWave:
         state = self._state
         self._running = int(np.count_nonzero(state.running))
         self._active_variables = int(state.active_count @ state.running)
-        return Progress._make(getattr(state, name).copy() for name in Progress._fields)
+        counts = state.steps, state.serial_steps, state.joins, state.short_joins
+        steps, serial_steps, joins, short_joins = (values.copy() for values in counts)
+        return Progress(state.running.copy(), state.gap.copy(), steps, serial_steps, joins, short_joins)
+
+    def census(self, which: Mask) -> None:
+        return None
 
     def move_to(self, beta: Floats) -> None:
         self._batch.beta[:] = beta

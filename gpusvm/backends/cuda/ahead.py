@@ -1,8 +1,12 @@
-"""Kernels that were compiled ahead of time. That takes NVRTC but no GPU, which the build of a container lacks."""
+"""Kernels that gpusvm compiles and keeps by itself. That takes NVRTC but no GPU, which the build of a container lacks.
+
+CuPy's manual lists neither its binding of NVRTC nor `Module`. So they serve only where nothing else can: for
+`gpusvm compile`, and under the releases of CuPy that don't cache templates.
+"""
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpusvm.backends import code_cache
 from gpusvm.backends.errors import DeviceError
@@ -10,30 +14,45 @@ from gpusvm.backends.errors import DeviceError
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # what CuPy adds to ours
 
 
-def build(cupy: Any, code: str, name: str, options: tuple[str, ...], capability: int) -> None:
-    """Put a kernel's symbol and machine code in the cache."""
-    if code_cache.read(file := _file(code, name, options, capability)):
+class Job(NamedTuple):
+    code: str
+    template: str | None  # the instantiation that is wanted, if any
+    options: tuple[str, ...]
+    capability: int
+
+    @property
+    def file(self) -> str:
+        return f"sm_{self.capability}-{code_cache.digest(self.code, self.template, self.options)}"
+
+
+def build(cupy: Any, job: Job) -> None:
+    """Put the template's symbol and the machine code in the cache."""
+    if code_cache.read(job.file):
         return
     nvrtc = cupy.cuda.nvrtc
-    program = nvrtc.createProgram(code, "gpusvm.cu", [], [])
+    program = nvrtc.createProgram(job.code, "gpusvm.cu", [], [])
     try:
-        nvrtc.addNameExpression(program, name)
-        nvrtc.compileProgram(program, (*options, *CUPY_OPTIONS, f"-arch=sm_{capability}"))
-        code_cache.write(file, f"{nvrtc.getLoweredName(program, name)}\n".encode() + nvrtc.getCUBIN(program))
+        if job.template:
+            nvrtc.addNameExpression(program, job.template)
+        nvrtc.compileProgram(program, (*job.options, *CUPY_OPTIONS, f"-arch=sm_{job.capability}"))
+        symbol = nvrtc.getLoweredName(program, job.template) if job.template else ""
+        code_cache.write(job.file, f"{symbol}\n".encode() + nvrtc.getCUBIN(program))
     except nvrtc.NVRTCError as error:
-        raise DeviceError(f"{name} can't be compiled for sm_{capability}: {nvrtc.getProgramLog(program)}") from error
+        log = nvrtc.getProgramLog(program)
+        raise DeviceError(f"A kernel can't be compiled for sm_{job.capability}: {log}") from error
     finally:
         nvrtc.destroyProgram(program)
 
 
-def built(cupy: Any, code: str, name: str, options: tuple[str, ...], capability: int) -> Any:
-    """The kernel on the current device, or None."""
-    if not (content := code_cache.read(_file(code, name, options, capability))):
+def built(cupy: Any, job: Job, names: list[str]) -> list[Any] | None:
+    """These kernels on the current device, or None."""
+    if not (content := code_cache.read(job.file)):
         return None
-    (symbol, _, cubin), module = content.partition(b"\n"), cupy.cuda.Module()
+    symbol, _, cubin = content.partition(b"\n")
+    module = cupy.cuda.Module()
     try:
         module.load(cubin)
-        return module.get_function(symbol.decode())
+        return [module.get_function(symbol.decode() or name) for name in names]
     except cupy.cuda.driver.CUDADriverError:  # as from a driver that is older than the compiler was
         return None
 
@@ -50,7 +69,3 @@ def guard_cupys_cache() -> None:
                 advice = "Set CUPY_CACHE_DIR to a folder that only you can write."
                 code_cache.log.warning("CuPy can't keep its compiled code (%s). %s", error, advice)
             os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=str(Path(__file__).parent))  # It must exist.
-
-
-def _file(code: str, name: str, options: tuple[str, ...], capability: int) -> str:
-    return f"sm_{capability}-{code_cache.digest(code, name, options)}"

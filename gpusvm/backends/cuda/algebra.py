@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.cache import matrix_bytes
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer, launch_work
@@ -18,8 +17,6 @@ from gpusvm.backends.cuda.rows import CudaRows
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
-# Seconds, from operation counts and not from timings: a step, and a float32 multiply-add on one multiprocessor.
-STEP_SECONDS, MULTIPLY_SECONDS = 1.5e-6, 1e-11
 STRIP_VALUES = 1 << 22  # of a product, held at a time
 WAIT_LAUNCHES = 4  # a factorisation can't be interrupted, and may last as long as so many launches
 
@@ -28,13 +25,18 @@ class CudaAlgebra:
     def __init__(self, rows: CudaRows, room: int, deadline: float) -> None:
         self._rows, self._device, self._pacer = rows, rows.device, Pacer(rows.device)
         self._pacer.deadline = deadline
-        self.room = room - (matrix_bytes(rows.count) if rows.cache else 0)
+        self.room = room - (rows.cache.bytes if rows.cache else 0)
 
     def costs(self, variables: int) -> Costs:
         device = self._device
-        multiply = MULTIPLY_SECONDS / device.multiprocessors
+        multiply = tuning.MULTIPLY_SECONDS / device.multiprocessors
         return Costs(
-            STEP_SECONDS, multiply * self._rows.value_cost, multiply * float64_cost(device), device.multiprocessors
+            tuning.STEP_SECONDS,
+            multiply * self._rows.value_cost,
+            multiply * float64_cost(device),
+            device.multiprocessors,
+            tuning.FINISH_START_SECONDS,
+            tuning.FINISH_EFFORT,
         )
 
     def factor_bytes(self, size: int) -> float:
@@ -59,7 +61,11 @@ class CudaAlgebra:
         block = self._block(rows, rows, precision, self._device.upload(diagonal))
         # CuPy's default is to ignore a failed factorisation.
         with _libraries(self._device) as (cupy, cupyx), cupyx.errstate(linalg="raise"):
-            return CudaFactor(self._device, cupy.linalg.cholesky(block))
+            lower = cupy.linalg.cholesky(block)
+            # cuSOLVER may take NaN for a positive pivot, and report success. It then reaches every later pivot.
+            if not np.isfinite(lower[-1, -1:].get()).all():
+                raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        return CudaFactor(self._device, lower)
 
     def close(self) -> None:
         """It holds nothing between calls."""

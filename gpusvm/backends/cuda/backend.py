@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from gpusvm.backends import rules
 from gpusvm.backends.cuda import placement, state, tuning
 from gpusvm.backends.cuda.algebra import CudaAlgebra
+from gpusvm.backends.cuda.cache import matrix_bytes
 from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.cuda.expansion import HostModel
+from gpusvm.backends.cuda.kept import KeptVectors
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.moments import column_moments
 from gpusvm.backends.cuda.pace import Pacer
@@ -27,12 +30,16 @@ from gpusvm.backends.protocol import Array, Batch, Expansion, Floats, Indices, M
 
 class CudaBackend:
     on_host, uses_cells = False, True
+    memory_share = tuning.MEMORY_SHARE
 
     def __init__(self, index: int) -> None:
         self.device = Device(index)
         self.name = f"cuda:{index}"
+        self._kept = KeptVectors()
 
     def free_bytes(self) -> int:
+        """Only a fit asks, and it takes the room of the last one's vectors."""
+        self._kept.drop()
         return self.device.free_bytes()
 
     def least_bytes(self, X: Matrix) -> int:
@@ -88,13 +95,28 @@ class CudaBackend:
     def problem_bytes(self, variables: int) -> int:
         return state.problem_bytes(variables)
 
+    def side_by_side(self, rows: Any, variables: int, budget: int) -> int:
+        """Each problem's sub-solver has a multiprocessor to itself, but their updates add up."""
+        if not isinstance(rows, CudaRows):
+            return 1
+        storable = matrix_bytes(rows.count, rows.count) <= budget
+        work = min(rows.value_cost, tuning.READ_COST) if storable else rows.value_cost
+        multiprocessors = self.device.multiprocessors
+        update = tuning.MULTIPLY_SECONDS * work / multiprocessors * rules.USUAL_STEPS * variables
+        rest = tuning.STEP_SECONDS * rules.USUAL_STEPS + tuning.ROUND_SECONDS
+        return max(1, min(int(rest / update), multiprocessors))
+
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CudaWave:
         return CudaWave(rows, batch, segment, cache_bytes)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> CudaAlgebra | None:
         return CudaAlgebra(rows, room, deadline) if isinstance(rows, CudaRows) else None
 
+    def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
+        if isinstance(rows, CudaRows):
+            self._kept.keep(rows, places, vectors)
+
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats
     ) -> Expansion:
-        return new_expansion(self.device, HostModel(vectors, kernel, shift, coef, intercept))
+        return new_expansion(self.device, HostModel(vectors, kernel, shift, coef, intercept), self._kept.take(vectors))

@@ -1,73 +1,117 @@
-"""The whole kernel matrix in float32, kept on the device where a value costs much more to compute than to read.
+"""Float32 kernel values that are kept on the device, where a value costs much more to compute than to read.
 
 How many values a fit will ask for isn't known beforehand. So they are computed as they are needed, until that has cost,
-or is about to cost, as much as the matrix would. That is never more than about twice the cheaper choice.
+or is about to cost, as much as storing them would. That is never more than about twice the cheaper choice.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
-from gpusvm.backends.cuda import kernels, tuning
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.driver import DeviceArray
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.product import Product, values_per_launch
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows, RowBuffers
-from gpusvm.backends.cuda.tuning import WARP, ceil_div, round_up
+from gpusvm.backends.cuda.tuning import WARP, round_up
 from gpusvm.backends.protocol import Indices
 
+NO_LINE = -1  # NONE in the kernels
+SEPARATED_BYTES = 12 + 16  # for each variable of a wave, at most: its lists of stored and of computed sources
 
-def matrix_bytes(count: int) -> int:
-    return 4 * count * (round_up(count, WARP) + 2)
 
-
-class KernelMatrix(RowBuffers):
-    """Serves as a precomputed kernel. It is ordered by segment, so that a class's values are neighbours."""
-
-    def __init__(self, rows: CudaRows, segment: Indices, pacer: Pacer) -> None:
-        device, count = rows.device, rows.count
-        super().__init__(device, rows.kernel, PRECOMPUTED, round_up(count, WARP), 0)
-        self.value_cost, self.computed = tuning.READ_COST, 0
-        order = np.argsort(segment, kind="stable").astype(np.int32)
-        matrix, listed = device.empty(count * self.width, np.float32), device.upload(order)
-        self._values[np.float32], self.columns = matrix, device.upload(np.argsort(order).astype(np.int32))
-        product = Product(rows, rows, np.float32)
-        step = min(values_per_launch(rows, np.float32) // count, count // tuning.MATRIX_STRIPS)
-        step = max(step // tuning.LEAST_WINDOW, 1) * tuning.LEAST_WINDOW
-        for first in range(0, count, step):
-            down, across = Lists(min(step, count - first), listed[first:]), Lists(count - first, listed[first:])
-            launch = product.gram(Coverage(device), down, across, matrix[first * (self.width + 1) :], self.width)
-            pacer.run([(launch, down.longest * across.longest * product.work_per_value)])
-            self.computed += down.longest * across.longest
-        squares = ceil_div(count, WARP)
-        kernels.launch(
-            device, "mirror", (squares, squares), tuning.THREADS, matrix, np.int32(count), np.int64(self.width)
-        )
+def matrix_bytes(count: int, lines: int) -> int:
+    """With the tables of the lines and the columns."""
+    return 4 * (lines * round_up(count, WARP) + 3 * count)
 
 
 class KernelCache:
-    """Outlasts a wave, so that later waves, folds and values of C find the matrix there."""
+    """Outlasts a wave, so that later waves, folds and values of C find the values there.
 
-    def __init__(self, segment: Indices) -> None:
-        self._segment, self._spent = segment, 0.0
-        self.matrix: KernelMatrix | None = None
+    A *line* holds one row's values against all the rows. These are in order of segment, so that a class's values are
+    neighbours. If there is room, every row gets a line at once. Otherwise the rows of free variables get them as the
+    fit goes on, since those are the ones that move again and again, and they keep them.
+    """
+
+    def __init__(self, rows: CudaRows, segment: Indices, lines: int) -> None:
+        self.lines, self.is_whole = lines, lines == rows.count
+        self.bytes = matrix_bytes(rows.count, lines)
+        self.filled = 0  # lines
+        self._order = np.argsort(segment, kind="stable").astype(np.int32)
+        self._line_of = np.full(rows.count, NO_LINE, np.int32)
+        self._asked = self._asked_at_last_look = 0.0  # values that the rounds have needed
+        # The stored values serve as a precomputed kernel, whose rows and columns are numbered differently.
+        self.sources, self.targets = (
+            RowBuffers(rows.device, rows.kernel, PRECOMPUTED, round_up(rows.count, WARP), 0) for _ in range(2)
+        )
+        self.sources.value_cost = self.targets.value_cost = tuning.READ_COST
 
     def note(self, values: float) -> None:
-        self._spent += values
+        self._asked += values
 
-    def fill_if_due(self, rows: CudaRows, expected_values: float, pacer: Pacer) -> int:
-        """Returns the number of values that it computed."""
-        saving = (self._spent + expected_values) * (rows.value_cost - tuning.READ_COST)
-        if self.matrix or saving < rows.count**2 / 2 * rows.value_cost:
+    def whole_is_due(self, rows: CudaRows, expected_values: float) -> bool:
+        saving = (self._asked + expected_values) * (rows.value_cost - tuning.READ_COST)
+        return self.is_whole and not self.filled and saving >= rows.count**2 / 2 * rows.value_cost
+
+    def fill_whole(self, rows: CudaRows, pacer: Pacer) -> int:
+        """In strips, each from the diagonal on. Returns the number of values that it computed, as `extend` does."""
+        count, width, matrix = rows.count, self.sources.width, self._allocated(rows)
+        product, listed = Product(rows, rows, np.float32), rows.device.upload(self._order)
+        step = max(values_per_launch(rows, np.float32) // count // tuning.LEAST_WINDOW, 1) * tuning.LEAST_WINDOW
+        for first in range(0, count, step):
+            down, across = Lists(min(step, count - first), listed[first:]), Lists(count - first, listed[first:])
+            corner = matrix[first * (width + 1) :]
+            launch = product.gram(Coverage(rows.device), down, across, corner, width, symmetric=True)
+            pacer.run([(launch, down.longest * across.longest * product.work_per_value)])
+        self.sources.columns, self.filled = self.targets.columns, count
+        return count * (count + 1) // 2
+
+    def extend(self, rows: CudaRows, free_rows: Callable[[], Indices], pacer: Pacer) -> int:
+        """Give lines to the rows of the free variables, once the rounds have cost enough to show that they repay."""
+        if self.is_whole or self.filled == self.lines or self._asked <= tuning.LOOK_GROWTH * self._asked_at_last_look:
             return 0
-        self.matrix = KernelMatrix(rows, self._segment, pacer)
-        return self.matrix.computed
+        self._asked_at_last_look, wanted = self._asked, free_rows()
+        new = wanted[self._line_of[wanted] == NO_LINE][: self.lines - self.filled]
+        if not new.size or self._asked < tuning.USES_OF_A_LINE * (self.filled + new.size) * rows.count:
+            return 0
+        device, width, matrix = rows.device, self.sources.width, self._allocated(rows)
+        product, across = Product(rows, rows, np.float32), Lists(rows.count, device.upload(self._order))
+        step = max(values_per_launch(rows, np.float32) // rows.count, WARP)
+        for first in range(0, new.size, step):
+            some, out = new[first : first + step], matrix[(self.filled + first) * width :]
+            launch = product.gram(Coverage(device), Lists(some.size, device.upload(some)), across, out, width)
+            pacer.run([(launch, some.size * rows.count * product.work_per_value)])
+        line_of = self._line_of.copy()
+        line_of[new] = self.filled + np.arange(new.size)
+        self.sources.columns = device.upload(line_of)  # Until this has succeeded, the new lines don't exist.
+        self._line_of, self.filled = line_of, self.filled + new.size
+        return new.size * rows.count
+
+    def _allocated(self, rows: CudaRows) -> DeviceArray:
+        if self.targets.columns is None:
+            matrix = rows.device.empty(self.lines * self.sources.width, np.float32)
+            self.targets.columns = rows.device.upload(np.argsort(self._order).astype(np.int32))
+            self.sources.values[np.float32] = self.targets.values[np.float32] = matrix
+        return self.sources.values[np.float32]
 
 
 def shared_cache(rows: CudaRows, segment: Indices, variables: int, size_bytes: int) -> KernelCache | None:
     """The rows' cache, for a wave of so many variables. None where it wouldn't pay or doesn't fit."""
     shared = max(rows.demand, variables / rows.count) >= tuning.SHARED_USES or rows.cache is not None
     costly = rows.value_cost * (1 + shared) >= tuning.STORED_READS * tuning.READ_COST
-    if not (costly and rows.float32_error and rows.cells is None and matrix_bytes(rows.count) <= size_bytes):
+    pays = costly and rows.float32_error and not rows.cells
+    lines = _lines_that_fit(rows.count, size_bytes, variables) if pays else 0
+    if not lines:
         rows.cache = None
-    elif rows.cache is None:
-        rows.cache = KernelCache(segment)
+    elif rows.cache is None or rows.cache.lines > lines:
+        rows.cache = None  # frees the old one first
+        rows.cache = KernelCache(rows, segment, lines)
     return rows.cache
+
+
+def _lines_that_fit(count: int, size_bytes: int, variables: int) -> int:
+    if matrix_bytes(count, count) <= size_bytes:
+        return count
+    lines = (size_bytes - SEPARATED_BYTES * variables - matrix_bytes(count, 0)) // (4 * round_up(count, WARP))
+    return lines if lines >= tuning.LEAST_STORED_SHARE * count else 0

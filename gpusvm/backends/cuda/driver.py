@@ -1,34 +1,22 @@
-"""The back end's contact with CuPy: finding a device, allocating, copying, compiling and launching."""
+"""The back end's contact with CuPy: finding a device, allocating, copying and launching."""
 
 import ctypes
 import functools
 import os
-import re
 import sys
 from contextlib import AbstractContextManager, suppress
-from pathlib import Path
-from time import monotonic
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpusvm.backends import code_cache
-from gpusvm.backends.cuda import ahead, failures, tuning
+from gpusvm.backends.cuda import failures, free_memory, tuning
+from gpusvm.backends.cuda.loader import Loader
 from gpusvm.backends.errors import DeviceError
 
 DeviceArray: TypeAlias = Any  # cupy.ndarray
-RawKernel: TypeAlias = Any  # cupy.RawKernel
 
-COMPILE_OPTIONS = ("-std=c++17",)
-# A wheel has the sources inside the package, and a checkout has them beside it.
-_PACKAGE = Path(__file__).resolve().parents[2]
-SOURCES = (_PACKAGE if (_PACKAGE / "kernels_cuda").is_dir() else _PACKAGE.parent) / "kernels_cuda"
-POOLED_SHARE = 1 / 16  # of the free memory. Up to this much stays in CuPy's pool, uncounted, for the next allocations.
-SLOW_LOAD_SECONDS = 1.0
 STAGED_BYTES = 1 << 16  # A larger upload would leave as large a buffer in the pool of pinned memory.
-
-_INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 
 _started_in: int | None = None  # the process that initialised CUDA
 
@@ -71,28 +59,6 @@ def selected(index: int) -> AbstractContextManager[None]:
     """`Device.selected`, for code that has an array but no `Device`."""
     refuse_if_forked()
     return failures.guarded(failures.import_cupy(), index)
-
-
-def read_source(source: str) -> str:
-    """A file of `kernels_cuda` with each header pasted in where it is first included.
-
-    CuPy keys its disk cache on this text, and wouldn't notice a change to a header that the compiler fetched.
-    It also writes the text to a file in the locale's encoding, so the comments' Greek letters must go.
-    """
-    seen = {source}
-
-    def expand(file: str) -> str:
-        lines = [f'#line 1 "{file}"']
-        for number, line in enumerate(_read_file(file).splitlines(), 1):
-            include = _INCLUDE.match(line)
-            if include and include[1] not in seen:
-                seen.add(include[1])
-                lines += [expand(include[1]), f'#line {number + 1} "{file}"']
-            else:
-                lines.append("" if include or line.strip() == "#pragma once" else line)
-        return "\n".join(lines)
-
-    return expand(source).encode("ascii", "ignore").decode() + "\n"
 
 
 class Struct:
@@ -146,7 +112,6 @@ class Device:
         _note_start()
         self.index = index
         self._cupy = cupy
-        self._kernels = _kernel_table(cupy, index)
         try:
             with cupy.cuda.Device(index) as device:
                 self.capability = int(device.compute_capability)
@@ -158,34 +123,33 @@ class Device:
             )
         except failures.cuda_errors(cupy) as error:
             raise DeviceError(f"cuda:{index} can't be opened ({error}). nvidia-smi shows what is using it.") from error
+        self.loader = Loader(cupy, index, self.capability, self.selected)
 
     def selected(self) -> AbstractContextManager[None]:
         """A context in which this is the current device, and CUDA's errors become DeviceError or MemoryError."""
         refuse_if_forked()
         return failures.guarded(self._cupy, self.index)
 
+    def require_alive(self) -> None:
+        """Raises DeviceError once any library's kernel has faulted in this process. It doesn't wait."""
+        with self.selected():
+            _ = self._cupy.cuda.get_current_stream().done
+
     def release(self) -> None:
         """Runs while errors unwind, and must not hide them behind those of a context that has died."""
         with suppress(DeviceError), self.selected():
+            self.require_alive()  # Otherwise CuPy would print a traceback for each block that it fails to free.
             self._cupy.get_default_memory_pool().free_all_blocks()
+
+    def release_pinned(self) -> None:
+        """Only streaming needs this. The few small buffers of other uploads stay pooled, since pinning is slow."""
+        with suppress(DeviceError), self.selected():
+            self.require_alive()
             self._cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def free_bytes(self) -> int:
-        """What can be allocated, within any limit set on CuPy's pool.
-
-        The pool's own count of unused bytes includes parts of split blocks, which it can't release and which may be
-        too small to use. So only what it does give back to the driver counts.
-        """
         with self.selected():
-            pool = self._cupy.get_default_memory_pool()
-            if pool.free_bytes() > POOLED_SHARE * (free := self._free_beyond(pool)):
-                pool.free_all_blocks()
-                return self._free_beyond(pool)
-            return free
-
-    def _free_beyond(self, pool: Any) -> int:
-        free, limit = self._cupy.cuda.runtime.memGetInfo()[0], pool.get_limit()
-        return int(min(free, max(limit - pool.total_bytes(), 0)) if limit else free)
+            return free_memory.free_bytes(self._cupy)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         with self.selected():
@@ -292,43 +256,18 @@ class Device:
                 raise _refusal(f"Argument {position} of {name}", arg)
         if 0 in grid:  # CuPy would round it up to one block.
             return
+        kernel = self.loader.kernel((source, name))
         with self.selected():
-            kernel = self._kernels.get((source, name)) or self._compile(source, name)
             kernel(grid, (block,), tuple(values))
-
-    def _compile(self, source: str, name: str) -> RawKernel:
-        code = read_source(source)
-        if function := ahead.built(self._cupy, code, name, COMPILE_OPTIONS, self.capability):
-            return self._kernels.setdefault((source, name), function)
-        module, start = self._cupy.RawModule(code=code, options=COMPILE_OPTIONS, name_expressions=(name,)), monotonic()
-        try:
-            function = module.get_function(name)
-        except failures.cuda_errors(self._cupy):  # from loading the code, not from compiling it
-            raise
-        except (self._cupy.cuda.compiler.CompileException, RuntimeError) as error:
-            raise DeviceError(f"{name} in {source} can't be compiled for cuda:{self.index}: {error}") from error
-        if monotonic() - start > SLOW_LOAD_SECONDS:  # CuPy doesn't say whether its cache had the kernel.
-            code_cache.announce_compiling("GPU")
-        return self._kernels.setdefault((source, name), function)
 
 
 def _load_driver() -> Any:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 
-def _read_file(file: str) -> str:
-    return (SOURCES / file).read_text(encoding="utf-8")
-
-
 @functools.cache
 def _layout(types: tuple[np.dtype[Any], ...]) -> np.dtype[np.void]:
     return np.dtype([(f"f{position}", dtype) for position, dtype in enumerate(types)], align=True)
-
-
-@functools.cache
-def _kernel_table(cupy: Any, index: int) -> dict[tuple[str, str], RawKernel]:
-    """A device's compiled kernels. The module is part of the key because the tests swap in a stand-in."""
-    return {}
 
 
 def _refusal(what: str, value: object) -> Exception:

@@ -45,7 +45,8 @@ def launch_class_scores(device: Device, values: DeviceArray, n_classes: int, out
 
 
 class CudaExpansion:
-    def __init__(self, device: Device, model: HostModel) -> None:
+    def __init__(self, device: Device, model: HostModel, kept: CudaRows | None = None) -> None:
+        """`kept` holds the model's vectors, if they are on the device already."""
         vectors, kernel, shift, coef, intercept = model
         self._device, self._kernel, self._shift = device, kernel, shift
         self._functions = int(coef.shape[1])
@@ -54,7 +55,7 @@ class CudaExpansion:
         if kernel.kind == Kind.PRECOMPUTED:
             self._vectors, self._sources = None, Lists(len(vectors), upload(np.asarray(vectors, np.int32)))
         else:
-            self._vectors, self._sources = CudaRows(device, vectors, kernel, shift), Lists(int(coef.shape[0]))
+            self._vectors, self._sources = kept or CudaRows(device, vectors, kernel, shift), Lists(int(coef.shape[0]))
             sizes, norms = abs(coef).T, device.download(self._vectors.norms)
             self._error_weights = upload(sizes @ np.ones(norms.size)), upload(sizes @ norms)
 

@@ -1,18 +1,16 @@
 """CuPy's errors as ours: why a GPU can't be opened, and what a failed call means."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Any
 
 from gpusvm.backends.cuda.ahead import guard_cupys_cache
 from gpusvm.backends.errors import DeviceError
 
-_INSTALL = (
-    'In a clone of gpusvm, run `pip install ".[cuda12]"` or `pip install ".[cuda13]"`, '
-    "to match the CUDA version that nvidia-smi shows."
-)
 _DRIVERS = "https://www.nvidia.com/drivers"
 FORKED = (
     "CUDA can't be used in a process that was forked after its parent had initialised CUDA. "
@@ -24,6 +22,20 @@ _INSUFFICIENT_DRIVER = 35  # cudaErrorInsufficientDriver
 _NO_DEVICE = 100  # cudaErrorNoDevice
 # Errors of memory, a bad address, a watchdog, an assertion, a bad instruction. Every later call reports them again.
 _STICKY = {214, 220, 700, 702, 710, 714, 715, 716, 717, 718, 719}
+
+
+def install_advice(extras: tuple[str, ...] = ("cuda12", "cuda13")) -> str:
+    """CuPy's builds have different names and the same files, so pip would install a second one over the first."""
+    commands = " or ".join(f'`pip install ".[{extra}]"`' for extra in extras)
+    advice = f"in a clone of gpusvm, run {commands}"
+    if len(extras) > 1:
+        advice += ", to match the CUDA version that nvidia-smi shows"
+    installed = sorted(
+        {found.name for found in distributions() if re.fullmatch(r"cupy([-_]cuda\w+)?", found.name or "")}
+    )
+    if installed:
+        return f"First run `pip uninstall {' '.join(installed)}`, since two builds of CuPy conflict. Then, {advice}."
+    return f"To install CuPy, {advice}."
 
 
 def cuda_errors(cupy: Any) -> tuple[type[Exception], ...]:
@@ -56,7 +68,7 @@ def reported(cupy: Any, device: str) -> Iterator[None]:
             ) from error
         raise DeviceError(f"A call to CUDA failed on {device} ({error}).") from error
     except (cupy.cuda.compiler.CompileException, cupy.cuda.nvrtc.NVRTCError) as error:
-        raise DeviceError(f"CuPy can't compile its own kernels for {device} ({error}). {_INSTALL}") from error
+        raise DeviceError(f"CuPy can't compile its own kernels for {device} ({error}). {install_advice()}") from error
 
 
 def import_cupy() -> Any:
@@ -67,7 +79,7 @@ def import_cupy() -> Any:
     except ImportError as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         problem = "isn't installed" if missing else f"fails to import ({str(error).strip()})"
-        raise DeviceError(f"The CUDA back end needs CuPy, which {problem}. {_INSTALL}") from error
+        raise DeviceError(f"The CUDA back end needs CuPy, which {problem}. {install_advice()}") from error
     return cupy
 
 
@@ -95,8 +107,8 @@ def _driver_problem(runtime: Any, error: Any) -> str:
         return f"No NVIDIA driver was found. Install one from {_DRIVERS}, or start the container with `--gpus all`."
     return (
         f"The NVIDIA driver is too old: it supports CUDA {version // 1000}.{version % 1000 // 10}, and this CuPy is "
-        f"built for CUDA {runtime.runtimeGetVersion() // 1000}. Update it from {_DRIVERS}, or uninstall CuPy and "
-        f"get the build that fits. {_INSTALL}"
+        f"built for CUDA {runtime.runtimeGetVersion() // 1000}. Update it from {_DRIVERS}, or get the build of "
+        f"CuPy that fits. {install_advice()}"
     )
 
 
@@ -104,9 +116,11 @@ def require_compiler(cupy: Any, capability: int) -> None:
     try:
         oldest = min(cupy.cuda.nvrtc.getSupportedArchs())
     except (ImportError, OSError, RuntimeError) as error:
-        raise DeviceError(f"NVRTC, which compiles the CUDA kernels, can't be loaded ({error}). {_INSTALL}") from error
+        raise DeviceError(
+            f"NVRTC, which compiles the CUDA kernels, can't be loaded ({error}). {install_advice()}"
+        ) from error
     if capability < oldest:
         raise DeviceError(
             f"The GPU has compute capability {capability / 10}, and this NVRTC needs {oldest / 10} or later. "
-            'CUDA 12 goes back to 5.0: uninstall CuPy and, in a clone of gpusvm, run `pip install ".[cuda12]"`.'
+            f"CUDA 12 goes back to 5.0. {install_advice(('cuda12',))}"
         )

@@ -1,6 +1,7 @@
 """g −= Σⱼ coefⱼ·K(sourceⱼ, ·) on a wave's lists of sources and targets, for the update and for certification."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,16 @@ class SubWave(NamedTuple):
     problems: Indices
     largest: int  # the most variables that one has
     variables: int
+
+
+class Separated(NamedTuple):
+    """As in separate.cu."""
+
+    row: DeviceArray
+    coef: DeviceArray
+    stored_count: DeviceArray
+    computed_count: DeviceArray
+    computed_offset: DeviceArray
 
 
 class Subtraction:
@@ -78,25 +89,54 @@ class GradientPass:
         self.collapses = rows.kernel.kind == Kind.LINEAR and rows.layout == DENSE and 8 * weights <= rows.scratch
         self._weights = rows.device.empty(weights, np.float64) if self.collapses else None
 
+    def work_per_value(self, precision: Precision) -> float:
+        """Of the update, on average, for each source and target."""
+        if self.collapses:  # A target costs one value, however many sources a round has.
+            return work_per_value(self._rows, np.float64) / self._state.set_size
+        return tuning.READ_COST if self.reads_all(precision) else work_per_value(self._rows, precision)
+
+    def reads_all(self, precision: Precision) -> bool:
+        cache = self._rows.cache
+        return bool(precision == np.float32 and cache and cache.is_whole and cache.filled)
+
     def product(self, precision: Precision) -> Product:
-        """Reads the kernel values if they are stored, and otherwise computes them."""
-        rows = self._rows
-        if precision == np.float32 and rows.cache and (matrix := rows.cache.matrix):
-            return Product(matrix, matrix, precision)
-        return Product(rows, rows, precision, self.cells)
+        """Reads the kernel values if all of them are stored, and otherwise computes them."""
+        cache = self._rows.cache
+        if self.reads_all(precision):
+            return Product(cache.sources, cache.targets, precision)
+        return Product(self._rows, self._rows, precision, self.cells)
 
     def launches(
         self, subwave: SubWave, most_sources: int, precision: Precision, gradient: DeviceArray
     ) -> Iterator[CostedLaunch]:
-        state, rows = self._state, self._rows
+        state, cache = self._state, self._rows.cache
         sources = Lists(most_sources, state.source_row, state.source_coef, state.offsets, state.source_count)
         targets = Lists(subwave.largest, state.target_row, None, state.offsets, state.target_count)
-        if not self.collapses:
-            yield from self._subtraction.launches(self.product(precision), subwave, sources, targets, gradient)
+        if self.collapses:
+            yield from self._collapsed(subwave, sources, targets, gradient)
             return
-        single_split = sweep_struct(self._partial, 0, most_sources, 0, 1)
-        work = subwave.largest * work_per_value(rows, np.float64)
-        for covered in subwave.covered.split(int(launch_work(rows.device) / work)):
+        if precision == np.float32 and cache and cache.filled and not cache.is_whole:
+            separated = self._separated
+            args = state.struct, cache.sources.columns, driver.struct(*separated)
+            yield subwave.covered.bind("separate", 1, tuning.threads_for(most_sources), *args), 0
+            stored = Lists(most_sources, separated.row, separated.coef, state.offsets, separated.stored_count)
+            reading = Product(cache.sources, cache.targets, precision)
+            yield from self._subtraction.launches(reading, subwave, stored, targets, gradient)
+            sources = stored._replace(offsets=separated.computed_offset, counts=separated.computed_count)
+        yield from self._subtraction.launches(self.product(precision), subwave, sources, targets, gradient)
+
+    @cached_property
+    def _separated(self) -> Separated:
+        empty, variables, problems = self._rows.device.empty, self._state.row.size, self._state.source_count.size
+        lists = empty(variables, np.int32), empty(variables, np.float64)
+        return Separated(*lists, empty(problems, np.int32), empty(problems, np.int32), empty(problems, np.int64))
+
+    def _collapsed(
+        self, subwave: SubWave, sources: Lists, targets: Lists, gradient: DeviceArray
+    ) -> Iterator[CostedLaunch]:
+        single_split = sweep_struct(self._partial, 0, sources.longest, 0, 1)
+        work = subwave.largest * work_per_value(self._rows, np.float64)
+        for covered in subwave.covered.split(int(launch_work(self._rows.device) / work)):
             for launch in self._collapsed_sums(covered, sources, targets):
                 yield launch, work * covered.size
             yield self._subtraction.finish(covered, sources, targets, single_split, gradient, counted=False), 0

@@ -1,6 +1,6 @@
 """The catalogue of kernel instantiations. Every launch goes through it, so the tests can compile all there are."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, TypeAlias
 
@@ -13,14 +13,15 @@ Launch: TypeAlias = Callable[[], None]
 
 _TYPES = {4: "float", 8: "double"}
 _PLAIN = {
+    "census.cu": ("census",),
     "certify.cu": ("plan_move", "list_doubtful", "measure"),
     "combine.cu": ("add_splits",),
     "deal.cu": ("survey", "deal"),
     "join.cu": ("gather", "search_line", "shorten"),
     "linear.cu": ("collapse", "project"),
-    "mirror.cu": ("mirror",),
     "nominate.cu": ("nominate",),
     "resume.cu": ("resume",),
+    "separate.cu": ("separate",),
     "shrink.cu": ("activate", "sift", "close_up"),
     "update.cu": ("update",),
     "vote.cu": ("vote", "class_scores"),
@@ -41,12 +42,18 @@ def catalogue() -> dict[Key, tuple[str, str]]:
         entries |= {(name, size): (file, f"{name}<{real}>") for file, names in _TYPED.items() for name in names}
         entries["subsolve", size] = "subsolve.cu", f"subsolve<{real}, {tuning.LARGEST_SET}, {tuning.PLACES_PER_THREAD}>"
     for (layout, size), tile in tuning.TILES.items():
-        arguments = ", ".join(map(str, (_TYPES[size], layout, *tile)))
+        arguments, small = (", ".join(map(str, (_TYPES[size], layout, *x))) for x in (tile, tuning.set_tile(tile)))
+        entries["set_gram", layout, size] = "gram.cu", f"gram<{small}>"
         entries["gram", layout, size] = "gram.cu", f"gram<{arguments}>"
         entries["sums", layout, size] = "sums.cu", f"sums<{arguments}, false>"
         if layout == "Dense":
             entries["near_sums", layout, size] = "sums.cu", f"sums<{arguments}, true>"
     return entries
+
+
+def load(device: Device, keys: Iterable[Key]) -> None:
+    """Compile these side by side, where their launches would compile them one after another."""
+    device.loader.load(catalogue()[key] for key in keys)
 
 
 def bind(device: Device, key: Key, blocks: int | tuple[int, ...], threads: int, *args: Any) -> Launch:

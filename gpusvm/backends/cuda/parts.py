@@ -11,12 +11,14 @@ from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.expansion import CudaExpansion, HostModel, launch_class_scores, launch_vote, no_doubt
 from gpusvm.backends.cuda.lists import Lists
 from gpusvm.backends.cuda.recovery import first_that_fits
-from gpusvm.backends.cuda.rows import layouts, on_device, resident_bytes
+from gpusvm.backends.cuda.rows import CudaRows, layouts, on_device, resident_bytes
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Array, Expansion, Matrix, Precision
 
 
-def new_expansion(device: Device, model: HostModel) -> Expansion:
+def new_expansion(device: Device, model: HostModel, kept: CudaRows | None = None) -> Expansion:
+    if kept:
+        return first_that_fits(device, [partial(CudaExpansion, device, model, kept)])
     vectors, kernel, coef, functions = model.vectors, model.kernel, model.coef, model.coef.shape[1]
     if kernel.kind == Kind.LINEAR and functions < coef.shape[0]:
         # Each function is one dot product with w = Σⱼ coefⱼ·vectorⱼ.

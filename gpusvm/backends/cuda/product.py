@@ -58,27 +58,49 @@ class Product:
         form: Form | None = None,
     ) -> None:
         """A `form` replaces the kernel's."""
-        self._variant = (sources or targets).variant(precision)
-        self.precision = precision = np.float32 if self._variant[1] == 4 else np.float64
-        self._side = tuning.TILES[self._variant].side
+        self.variant = (sources or targets).variant(precision)
+        self.precision = precision = np.float32 if self.variant[1] == 4 else np.float64
+        self._side = tuning.TILES[self.variant].side
         self._targets = targets.struct(precision)
         self._sources = (
             sources.struct(precision) if sources else driver.struct(*4 * [None], np.int64(0), None, np.int64(0))
         )
         self.cells, self.work_per_value = cells, work_per_value(targets, precision)
         # Whether each pair of a source and a target counts as a computed value. Cells keep their own count.
-        self.counts_in_full = not cells and self._variant != (PRECOMPUTED, 4)
+        self.counts_in_full = not cells and self.variant != (PRECOMPUTED, 4)
+        self.sums_key = "near_sums" if cells else "sums", *self.variant
         kernel = targets.kernel
         share = kernel.near_pair_share(max(targets.largest_norm, (sources or targets).largest_norm))
         reals = map(precision, (kernel.gamma, kernel.coef0, share))
         form = kernel.description.form if form is None else form
         self._function = driver.struct(*reals, *map(np.int32, (form, kernel.degree, kernel.description.term)))
 
-    def gram(self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int) -> Launch:
-        """Writes out[problem][source][target], and adds the sources' coefficients, if any, along the diagonal."""
-        tiles = ceil_div(sources.longest, self._side) * ceil_div(targets.longest, self._side)
+    def gram(
+        self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int, symmetric: bool = False
+    ) -> Launch:
+        """Writes out[problem][source][target]. See gram.cu for `symmetric`."""
+        return self._gram("gram", self._side, covered, sources, targets, out, stride, symmetric)
+
+    def set_gram(self, covered: Coverage, members: Lists, out: DeviceArray, stride: int) -> Launch:
+        """K + D on working sets, whose lists have D as their coefficients."""
+        side = tuning.set_tile(tuning.TILES[self.variant]).side
+        return self._gram("set_gram", side, covered, members, members, out, stride, True)
+
+    def _gram(
+        self,
+        name: str,
+        side: int,
+        covered: Coverage,
+        sources: Lists,
+        targets: Lists,
+        out: DeviceArray,
+        stride: int,
+        symmetric: bool,
+    ) -> Launch:
+        tiles = ceil_div(sources.longest, side) * ceil_div(targets.longest, side)
         operands = self._function, self._sources, sources.struct, self._targets, targets.struct
-        return covered.bind(("gram", *self._variant), tiles, TILE_THREADS, *operands, out, np.int64(stride))
+        output = out, np.int64(stride), np.int32(symmetric)
+        return covered.bind((name, *self.variant), tiles, TILE_THREADS, *operands, *output)
 
     def sums(
         self, covered: Coverage, sources: Lists, targets: Lists, partial: DeviceArray, first_source: int, window: int
@@ -92,5 +114,5 @@ class Product:
         target_tiles = ceil_div(targets.longest, self._side)
         blocks = min(target_tiles * ceil_div(window, self._side), max(target_tiles, wanted))
         operands = self._function, self._sources, sources.struct, self._targets, targets.struct
-        name, cells = ("near_sums", self.cells.struct(self.precision)) if self.cells else ("sums", no_cells())
-        return covered.bind((name, *self._variant), blocks, TILE_THREADS, *operands, sweep, cells), sweep
+        cells = self.cells.struct(self.precision) if self.cells else no_cells()
+        return covered.bind(self.sums_key, blocks, TILE_THREADS, *operands, sweep, cells), sweep

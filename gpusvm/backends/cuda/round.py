@@ -7,7 +7,7 @@ from gpusvm.backends.cuda import driver, tuning
 from gpusvm.backends.cuda.driver import DeviceArray
 from gpusvm.backends.cuda.gradient import SubWave
 from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.near import DeviceCells
+from gpusvm.backends.cuda.near import DeviceCells, no_cells
 from gpusvm.backends.cuda.pace import CostedLaunch, launch_work
 from gpusvm.backends.cuda.product import Product
 from gpusvm.backends.cuda.state import State
@@ -27,9 +27,10 @@ class RoundSteps:
 
     def select(self, cells: DeviceCells | None) -> list[CostedLaunch]:
         state, wave, launches, arcs = self._state, self._wave, [], 2 * self._sets_each
-        if cells and self._sets_each > 1:
+        if self._sets_each > 1:
             surveyors, turn = tuning.threads_for(self._largest // arcs), np.float64(rules.TURN)
-            launches.append(self._problems.bind("survey", arcs, surveyors, wave, cells.struct(np.float32), turn))
+            tables = cells.struct(np.float32) if cells else no_cells()
+            launches.append(self._problems.bind("survey", arcs, surveyors, wave, tables, turn))
             launches.append(self._problems.bind("deal", 1, tuning.round_up(arcs, WARP), wave))
         share = self._largest // self._sets_each
         nominators = WARP * min(ceil_div(share, state.buckets * tuning.TARGETS_PER_NOMINATOR), WARP)
@@ -42,20 +43,24 @@ class RoundSteps:
         offsets = self._device.upload(state.set_size * np.arange(state.chosen_count.size, dtype=np.int64))
         lists = Lists(self._chosen, state.chosen_row, state.chosen_diagonal, offsets, state.chosen_count)
         shares = self._sets.split(int(launch_work(self._device) / work))
-        return [(product.gram(some, lists, lists, blocks, state.set_size), work * some.size) for some in shares]
+        return [(product.set_gram(some, lists, blocks, state.set_size), work * some.size) for some in shares]
 
-    def subsolve(self, blocks: DeviceArray, stored: bool) -> list[CostedLaunch]:
-        """`stored` says that the blocks' values were read from the cache."""
-        shares = rules.LOCAL_GAP_SHARE, rules.WHOLE_GAP_SHARE, rules.LEAST_GAP_SHARE
+    def subsolve(self, blocks: DeviceArray, stored: bool, samples: bool) -> list[CostedLaunch]:
+        """`stored` says that the blocks' values were read from the cache, and `samples` that selection may sample."""
+        shares = tuning.LOCAL_GAP_SHARE, rules.WHOLE_GAP_SHARE, rules.LEAST_GAP_SHARE
         steps = rules.STEPS_PER_VARIABLE, rules.SIDE_BY_SIDE_STEPS
-        constants = driver.struct(*map(np.float64, (*shares, rules.CURVATURE_FLOOR, rules.TINY, *steps)))
+        constants = driver.struct(
+            *map(np.float64, (*shares, rules.CURVATURE_FLOOR, rules.TINY, *steps, tuning.OVERSHOOT))
+        )
         q, jobs = self._state.set_size, []
         work, solvers = steps[0] * q * tuning.STEP_WORK, tuning.threads_for(self._chosen, tuning.PLACES_PER_THREAD)
         for some in self._sets.split(int(launch_work(self._device) / work)):
             launch = some.bind(("subsolve", blocks.dtype.itemsize), 1, solvers, self._wave, constants, blocks)
             jobs.append((launch, work * max(some.size, self._device.multiprocessors)))
         threads = tuning.threads_for(self._sets_each * q)
-        return [*jobs, (self._problems.bind("gather", 1, threads, self._wave, np.int32(not stored)), 0)]
+        sampling = rules.FEW_MOVED if samples else 0, rules.MANY_MOVED, rules.SAMPLING_GOALS, rules.SAMPLED_SETS
+        sampling_rules = driver.struct(*map(np.float64, sampling))
+        return [*jobs, (self._problems.bind("gather", 1, threads, self._wave, sampling_rules, np.int32(not stored)), 0)]
 
     def join(self) -> list[CostedLaunch]:
         if self._sets_each == 1:

@@ -1,5 +1,6 @@
 """Data rows on the device: shifted, padded, in both precisions and with their norms."""
 
+import copy
 import math
 from typing import Any
 
@@ -9,7 +10,7 @@ import scipy.sparse as sp
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.kernel import NEAR_PAIR, ErrorBound, Kernel, Kind, Term
-from gpusvm.backends.protocol import Cells, Floats, Matrix, Precision
+from gpusvm.backends.protocol import Cells, Floats, Indices, Matrix, Precision
 
 DENSE, BLOCKED, SPARSE, PRECOMPUTED = "Dense", "Blocked", "Sparse", "Precomputed"  # the layouts of rows.cuh
 SUMMED = "Summed"
@@ -79,8 +80,8 @@ class RowBuffers:
         product = {DENSE: self.width, SPARSE: sparse_cost(mean_stored), PRECOMPUTED: 0}[layout]
         self.value_cost = tuning.FUNCTION_COST + product * kernel.description.term.cost  # in multiply-adds
         self.largest_norm, self.non_zeros = 0.0, 0.0  # the most in a row
-        self._values: dict[Precision, DeviceArray] = {np.float32: None, np.float64: None}
-        self._norms = self._values.copy()
+        self.values: dict[Precision, DeviceArray] = {np.float32: None, np.float64: None}
+        self._norms = self.values.copy()
         self.starts: DeviceArray = None
         self.columns: DeviceArray = None
         self.sums: DeviceArray = None  # see `Backend.share_sums`
@@ -93,17 +94,17 @@ class RowBuffers:
     def allocate(self, count: int, stored: int) -> None:
         empty = self.device.empty
         for precision in (np.float64,) if self.layout == PRECOMPUTED else (np.float32, np.float64):
-            self._values[precision] = empty(stored if self.layout == SPARSE else count * self.width, precision)
+            self.values[precision] = empty(stored if self.layout == SPARSE else count * self.width, precision)
             self._norms[precision] = None if self.layout == PRECOMPUTED else empty(count, precision)
         if self.layout == SPARSE:
             self.starts, self.columns = empty(count + 1, np.int64), empty(stored, np.int32)
 
     def close(self) -> None:
-        self._values, self._norms = dict.fromkeys(self._values), dict.fromkeys(self._norms)
+        self.values, self._norms = dict.fromkeys(self.values), dict.fromkeys(self._norms)
         self.starts = self.columns = self.sums = self._largest = None
 
     def struct(self, precision: Precision) -> driver.Struct:
-        fields = self._values[precision], self._norms[precision], self.starts, self.columns
+        fields = self.values[precision], self._norms[precision], self.starts, self.columns
         return driver.struct(
             *fields, np.int64(self.width), self.sums, np.int64(0 if self.sums is None else len(self.sums))
         )
@@ -114,7 +115,7 @@ class RowBuffers:
 
     def variant(self, precision: Precision) -> tuple[str, int]:
         """The layout and the bytes a value of the tile that serves these rows."""
-        size = 8 if self._values[precision] is None else np.dtype(precision).itemsize
+        size = 8 if self.values[precision] is None else np.dtype(precision).itemsize
         if self.sums is not None:
             return SUMMED, size
         if self.layout != PRECOMPUTED and (self.kernel.divides or self.kernel.description.term != Term.PRODUCT):
@@ -135,12 +136,18 @@ class RowBuffers:
         return self.kernel.float32_error(max(self.largest_norm, other.largest_norm), depth, run, FUNCTION_ROUNDOFFS)
 
     def put_dense(self, values: DeviceArray, shift: DeviceArray, count: int, first: int = 0) -> None:
-        self._launch("prepare_dense", first, count, values, shift, *map(np.int32, (count, self._features, self.width)))
+        self._put_picked(values, self._features, None, shift, count, first)
+
+    def _put_picked(
+        self, values: DeviceArray, stride: int, picks: DeviceArray, shift: DeviceArray, count: int, first: int = 0
+    ) -> None:
+        sizes = map(np.int32, (count, self._features, self.width))
+        self._launch("prepare_dense", first, count, values, np.int64(stride), picks, shift, *sizes)
 
     def put_sparse(self, values: DeviceArray, starts: DeviceArray, columns: DeviceArray) -> None:
         count = starts.size - 1
         if self.layout == DENSE:
-            for array in self._values.values():
+            for array in self.values.values():
                 self.device.assign(array[: count * self.width], 0)
         self._launch("prepare_sparse", 0, count, values, starts, columns, np.int32(count), np.int32(self.width))
 
@@ -148,7 +155,7 @@ class RowBuffers:
         self._launch("prepare_precomputed", first, count, values, np.int32(count), np.int32(self.width))
 
     def _launch(self, name: str, first: int, count: int, values: DeviceArray, *args: Any) -> None:
-        copies = [None if array is None else array[first * self.width :] for array in self._values.values()]
+        copies = [None if array is None else array[first * self.width :] for array in self.values.values()]
         copies += [None if array is None else array[first:] for array in self._norms.values()]
         modes = np.int32(self.kernel.description.term == Term.PRODUCT), np.int32(self.kernel.divides)
         blocks, out = (
@@ -177,7 +184,7 @@ class CudaRows(RowBuffers):
             self._prepare_sparse(X)
         elif layout == PRECOMPUTED and self._can_serve(X):
             self.put_precomputed(X, self.count)
-            self._values[np.float64] = X
+            self.values[np.float64] = X
         else:
             self._prepare_in_pieces(X, shift)
         self.measure()
@@ -186,6 +193,18 @@ class CudaRows(RowBuffers):
     def close(self) -> None:
         super().close()
         self.cache = None
+
+    def subset(self, places: Indices) -> "CudaRows":
+        """These dense rows, bit for bit as if they had been prepared from the host, and with nothing else."""
+        device, part = self.device, copy.copy(self)
+        RowBuffers.__init__(part, device, self.kernel, DENSE, self._features, self._features)
+        part.count, part.cells, part.cache = places.size, None, None
+        part.allocate(places.size, 0)
+        no_shift = device.zeros(self.width, np.float64)
+        part._put_picked(self.values[np.float64], self.width, device.upload(places), no_shift, places.size)
+        part.measure()
+        part.float32_error = part.error_against(part)
+        return part
 
     def _can_serve(self, X: Matrix) -> bool:
         here = self.came_from_device and driver.device_index(X) == self.device.index

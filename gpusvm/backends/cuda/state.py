@@ -13,8 +13,9 @@ STATUS = np.dtype(
     [
         ("reach", np.float64, ENDS),
         *((name, np.float64) for name in ("gap", "objective", "goal", "back")),
-        *((name, np.int64) for name in ("steps", "serial_steps", "step_limit", "kernel_values")),
+        *((name, np.int64) for name in ("steps", "serial_steps", "step_limit", "kernel_values", "updated")),
         *((name, np.int32) for name in ("joins", "short_joins", "running", "sets", "in_float32", "sources")),
+        *((name, np.int32) for name in ("thinning", "free", "unsettled", "support")),
     ]
 )
 SET_BYTES, ARC_BYTES = 32, 64

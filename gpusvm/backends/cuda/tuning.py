@@ -53,7 +53,19 @@ SUMMED_COST, SUMMED_SAVING = 2 * READ_COST + FUNCTION_COST, 2
 # Values are stored only if they cost so many reads, or half as many where each row serves SHARED_USES problems.
 # After shrinking a read may fetch eight values to use one, so a smaller saving could turn into a loss.
 STORED_READS, SHARED_USES = 4, 4
-MATRIX_STRIPS = 16  # the upper triangle is computed in at least so many strips, which overlap the lower one by 1/16
+# Where the whole matrix doesn't fit, part of it is stored if this share of the rows can have a line.
+LEAST_STORED_SHARE = 1 / 64
+# Lines are added once the rounds have needed so many times their values. The host looks for rows to add each time that
+# this need has grown by the second factor.
+USES_OF_A_LINE, LOOK_GROWTH = 2, 1.25
+# Of the free memory, for stored values and the problems' state when `cache_size` is None. Little else wants a GPU's.
+MEMORY_SHARE = 0.85
+# Seconds, for the policy of the rounds and of the finish.
+STEP_SECONDS = 1e-6  # of SMO
+MULTIPLY_SECONDS = 1e-11  # a multiply-add on one multiprocessor
+ROUND_SECONDS = 2e-4  # a round's launches
+FINISH_START_SECONDS = 0.1  # the least that the finish's calls of cuSOLVER and cuBLAS take, each with its wait
+FINISH_EFFORT = 2.7  # It starts from a rougher point than on the CPU, and takes about 8 factorisations in place of 3.
 # A float64 value costs this much more than the ratio of the device's peak rates, for its smaller tile and longer exp.
 FLOAT64_OVERHEAD = 1.5
 # The most multiply-adds in a launch or in the queue, for each multiprocessor: about 0.2 s. A watchdog allows 2 s.
@@ -61,8 +73,13 @@ LAUNCH_WORK = 2e10
 STEP_WORK = 1e5  # a step of the sub-solver holds its share of a multiprocessor for as long as these multiply-adds
 LEAST_WINDOW = 128  # sources or targets in a launch: a tile's side
 
+# The sub-solver stops when its gap falls to this share. Its steps are serial, so it stops sooner than on the CPU.
+LOCAL_GAP_SHARE = 0.15
+OVERSHOOT = 0.7  # A step is up to 1 + OVERSHOOT times the best length; see `relaxation` in subsolve.cu.
 LARGEST_SET = 1024  # a power of two; selection gives each place a thread
 MOST_SETS = 32  # for a whole wave, if its problems are fewer; at most a warp
+MOST_COUPLED_SETS = 4  # for a problem without cells, whose sets interact; more only shorten each other's moves
+SETS_SHARE = 0.25  # of the room for stored values, that the blocks of such sets may take
 PLACES_PER_THREAD = 8  # in the sub-solver, which then has one warp for each scheduler of a multiprocessor
 MOST_BUCKETS = 4096  # the worst 256 of an end then lose 3% of their number to shared buckets
 TARGETS_PER_NOMINATOR = 4
@@ -78,6 +95,7 @@ CHUNK_SHARE = 0.25
 # CSR rows become dense where that is faster and takes at most this share of the free memory.
 EXPANDED_SHARE = 0.5
 MODEL_SHARE = 0.6  # of the free memory, for support vectors; more are taken in parts
+KEPT_BYTES = 1 << 20  # Support vectors that take less travel again for prediction, which takes under 0.1 ms.
 PIECE_BYTES = 1 << 26  # of X in one upload
 STREAM_BYTES = 1 << 30  # the most that the blocks of streamed rows take in all
 LEAST_BLOCK_ROWS = 32  # a power of two, and whole packs of a working set's block
@@ -89,6 +107,11 @@ def ceil_div(a: int, b: int) -> int:
 
 def round_up(value: int, step: int) -> int:
     return ceil_div(value, step) * step
+
+
+def set_tile(tile: Tile) -> Tile:
+    """For a working set's block. A lone one is then 136 tiles and not 36, which fills even an H100."""
+    return tile._replace(per_thread=4, resident=max(tile.resident, 2)) if tile.per_thread > 4 else tile
 
 
 def set_size(variables: int) -> int:

@@ -50,3 +50,4 @@ class Uploader:
         """The pools know nothing of the second stream, so its copies must end before their buffers go back."""
         self._device.drain(self._stream)
         self._lanes.clear()
+        self._device.release_pinned()

@@ -22,30 +22,42 @@ from gpusvm.backends.cuda.streamed_pass import StreamedPass
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
 from gpusvm.backends.kernel import ErrorBound
-from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
+from gpusvm.backends.protocol import (
+    Batch,
+    Census,
+    Certificate,
+    Counts,
+    Floats,
+    Indices,
+    Mask,
+    Precision,
+    Progress,
+    RoundCosts,
+)
 
 
 class CudaWave:
     def __init__(self, rows: CudaRows | StreamedRows, batch: Batch, segment: Indices, cache_bytes: int) -> None:
         self.rounds_per_poll, self.kernel_values = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1, 0
         self._rows, self._device = rows, rows.device
-        self._sizes = np.diff(batch.offsets)
+        self._batch, self._sizes = batch, np.diff(batch.offsets)
         tables = (
             rows.cells
             if isinstance(rows, CudaRows) and sum(x.nbytes for x in rows.cells or ()) <= rows.scratch
             else None
         )
         self._cells = DeviceCells(self._device, tables) if tables else None
-        largest, in_all = int(self._sizes.max()), tuning.MOST_SETS if tables else 1
-        spare_sets = cache_bytes // set_bytes(largest)  # With cells, nothing is cached.
-        self.most_sets = rules.most_sets(in_all, batch.offsets, tuning.set_size(largest), spare_sets)
+        largest = int(self._sizes.max())
+        self.sets_are_local = bool(tables)
+        self.most_sets = self._most_sets(largest, cache_bytes)
+        cache_bytes -= (self.most_sets - 1) * self._sizes.size * set_bytes(largest)
         self._allowed_sets = np.ones(self._sizes.size, np.int32)
         self._state = new_state(self._device, batch, self.most_sets)
         self._wave = self._state.struct
         self._pacer = Pacer(self._device)
         self._pass: GradientPass | StreamedPass
         self._cache: KernelCache | None = None
-        self._noted = self._stored = 0  # kernel values: those that the cache knows of, and those computed to fill it
+        self._noted = self._stored = 0  # kernel values: those that the cache knows were needed, and those that fill it
         if isinstance(rows, CudaRows):
             self._pass = GradientPass(rows, self._state, self._cells)
             self._cache = shared_cache(rows, segment, batch.row.size, 0 if self._pass.collapses else cache_bytes)
@@ -58,12 +70,21 @@ class CudaWave:
         self._certificate = Certificate(*np.zeros((2, self._sizes.size)))
         self._each_problem("activate", self._subwave(~self._running))()
 
+    @property
+    def costs(self) -> RoundCosts | None:
+        if not (isinstance(self._pass, GradientPass) and isinstance(self._rows, CudaRows)):
+            return None  # Each active row travels in every round.
+        work, multiprocessors = self._pass.work_per_value(self._precision), self._device.multiprocessors
+        value = tuning.MULTIPLY_SECONDS * work / multiprocessors
+        return RoundCosts(tuning.ROUND_SECONDS, tuning.STEP_SECONDS, value, multiprocessors)
+
     def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
         device, problems = self._device, self._sizes.size
         self._precision = np.float64 if self._rows.layout == PRECOMPUTED else precision
         if self._blocks is None or self._blocks.dtype != self._precision:
             self._blocks, self._round = None, {}  # frees the old blocks first
             self._blocks = device.empty(problems * self.most_sets * self._state.set_size**2, self._precision)
+        self._load_kernels(which)
         orders = (which, np.int8), (goal, np.float64), (step_limit, np.int64)
         arrays = [device.upload(np.full(problems, values, dtype)) for values, dtype in orders]
         kernels.launch(device, "resume", ceil_div(problems, WARP), WARP, self._wave, np.int32(problems), *arrays)
@@ -97,15 +118,18 @@ class CudaWave:
     def poll(self) -> Progress:
         status = self._status()
         running = status["running"] != 0
+        updated = int(status["updated"].sum())
         if self._cache:
-            computed = int(status["kernel_values"].sum())
-            self._cache.note(computed - self._noted)
-            self._noted = computed
+            self._cache.note(updated - self._noted)
+            self._noted = updated
         if self._fill_cache_if_due(running) or (running != self._running).any():
             self._bind_round(running)  # Those that are left get more blocks each.
-        return Progress(
-            running, status["gap"].copy(), *(status[name].astype(np.int64) for name in Progress._fields[2:])
-        )
+        steps, serial_steps, joins, short_joins = (status[name].astype(np.int64) for name in Progress._fields[2:6])
+        return Progress(running, status["gap"].copy(), steps, serial_steps, joins, short_joins, updated)
+
+    def census(self, which: Mask) -> list[Census]:
+        self._each_problem("census", self._subwave(which))()
+        return [Census(*counts) for counts in self._status()[which][list(Census._fields)].tolist()]
 
     def move_to(self, beta: Floats) -> None:
         self._device.write(self._state.beta, beta)
@@ -146,6 +170,15 @@ class CudaWave:
         for name in ("_rows", "_state", "_wave", "_pass", "_cells", "_cache", "_blocks", "_round"):
             vars(self).pop(name, None)
 
+    def _most_sets(self, largest: int, room: int) -> int:
+        if not isinstance(self._rows, CudaRows):
+            return 1
+        in_all = tuning.MOST_SETS
+        if not self.sets_are_local:  # Most of the room is then for stored values.
+            in_all = min(tuning.MOST_COUPLED_SETS * self._sizes.size, max(in_all, self._device.multiprocessors))
+            room = int(tuning.SETS_SHARE * room)
+        return rules.most_sets(in_all, self._batch.offsets, tuning.set_size(largest), room // set_bytes(largest))
+
     def _queue(self, step: str) -> None:
         self._pacer.run(self._round.get(step, ()))
 
@@ -161,17 +194,40 @@ class CudaWave:
     def _each_problem(self, name: str, subwave: SubWave, *args: Any) -> Launch:
         return subwave.covered.bind(name, 1, tuning.threads_for(subwave.largest), self._wave, *args)
 
-    def _fill_cache_if_due(self, running: Mask) -> bool:
-        if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32 and running.any()):
+    def _load_kernels(self, running: Mask) -> None:
+        """Those that these rounds and their certificate will need, the slowest to compile first."""
+        keys: list[kernels.Key] = []
+        if isinstance(self._pass, GradientPass) and not self._pass.collapses:
+            rounds = self._pass.product(self._precision)
+            if self._whole_is_due(running):
+                keys += [("gram", *rounds.variant), ("set_gram", PRECOMPUTED, 4), ("sums", PRECOMPUTED, 4)]
+            else:
+                keys += [rounds.sums_key, ("set_gram", *rounds.variant)]
+            keys.append(self._pass.product(np.float64).sums_key)
+        keys += ["measure", "select_set", ("subsolve", self._blocks.itemsize), "gather", "nominate", "update", "resume"]
+        kernels.load(self._device, keys + ["deal"] * (self.most_sets > 1))
+
+    def _whole_is_due(self, running: Mask) -> bool:
+        if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32):
             return False
         # Until the next poll each round changes up to a working set, though a small problem soon ends.
         sizes = self._sizes[running].astype(float)
         expected = sizes @ np.minimum(self.rounds_per_poll * self._state.set_size, 2 * sizes)
-        stored = self._cache.fill_if_due(
-            self._rows, expected * max(self._rows.demand / self._sizes.size, 1), self._pacer
-        )
+        return self._cache.whole_is_due(self._rows, expected * max(self._rows.demand / self._sizes.size, 1))
+
+    def _fill_cache_if_due(self, running: Mask) -> bool:
+        if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32 and running.any()):
+            return False
+        if self._whole_is_due(running):
+            stored = self._cache.fill_whole(self._rows, self._pacer)
+        else:
+            stored = self._cache.extend(self._rows, self._free_rows, self._pacer)
         self._stored += stored
         return stored > 0
+
+    def _free_rows(self) -> Indices:
+        beta, batch = self._device.download(self._state.beta), self._batch
+        return np.unique(batch.row[(batch.lower < beta) & (beta < batch.upper)])
 
     def _bind_round(self, running: Mask) -> None:
         self._running, self._round = running.copy(), {}
@@ -179,10 +235,10 @@ class CudaWave:
             return
         subwave, precision = self._subwave(running), self._precision
         steps = RoundSteps(self._state, subwave, self._allowed_sets[running])
-        stored = bool(self._cache and self._cache.matrix and precision == np.float32)
+        stored = isinstance(self._pass, GradientPass) and self._pass.reads_all(precision)
         self._round = {
             "select": steps.select(self._cells),
-            "subsolve": steps.subsolve(self._blocks, stored),
+            "subsolve": steps.subsolve(self._blocks, stored, samples=not self._cells),
             "join": steps.join(),
             "shrink": steps.shrink(),
         }

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu.free_memory import free_bytes
+from gpusvm.backends.cpu.free_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain.algebra import PlainAlgebra
 from gpusvm.backends.plain.expansion import PlainExpansion
@@ -24,6 +24,7 @@ class PlainBackend:
     name: str = "cpu"
     on_host: bool = True
     uses_cells: bool = False
+    memory_share: float = HOST_SHARE
 
     def free_bytes(self) -> int:
         return free_bytes()
@@ -54,11 +55,17 @@ class PlainBackend:
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables
 
+    def side_by_side(self, rows: Any, variables: int, budget: int) -> int:
+        return 1
+
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> PlainWave:
         return PlainWave(rows.matrix, batch)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> PlainAlgebra:
         return PlainAlgebra(rows.matrix, room)
+
+    def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
+        """They are on the host already."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

@@ -45,6 +45,7 @@ class Table(NamedTuple):
 class PlainWave:
     rounds_per_poll = most_sets = 1
     kernel_values = 0
+    costs, sets_are_local = None, False
 
     def __init__(self, matrix: Floats, batch: Batch) -> None:
         self._matrix, sizes = matrix, np.diff(batch.offsets)
@@ -89,6 +90,9 @@ class PlainWave:
     def poll(self) -> Progress:
         steps = self._steps.copy()
         return Progress(self._running.copy(), self._gap.copy(), steps, steps, 0 * steps, 0 * steps)
+
+    def census(self, which: Mask) -> None:
+        return None
 
     def move_to(self, beta: Floats) -> None:
         self._table.beta[self._real] = beta

@@ -66,7 +66,7 @@ def _kernel_values(graph: Graph, model: KernelModel, X: str) -> str:
     kernel, term = model.kernel, model.kernel.description.term
     if kernel.kind == Kind.PRECOMPUTED:
         return graph.take(X, model.vectors)
-    vectors = inputs.dense(model.vectors)
+    vectors = inputs.dense(model.float64_vectors())
     if model.shift is not None and model.shift.any():
         X, vectors = graph.Sub(X, model.shift), vectors - model.shift
     own = graph.total(graph.Mul(X, X) if term == Term.PRODUCT else graph.Abs(X))

@@ -1,0 +1,40 @@
+"""`python -m bench estimate`: its counts are those of the fit that the emulator would run."""
+
+import numpy as np
+import pytest
+
+from bench.__main__ import main
+from bench.counting import counted
+from bench.estimate import CARDS
+from gpusvm import SVC
+from gpusvm.backends import devices
+from tests.emulator import emulate
+from tests.reference import blobs
+from tests.test_cuda_gram import stored
+
+pytestmark = pytest.mark.usefixtures("fresh_devices")
+
+
+@pytest.mark.parametrize("form", ["dense", "wide"])
+def test_a_counted_fit_is_the_emulated_one(form):
+    X, y = blobs(120, 3)
+    X = stored(X, form)
+    with emulate() as gpu:
+        devices.choose_backend("cuda", None, None, 0)
+        gpu.launches.clear()
+        emulated = SVC(device="cuda").fit(X, y)
+    with counted(gpu.multiprocessors, 1 << 30, gpu.slowdown) as counts:
+        model = SVC(device="cuda").fit(X, y)
+    np.testing.assert_allclose(model.dual_objective_, emulated.dual_objective_, rtol=1e-9)
+    assert counts.launches == gpu.launches.total()
+    assert model.n_iter_.max() <= counts.serial_steps <= model.n_iter_.sum()
+    assert counts.multiply_adds[8] > 0 and counts.host_seconds > 0
+
+
+def test_the_command_prints_a_sum_of_parts_for_each_card(capsys):
+    assert main(["estimate", "--cases", "synthetic-tiny"]) == 0
+    out = capsys.readouterr().out
+    rows = [line.strip("| ").split(" | ") for line in out.splitlines() if "synthetic-tiny" in line]
+    assert out.startswith("ESTIMATES") and [row[1] for row in rows] == list(CARDS)
+    for row in rows:
+        assert float(row[-1]) == pytest.approx(sum(map(float, row[4:-1])), abs=0.004) and float(row[-1]) > 0
