@@ -3,14 +3,16 @@
 The folds that have one kernel are one wave, and each starts from its solution one step back along the path, which costs
 no kernel values. With many folds they start from the solution on all rows instead, and one that holds out no support
 vector needs no fit at all. Under a new kernel they start from the nearest solution so far.
+
+Where one step's folds leave a GPU mostly idle, the path is cut into *lanes*, and a wave takes one step along each.
 """
 
 import copy
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +82,17 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
             yield from _OneKernel(estimators, folds, Setup(solver, basis), starts, shared is not None).fit(steps)
 
 
+class _Stop(NamedTuple):
+    """One step's folds. Both tables go by a fold's number."""
+
+    step: int
+    folds: Sequence[Fold]
+    previous: dict[int, list[Fit]]  # the fits to start from
+    keep: dict[int, list[Fit]] | None  # takes the new ones
+
+
 class _Stated(NamedTuple):
+    stop: _Stop
     fold: Fold
     estimator: BaseSVM
     targets: Targets
@@ -101,44 +113,44 @@ class _OneKernel:
         self._functions = len(fitting.opponents_of(seen, targets))
 
     def fit(self, steps: dict[int, list[Fold]]) -> Iterator[Fitted]:
-        previous: dict[int, list[Fit]] = {}
-        for step, folds in steps.items():
-            if len(folds) > MANY_FOLDS:
-                whole = folds[0]._replace(number=-1, split=Split(self._count, np.empty(0, np.int64), None))
-                deque(self._fit_step(step, [whole], previous, previous), maxlen=0)
-                yield from self._fit_step(step, folds, {fold.number: previous[-1] for fold in folds if previous}, None)
-            else:
-                yield from self._fit_step(step, folds, previous, previous)
+        lanes = np.array_split(list(steps), self._lane_count(steps))
+        lasts: list[dict[int, list[Fit]]] = [{} for _ in lanes]
+        for abreast in zip_longest(*(lane.tolist() for lane in lanes)):
+            stops = [_Stop(k, steps[k], last, last) for k, last in zip(abreast, lasts, strict=True) if k is not None]
+            yield from self._fit_wave([self._from_all_rows(s) if len(s.folds) > MANY_FOLDS else s for s in stops])
 
-    def _fit_step(
-        self, step: int, folds: Sequence[Fold], previous: dict[int, list[Fit]], keep: dict[int, list[Fit]] | None
-    ) -> Iterator[Fitted]:
+    def _lane_count(self, steps: dict[int, list[Fold]]) -> int:
+        folds, solver = max(steps.values(), key=len), self._solver
+        problems = solver.backend.side_by_side(solver.rows, folds[0].variables.size, solver.budget)
+        return max(1, min(problems // (len(folds) * self._functions), len(steps)))
+
+    def _from_all_rows(self, stop: _Stop) -> _Stop:
+        """Fits all the rows, and has each fold start from that."""
+        whole = stop.folds[0]._replace(number=-1, split=Split(self._count, np.empty(0, np.int64), None))
+        deque(self._fit_wave([stop._replace(folds=[whole])]), maxlen=0)
+        previous = {fold.number: stop.previous[-1] for fold in stop.folds if stop.previous}
+        return stop._replace(previous=previous, keep=None)
+
+    def _fit_wave(self, stops: list[_Stop]) -> Iterator[Fitted]:
         waiting: deque[_Stated] = deque()
         refused: list[Fitted] = []
-        place = place_of(self._estimators[step], self._basis.kernel)
+        each_fold = [(stop, fold) for stop in stops for fold in stop.folds]
 
         def tasks() -> Iterator[Task]:
-            for fold in folds:
-                estimator = _with_inputs_of(fold.seen, self._estimators[step])
+            for stop, fold in each_fold:
+                estimator = _with_inputs_of(fold.seen, self._estimators[stop.step])
                 try:
                     targets = self._targets(estimator, fold.split.train)
                 except ValueError as error:
-                    refused.append(Fitted(step, fold.number, error))
+                    refused.append(Fitted(stop.step, fold.number, error))
                     continue
                 own = fitting.tasks_of(estimator, targets, fold.variables, self._together)
-                waiting.append(_Stated(fold, estimator, targets, len(own)))
-                if fits := previous.get(fold.number):
-                    yield from (task._replace(previous=fit.solution) for task, fit in zip(own, fits, strict=True))
-                elif (
-                    near := self._starts.nearest(place, fold.number, self._functions, self._folds.source)
-                ) is not None:
-                    yield from fitting.guessing(own, near, np.arange(self._functions))
-                else:
-                    yield from own
+                waiting.append(_Stated(stop, fold, estimator, targets, len(own)))
+                yield from self._started(own, stop, fold)
 
         results = try_training(self._solver, tasks())
         for first in results:
-            fold, estimator, targets, count = waiting.popleft()
+            (step, _, _, keep), fold, estimator, targets, count = waiting.popleft()
             outcomes = [first, *islice(results, count - 1)]
             fits = [fit for fit in outcomes if isinstance(fit, Fit)]
             try:
@@ -151,12 +163,21 @@ class _OneKernel:
                 continue
             if keep is not None:  # without its own start, or the whole path would stay in memory
                 keep[fold.number] = [fit._replace(task=fit.task._replace(previous=None)) for fit in fits]
-                self._starts.note(place, fold.number, functions.unscaled(), self._folds.source)
+                self._starts.note(self._place(step), fold.number, functions.unscaled(), self._folds.source)
             values = self._held_out_values(fits, fold.split.test)
             if values is None and self._has_sums and 0 < fold.split.test.size * self._functions <= HELD_VALUES:
                 values = self._from_sums(functions, fold.split.test.astype(np.int32))
             yield Fitted(step, fold.number, estimator, values)
         yield from refused
+
+    def _started(self, tasks: list[Task], stop: _Stop, fold: Fold) -> Iterable[Task]:
+        if fits := stop.previous.get(fold.number):
+            return (task._replace(previous=fit.solution) for task, fit in zip(tasks, fits, strict=True))
+        near = self._starts.nearest(self._place(stop.step), fold.number, self._functions, self._folds.source)
+        return tasks if near is None else fitting.guessing(tasks, near, np.arange(self._functions))
+
+    def _place(self, step: int) -> Floats:
+        return place_of(self._estimators[step], self._basis.kernel)
 
     def _targets(self, estimator: BaseSVM, train: Counts) -> Targets:
         """Class weights come from the training rows alone."""
@@ -180,6 +201,7 @@ class _OneKernel:
         if estimator.kernel == "precomputed":
             estimator.n_features_in_, functions_of_fold = train.size, replace(fitted.functions, vectors=fitted.support)
             fitted = replace(fitted, functions=functions_of_fold, shape=(train.size, train.size))
+        self._solver.confirm()
         install(estimator, fitted)
         fitting.warn_unless_converged(estimator)
 
