@@ -15,8 +15,10 @@ __device__ inline bool is_doubtful(const Reach& reach, int ends, double gradient
 }
 
 // Lists Δ as the sources and everything as targets, and chooses the precision. Without norms that is float64.
+// Unless the gap must be `exact`, no gradient will be recomputed, so float32 is always cheaper.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-    plan_move(Coverage covered, Wave wave, const double* norms, double constant, double per_norm, double float64_cost) {
+    plan_move(Coverage covered, Wave wave, const double* norms, double constant, double per_norm, double float64_cost,
+              int exact) {
     const Problem problem(wave, covered.problem());
     const int targets = problem.activate_all();
     const int moved = problem.list_sources([&](int v) { return wave.beta[v] - wave.anchor_beta[v]; });
@@ -46,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     });
     more_doubtful = block_reduce(more_doubtful, Sum());
     support = block_reduce(support, Sum());
-    if (float64_cost * more_doubtful * support < (float64_cost - 1) * moved * targets) {
+    if (!exact || float64_cost * more_doubtful * support < (float64_cost - 1) * moved * targets) {
         problem.each_of_thread([&](int variable) { wave.anchor_error[variable] = widened(variable); });
         if (threadIdx.x == 0) problem.status().in_float32 = 1;
     }

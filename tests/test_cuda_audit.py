@@ -7,6 +7,7 @@ import pytest
 
 from gpusvm import SVC, SVR, DeviceError, DeviceWarning, NuSVC
 from gpusvm.backends import devices
+from gpusvm.estimators.audit import Audit
 from gpusvm.model_selection import cross_validate, fit_slack_budget
 from tests.emulator import emulate
 from tests.reference import blobs, gram
@@ -83,3 +84,16 @@ def test_the_cpu_takes_nothing_on_trust_from_a_faulty_checkpoint(tmp_path):
         model.fit(X, y)
     assert model.device_ == "cpu" and abs(model.dual_coef_.sum()) < 1e-12
     np.testing.assert_allclose(model.dual_objective_, SVC(device="cpu").fit(X, y).dual_objective_, rtol=1e-5)
+
+
+def test_a_check_that_ran_out_of_memory_is_repeated(tmp_path, monkeypatch):
+    sums, failures = Audit._sums, [MemoryError()]
+
+    def short_of_memory(*args):
+        if failures:
+            raise failures.pop()
+        return sums(*args)
+
+    monkeypatch.setattr(Audit, "_sums", short_of_memory)
+    with faulty_gpu(tmp_path), pytest.raises(DeviceError, match="check on the host"):
+        SVC(device="cuda", max_iter=5000).fit(X, y)

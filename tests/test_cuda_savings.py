@@ -10,6 +10,7 @@ from gpusvm.backends import cells, devices
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.cache import KernelCache, matrix_bytes
+from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.kernel import UNIT_ROUNDOFF, Kernel, Kind
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver.problem import Problem
@@ -172,3 +173,19 @@ def test_values_of_c_share_a_wave_where_their_folds_leave_the_gpu_idle(fresh_dev
     assert waves == [6, 6, 3]
     expected = search.set_params(estimator__device="cpu").fit(X, y).cv_results_["mean_test_score"]
     np.testing.assert_allclose(scores, expected)
+
+
+@pytest.mark.usefixtures("small_sets")
+def test_a_matrix_that_no_longer_fits_costs_lines_and_not_the_wave(emulated, monkeypatch, filled):
+    (X, y), empty, waves, wave = blobs(200, columns=12), Device.empty, [], CudaBackend.wave
+
+    def crowded(device, shape, dtype):
+        if dtype == np.float32 and shape == 200 * 224:
+            raise MemoryError
+        return empty(device, shape, dtype)
+
+    monkeypatch.setattr(Device, "empty", crowded)
+    monkeypatch.setattr(CudaBackend, "wave", lambda *args: waves.append(1) or wave(*args))
+    monkeypatch.setattr(tuning, "ROUNDS_PER_POLL", 2)
+    model = SVC(gamma=0.1, C=10, tol=1e-4, device="cuda").fit(stored(X, "wide"), y)
+    assert model.kkt_gap_ <= model.tol and len(waves) == 1 and filled[-1].lines == 100

@@ -117,10 +117,11 @@ def test_the_install_advice_never_adds_a_second_cupy(monkeypatch, installed, fir
     assert failures.install_advice().startswith(first) and "helper" not in failures.install_advice()
 
 
-def test_the_idle_pool_of_another_allocator_counts_as_free(fresh_devices):
+@pytest.mark.parametrize("refusal", [MemoryError, RuntimeError])
+def test_the_idle_pool_of_another_allocator_counts_as_free(fresh_devices, refusal):
     def from_pool(size):
         if size > 6_000_000:
-            raise MemoryError
+            raise refusal
 
     with emulate(memory=10_000_000) as gpu:
         device = driver.Device(0)

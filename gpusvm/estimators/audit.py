@@ -34,19 +34,24 @@ class Audit:
     shift: Floats | None
     tol: float
     device: str
-    _under_way: list[Background[None]] = field(default_factory=list)
+    _under_way: list[tuple[Background[None], list[Solution]]] = field(default_factory=list)
 
     def __call__(self, solutions: list[Solution]) -> None:
         """Passes over those that claim nothing: they have timed out or overflowed, and the fit says so."""
         self.wait()
         for solution in solutions:
             self._check_constraints_and_gap(solution)
-        self._under_way.append(Background(partial(self._check_gradients, solutions)))
+        self._under_way.append((Background(partial(self._check_gradients, solutions)), solutions))
 
     def wait(self) -> None:
         """Nothing that rests on the solutions so far may be shown or kept until this has returned."""
         while self._under_way:
-            self._under_way.pop().result()
+            check, solutions = self._under_way[-1]
+            try:
+                check.result()
+            except MemoryError:  # Reading an X that is on the GPU takes memory, which the next wave may have held.
+                self._check_gradients(solutions)
+            self._under_way.pop()
 
     def refuse(self, finding: str) -> NoReturn:
         raise DeviceError(

@@ -61,6 +61,8 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
             budget, room = _plan(settings, X, backend, settings._largest_problem(segment))
             rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
             with closing(rows):
+                if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
+                    budget = min(budget, int(BUDGET_SHARE * backend.free_bytes()))
                 place = _shared_places(rows, segment, place) if backend.on_host and backend.uses_cells else place
                 max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
                 limits = budget, settings.tol, max_steps, settings.shrinking

@@ -9,7 +9,6 @@ from collections.abc import Callable
 import numpy as np
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.driver import DeviceArray
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.product import Product, values_per_launch
@@ -36,7 +35,7 @@ class KernelCache:
 
     def __init__(self, rows: CudaRows, segment: Indices, lines: int) -> None:
         self.lines, self.is_whole = lines, lines == rows.count
-        self.bytes = matrix_bytes(rows.count, lines)
+        self.bytes = 0  # until the first values are stored
         self.filled = 0  # lines
         self._order = np.argsort(segment, kind="stable").astype(np.int32)
         self._line_of = np.full(rows.count, NO_LINE, np.int32)
@@ -56,7 +55,10 @@ class KernelCache:
 
     def fill_whole(self, rows: CudaRows, pacer: Pacer) -> int:
         """In strips, each from the diagonal on. Returns the number of values that it computed, as `extend` does."""
-        count, width, matrix = rows.count, self.sources.width, self._allocated(rows)
+        self._allocate(rows)
+        if not self.is_whole:
+            return 0
+        count, width, matrix = rows.count, self.sources.width, self.sources.values[np.float32]
         product, listed = Product(rows, rows, np.float32), rows.device.upload(self._order)
         step = max(values_per_launch(rows, np.float32) // count // tuning.LEAST_WINDOW, 1) * tuning.LEAST_WINDOW
         for first in range(0, count, step):
@@ -75,7 +77,10 @@ class KernelCache:
         new = wanted[self._line_of[wanted] == NO_LINE][: self.lines - self.filled]
         if not new.size or self._asked < tuning.USES_OF_A_LINE * (self.filled + new.size) * rows.count:
             return 0
-        device, width, matrix = rows.device, self.sources.width, self._allocated(rows)
+        self._allocate(rows)
+        if not (new := new[: self.lines - self.filled]).size:
+            return 0
+        device, width, matrix = rows.device, self.sources.width, self.sources.values[np.float32]
         product, across = Product(rows, rows, np.float32), Lists(rows.count, device.upload(self._order))
         step = max(values_per_launch(rows, np.float32) // rows.count, WARP)
         for first in range(0, new.size, step):
@@ -88,12 +93,18 @@ class KernelCache:
         self._line_of, self.filled = line_of, self.filled + new.size
         return new.size * rows.count
 
-    def _allocated(self, rows: CudaRows) -> DeviceArray:
-        if self.targets.columns is None:
-            matrix = rows.device.empty(self.lines * self.sources.width, np.float32)
-            self.targets.columns = rows.device.upload(np.argsort(self._order).astype(np.int32))
-            self.sources.values[np.float32] = self.targets.values[np.float32] = matrix
-        return self.sources.values[np.float32]
+    def _allocate(self, rows: CudaRows) -> None:
+        """Another program may have taken the memory that was planned for. There are then fewer lines, or none."""
+        while not self.bytes and self.lines:
+            try:
+                self.targets.columns = rows.device.upload(np.argsort(self._order).astype(np.int32))
+                matrix = rows.device.empty(self.lines * self.sources.width, np.float32)
+            except MemoryError:
+                self.is_whole = False
+                self.lines = self.lines // 2 if self.lines // 2 >= tuning.LEAST_STORED_SHARE * rows.count else 0
+            else:
+                self.sources.values[np.float32] = self.targets.values[np.float32] = matrix
+                self.bytes = matrix_bytes(rows.count, self.lines)
 
 
 def shared_cache(rows: CudaRows, segment: Indices, variables: int, size_bytes: int) -> KernelCache | None:
@@ -104,7 +115,7 @@ def shared_cache(rows: CudaRows, segment: Indices, variables: int, size_bytes: i
     lines = _lines_that_fit(rows.count, size_bytes, variables) if pays else 0
     if not lines:
         rows.cache = None
-    elif rows.cache is None or rows.cache.lines > lines:
+    elif rows.cache is None or rows.cache.bytes > size_bytes or (not rows.cache.bytes and rows.cache.lines > lines):
         rows.cache = None  # frees the old one first
         rows.cache = KernelCache(rows, segment, lines)
     return rows.cache
@@ -113,5 +124,6 @@ def shared_cache(rows: CudaRows, segment: Indices, variables: int, size_bytes: i
 def _lines_that_fit(count: int, size_bytes: int, variables: int) -> int:
     if matrix_bytes(count, count) <= size_bytes:
         return count
+    size_bytes = int(tuning.PARTIAL_SHARE * size_bytes)
     lines = (size_bytes - SEPARATED_BYTES * variables - matrix_bytes(count, 0)) // (4 * round_up(count, WARP))
     return lines if lines >= tuning.LEAST_STORED_SHARE * count else 0

@@ -34,6 +34,6 @@ def _largest_idle_block(cupy: Any) -> int:
         try:
             cupy.cuda.alloc(size)
             largest = low = size
-        except MemoryError:
+        except (MemoryError, RuntimeError):  # With no pool, and under PyTorch's, it is the second.
             high = size
     return int(largest)

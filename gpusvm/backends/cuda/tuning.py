@@ -55,6 +55,7 @@ SUMMED_COST, SUMMED_SAVING = 2 * READ_COST + FUNCTION_COST, 2
 STORED_READS, SHARED_USES = 4, 4
 # Where the whole matrix doesn't fit, part of it is stored if this share of the rows can have a line.
 LEAST_STORED_SHARE = 1 / 64
+PARTIAL_SHARE = 0.75  # of the room, that such a part takes. The rest is for the finish, and for larger waves.
 # Lines are added once the rounds have needed so many times their values. The host looks for rows to add each time that
 # this need has grown by the second factor.
 USES_OF_A_LINE, LOOK_GROWTH = 2, 1.25

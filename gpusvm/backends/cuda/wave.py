@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends import rules
 from gpusvm.backends.cuda import driver, kernels, tuning
-from gpusvm.backends.cuda.cache import KernelCache, shared_cache
+from gpusvm.backends.cuda.cache import shared_cache
 from gpusvm.backends.cuda.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage
@@ -52,15 +52,17 @@ class CudaWave:
         self.most_sets = self._most_sets(largest, cache_bytes)
         cache_bytes -= (self.most_sets - 1) * self._sizes.size * set_bytes(largest)
         self._allowed_sets = np.ones(self._sizes.size, np.int32)
+        # An earlier wave's cache that is too large for this one must go before the state comes.
+        self._cache = shared_cache(rows, segment, batch.row.size, cache_bytes) if isinstance(rows, CudaRows) else None
         self._state = new_state(self._device, batch, self.most_sets)
         self._wave = self._state.struct
         self._pacer = Pacer(self._device)
         self._pass: GradientPass | StreamedPass
-        self._cache: KernelCache | None = None
         self._noted = self._stored = 0  # kernel values: those that the cache knows were needed, and those that fill it
         if isinstance(rows, CudaRows):
             self._pass = GradientPass(rows, self._state, self._cells)
-            self._cache = shared_cache(rows, segment, batch.row.size, 0 if self._pass.collapses else cache_bytes)
+            if self._pass.collapses:
+                self._cache = rows.cache = None
         else:
             self._pass = StreamedPass(rows, self._state, batch, self._pacer)
         self._precision: Precision = np.float64
@@ -137,7 +139,7 @@ class CudaWave:
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         if which.any():
             subwave = self._subwave(which)
-            self._plan_move(subwave)
+            self._plan_move(subwave, exact=far > 0)
             status = self._status()
             in_float32 = status["in_float32"] != 0
             self._subtract_from_anchor(which & in_float32, status["sources"], np.float32)
@@ -251,11 +253,11 @@ class CudaWave:
                 self._pass.launches(subwave, steps.most_sources, precision, self._state.gradient)
             )
 
-    def _plan_move(self, subwave: SubWave) -> None:
+    def _plan_move(self, subwave: SubWave, exact: bool = True) -> None:
         screens = self._precision == np.float32 and not (isinstance(self._pass, GradientPass) and self._pass.collapses)
         bound = self._rows.float32_error if screens else None
         costs = map(np.float64, (*(bound or ErrorBound(0.0, 0.0)), float64_cost(self._device)))
-        self._each_problem("plan_move", subwave, self._rows.norms if bound else None, *costs)()
+        self._each_problem("plan_move", subwave, self._rows.norms if bound else None, *costs, np.int32(exact))()
 
     def _subtract_from_anchor(self, which: Mask, sources: Counts, precision: Precision) -> None:
         which = which & (sources > 0)
