@@ -1,5 +1,8 @@
 """Exact kernel support vector machines, on NVIDIA GPUs and on CPUs."""
 
+# scikit-learn needs these, and they can't be imported by a thread that outlives the main script.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -8,6 +8,7 @@ import gpusvm.backends.cpu.backend  # noqa: F401 (Once it is imported, NumPy nev
 from bench import machine
 from gpusvm.backends import devices
 from gpusvm.backends.cuda import driver
+from gpusvm.backends.plain import allowance
 from tests.emulator import emulate
 from tests.waves import SMALL_SET
 
@@ -78,11 +79,20 @@ def emulated(fresh_devices, float32_on_few_rows):
         yield gpu
 
 
+@pytest.fixture
+def numpy_serves(monkeypatch):
+    """On the CPU, NumPy takes every job that it would take in a first run, however long they last."""
+    monkeypatch.setattr(allowance, "covers", lambda errand: True)
+    monkeypatch.setattr(allowance, "spent", 0.0)
+
+
 def _device(request):
     request.getfixturevalue("float32_on_few_rows")
     if request.param == "emulator":
         request.getfixturevalue("emulated")
-    return "cpu" if request.param == "cpu" else "cuda:0"
+    if request.param == "numpy":
+        request.getfixturevalue("numpy_serves")
+    return "cpu" if request.param in ("cpu", "numpy") else "cuda:0"
 
 
 @pytest.fixture(params=["emulator", *REAL_GPU])
@@ -90,7 +100,19 @@ def gpu(request):
     return _device(request)
 
 
-@pytest.fixture(params=["cpu", "emulator", *REAL_GPU])
+def pytest_generate_tests(metafunc):
+    """A module that sets ALSO_ON_NUMPY runs its tests of every device on the NumPy back end too."""
+    if "device" in metafunc.fixturenames and not _sets_its_own_devices(metafunc):
+        numpy = ["numpy"] * getattr(metafunc.module, "ALSO_ON_NUMPY", False)
+        metafunc.parametrize("device", ["cpu", *numpy, "emulator", *REAL_GPU], indirect=True)
+
+
+def _sets_its_own_devices(metafunc):
+    named = (mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    return any("device" in ([names] if isinstance(names, str) else names) for names in named)
+
+
+@pytest.fixture
 def device(request):
     return _device(request)
 

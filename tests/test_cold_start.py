@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.datasets import load_wine
+from sklearn.datasets import load_wine, make_classification
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernel_matrix, save
 from gpusvm.backends.kernel import BY_NAME
@@ -114,3 +114,25 @@ def test_the_library_uses_compiled_code_that_is_on_disk():
         "import sys, gpusvm; gpusvm.SVC().fit([[0], [1]], [0, 1]); assert 'gpusvm.backends.cpu.backend' in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+@pytest.mark.filterwarnings("ignore:Solver terminated early")
+@pytest.mark.parametrize(
+    "model",
+    [SVC(kernel="sigmoid", C=10), SVC(kernel="poly", coef0=-1), SVC(kernel="precomputed"), SVC(max_iter=150)],
+    ids=str,
+)
+@pytest.mark.parametrize("rows", [200, 700])
+def test_a_result_that_depends_on_the_steps_is_the_same_in_a_first_run(cold, model, rows):
+    data, labels = make_classification(rows, 20, flip_y=0.1, random_state=0)
+    data = np.tanh(data @ data.T / 20) if model.kernel == "precomputed" else data
+    expected, waves = clone(model).fit(data, labels).decision_function(data), cold()
+    assert_allclose(clone(model).fit(data, labels).decision_function(data), expected, atol=1e-7)
+    assert bool(waves) == (rows == 200)
+
+
+def test_a_search_that_starts_again_scores_each_fold_once(cold):
+    (rows, labels), calls = blobs(200), []
+    cold(0.08)
+    GridSearchCV(SVC(gamma=0.02), {"C": [1, 10, 1e3]}, scoring=lambda *_: calls.append(1) or 0.0).fit(rows, labels)
+    assert allowance.spent > 0.08 and len(calls) == 15

@@ -3,6 +3,7 @@
 import sys
 import threading
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -122,13 +123,10 @@ def test_a_tube_that_cannot_exist_is_refused(rows):
 @pytest.mark.parametrize("model", MODELS, ids=str)
 def test_each_method_solves_each_formulation(device, size, model, method, force, attempts):
     force(method)
-    for more in range(3):  # The active-set method may cycle on one problem, by the luck of rounding.
-        X, y = data_for(model, size(300, 70) + more)
-        weight = np.arange(y.size) % 7 / 3  # some boxes are closed
-        assert_optimal(clone(model).set_params(gamma=0.5, tol=1e-7, device=device).fit(X, y, weight), X, y, weight)
-        if any(attempt["solved"] for attempt in attempts):
-            return
-    pytest.fail("The method solved none of them.")
+    X, y = data_for(model, size(300, 70))
+    weight = np.arange(y.size) % 7 / 3  # some boxes are closed
+    assert_optimal(clone(model).set_params(gamma=0.5, tol=1e-7, device=device).fit(X, y, weight), X, y, weight)
+    assert any(attempt["solved"] for attempt in attempts)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -287,3 +285,20 @@ def test_a_certificate_that_runs_out_of_memory_midway_restarts_the_wave(force, m
     X, y = blobs(400)
     assert_optimal(SVC(C=100, device="cpu").fit(X, y), X, y)
     assert not failures
+
+
+@pytest.mark.parametrize("error", [ValueError, FloatingPointError, IndexError, MemoryError])
+def test_no_failure_of_a_method_ends_a_fit(force, monkeypatch, error):
+    force("active set")
+    monkeypatch.setattr(finish.ActiveSet, "improved", broken := Mock(side_effect=error))
+    X, y = blobs(300)
+    assert_optimal(SVC(C=100, device="cpu").fit(X, y), X, y)
+    assert broken.called
+
+
+@pytest.mark.parametrize("back_end", ["compiled", "numpy"])
+def test_a_method_that_diverges_leaves_the_fit_to_smo(back_end, request):
+    if back_end == "numpy":
+        request.getfixturevalue("numpy_serves")
+    X, y = np.delete(np.random.default_rng(0).normal(size=(200, 2)), 165, 0), np.delete(np.arange(200) % 2, 165)
+    assert_optimal(NuSVC(gamma="auto", device="cpu").fit(X, y), X, y)

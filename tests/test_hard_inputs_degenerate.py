@@ -13,6 +13,7 @@ from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from tests.optimality import assert_optimal, decisions
 from tests.reference import blobs, dense, wave
 
+ALSO_ON_NUMPY = True
 ESTIMATORS = [SVC, NuSVC, SVR, NuSVR, OneClassSVM]
 
 

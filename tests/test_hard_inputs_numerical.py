@@ -13,6 +13,8 @@ from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernel_matrix
 from tests.optimality import assert_optimal, examine
 from tests.reference import blobs, wave
 
+ALSO_ON_NUMPY = True
+
 
 def fit_optimally(model, X, y=None):
     assert_optimal(model.fit(X, y), X, y)

@@ -49,8 +49,9 @@ def test_a_callable_kernel_meets_only_the_support_vectors(container):
         return gram(np.array(A), np.array(B), gamma=0.2)
 
     model = SVC(kernel=kernel, device="cpu").fit(container(X), y)
+    seen.clear()
     values = model.decision_function(container(X[:9]))
-    assert seen == [120, model.support_.size] and model.support_.size < 100
+    assert seen == [model.support_.size] and model.support_.size < 100
     assert_allclose(values, SVC(gamma=0.2, device="cpu").fit(X, y).decision_function(X[:9]), atol=1e-6)
 
 

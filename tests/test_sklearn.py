@@ -22,6 +22,7 @@ import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from tests.reference import blobs, dense, gram
 
+ALSO_ON_NUMPY = True
 NAMES = ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated in (version )?1.9:FutureWarning")
 
@@ -49,7 +50,10 @@ def expected_failures(estimator):
     [SVC(), SVC(probability=True, multi_class="ovr", loss="squared_hinge"), NuSVC(), SVR(), NuSVR(), OneClassSVM()],
     expected_failed_checks=expected_failures,
 )
-def test_estimator_checks(estimator, check):
+@pytest.mark.parametrize("back_end", ["compiled", "numpy"])
+def test_estimator_checks(estimator, check, back_end, request):
+    if back_end == "numpy":
+        request.getfixturevalue("numpy_serves")
     check(estimator)
 
 

@@ -1,8 +1,11 @@
-"""Work on a thread of its own. Unlike an executor's, it can still start once the main script has ended."""
+"""Work on other threads. Unlike the standard executor's, they can still start once the main script has ended."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from queue import SimpleQueue
 from threading import Thread
-from typing import Generic
+from typing import Any, Generic
 
 from gpusvm.backends.protocol import Result
 
@@ -11,8 +14,8 @@ THREAD_NAME = "gpusvm"
 
 class Background(Generic[Result]):
     def __init__(self, work: Callable[[], Result]) -> None:
-        self._error: BaseException | None = None
-        self._thread = Thread(target=self._run, args=(work,), name=THREAD_NAME)
+        self._future: Future[Result] = Future()
+        self._thread = Thread(target=_fulfil, args=(self._future, work), name=THREAD_NAME)
         self._thread.start()
 
     def wait(self) -> None:
@@ -21,12 +24,41 @@ class Background(Generic[Result]):
     def result(self) -> Result:
         """Waits, and raises what the work raised."""
         self.wait()
-        if self._error:
-            raise self._error
-        return self._result
+        return self._future.result()
 
-    def _run(self, work: Callable[[], Result]) -> None:
+
+class Workers:
+    """What is needed of `ThreadPoolExecutor`. Its `threads` start with the first calls, and serve until `close`."""
+
+    def __init__(self, threads: int) -> None:
+        self._most, self._threads = threads, list[Thread]()
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+
+    def submit(self, function: Callable[..., Result], *args: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._calls.put((future, partial(function, *args)))
+        if len(self._threads) < self._most:
+            thread = Thread(target=self._serve, name=THREAD_NAME, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return future
+
+    def close(self) -> None:
+        """Waits for the calls so far."""
+        for _ in self._threads:
+            self._calls.put(None)
+        while self._threads:
+            self._threads.pop().join()
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            _fulfil(*call)
+            del call  # Its arguments may be large.
+
+
+def _fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
         try:
-            self._result = work()
+            future.set_result(work())
         except BaseException as error:
-            self._error = error
+            future.set_exception(error)

@@ -1,13 +1,15 @@
 """Keeping BLAS to one thread a call. Its results depend on its number of threads, and idle ones spin beside ours."""
 
+import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from threading import Lock
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
+
+from gpusvm.backends.background import Workers
 
 
 @cache
@@ -32,7 +34,7 @@ class _ProcessLimit:
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                holder = self._undo.enter_context(ThreadPoolExecutor(1, "gpusvm"))
+                holder = self._undo.enter_context(closing(Workers(1)))
                 limit = holder.submit(limit_this_thread)
                 self._undo.callback(holder.submit, lambda: limit.result().__exit__(None, None, None))
                 limit.result()
@@ -46,6 +48,16 @@ class _ProcessLimit:
 
 
 _process_limit = _ProcessLimit()
+
+
+def _renew_limit() -> None:
+    """A forked child has neither the thread that may have held the lock, nor the one that holds the limit."""
+    global _process_limit
+    _process_limit = _ProcessLimit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_limit)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 
 from gpusvm import __version__
+from gpusvm.storage.atomic import require_writable
 
 PREFIX = "gpusvm-code-"
 OUTDATED_SECONDS = 90 * 86_400  # after which the folder of other sources is removed
@@ -111,8 +112,7 @@ def prepared(folder: Path) -> Path:
     for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
         missing.mkdir(0o755, exist_ok=True)
     require_private(folder)
-    with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-        probe.write(b"\0")
+    require_writable(folder)
     return folder
 
 

@@ -76,14 +76,22 @@ def falling_back(device: str, backend: Backend) -> Iterator[None]:
 
 
 def cpu_backend(n_jobs: int | None, errand: Errand | None = None) -> Backend:
-    """`n_jobs` counts as in scikit-learn, except that None is every core. A small `errand` may need no Numba."""
+    """`n_jobs` counts as in scikit-learn, except for None. A small `errand` may need no Numba."""
     if n_jobs == 0:
         raise ValueError("n_jobs must not be 0: give a number of threads, or None for every core.")
     if errand and allowance.covers(errand):
         return PlainBackend()
     from gpusvm.backends.cpu.backend import CpuBackend
 
-    return CpuBackend(_cores if n_jobs is None else int(n_jobs) if n_jobs > 0 else max(1, _cores + 1 + int(n_jobs)))
+    if n_jobs is None:
+        return CpuBackend(default_threads())
+    return CpuBackend(int(n_jobs) if n_jobs > 0 else max(1, _cores + 1 + int(n_jobs)))
+
+
+def default_threads() -> int:
+    """Every core, within OMP_NUM_THREADS, by which joblib and Dask tell each of their workers its share."""
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(share) or _cores, _cores) if share.isdecimal() else _cores
 
 
 def _gpu(index: int) -> Backend:

@@ -96,6 +96,11 @@ def _per_mean(columns: int, mean: float, variance: float) -> float:
     return columns * mean
 
 
+def suit_float32(sizes: NDArray[np.float64]) -> bool:
+    """Whether float32 can hold the terms of functions whose coefficients have these sums of magnitudes."""
+    return bool(((sizes == 0) | ((sizes > 1 / FLOAT32_RANGE) & (sizes < FLOAT32_RANGE))).all())
+
+
 class Description(NamedTuple):
     formula: str
     form: Form
@@ -146,6 +151,11 @@ class Kernel(NamedTuple):
     @property
     def decays(self) -> bool:
         return self.description.form in (Form.DECAY, Form.ROOT_DECAY)
+
+    @property
+    def is_definite(self) -> bool:
+        """Whether it is known to be positive semi-definite on any data."""
+        return self.kind not in (Kind.SIGMOID, Kind.PRECOMPUTED) and (self.kind != Kind.POLY or self.coef0 >= 0)
 
     @property
     def uses_distance(self) -> bool:

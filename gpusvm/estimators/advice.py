@@ -1,10 +1,25 @@
-"""The warning for a fit that has stopped short. It names only parameters that its estimator has, and uses."""
+"""Warnings about a fit. They name only parameters that its estimator has, and uses."""
 
 from typing import Any
 
 import numpy as np
 
+from gpusvm.backends.protocol import Floats
+from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import Record
+
+
+def constant_model(functions: Functions, y: Any, weight: Floats) -> str | None:
+    """For a regression whose tube holds all of a y that varies."""
+    record = functions.record
+    for k in np.flatnonzero((np.diff(functions.coef.indptr) == 0) & (record.epsilon > 0) & (record.gap == 0)):
+        if width := np.ptp(y.reshape(weight.size, -1)[weight > 0, k]):
+            target = "y" if y.ndim == 1 else f"column {k} of y"
+            return (
+                f"The model is constant: epsilon={record.epsilon[k]:g} holds all of {target}, whose range is "
+                f"{width:.3g}. Lower epsilon, or scale y."
+            )
+    return None
 
 
 def out_of_time(max_time: float, record: Record, otherwise: str) -> str:
@@ -37,4 +52,5 @@ def not_converged(params: dict[str, Any], gap: float, at_step_limit: bool, finds
     else:
         cause = f"Solver terminated early (max_iter={max_iter})"
     advice = ", or ".join([*cures, "raise tol"])
-    return f"{cause}: the gap is {gap:.3g}, above tol={params['tol']:g}. {advice[0].upper()}{advice[1:]}."
+    goal = f"tol={params['tol']:g}" + " times the standard deviation of y" * (gap <= params["tol"])
+    return f"{cause}: the gap is {gap:.3g}, above {goal}. {advice[0].upper()}{advice[1:]}."

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -17,12 +16,12 @@ from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import BY_NAME, Kind
 from gpusvm.backends.plain import allowance
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix, Precision
-from gpusvm.estimators import conversion, fitting, inputs, stored_state
+from gpusvm.estimators import callables, conversion, fitting, inputs, stored_state
 from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.functions import Functions, Summary
 from gpusvm.estimators.model import Densifying, FittedModel, KernelModel, fitted_of
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, CommonParameters
-from gpusvm.sklearn_private import _num_samples, _safe_indexing
+from gpusvm.sklearn_private import _safe_indexing
 from gpusvm.solver.formulations import Fit, Formulation, Task
 from gpusvm.solver.waves import Solver
 
@@ -31,6 +30,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = COMMON_CONSTRAINTS
     _sklearn_name: ClassVar[str]
     _known: Any = None  # `KnownValues`, on the copy of a fold's model that is being scored
+    _vectors_suffice = False  # see `callables.vectors_suffice`
     # Set by `model.install`
     support_: Indices
     device_: str
@@ -90,23 +90,19 @@ class BaseSVM(CommonParameters, BaseEstimator):
     def _training_matrix(self, X: Any) -> Matrix:
         if self.kernel == "precomputed" and (sp.issparse(X) or devices.is_sparse(X)):
             raise TypeError("Sparse precomputed kernels are not supported.")
-        X = self._called_kernel(X, X) if callable(self.kernel) else inputs.checked_matrix(X, self, reset=True)
+        if callable(self.kernel):
+            return callables.values(self.kernel, X, X)
+        X = inputs.checked_matrix(X, self, reset=True)
         if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError("Precomputed matrix must be a square matrix. Input is a {}x{} matrix.".format(*X.shape))
         return X
 
-    def _called_kernel(self, X: Any, others: Any) -> Matrix:
-        values = inputs.dense(inputs.checked_matrix(self.kernel(X, others)))
-        if values.shape != (expected := (_num_samples(X), _num_samples(others))):
-            raise ValueError(f"The kernel function returned shape {values.shape}; it should be {expected}.")
-        return values
-
     def _against_vectors(self, X: Any, model: KernelModel, training_data: Any) -> tuple[Matrix, KernelModel]:
         """A callable kernel's values, and the model whose vectors are their columns."""
-        with suppress(Exception):  # The data can't be indexed, or the function is bound to all the training rows.
-            values = self._called_kernel(X, _safe_indexing(training_data, model.vectors))
-            return values, replace(model, vectors=np.arange(values.shape[1], dtype=np.int32), _ready=None)
-        return self._called_kernel(X, training_data), model
+        if not self._vectors_suffice:
+            return callables.values(self.kernel, X, training_data), model
+        values = callables.values(self.kernel, X, _safe_indexing(training_data, model.vectors))
+        return values, replace(model, vectors=np.arange(values.shape[1], dtype=np.int32), _ready=None)
 
     def _ready_for(self, X: Any) -> tuple[Expansion, Matrix]:
         """The model on the device that should evaluate X, and X as that device takes it."""

@@ -21,7 +21,7 @@ from gpusvm.backends import devices
 from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask, Matrix
-from gpusvm.estimators import advice, inputs
+from gpusvm.estimators import advice, callables, inputs
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
 from gpusvm.estimators.planning import Basis, set_up
@@ -137,12 +137,16 @@ def assembled(svm: Any, functions: Functions, basis: Basis, training: Training, 
             "The dual coefficients or intercepts are not finite. The input data may contain large values and "
             "need to be scaled, or the kernel may not be positive semi-definite."
         )
-    kernel, shape, unsolved = basis.kernel, basis.X.shape, record.gap > svm.tol
+    kernel, shape, unsolved = basis.kernel, basis.X.shape, record.gap > svm.tol * functions.tol_share
     if kernel.kind == Kind.PRECOMPUTED:
         model = KernelModel(kernel, None, support, coef, intercept, functions.squared_norm)
     else:
         model = KernelModel(kernel, basis.shift, inputs.support_vectors(basis.X, support), coef, intercept)
     svm._take_sigmoids(functions.sigmoid)
+    if training.called_on is not None:
+        svm._vectors_suffice = callables.vectors_suffice(svm.kernel, training.called_on, support, basis.X)
+    if message := advice.constant_model(functions, training.targets.y, training.targets.weight):
+        warnings.warn(message, stacklevel=4)
     return FittedModel(
         model,
         record,

@@ -22,6 +22,7 @@ class Summary(NamedTuple):
     squared_norm: Floats
     sigmoid: Floats
     at_step_limit: Mask
+    tol_share: Floats
     record: Record
 
     @classmethod
@@ -32,7 +33,8 @@ class Summary(NamedTuple):
         held, norm = coef != 0, squared * solution.problem.spans.sum(solution.beta * solution.product())
         count = fit.task.bundle.sum(held) if fit.task.bundle else np.array([np.count_nonzero(held)])
         sigmoid = ones[:, None] * UNFITTED_SIGMOID if sigmoid is None else sigmoid
-        return cls(fit.task.row[held], coef[held], count, fit.intercept, norm, sigmoid, solution.at_step_limit, record)
+        ending = solution.at_step_limit, fit.tol_share * ones, record
+        return cls(fit.task.row[held], coef[held], count, fit.intercept, norm, sigmoid, *ending)
 
 
 class Functions(NamedTuple):
@@ -43,6 +45,7 @@ class Functions(NamedTuple):
     squared_norm: Floats
     sigmoid: Floats  # (functions, 2)
     at_step_limit: Mask
+    tol_share: Floats  # see `Fit`
     record: Record
 
     @classmethod
@@ -58,7 +61,8 @@ class Functions(NamedTuple):
         count = coef.shape[0]
         record = Record.unknown(count, epsilon=0.0)._replace(gap=np.full(count, np.inf))
         sigmoid = np.tile(UNFITTED_SIGMOID, (count, 1))
-        return cls(coef, np.zeros(count), np.full(count, np.nan), sigmoid, np.zeros(count, bool), record)
+        ending = np.zeros(count, bool), np.ones(count), record
+        return cls(coef, np.zeros(count), np.full(count, np.nan), sigmoid, *ending)
 
     def unscaled(self) -> sp.csr_array:
         """The coefficients as the solver has them."""

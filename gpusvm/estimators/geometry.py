@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.devices import beside, to_host
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Floats
+from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.estimators import labels
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import fitted_of
@@ -20,8 +20,8 @@ class MarginGeometry(BaseSVM):
 
     classes_: NDArray[Any]
 
-    def _sides(self) -> Floats:
-        """(classes, functions): the side, ±1, of each function that a class belongs on, or NaN if it has no part."""
+    def _sides(self, places: Indices) -> Floats:
+        """(places, functions): the side, ±1, of each function that the class there is on, or NaN if it has no part."""
         raise NotImplementedError
 
     @property
@@ -54,9 +54,7 @@ class MarginGeometry(BaseSVM):
         values = to_host(self._values(X))
         if fitted_of(self).targets > 1:
             return values * (2 * labels.indicators(labels.like(values, to_host(y), self)) - 1)
-        return (
-            values * self._sides()[labels.places(labels.checked_column(to_host(y), len(values), self), self.classes_)]
-        )
+        return values * self._sides(labels.places(labels.checked_column(to_host(y), len(values), self), self.classes_))
 
     def _norms(self) -> Floats:
         """‖w‖² = Σⱼ coefⱼ·(f(vectorⱼ) − intercept). NaN where an indefinite kernel makes that negative."""

@@ -161,12 +161,11 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     def _sign(self) -> float:
         return -1.0 if self.classes_.size == 2 else 1.0  # scikit-learn makes two classes positive for the second
 
-    def _sides(self) -> Floats:
-        count = self.classes_.size
+    def _sides(self, places: Indices) -> Floats:
+        count, own = self.classes_.size, places[:, None]
         if fitted_of(self).against_rest:
-            return 2 * np.eye(count) - 1
+            return np.where(own == np.arange(count), 1.0, -1.0)
         first, second = np.triu_indices(count, 1)
-        own = np.arange(count)[:, None]
         return np.select([own == first, own == second], [1.0, -1.0], np.nan)
 
     def _publish(self, fitted: FittedModel) -> None:

@@ -84,11 +84,13 @@ kernel : str or callable, default="rbf"
     coef0 : float, default=0.0
         The constant in the polynomial and sigmoid kernels.
     tol : float, default=1e-3
-        The largest violation of the optimality conditions that a fit may leave, as in LIBSVM.
+        The largest violation of the optimality conditions that a fit may leave, as in LIBSVM. In a regression whose y
+        has a standard deviation under 1, it is a share of that.
     shrinking : bool, default=True
         Whether to set aside the variables that have settled. It changes the speed only.
     cache_size : float or None, default=None
-        Megabytes for cached kernel values and the solver's state. None takes a quarter of the free memory.
+        Megabytes for cached kernel values and the solver's state. None takes a quarter of the host's free memory,
+        or 85% of a GPU's.
     verbose : bool, default=False
         Whether to show a progress bar on the gap.
     max_iter : int, default=-1
@@ -107,7 +109,8 @@ kernel : str or callable, default="rbf"
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         "auto" takes a GPU if there is one and the job is large enough. "cuda" never falls back to the CPU for a fit.
     n_jobs : int or None, default=None
-        CPU threads. None and -1 are every core, -2 is all but one, and so on.""".replace("<<kernels>>", _FORMULAS)
+        CPU threads. -1 is every core, -2 is all but one, and so on. None is every core, within
+        `OMP_NUM_THREADS`.""".replace("<<kernels>>", _FORMULAS)
 
 COMMON_ATTRIBUTES = """support_ : ndarray of shape (n_SV,)
         The support vectors' row numbers.

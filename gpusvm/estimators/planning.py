@@ -14,11 +14,15 @@ from gpusvm.backends.cpu.free_memory import free_bytes
 from gpusvm.backends.devices import beside, choose_backend, device_of, falling_back, is_device_array
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.plain import allowance
+from gpusvm.backends.plain.allowance import Errand
 from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
+from gpusvm.backends.rules import SMALLEST_SET
 from gpusvm.estimators import inputs
 from gpusvm.estimators.audit import Audit
+from gpusvm.estimators.convexity import has_one_result
 from gpusvm.estimators.parameters import CommonParameters
 from gpusvm.solver.control import Control
+from gpusvm.solver.stages import FLOAT64_ROWS
 from gpusvm.solver.waves import Solver
 
 COPY_SHARE = 0.6  # of what is free beyond the least that a fit needs, for working copies of X
@@ -52,13 +56,13 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
             "or SGDClassifier is far quicker: its time grows with the rows, and this one's with their square.",
             stacklevel=5,
         )
-    fits_matrix = 8 * count**2 <= 2**20 * (settings.cache_size or np.inf)
-    errand = allowance.fit(Kernel(Kind[name.upper()]), X) if fits_matrix else None
+    variables = settings._largest_problem(segment)
+    errand = _errand_for_numpy(settings, Kernel(Kind[name.upper()]), X, variables)
     backend = choose_backend(settings.device, settings.n_jobs, X, float(X.size) * count, errand)
     try:
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
-            budget, room = _plan(settings, X, backend, settings._largest_problem(segment))
+            budget, room = _plan(settings, X, backend, variables)
             rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
             with closing(rows):
                 if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
@@ -86,6 +90,18 @@ def basis_of(settings: CommonParameters, X: Matrix, rows: Counts | None = None) 
     X = inputs.for_backend(X, backend)
     kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree)
     return Basis(X, kernel, shift, backend.name)
+
+
+def _errand_for_numpy(settings: CommonParameters, kernel: Kernel, X: Matrix, variables: int) -> Errand | None:
+    """None unless NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
+    errand = allowance.fit(kernel, X)
+    if not errand or 8 * X.shape[0] ** 2 > 2**20 * (settings.cache_size or np.inf):
+        return None
+    if variables <= SMALLEST_SET and X.shape[0] <= FLOAT64_ROWS:
+        return errand
+    if kernel.kind == Kind.PRECOMPUTED and not allowance.covers(errand):  # Testing the matrix would be in vain.
+        return None
+    return errand if has_one_result(settings, X) else None
 
 
 def _prepare(

@@ -15,6 +15,7 @@ from gpusvm.solver.waves import Solver
 
 FOLDS = 5
 UNFITTED_SIGMOID = -2.0, 0.0  # where max_time left no time for the folds: 0.88 on the margin
+LEAST_SLOPE = 0.01  # of a sigmoid whose held-out values give it none
 LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM
 COUPLING_VALUES = 1 << 22  # of the pairwise matrices, held at a time
 
@@ -28,14 +29,20 @@ def draw_folds(label: Indices, random: np.random.RandomState) -> Indices:
 
 
 def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Floats) -> Iterator[tuple[Fit, Any]]:
-    """Each fit with its sigmoids' (A, B), or None if time ran out. All folds are one batch, and start from the fits."""
+    """Each fit with its sigmoids' (A, B), or None if time ran out. All folds are one batch.
+
+    They start from the fits, unless their results could depend on that, and so on the labels that they hold out.
+    """
     waiting: deque[Fit] = deque()
+    shares_starts = solver.rows.kernel.is_definite and solver.max_steps is None
 
     def tasks() -> Iterator[Task]:
         for fit in fits:
             waiting.append(fit)
             if not solver.control.timed_out:
-                yield from (without_rows(fit, fold[fit.task.row] == k) for k in range(FOLDS))
+                for k in range(FOLDS):
+                    task = without_rows(fit, fold[fit.task.row] == k)
+                    yield task if shares_starts else task._replace(previous=None, guess=None)
 
     for results in zip(*[try_training(solver, tasks())] * FOLDS, strict=True):
         fit = waiting.popleft()
@@ -64,7 +71,8 @@ def fit_sigmoids(values: Floats, positive: Mask, weight: Floats, spans: Spans) -
         z = spans.spread(point[0]) * values + spans.spread(point[1])
         return spans.sum(weight * (np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - (1 - target) * z)), z
 
-    point = np.stack([np.zeros(spans.count), np.log((negatives + 1) / (positives + 1))])
+    prior = np.log((negatives + 1) / (positives + 1))
+    point = np.stack([np.zeros(spans.count), prior])
     (current, z), going = loss(point), np.ones(spans.count, bool)
     for _ in range(100):
         p = expit(-z)
@@ -85,7 +93,10 @@ def fit_sigmoids(values: Floats, positive: Mask, weight: Floats, spans: Spans) -
             going &= ~failed | (length > 1e-10)
             length = np.where(failed, length / 2, length) * going
         point, current = point + length * step, trial
-    return point.T
+    # Held-out values may run against the labels, as when a class has one row. They then show that f tells little, and
+    # not that its opposite is true. So the sigmoid stays near the prior, and still rises with f.
+    nearly_flat = np.stack([-LEAST_SLOPE / np.maximum(spans.max(np.abs(values)), 1), prior])
+    return np.where(point[0] < 0, point, nearly_flat).T
 
 
 def couple(pairwise: Floats, n_classes: int) -> Floats:

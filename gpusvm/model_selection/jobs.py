@@ -3,7 +3,7 @@
 import copy
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from gpusvm.backends.devices import to_host
-from gpusvm.backends.errors import StartAgainError
+from gpusvm.backends.errors import GpuDistrustedError, StartAgainError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.convexity import has_one_result
 from gpusvm.estimators.model import with_known_values
 from gpusvm.model_selection import folds
 from gpusvm.model_selection.paths import KERNEL_PARAMETERS, PENALTIES, Fitted, fit_path, kernel_of
@@ -82,16 +83,20 @@ class Study:
             groups.setdefault(key, {})[number] = params
         return list(groups.values())
 
-    def run(self, job: Job) -> Iterator[Outcome]:
+    def run(self, job: Job, scored: Iterable[tuple[int, int]] = ()) -> Iterator[Outcome]:
         """A fit's time is the time since the outcome before it, so a batch's time falls on its first fold."""
-        clock = time.perf_counter()
+        clock, done = time.perf_counter(), set(scored)
         try:
             for candidate, number, model, values in self._fits(job):
-                outcome = self._scored(model, job.splits[number], values, time.perf_counter() - clock)
-                yield candidate, number, outcome
+                if (candidate, number) not in done:
+                    outcome = self._scored(model, job.splits[number], values, time.perf_counter() - clock)
+                    yield candidate, number, outcome
+                    done.add((candidate, number))
                 clock = time.perf_counter()
-        except StartAgainError:  # the new outcomes replace those given so far
+        except GpuDistrustedError:  # The new outcomes replace those given so far.
             yield from self.run(job)
+        except StartAgainError:
+            yield from self.run(job, done)
 
     def _fits(self, job: Job) -> Iterator[Model]:
         models = {n: clone(self.estimator).set_params(**clone(p, safe=False)) for n, p in job.candidates.items()}
@@ -123,7 +128,7 @@ class Study:
             svm._validate_params()
         except ValueError:  # its own fit will say so
             return False
-        return svm.max_time is None  # it limits each fit by itself
+        return svm.max_time is None and has_one_result(svm)  # `max_time` limits each fit by itself
 
     def _fit_held_out(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Model]:
         """Over the whole data, where the folds have kernel values or their sums in common. Removes those `splits`."""
@@ -134,7 +139,7 @@ class Study:
         any_order = not (self.keep_estimators or hasattr(svm, "predict_proba"))
         try:
             rows = folds.Rows.of(svm, self.X, self.y, self.fit_params.get("sample_weight"))
-            if folds.learns_gamma(svm) and not rows.is_wide:
+            if (folds.learns_gamma(svm) and not rows.is_wide) or not has_one_result(svm, rows.training.X):
                 return
             large = {n: split for n, split in splits.items() if split.train.size >= SHARED_TRAINING_SHARE * split.rows}
             taken = {n: own for n, own in large.items() if rows.keeps_classes(own) and (any_order or own.is_in_order)}
@@ -172,6 +177,9 @@ class Study:
                 rows = folds.Rows.of(svms[0], head.fit_transform(X, y) if head else X, y, weight)
             except Exception as error:
                 yield from ((step, number, error, None) for step in range(len(steps)))
+                continue
+            if not has_one_result(svms[0], rows.training.X):
+                yield from ((step, number, None, None) for step in range(len(steps)))
                 continue
             if parts and not folds.can_stack(list(parts.values()), rows):
                 yield from fit_stack()

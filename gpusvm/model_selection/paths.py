@@ -41,7 +41,7 @@ SUMS_SHARE = 0.55  # of the budget, which leaves room to cache every value in fl
 class Fitted(NamedTuple):
     step: int
     fold: int
-    estimator: BaseSVM | Exception | None  # None: the fault may lie in rows that this fold doesn't train on
+    estimator: BaseSVM | Exception | None  # None: it must be fitted by itself
     held_out_values: Floats | None = None  # (test rows, functions), where the solver's last pass has them
 
 
@@ -65,8 +65,8 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
         with ExitStack() as resources:
             try:
                 solver, basis = resources.enter_context(set_up(settings, folds.X, folds.segment))
-            except ValueError:
-                yield from (Fitted(step, fold.number, None) for step, own in steps.items() for fold in own)
+            except ValueError:  # The fault may lie in rows that a fold doesn't train on.
+                yield from (Fitted(step, fold.number, None) for step, each in steps.items() for fold in each)
                 continue
             shared = None
             if len(kernels) > 1:
@@ -79,7 +79,8 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
                         replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3)),
                     )
             solver.rows.demand = sum(map(len, steps.values())) * fold.variables.size // folds.source.size
-            yield from _OneKernel(estimators, folds, Setup(solver, basis), starts, shared is not None).fit(steps)
+            own = {step: estimators[step] for step in steps}
+            yield from _OneKernel(own, folds, Setup(solver, basis), starts, shared is not None).fit(steps)
 
 
 class _Stop(NamedTuple):
@@ -101,14 +102,14 @@ class _Stated(NamedTuple):
 
 class _OneKernel:
     def __init__(
-        self, estimators: Sequence[BaseSVM], folds: Folds, setup: Setup, starts: Starts, has_sums: bool
+        self, estimators: dict[int, BaseSVM], folds: Folds, setup: Setup, starts: Starts, has_sums: bool
     ) -> None:
         self._estimators, self._folds, self._starts, self._has_sums = estimators, folds, starts, has_sums
         (self._solver, self._basis), self._count = setup, folds.source.size
         # Each task starts from the same one a step back, so all the steps must bundle alike.
         seen, targets = folds.each[0].seen, folds.training.targets
         self._together = min(
-            fitting.bundle_size(_with_inputs_of(seen, svm), self._solver, targets) for svm in estimators
+            fitting.bundle_size(_with_inputs_of(seen, svm), self._solver, targets) for svm in estimators.values()
         )
         self._functions = len(fitting.opponents_of(seen, targets))
 
@@ -128,7 +129,7 @@ class _OneKernel:
         """Fits all the rows, and has each fold start from that."""
         whole = stop.folds[0]._replace(number=-1, split=Split(self._count, np.empty(0, np.int64), None))
         deque(self._fit_wave([stop._replace(folds=[whole])]), maxlen=0)
-        previous = {fold.number: stop.previous[-1] for fold in stop.folds if stop.previous}
+        previous = {fold.number: stop.previous[-1] for fold in stop.folds if -1 in stop.previous}
         return stop._replace(previous=previous, keep=None)
 
     def _fit_wave(self, stops: list[_Stop]) -> Iterator[Fitted]:
@@ -160,6 +161,9 @@ class _OneKernel:
                 self._finish(fold, estimator, functions)
             except ValueError as error:
                 yield Fitted(step, fold.number, error)
+                continue
+            if estimator.fit_status_:  # Short of the optimum, the result depends on the start.
+                yield Fitted(step, fold.number, None)
                 continue
             if keep is not None:  # without its own start, or the whole path would stay in memory
                 keep[fold.number] = [fit._replace(task=fit.task._replace(previous=None)) for fit in fits]
@@ -203,7 +207,6 @@ class _OneKernel:
             fitted = replace(fitted, functions=functions_of_fold, shape=(train.size, train.size))
         self._solver.confirm()
         install(estimator, fitted)
-        fitting.warn_unless_converged(estimator)
 
     def _held_out_values(self, fits: list[Fit], test: Counts) -> Floats | None:
         """None if a function doesn't cover every row, or float32's rounding could show beside `tol`."""
@@ -215,7 +218,7 @@ class _OneKernel:
             place[fit.task.row] = np.arange(self._count)
             # The bound adds up every term's worst case. Their roundings are independent, so its root is still generous.
             bound = fit.solution.error.reshape(place.size, -1)[place[test]].max()
-            if bound > self._solver.tol * np.sqrt(np.count_nonzero(fit.solution.beta)):
+            if bound > self._solver.tol * fit.tol_share * np.sqrt(np.count_nonzero(fit.solution.beta)):
                 return None
             values[:, k] = fit.values()[place[test]]
         return values

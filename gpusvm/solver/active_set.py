@@ -59,6 +59,8 @@ class ActiveSet:
             self._damping = max(self._damping, DAMPING_GAP_SHARE * gap / size)
             face = self._face_of(free, slow=gap > before / STALE)
             step, levels = face.step(free, slopes.values, sums - program.sums(beta))
+            if not (np.isfinite(step).all() and np.isfinite(levels).all()):
+                raise np.linalg.LinAlgError("Newton's equations are singular, or the method has diverged.")
             precision = np.float64 if first else face.precision  # a second call has to remove the first's rounding
             beta[free] += step
             slopes.values -= levels[program.group]

@@ -24,6 +24,9 @@ RETRY_GROWTH = 1.7
 # ... and by this much more after one has broken down.
 BREAKDOWN_GROWTH = 4
 MOST_SUBSETS = 5  # in an attempt
+# SMO goes on after these: an indefinite kernel (LinAlgError is a ValueError), whatever NumPy makes of values that have
+# diverged, and less memory than was planned for.
+BREAKDOWNS = ValueError, ArithmeticError, IndexError, MemoryError
 
 
 class Finish:
@@ -82,7 +85,7 @@ class Finish:
                         break
                     if not point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k])):
                         break
-        except (np.linalg.LinAlgError, MemoryError):  # an indefinite kernel, or less memory than was planned for
+        except BREAKDOWNS:
             if not point.sound:
                 raise
             self._next_look[k] *= BREAKDOWN_GROWTH

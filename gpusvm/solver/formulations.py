@@ -21,6 +21,8 @@ RESOLUTION = 10
 RESOLVING_STEPS, RESOLVING_STEPS_PER_VARIABLE = 3_000_000, 1_000
 # Of Σ|β|·max|K|: more than float64's error in a decision value.
 ROUNDING = 2.0**-36
+# Of the largest |y|: a regression's goal stays above this, which float64 can resolve.
+FINEST_GOAL = 1e-12
 
 
 class NoSolutionError(ValueError):
@@ -48,6 +50,7 @@ class Fit(NamedTuple):
     dual_objective: Floats
     scale: float = 1.0
     epsilon: float = 0.0  # the half-width of a regression's tube
+    tol_share: float = 1.0  # of `tol`, that the gap must be within for the fit to count as converged
 
     def coefficients(self) -> Floats:
         """One for each of the task's rows."""
@@ -166,7 +169,8 @@ class Tube(Formulation):
         side = np.tile([1.0, -1.0], task.row.size)
         bound = self.C * task.weight if np.isfinite(self.C) else _unbounded(task.weight)
         linear = task.target.repeat(2) - self.epsilon * side
-        problem = Problem(task.row.repeat(2), linear, *_signed_box(side, bound.repeat(2)))
+        box = _signed_box(side, bound.repeat(2))
+        problem = Problem(task.row.repeat(2), linear, *box, tol_share=_target_unit(task, solver))
         if np.isfinite(self.C):
             return problem
         size = np.sqrt(solver.rows.kernel.largest_value(solver.rows.largest_norm)) or 1.0
@@ -178,7 +182,7 @@ class Tube(Formulation):
                 f"C=inf asks for a tube with no slack, but under this kernel no function of moderate norm is within "
                 f"epsilon={self.epsilon:g} of every y. Use a finite C, raise epsilon, or scale the data."
             )
-        return super().fit(task, solution, solver)._replace(epsilon=self.epsilon)
+        return super().fit(task, solution, solver)._replace(epsilon=self.epsilon, tol_share=solution.problem.tol_share)
 
 
 @dataclass(frozen=True)
@@ -192,13 +196,13 @@ class NuTube(Formulation):
         side, bound = np.tile([1.0, -1.0], task.row.size), (self.C * task.weight).repeat(2)
         linear, start = task.target.repeat(2), _two_sided_start(side, bound, self.nu * bound.sum() / 4)
         anchor = Anchor(start, linear, np.zeros(side.size))  # a row's two coefficients cancel
-        return Problem(task.row.repeat(2), linear, *_signed_box(side, bound), 0.0, side < 0, start, anchor)
+        problem = Problem(task.row.repeat(2), linear, *_signed_box(side, bound), 0.0, side < 0, start, anchor)
+        return problem._replace(tol_share=_target_unit(task, solver))
 
     def fit(self, task: Task, solution: Solution, solver: Solver) -> Fit:
         above, below = solution.level(False), solution.level(True)
-        return Fit(
-            task, solution, (above + below) / 2, solution.objective, epsilon=max((above - below).item() / 2, 0.0)
-        )
+        fit = Fit(task, solution, (above + below) / 2, solution.objective, tol_share=solution.problem.tol_share)
+        return fit._replace(epsilon=max((above - below).item() / 2, 0.0))
 
 
 @dataclass(frozen=True)
@@ -225,6 +229,17 @@ class OneClass(Formulation):
         return Fit(task, solution, np.clip(clear, level, level + solver.tol), solution.objective)
 
 
+def _target_unit(task: Task, solver: Solver) -> float:
+    """The gap is in y's unit. Where y's standard deviation is under 1, `tol` is taken as a share of that."""
+    y, weight = task.target[task.weight > 0], task.weight[task.weight > 0]
+    if not y.size or not np.ptp(y):
+        return 1.0
+    size = np.abs(y).max()  # Squares in this unit neither overflow nor vanish.
+    deviations = y / size - np.average(y / size, weights=weight)
+    spread = np.sqrt(np.average(deviations**2, weights=weight))
+    return float(min(size * max(spread, FINEST_GOAL / solver.tol), 1))
+
+
 def _signed_box(sign: Floats, bound: Floats) -> tuple[Floats, Floats]:
     """0 ≤ α ≤ bound, for β = sign·α."""
     return np.where(sign > 0, 0.0, -bound), np.where(sign > 0, bound, 0.0)
@@ -236,7 +251,7 @@ def _unbounded(weight: Floats) -> Floats:
 
 def _diverged(solution: Solution, solver: Solver) -> bool:
     linear, limit = solution.problem.linear, solution.problem.norm_limit
-    unsolved = not (solution.gap <= solver.tol or solution.timed_out)
+    unsolved = not (solution.gap <= solver.tol * solution.problem.tol_share or solution.timed_out)
     return unsolved and exceeds_norm_limit(linear, solution.beta, solution.gradient, limit)
 
 

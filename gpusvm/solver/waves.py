@@ -19,7 +19,7 @@ BUNDLE_VARIABLES = 2**16  # their arrays stay in the processor's cache
 WAVE_VARIABLES = 2**30  # back ends number a wave's variables in 32 bits
 # A variable within this share of Σ|β| from a bound is there by rounding, and must not pass for free: it would set the
 # intercept. It is put on the bound if that moves no gradient by more than the second share of `tol`.
-ROUNDING_SHARE, HARMLESS_SHARE = 1e-12, 1e-6
+ROUNDING_SHARE, HARMLESS_SHARE = 1e-12, 1e-3
 
 Point = tuple[Floats, Floats, Floats]  # β, g and the error of g
 
@@ -108,6 +108,7 @@ class Solver:
         with np.errstate(over="ignore", invalid="ignore"):
             sizes = np.add.reduceat(np.abs(point[0]), batch.offsets[:-1])
             near = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.goal / (largest or 1))
+            near = np.maximum(near, sizes * np.finfo(float).eps)  # Keeping Σβ leaves crumbs of this size.
             beta = snapped(point[0], batch.lower, batch.upper, near.repeat(np.diff(batch.offsets)))
             # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.
             rounding = sizes * np.finfo(float).epsneg * largest

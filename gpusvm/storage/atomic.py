@@ -3,6 +3,7 @@
 A writer locks its draft, and the system lifts the lock when the process dies. That tells a stale draft from a live one.
 """
 
+import io
 import os
 import re
 import secrets
@@ -26,7 +27,11 @@ DAY = 86_400
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is safely on disk. On any error the old one stays."""
     try:
-        if Path(path).exists() and not Path(path).is_file():  # a device or a pipe can't be replaced
+        if (descriptor := descriptor_of(path)) is not None:  # It may be a log that the shell appends to.
+            yield (content := io.BytesIO())
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.write(content.getvalue())
+        elif Path(path).exists() and not Path(path).is_file():  # a device or a pipe can't be replaced
             with open(path, "wb") as stream:
                 yield stream
         else:
@@ -36,6 +41,24 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         if error.errno and (error.filename is None or Path(error.filename).name.startswith(".gpusvm-")):
             error.filename = os.fspath(path)
         raise
+
+
+def require_writable(folder: Path) -> None:
+    """Raises OSError unless the folder takes a byte. On Windows, `tempfile` would try a protected one 2³¹ times."""
+    probe = _new_draft(folder)
+    try:
+        with open(probe, "xb", buffering=0) as file:
+            file.write(b"\0")
+    finally:
+        with suppress(OSError):
+            probe.unlink()
+
+
+def descriptor_of(path: str | os.PathLike[str]) -> int | None:
+    """Where a path such as /dev/stdout names a file that this process has open already."""
+    name = os.path.abspath(path)
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]+)", name)
+    return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
 def remove_stale_drafts(path: str | os.PathLike[str]) -> None:
@@ -50,8 +73,12 @@ def remove_stale_drafts(path: str | os.PathLike[str]) -> None:
                 draft.unlink()
 
 
+def _new_draft(folder: Path) -> Path:
+    return folder / f".gpusvm-{secrets.token_hex(6)}.tmp"
+
+
 def _replace(target: Path) -> Iterator[BinaryIO]:
-    draft = target.with_name(f".gpusvm-{secrets.token_hex(6)}.tmp")
+    draft = _new_draft(target.parent)
     try:
         with ExitStack() as held:
             with open(draft, "xb") as file:

@@ -69,8 +69,11 @@ class CpuBackend:
         if rows.cells or rows.value_cost < tuning.SYMMETRY_COST or whole_bytes(rows.count) > room:
             return None
         if sums is None:
-            with closing(Pool(self.threads)) as pool:
-                sums = whole_matrix(Multiplier(rows, rows, np.float64, pool, form=Form.SUM), rows.count)
+            try:
+                with closing(Pool(self.threads)) as pool:
+                    sums = whole_matrix(Multiplier(rows, rows, np.float64, pool, form=Form.SUM), rows.count)
+            except MemoryError:
+                return None
         rows.sums, rows.depth, rows.value_cost = sums, 0, tuning.LOOKED_UP_COST
         return sums
 

@@ -16,7 +16,7 @@ from gpusvm.backends.cpu.multiply import Multiplier
 from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, renumbered
 from gpusvm.backends.cpu.sinks import Terms, terms_of
-from gpusvm.backends.kernel import ErrorBound, Kernel, Kind
+from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
 
 
@@ -75,6 +75,8 @@ class CpuExpansion:
 
     def _float32_error(self, rows: CpuRows) -> ErrorBound | None:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
+            return None
+        if not suit_float32(self._total_size):
             return None
         largest_norm = max(rows.largest_norm, self._vectors.largest_norm)
         return self._kernel.float32_error(largest_norm, self._vectors.depth, tuning.SUM_RUN)

@@ -4,11 +4,12 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 
+from gpusvm.backends.background import Workers
 from gpusvm.backends.cpu.compiling import inlined
 from gpusvm.backends.cpu.simd import fetch_add
 from gpusvm.backends.cpu.tuning import ITEM_WORK, THREAD_WORK
@@ -42,7 +43,7 @@ class Pool:
 
     def __init__(self, threads: int) -> None:
         self.threads, self.deadline = threads, math.inf
-        self._executor: ThreadPoolExecutor | None = None
+        self._executor: Workers | None = None
         self._in_task = threading.local()
 
     def workers_for(self, work: float, items: int) -> int:
@@ -70,7 +71,7 @@ class Pool:
         if workers == 1 and not long:
             return [function(*calls[0])]
         if self._executor is None:
-            self._executor = ThreadPoolExecutor(self.threads, "gpusvm")
+            self._executor = Workers(self.threads)
         helpers: list[Future[Any]] = []
         try:
             helpers += (self._executor.submit(function, *call) for call in calls[0 if long else 1 :])
@@ -112,5 +113,5 @@ class Pool:
 
     def close(self) -> None:
         if self._executor is not None:
-            self._executor.shutdown(cancel_futures=True)
+            self._executor.close()
             self._executor = None

@@ -2,6 +2,8 @@
 
 from numba.core import codegen, config
 
+from gpusvm.backends import rules
+
 # Those that Numba compiles for: the host's, unless NUMBA_CPU_FEATURES or NUMBA_CPU_NAME says otherwise.
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 _AVX512, _AVX = "+avx512f" in _FEATURES, "+avx" in _FEATURES
@@ -65,7 +67,7 @@ FEW_SEGMENTS = 8  # so few share too little for that
 SHARED_REGRESSIONS = 3  # So many on the same costly rows get the whole matrix too.
 SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
-SMALLEST_SET, LARGEST_SET = 256, 1536
+SMALLEST_SET, LARGEST_SET = rules.SMALLEST_SET, 1536
 SET_GROWTH = 5.0
 # Once a set takes so many steps for each row that moves, it grows to so many places for each free variable.
 CRAWLING_STEPS, PLACES_PER_FREE = 1.6, 1.6

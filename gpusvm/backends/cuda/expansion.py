@@ -15,7 +15,7 @@ from gpusvm.backends.cuda.product import Product, new_partial_sums, values_per_l
 from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.rows import COPY_BYTES, PRECOMPUTED, CudaRows
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
-from gpusvm.backends.kernel import ErrorBound, Kernel, Kind
+from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
 from gpusvm.backends.protocol import Array, Floats, Matrix, Precision
 
 
@@ -57,7 +57,8 @@ class CudaExpansion:
         else:
             self._vectors, self._sources = kept or CudaRows(device, vectors, kernel, shift), Lists(int(coef.shape[0]))
             sizes, norms = abs(coef).T, device.download(self._vectors.norms)
-            self._error_weights = upload(sizes @ np.ones(norms.size)), upload(sizes @ norms)
+            totals = sizes @ np.ones(norms.size)
+            self._error_weights, self._suits_float32 = (upload(totals), upload(sizes @ norms)), suit_float32(totals)
 
         if self._functions == 1:
             self._sources = self._sources._replace(coef=upload(coef.toarray().astype(np.float64).reshape(-1)))
@@ -97,7 +98,7 @@ class CudaExpansion:
     def _float32_error(self, rows: CudaRows) -> ErrorBound | None:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
             return None
-        return self._vectors.error_against(rows)
+        return self._vectors.error_against(rows) if self._suits_float32 else None
 
     def _usable(self, precision: Precision, rows: CudaRows) -> Precision:
         return precision if self._float32_error(rows) else np.float64
