@@ -3,6 +3,8 @@
 import os
 import pickle
 import signal
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
@@ -12,6 +14,7 @@ import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
+from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import linear_kernel
@@ -19,7 +22,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
-from gpusvm.model_selection import GridSearchCV, cross_validate, fit, shares, spread
+from gpusvm.backends.cpu.free_memory import free_bytes, supervised_limit
+from gpusvm.model_selection import GridSearchCV, cross_validate, fit, remote, shares, spread
 from tests.reference import blobs
 from tests.test_stored_state import outputs
 
@@ -176,3 +180,44 @@ def test_workers_use_their_own_gpus_where_this_process_has_none():
 
 def uploaded_bytes():
     return spread.machine.uploaded_bytes
+
+
+def settings_seen(model, X, y):
+    limit = supervised_limit.get()
+    return {"pandas": float(get_config()["transform_output"] == "pandas"), "limit": limit, "free": free_bytes()}
+
+
+def test_a_worker_has_the_callers_settings_and_keeps_within_its_memory_limit(client):
+    with config_context(transform_output="pandas"):
+        found = cross_validate(SVC(), X, y, cv=2, scoring=settings_seen, client=client)
+    limit = min(client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit).values())
+    assert found["test_pandas"].all() and (found["test_free"] < found["test_limit"]).all()
+    assert (found["test_limit"] == 0.8 * limit).all()
+
+
+def die_once(flag, model, X, y):
+    if not flag.exists():
+        flag.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return model.score(X, y)
+
+
+def test_a_job_goes_on_once_its_only_worker_has_been_restarted(tmp_path):
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as own:
+        found = cross_validate(SVC(), X, y, cv=2, scoring=partial(die_once, tmp_path / "died"), client=own)
+    assert (tmp_path / "died").exists()
+    assert_allclose(found["test_score"], cross_validate(SVC(), X, y, cv=2)["test_score"])
+
+
+def test_threads_that_record_warnings_and_end_in_any_order_leave_them_as_they_were():
+    before, caught = (warnings.showwarning, list(warnings.filters)), [{}, {}]
+    recordings = [remote._recorder.recording(own) for own in caught]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for thread, recording in zip((first, second), recordings, strict=True):
+            thread.submit(recording.__enter__).result()
+        for k, thread in enumerate((first, second)):
+            thread.submit(warnings.warn, f"from {k}").result()
+            thread.submit(recordings[k].__exit__, None, None, None).result()
+    assert [list(map(str, own.values())) for own in caught] == [["from 0"], ["from 1"]]
+    assert (warnings.showwarning, warnings.filters) == before

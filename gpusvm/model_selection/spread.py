@@ -1,9 +1,8 @@
 """One fit over a Dask cluster. Its functions are independent problems, so each worker takes a share of them."""
 
 import copy
-import warnings
+from contextlib import closing
 from functools import partial
-from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +18,8 @@ from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import install
 from gpusvm.estimators.planning import basis_of, set_up
 from gpusvm.model_selection import shares
-from gpusvm.model_selection.cluster import Opaque, submit, workers_of
 from gpusvm.model_selection.jobs import final_step, fits_as_ours
+from gpusvm.model_selection.remote import Calls, Opaque, result_of
 from gpusvm.solver.training import train
 
 TRIAL_ROWS = 5 * shares.SAMPLED_ROWS  # On so many, a trial on a sample costs little beside the fit.
@@ -110,18 +109,15 @@ def _fitted_on(client: Any, svm: Any, X: Any, y: Any, sample_weight: Any) -> Any
     training = fitting.checked(svm, X, y, sample_weight)
     targets, basis = fitting.with_folds(svm, training.targets), basis_of(svm, training.X)
     settings = _bare_copy(svm).set_params(kernel=basis.kernel.kind.name.lower(), gamma=basis.kernel.gamma)
-    opponents, workers = fitting.opponents_of(svm, targets), workers_of(client)
+    opponents, calls = fitting.opponents_of(svm, targets), Calls(client)
     whole = Share(settings, training.X, targets, np.arange(len(opponents)))
     trial = partial(_support_on, whole) if targets.segment.size >= TRIAL_ROWS else None
-    groups = shares.divide(opponents, targets.segment, len(workers), trial)
+    groups = shares.divide(opponents, targets.segment, len(calls.workers), trial)
     rows = [_rows_of(opponents[group], targets) for group in groups]
-    futures = []
-    try:
-        for group, own, worker in zip(groups, rows, cycle(workers)):
-            futures.append(submit(client, _solve, worker, Opaque(whole.on_rows(own, group))))
-        results = _gathered(futures)
-    finally:
-        client.cancel(futures)
+    with closing(calls):
+        for group, own in zip(groups, rows, strict=True):
+            calls.add(_solve, Opaque(whole.on_rows(own, group)))
+        results = _gathered(dict(calls.completed()))
     parts = []
     for (functions, _), own in zip(results, rows, strict=True):
         coef, shape = functions.coef, (functions.coef.shape[0], targets.segment.size)
@@ -155,32 +151,27 @@ def _support_on(whole: Share, rows: Counts) -> Mask:
         return np.ones((whole.functions.size, rows.size), np.bool_)
 
 
-def _solve(parcel: Opaque) -> tuple[tuple[Functions, str], list[Any]]:
+def _solve(parcel: Opaque) -> tuple[Functions, str]:
     from distributed import get_worker
 
     share, worker = parcel.content, get_worker()
     if share.svm.n_jobs is None:
         share.svm.n_jobs = worker.state.nthreads
-    with warnings.catch_warnings(record=True, action="default") as caught:
-        try:
-            return share.solved(), [warning.message for warning in caught]
-        except Exception as error:
-            cause = f", caused by {error.__cause__!r}" if error.__cause__ else ""
-            error.add_note(f"On the worker {worker.address}: {error!r}{cause}")
-            raise
+    try:
+        return share.solved()
+    except Exception as error:
+        cause = f", caused by {error.__cause__!r}" if error.__cause__ else ""
+        error.add_note(f"On the worker {worker.address}: {error!r}{cause}")
+        raise
 
 
-def _gathered(futures: list[Any]) -> list[tuple[Functions, str]]:
+def _gathered(futures: dict[int, Any]) -> list[tuple[Functions, str]]:
     results, errors = [], []
-    for future in futures:
+    for number in sorted(futures):
         try:
-            result, caught = future.result()
+            results.append(result_of(futures[number]))
         except Exception as error:
             errors.append(error)
-            continue
-        results.append(result)
-        for message in caught:
-            warnings.warn(message, stacklevel=4)
     for other in errors[1:]:
         errors[0].add_note(getattr(other, "__notes__", [repr(other)])[-1])
     if errors:
