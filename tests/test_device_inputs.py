@@ -88,11 +88,11 @@ def test_kernel_matrix(put, downloads):
 
 
 def test_evaluation(put, downloads):
-    model = clone(MODEL).fit(X[:9], y[:9])
+    model = clone(MODEL).fit(X[:9] + 0.1, y[:9])
     report = evaluate(model, put(X), put(y), sample_weight=put(weight))
     assert report.metrics == pytest.approx(evaluate(model, X, y, sample_weight=weight).metrics)
     assert choose_threshold(model, put(X), put(y)).threshold == pytest.approx(choose_threshold(model, X, y).threshold)
-    assert rows_of_x(downloads) == []
+    assert rows_of_x(downloads) == [model.support_.size]  # which show that these aren't the training rows
 
 
 def test_a_search_leaves_x_on_the_gpu(put, downloads):

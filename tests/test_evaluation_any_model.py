@@ -75,7 +75,8 @@ def test_a_threshold_on_probabilities():
 @pytest.mark.parametrize("name", ["tuned", "tuned probability", "calibrated", "scikit-learn's"])
 def test_a_chosen_threshold_holds_its_rate(name, label):
     X, y = data(2)
-    careful = ev.choose_threshold(CLASSIFIERS[name].fit(X, y), X, y, "sensitivity", at_least=0.96, pos_label=label)
+    model = CLASSIFIERS[name].fit(X + 0.01, y)  # On its training rows, the rate would be that of held-out scores.
+    careful = ev.choose_threshold(model, X, y, "sensitivity", at_least=0.96, pos_label=label)
     assert metrics.recall_score(y, careful.predict(X), pos_label=label) >= 0.96
     assert metrics.accuracy_score(y, careful.predict(X)) > 0.5
     assert ev.evaluate(careful, X, careful.predict(X)).metrics["accuracy"] == 1

@@ -8,6 +8,7 @@ from sklearn.metrics import roc_curve
 from sklearn.model_selection import FixedThresholdClassifier
 
 from gpusvm.estimators.threshold import Threshold
+from gpusvm.evaluation.held_out import held_out_scores, training_rows
 from gpusvm.evaluation.models import parts_of
 from gpusvm.evaluation.outcomes import observe
 
@@ -25,7 +26,10 @@ def choose_threshold(
     pos_label: Any = None,
     sample_weight: Any = None,
 ) -> FixedThresholdClassifier:
-    """Choose where a two-class or one-class model's scores are cut, on rows that it wasn't trained on.
+    """Choose where a two-class or one-class model's scores are cut.
+
+    Give it rows that the model wasn't trained on. If its support vectors show that these are its training rows, the
+    scores come from five-fold cross-validation instead, since its own would promise too much.
 
     Parameters
     ----------
@@ -60,6 +64,9 @@ def choose_threshold(
     if parts.task == "regression" or len(parts.classes) != 2:
         raise ValueError("choose_threshold needs a classifier of two classes, or a one-class model.")
     seen = observe(parts, X, y, sample_weight)
+    if count := training_rows(parts, X, y):
+        held_out = held_out_scores(parts, X, y, sample_weight, count)
+        seen.scores[: len(held_out)] = held_out
     place = seen.place(pos_label)
     fpr, tpr, values = seen.ranked(roc_curve, place, drop_intermediate=False)
     share = np.average(seen.truth == place, weights=seen.weight)

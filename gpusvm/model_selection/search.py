@@ -21,6 +21,7 @@ from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
 from gpusvm.model_selection.jobs import Study
 from gpusvm.model_selection.placement import placed
 from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer
+from gpusvm.storage.bindings import bindings
 from gpusvm.storage.journal import Journal
 
 OWN_CONSTRAINTS = {**CHECKPOINT_CONSTRAINTS, "client": "no_validation"}
@@ -54,6 +55,7 @@ class _Rounds:
             settings = study.estimator, candidates, search.scoring, study.error_score, study.train_scores
             data = to_host(self._given) if isinstance(study.X, DeviceTable) else study.X, study.y, study.fit_params
             identity = {"data": data, "folds": splits, "parameters": settings + search._later_rounds()}
+            identity["arguments of its functions"] = bindings(settings), study.score_params
             self.journal = Journal(search.checkpoint, search.checkpoint_interval, identity)
             self._done = dict(self.journal.found or {})
         numbered = dict(enumerate(candidates, len(self.candidates)))

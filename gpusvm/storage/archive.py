@@ -9,7 +9,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,13 @@ def read_archive(path: str | os.PathLike[str], kind: str, version: int) -> dict[
             f"{path} has format version {document['version']}, and this gpusvm reads up to {version}. Upgrade gpusvm."
         )
     return content
+
+
+def kind_of(path: str | os.PathLike[str]) -> str | None:
+    """None unless the file is an archive of ours."""
+    with suppress(ValueError), reporting_damage(path, "gpusvm"), zipfile.ZipFile(path) as archive:
+        return str(json.loads(archive.read(DOCUMENT))["format"])
+    return None
 
 
 @contextmanager

@@ -26,7 +26,7 @@ class Journal:
         identity: dict[str, Any],
         free: frozenset[str] = frozenset(),
     ) -> None:
-        """`identity` names what the job is made of. A file with work in it must agree on each part."""
+        """`identity` names what the job is made of. A file with work in it must agree on each part that it has."""
         self._path, self._interval = Path(path), interval
         free |= MEANS
         self._identity = {name: digest(part, free) for name, part in identity.items()}
@@ -38,7 +38,7 @@ class Journal:
             self._store(None)  # a path that can't be written should fail before the work, not during it
             return
         stored = content["identity"]
-        changed = [name for name in identity if stored.get(name) != self._identity[name]]
+        changed = [name for name in identity if stored.get(name, self._identity[name]) != self._identity[name]]
         if other := [name for name in changed if not was_digest(stored.get(name), identity[name], free)]:
             raise ValueError(
                 f"The checkpoint {path} belongs to other {' and '.join(other)}. Delete it, or name another."
