@@ -6,7 +6,13 @@ Usage: python -m gpusvm.accel SCRIPT [ARGUMENT ...]
 
 import runpy
 import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import gpusvm
 
@@ -29,6 +35,10 @@ def patch_sklearn() -> None:
     """
     from sklearn import svm
 
+    if "skl2onnx" in sys.modules:
+        _register_converters()
+    elif _OnnxWatcher not in sys.meta_path:
+        sys.meta_path.insert(0, _OnnxWatcher)
     for name in NAMES:
         _replaced.setdefault(name, getattr(svm, name))
         setattr(svm, name, getattr(gpusvm, name))
@@ -36,11 +46,42 @@ def patch_sklearn() -> None:
 
 def unpatch_sklearn() -> None:
     """Undo `patch_sklearn`. Names that were imported meanwhile keep gpusvm's classes."""
+    if _OnnxWatcher in sys.meta_path:
+        sys.meta_path.remove(_OnnxWatcher)
     while _replaced:
         setattr(sys.modules["sklearn.svm"], *_replaced.popitem())
 
 
 _replaced: dict[str, type] = {}
+
+
+class _OnnxWatcher:
+    """skl2onnx ties its converters to `sklearn.svm`'s classes as it is imported. So that happens unpatched."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any, target: Any = None) -> Any:
+        spec: Any = PathFinder.find_spec(name, path) if name == "skl2onnx" else None
+        if spec:
+            spec.loader.exec_module = partial(_import_unpatched, spec.loader.exec_module)
+        return spec
+
+
+def _import_unpatched(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
+    unpatch_sklearn()
+    try:
+        execute(module)
+    except BaseException:
+        del sys.modules[module.__name__]  # It has no converters to add to.
+        raise
+    finally:
+        patch_sklearn()
+
+
+def _register_converters() -> None:
+    """Unless it is their own module that is importing skl2onnx. Whoever imports that registers them."""
+    converters = import_module("gpusvm.io.onnx.converters")
+    if hasattr(converters, "register"):
+        converters.register()
 
 
 def main() -> None:

@@ -1,5 +1,8 @@
 """Models in ONNX's format, run by onnxruntime."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,7 +12,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from skl2onnx import to_onnx
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, Normalizer, StandardScaler
 
@@ -18,6 +23,8 @@ from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import main
 from gpusvm.evaluation import choose_threshold
 from gpusvm.io import Preparation, read_libsvm_model, register_onnx_converters, write_libsvm_model, write_onnx_model
+from gpusvm.model_selection import GridSearchCV
+from tests.bare import ROOT
 from tests.reference import blobs
 
 X, y = blobs(120, columns=8, classes=4)
@@ -139,3 +146,82 @@ def test_what_onnx_cant_hold_is_refused_with_the_reason():
             write_onnx_model(model, "model.onnx")
     with pytest.raises(ValueError, match="target_opset"):
         to_onnx(SVC().fit(X, y), X, target_opset=12)
+
+
+@pytest.mark.parametrize("kernel", ["laplacian", "chi2", "intersection"])
+@pytest.mark.parametrize("step", [StandardScaler(with_mean=False), *map(Normalizer, ["l1", "l2", "max"])], ids=str)
+def test_any_kernel_follows_a_scaler_and_takes_a_zero_row(kernel, step):
+    write_onnx_model(model := make_pipeline(clone(step), SVC(kernel=kernel)).fit(X, y), "m.onnx", double=True)
+    check(model, NEW, run("m.onnx", NEW))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("model", [SVC(), SVR(kernel="linear")], ids=str)
+def test_a_row_that_is_not_finite_is_refused(model, value):
+    write_onnx_model(clone(model).fit(X, y), "m.onnx", double=True)
+    with pytest.raises(Exception, match="Input_contains_NaN_or_infinity"):
+        run("m.onnx", np.where(np.arange(8) == 3, value, NEW))
+
+
+@pytest.mark.parametrize("steps", [[Preparation()], [StandardScaler()], [MinMaxScaler()], []], ids=str)
+def test_dates_get_a_float64_input(steps):
+    days = 20240101.0 + np.arange(100)[:, None] % 28
+    model = make_pipeline(*map(clone, steps), SVC(gamma=300, C=10)).fit(days, days[:, 0] % 7 > 4)
+    write_onnx_model(model, "m.onnx")
+    check(model, days, run("m.onnx", days), 1e-5)
+
+
+def test_a_column_may_have_the_name_of_an_output():
+    table = pd.DataFrame(X[:, :3], columns=["label", "scores", "constant"])
+    write_onnx_model(model := make_pipeline(Preparation(), SVC()).fit(table, y), "m.onnx", double=True)
+    check(model, table, run("m.onnx", {name: table[[name]].to_numpy() for name in table}))
+
+
+@pytest.mark.parametrize("labels", [WORDS, y % 2], ids=["words", "two"])
+@pytest.mark.parametrize(
+    "model",
+    [
+        CalibratedClassifierCV(SVC()),
+        CalibratedClassifierCV(make_pipeline(StandardScaler(), SVC(probability=True)), method="isotonic"),
+        make_pipeline(StandardScaler(), CalibratedClassifierCV(SVC(), ensemble=False)),
+        OneVsRestClassifier(SVC()),
+        OneVsRestClassifier(make_pipeline(StandardScaler(), SVC(probability=True))),
+        GridSearchCV(SVC(), {"C": [1, 2]}),
+    ],
+    ids=["sigmoid", "isotonic", "piped", "rest", "rest with probabilities", "search"],
+)
+def test_wrappers_and_searches(model, labels):
+    write_onnx_model(model := clone(model).fit(X, labels), "m.onnx", double=True)
+    check(model, NEW, run("m.onnx", NEW))
+
+
+def test_several_labels_against_the_rest():
+    model = OneVsRestClassifier(SVC()).fit(X, np.column_stack([y % 2, y // 2, y == 1]))
+    write_onnx_model(model, "m.onnx", double=True)
+    check(model, NEW, run("m.onnx", NEW))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 7, 41])
+def test_rows_go_through_in_blocks(monkeypatch, rows):
+    model = SVC(kernel="laplacian").fit(X, y)
+    monkeypatch.setattr("gpusvm.io.onnx.functions.BLOCK_VALUES", 7 * model.support_.size)
+    write_onnx_model(model, "m.onnx", double=True)
+    assert "Scan" in {node.op_type for node in onnx.load("m.onnx").graph.node}
+    assert_allclose(run("m.onnx", NEW[:rows])[1], model.decision_function(NEW)[:rows], atol=1e-9)
+
+
+@pytest.mark.parametrize("first", ["import skl2onnx", "", "from gpusvm.io.onnx import converters"])
+def test_a_patched_script_converts_its_model(first):
+    script = f"""
+import gpusvm, numpy as np
+{first if first == "import skl2onnx" else ""}
+gpusvm.patch_sklearn()
+{first}
+from sklearn.svm import SVC
+from skl2onnx import to_onnx
+if {"converters" in first}:
+    converters.register()
+X = np.eye(4, dtype="float32")
+assert SVC is gpusvm.SVC and to_onnx(SVC().fit(X, [0, 1, 0, 1]), X).graph.node
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)

@@ -33,12 +33,12 @@ def register() -> None:
     update_registered_converter(Preparation, PREPARATION, _shape_preparation, _convert_preparation)
 
 
-def _real_type(operator: Any) -> Any:
+def real_type(operator: Any) -> Any:
     """Results are float32 unless an input is float64."""
     return DoubleTensorType if any(isinstance(x.type, DoubleTensorType) for x in operator.inputs) else FloatTensorType
 
 
-def _finish(graph: Graph, x: str, output: Any) -> None:
+def finish(graph: Graph, x: str, output: Any) -> None:
     kinds = {FloatTensorType: TensorProto.FLOAT, DoubleTensorType: TensorProto.DOUBLE, Int64TensorType: INT64}
     if kind := kinds.get(type(output.type)):
         graph.Cast(x, to=kind, to_name=output.full_name)
@@ -46,19 +46,19 @@ def _finish(graph: Graph, x: str, output: Any) -> None:
         graph.Identity(x, to_name=output.full_name)
 
 
-def _is_calibrated(svm: Any) -> bool:
+def is_calibrated(svm: Any) -> bool:
     return bool(np.size(getattr(svm, "probA_", [])))
 
 
 def _parse_svm(scope: Any, svm: Any, inputs: list[Any], custom_parsers: Any = None) -> list[Any]:
     """The outputs are those of scikit-learn's class of the same name."""
     functions.check_convertible(svm)
-    if _is_calibrated(svm) and fitted_of(svm).targets == 1:
+    if is_calibrated(svm) and fitted_of(svm).targets == 1:
         classes.labels_of(svm)
         return list(_parse_sklearn_classifier(scope, svm, inputs, custom_parsers))
     operator = scope.declare_local_operator(SVM, svm)
     operator.inputs = inputs
-    second = "probabilities" if _is_calibrated(svm) else "scores"
+    second = "probabilities" if is_calibrated(svm) else "scores"
     for name in ["variable"] if is_regressor(svm) else ["label", second]:
         operator.outputs.append(scope.declare_local_variable(name, FloatTensorType()))
     return list(operator.outputs)
@@ -68,7 +68,7 @@ def _shape_svm(operator: Any) -> None:
     svm, rows = operator.raw_operator, operator.inputs[0].get_first_dimension()
     targets = fitted_of(svm).targets
     columns = svm.classes_.size if is_classifier(svm) and targets == 1 else targets
-    operator.outputs[-1].type = _real_type(operator)([rows, columns])
+    operator.outputs[-1].type = real_type(operator)([rows, columns])
     if not is_regressor(svm):
         label_type = StringTensorType if classes.labels_of(svm).dtype == object else Int64TensorType
         operator.outputs[0].type = label_type([rows] if is_classifier(svm) and targets == 1 else [rows, targets])
@@ -77,14 +77,14 @@ def _shape_svm(operator: Any) -> None:
 def _convert_svm(scope: Any, operator: Any, container: Any) -> None:
     svm, graph = operator.raw_operator, Graph(scope, container)
     options = container.get_options(svm, {"raw_scores": False, "threshold": None})
-    X = graph.Concat(*(graph.double(x.full_name) for x in operator.inputs), axis=1)
+    X = graph.finite(graph.Concat(*(graph.double(x.full_name) for x in operator.inputs), axis=1))
     result = values = functions.values(graph, svm, X)
     if is_classifier(svm):
-        calibrated = _is_calibrated(svm) and not options["raw_scores"]
+        calibrated = is_calibrated(svm) and not options["raw_scores"]
         result = (classes.probabilities if calibrated else classes.scores)(graph, svm, values)
-    _finish(graph, result, operator.outputs[-1])
+    finish(graph, result, operator.outputs[-1])
     if not is_regressor(svm):
-        _finish(graph, _labels(graph, svm, values, options["threshold"]), operator.outputs[0])
+        finish(graph, _labels(graph, svm, values, options["threshold"]), operator.outputs[0])
 
 
 def _labels(graph: Graph, svm: Any, values: str, threshold: Threshold | None) -> str:
@@ -101,9 +101,21 @@ def _labels(graph: Graph, svm: Any, values: str, threshold: Threshold | None) ->
     return str(graph.Gather(labels[[place, 1 - place]], graph.Cast(graph.Less(score, threshold.threshold), to=INT64)))
 
 
+def convert_normalizer(scope: Any, operator: Any, container: Any) -> None:
+    """A zero row stays zero, as in scikit-learn. skl2onnx's own converter makes it NaN."""
+    graph, norm = Graph(scope, container), operator.raw_operator.norm
+    X = graph.Concat(*(graph.double(x.full_name) for x in operator.inputs), axis=1)
+    if norm == "max":
+        size = graph.Reshape(graph.GatherElements(graph.Abs(X), graph.ArgMax(graph.Abs(X), axis=1), axis=1), [-1, 1])
+    else:
+        size = graph.total(graph.Abs(X)) if norm == "l1" else graph.Sqrt(graph.total(graph.Mul(X, X)))
+    least = 10 * np.finfo(float).eps
+    finish(graph, graph.Div(X, graph.Where(graph.Less(size, least), 1.0, size)), operator.outputs[0])
+
+
 def _shape_preparation(operator: Any) -> None:
     width = operator.raw_operator.get_feature_names_out().size
-    operator.outputs[0].type = _real_type(operator)([operator.inputs[0].get_first_dimension(), width])
+    operator.outputs[0].type = real_type(operator)([operator.inputs[0].get_first_dimension(), width])
 
 
 def _convert_preparation(scope: Any, operator: Any, container: Any) -> None:
@@ -132,4 +144,4 @@ def _convert_preparation(scope: Any, operator: Any, container: Any) -> None:
         table = {"keys_strings": list(codes), "values_int64s": list(codes.values()), "default_int64": -1}
         code = graph.LabelEncoder(given[name], domain="ai.onnx.ml", op_version=2, **table)
         parts.append(graph.double(graph.Equal(code, np.arange(len(levels)))))
-    _finish(graph, graph.Concat(*parts, axis=1), operator.outputs[0])
+    finish(graph, graph.Concat(*parts, axis=1), operator.outputs[0])

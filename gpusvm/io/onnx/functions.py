@@ -3,6 +3,7 @@
 ONNX's own SVM operators are float32 and have four kernels, so only its general operators are used.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from gpusvm.backends.plain.values import norms
 from gpusvm.estimators import inputs
 from gpusvm.estimators.model import FittedModel, KernelModel, fitted_of
 from gpusvm.io.onnx.graph import MOST_BYTES, Body, Graph
+
+BLOCK_VALUES = 1 << 22  # of the kernel, at a time. Each takes about 25 bytes while the graph runs.
 
 
 def check_convertible(svm: Any) -> None:
@@ -35,11 +38,18 @@ def values(graph: Graph, svm: Any, X: str) -> str:
         sums = graph.MatMul(X, np.zeros((svm.n_features_in_, model.intercept.size)))
     elif _has_weights(model):
         sums = graph.MatMul(X, inputs.dense(svm._sign() * svm.coef_).T)
-    elif model.intercept.size > svm.dual_coef_.shape[0]:
-        sums = _by_pair(graph, _kernel_values(graph, model, X), fitted, inputs.dense(svm.dual_coef_))
     else:
-        sums = graph.MatMul(_kernel_values(graph, model, X), model.coef.toarray())
+        rows = max(BLOCK_VALUES // fitted.support.size, 1)
+        sums = graph.in_blocks(X, rows, (svm.n_features_in_, model.intercept.size), partial(_kernel_sums, svm))
     return str(graph.Add(sums, model.intercept))
+
+
+def _kernel_sums(svm: Any, graph: Graph, X: str) -> str:
+    fitted = fitted_of(svm)
+    model, K = fitted.functions, _kernel_values(graph, fitted.functions, X)
+    if model.intercept.size > svm.dual_coef_.shape[0]:
+        return _by_pair(graph, K, fitted, inputs.dense(svm.dual_coef_))
+    return str(graph.MatMul(K, model.coef.toarray()))
 
 
 def _has_weights(model: KernelModel) -> bool:
@@ -76,7 +86,7 @@ def _kernel_values(graph: Graph, model: KernelModel, X: str) -> str:
 
 def _column_by_column(graph: Graph, term: Term, X: str, own: str, vectors: Any) -> str:
     """A loop, since all the terms at once would take rows × vectors × columns of memory."""
-    body = Body(graph, 3)
+    body = Body(graph, [2, 1, 1])
     total, a, b = body.inputs[0], body.column(body.inputs[1]), body.inputs[2]
     if term == Term.OVERLAP:
         added = body.Abs(body.Min(body.Max(a, body.Min(b, 0.0)), body.Max(b, 0.0)))

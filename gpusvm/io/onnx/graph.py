@@ -1,5 +1,6 @@
 """Nodes written as function calls."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,27 @@ class Graph:
     def double(self, x: str) -> str:
         return str(self.Cast(x, to=DOUBLE))
 
+    def finite(self, x: str) -> str:
+        """x, if all of it is finite. ONNX can't raise, so otherwise an index fails in a node whose name says why."""
+        spoilt = self.Cast(self.IsNaN(self.ReduceSum(self.Sub(x, x), keepdims=0)), to=INT64)
+        zero = self._scope.get_unique_variable_name("zero")
+        name = self._scope.get_unique_operator_name("Input_contains_NaN_or_infinity")
+        self._container.add_node("Gather", [self._constant(np.zeros(1)), spoilt], [zero], name=name)
+        return str(self.Add(x, zero))
+
+    def in_blocks(self, x: str, rows: int, widths: tuple[int, int], function: Callable[["Graph", str], str]) -> str:
+        """function(x), on at most so many rows at a time. `widths` are those of x and of the result."""
+        count, zero, one = self.take(self.Shape(x), [0], 0), np.array([0]), np.array([1])
+        blocks = self.Max(self.Div(self.Add(count, rows - one), rows * one), one)
+        size = self.Max(self.Div(self.Add(count, self.Sub(blocks, one)), blocks), one)
+        padded = self.Pad(x, self.Concat(zero, zero, self.Sub(self.Mul(blocks, size), count), zero, axis=0))
+        body = Body(self, [2])
+        loop = body.finished(function(body, body.inputs[0]))
+        results = self.Scan(
+            self.Reshape(padded, self.Concat(blocks, size, widths[0] * one, axis=0)), body=loop, num_scan_inputs=1
+        )
+        return str(self.Slice(self.Reshape(results, [-1, widths[1]]), zero, count, zero))
+
     def _add(self, operator: str, inputs: list[str], output: str, domain: str, attributes: dict[str, Any]) -> None:
         name = self._scope.get_unique_operator_name(operator)
         self._container.add_node(operator, inputs, [output], op_domain=domain, name=name, **attributes)
@@ -51,14 +73,15 @@ class Graph:
 
 
 class Body(Graph):
-    """A loop's own graph, from float64 inputs to one such output."""
+    """A loop's own graph, from float64 inputs of these ranks to one float64 matrix."""
 
-    def __init__(self, outer: Graph, inputs: int) -> None:
-        self._scope, self._nodes = outer._scope, list[Any]()
-        self.inputs = [self._scope.get_unique_variable_name("looped") for _ in range(inputs)]
+    def __init__(self, outer: Graph, ranks: list[int]) -> None:
+        self._scope, self._nodes, self._ranks = outer._scope, list[Any](), ranks
+        self.inputs = [self._scope.get_unique_variable_name("looped") for _ in ranks]
 
     def finished(self, output: str) -> Any:
-        typed = [helper.make_tensor_value_info(name, DOUBLE, None) for name in (*self.inputs, output)]
+        named = zip((*self.inputs, output), (*self._ranks, 2), strict=True)
+        typed = [helper.make_tensor_value_info(name, DOUBLE, [None] * rank) for name, rank in named]
         return helper.make_graph(self._nodes, "body", typed[:-1], typed[-1:])
 
     def _add(self, operator: str, inputs: list[str], output: str, domain: str, attributes: dict[str, Any]) -> None:
