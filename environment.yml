@@ -15,7 +15,7 @@ dependencies:
   - scikit-learn>=1.7
   - scipy>=1.15
   - tqdm>=4.66
-  - typer>=0.15
+  - typer>=0.16
   - pip
   - setuptools>=77
   # For plots, clusters, ONNX and the tests.

@@ -108,10 +108,10 @@ def test_labels_that_are_codes_stay_text(run, files):
 
 def test_no_cell_is_a_formula():
     labels = np.array(["=1+1", "@SUM(A1)", "-2+3", " +cmd", "-1.5", "a;=1", "plain"])
-    text = predictions.as_csv(predictions.Predictions(labels), "=head")
+    text, changed = predictions.as_csv(predictions.as_columns(predictions.Predictions(labels), "=head", {}))
     cells = [cell for (cell,) in csv.reader(text.splitlines())]
     assert cells == ["'=head", "'=1+1", "'@SUM(A1)", "'-2+3", "' +cmd", "-1.5", "a;=1", "plain"]
-    assert '"a;=1"' in text
+    assert '"a;=1"' in text and changed == 5
 
 
 def test_folds_are_prepared_apart_and_pooled(run):
@@ -243,10 +243,11 @@ def test_what_a_model_cannot_do(run):
     ],
 )
 def test_failed_save_keeps_the_old_file(run, monkeypatch, error, status, message):
-    Path("m").write_text("old")
+    run("train -c 2 iris.txt m")
+    old = Path("m").read_bytes()
     monkeypatch.setattr(os, "fsync", Mock(side_effect=error))
     assert run("train -q iris.txt m", status).err == f"error: {message}\n"
-    assert Path("m").read_text() == "old" and len(os.listdir()) == 3
+    assert Path("m").read_bytes() == old and len(os.listdir()) == 3
 
 
 def test_closed_pipe():

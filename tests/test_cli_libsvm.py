@@ -51,7 +51,13 @@ def check_both_ways(flags, capsys):
     ours(f"train -q -e 1e-6 {flags} train our.model")
     ours("export our.model exported.model")
     theirs(f"svm-train -e 1e-6 {flags} train their.model")
-    for ours_reads, theirs_reads in ("our.model", "exported.model"), ("their.model", "their.model"):
+    first = "our.model"
+    if b:  # Only a model in LIBSVM's format takes its labels from the probabilities. These are the same in both.
+        for first in "our.model", "exported.model":
+            ours(f"predict {b} test {first} {first}.out")
+        own, exported = (np.loadtxt(f"{name}.model.out", skiprows=1, ndmin=2) for name in ("our", "exported"))
+        np.testing.assert_allclose(own[:, 1:], exported[:, 1:], atol=1e-5)
+    for ours_reads, theirs_reads in (first, "exported.model"), ("their.model", "their.model"):
         capsys.readouterr()
         ours(f"predict {b} test {ours_reads} {ours_reads}.out")
         summary = theirs(f"svm-predict {b} test {theirs_reads} expected")

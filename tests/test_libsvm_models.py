@@ -99,8 +99,7 @@ def test_a_file_worked_by_hand(tmp_path, save):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("-1 \n", "", "2 whole lines"),
-        ("-1 \n", "-1", "2 whole lines"),
+        ("-1 \n", "", "2 lines"),
         ("rho 0.5", "rho 0.5 1", "rho should have 1"),
         ("rho", "bias", "unknown key 'bias'"),
         ("nr_sv 1 1", "nr_sv 1 2", "doesn't add up"),

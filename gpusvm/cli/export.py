@@ -7,7 +7,7 @@ from typer import Argument, BadParameter
 
 from gpusvm.cli import console
 from gpusvm.cli.options import Json, Model, flag
-from gpusvm.cli.outputs import check_output
+from gpusvm.cli.outputs import LIBSVM_MODEL, ONNX_MODEL, check_output
 
 
 def export(
@@ -30,8 +30,9 @@ def export(
     from gpusvm.cli.models import load_model
     from gpusvm.io import read_libsvm_model, write_libsvm_model, write_onnx_model
 
-    check_output(out, model)
-    loaded, as_onnx = load_model(model), out.suffix.lower() == ".onnx"
+    as_onnx = out.suffix.lower() == ".onnx"
+    check_output(out, model, replaces=(ONNX_MODEL if as_onnx else LIBSVM_MODEL,))
+    loaded = load_model(model)
     if as_onnx:
         write_onnx_model(read_libsvm_model(model) if loaded.is_libsvm else gpusvm.load(model), out, double=double)
     elif double:

@@ -14,12 +14,12 @@ from sklearn.utils.class_weight import compute_class_weight
 from typer import BadParameter
 
 import gpusvm
-from gpusvm.backends.kernel import BY_NAME
+from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
 from gpusvm.cli import advice, console, estimates
 from gpusvm.cli.data import PREFIX, name_of, read, require_labels, target_of
 from gpusvm.cli.labels import meaning
 from gpusvm.cli.options import ESTIMATORS, STREAM, Fitting, Reading, Running
-from gpusvm.cli.outputs import check_output
+from gpusvm.cli.outputs import LIBSVM_MODEL, MODEL, check_output
 from gpusvm.cli.summary import described
 from gpusvm.estimators.model import fitted_of, install
 from gpusvm.io import Preparation, write_libsvm_model
@@ -60,7 +60,7 @@ def model_path(data: str, model: Path | None, fitting: Fitting) -> Path:
     if data == STREAM and not model:
         raise BadParameter("Standard input has no name for the model to take, so give MODEL.")
     path = model or Path(f"{Path(data.removeprefix(PREFIX)).name}.model")
-    check_output(path, data)
+    check_output(path, data, replaces=(MODEL, LIBSVM_MODEL))
     check_output(fitting.checkpoint, data, path)
     return path
 
@@ -106,7 +106,7 @@ def plan(
         raise ValueError(f"The rows of {data} start with 0:id, like a precomputed kernel's. Give -t 4.")
     is_table = isinstance(X, pd.DataFrame)
     preparation = Preparation(
-        scale=(is_table or tuning) and not BY_NAME[svm.kernel].non_negative if fitting.scale is None else fitting.scale,
+        scale=(is_table or tuning) and _takes_scaling(svm.kernel) if fitting.scale is None else fitting.scale,
         drop=[name if is_table and name in X and word not in X else word for word, name in numbered.items()],
         target=target_of(dataset, reading.columns) or ("target" if data.startswith(PREFIX) else None),
         zero_based=dataset.zero_based,
@@ -116,6 +116,11 @@ def plan(
     if svm.gamma == "auto" and dataset.zero_based:  # LIBSVM divides by the largest index
         svm.gamma = 1 / max(1, rows.shape[1] - 1)
     return Plan(svm, preparation, X, rows, y, groups=grouping)
+
+
+def _takes_scaling(kernel: str) -> bool:
+    """The others compare counts, bits or directions, which scaling would change."""
+    return not (BY_NAME[kernel].non_negative or Kernel(Kind[kernel.upper()]).divides)
 
 
 def _groups(data: str, X: Any, name: str) -> Any:

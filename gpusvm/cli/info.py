@@ -45,11 +45,9 @@ def _model(path: Path) -> dict[str, Any]:
 
 
 def _machine() -> dict[str, Any]:
-    import joblib
-    import psutil
-
+    from gpusvm.backends.cpu.free_memory import free_bytes
     from gpusvm.backends.cuda import driver
-    from gpusvm.backends.devices import choose_backend
+    from gpusvm.backends.devices import choose_backend, default_threads
     from gpusvm.backends.errors import DeviceError
 
     gpus: list[str] = []
@@ -61,8 +59,8 @@ def _machine() -> dict[str, Any]:
         problem = str(error)
     return {
         "version": __version__,
-        "cpu_threads": joblib.cpu_count(),
-        "free_memory_mb": psutil.virtual_memory().available >> 20,
+        "cpu_threads": default_threads(),
+        "free_memory_mb": free_bytes() >> 20,
         "gpu_present": bool(gpus) or driver.gpu_present(),
         "gpus": gpus,
         "gpu_problem": None if gpus else problem,

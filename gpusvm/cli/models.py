@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_outlier_detector
+from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.pipeline import Pipeline
 
 import gpusvm
@@ -21,6 +21,7 @@ from gpusvm.estimators.threshold import Threshold, split_threshold
 from gpusvm.io import Dataset, Preparation, read_libsvm_model
 from gpusvm.io.dataset import listing
 from gpusvm.io.layout import numbered
+from gpusvm.io.libsvm_data import indicator_table
 from gpusvm.io.libsvm_model import is_libsvm_model
 from gpusvm.io.model_file import widened
 
@@ -69,6 +70,7 @@ class PredictionInput(NamedTuple):
     label_order: list[Any] | None
     threshold: Threshold | None
     kept: dict[str, list[Any]]  # columns that pass through
+    has_libsvm_model: bool
 
     @property
     def model(self) -> Any:
@@ -133,7 +135,20 @@ def ready_to_predict(
     order = fitted_of(svm).tie_order
     label_order = None if order is None else svm.classes_[order].tolist()
     svm.set_params(device=running.device, n_jobs=running.threads)
-    return PredictionInput(svm, rows, dataset.y, target, is_libsvm, label_order, loaded.threshold, kept)
+    y = _for_each_label(svm, dataset.y) if is_libsvm else dataset.y
+    return PredictionInput(svm, rows, y, target, is_libsvm, label_order, loaded.threshold, kept, loaded.is_libsvm)
+
+
+def _for_each_label(svm: Any, y: Any) -> Any:
+    """A LIBSVM file doesn't say how many labels there are, and all its rows may happen to have one."""
+    count = fitted_of(svm).targets
+    if y is None or count == 1 or not is_classifier(svm):
+        return y
+    if y.ndim == 1:
+        y = indicator_table(np.arange(y.size), y, y.size)
+    if y[:, count:].any():
+        raise ValueError(f"The data has the label {y.shape[1] - 1}, but the model's labels end at {count - 1}.")
+    return np.pad(y[:, :count], [(0, 0), (0, max(count - y.shape[1], 0))])
 
 
 def _kept(data: str, dataset: Dataset, names: list[str], target: Any) -> tuple[str, list[Any]]:

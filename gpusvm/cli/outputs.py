@@ -1,31 +1,59 @@
 """Output files: checked before the work, and written whole or not at all."""
 
 import os
-import tempfile
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from gpusvm.cli.options import STREAM
-from gpusvm.storage.atomic import atomic_write
+from gpusvm.storage.atomic import atomic_write, descriptor_of, require_writable
+
+MODEL, LIBSVM_MODEL, ONNX_MODEL = "a gpusvm model", "a LIBSVM model", "an ONNX model"
 
 
-def check_output(path: Path | None, *others: Path | str | None) -> None:
-    """Refuse a path that can't be written, or that is one of the command's other files."""
+def check_output(path: Path | None, *others: Path | str | None, replaces: tuple[str | None, ...] = (None,)) -> None:
+    """Refuse a path that can't be written, that is one of the command's other files, or that holds something else.
+
+    `replaces` are the kinds of file that may be lost. None stands for any that isn't a model.
+    """
     if path is None:
         return
-    for other in map(Path, (other for other in others if other and other != STREAM)):
-        if path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve():
-            raise ValueError(f"Writing {path} would overwrite {other}, which this command also uses.")
+    for other in filter(None, others):
+        if _is_same(path, other):
+            name = "standard input" if other == STREAM else other
+            raise ValueError(f"Writing {path} would overwrite {name}, which this command also uses.")
     if path.is_dir():
         raise ValueError(f"Can't write {path}: it is a directory.")
-    if path.exists() and not path.is_file():  # a device or a pipe
+    if descriptor_of(path) is not None or (path.exists() and not path.is_file()):  # a stream, a device or a pipe
         return
     if not path.parent.is_dir():
         raise ValueError(f"Can't write {path}: there is no directory {path.parent}.")
+    if path.exists() and path.stat().st_size and (kind := _kind_of(path)) not in replaces:
+        found = f"is {kind}" if kind else f"isn't {replaces[0]}"
+        raise ValueError(f"{path} exists and {found}, so it isn't replaced. Delete it, or name another file.")
     try:
-        with tempfile.TemporaryFile(dir=path.resolve().parent) as probe:
-            os.write(probe.fileno(), b"\0")
+        require_writable(path.resolve().parent)
     except OSError as error:
         raise ValueError(f"Can't write {path}: {error.strerror}.") from error
+
+
+def _is_same(path: Path, other: Path | str) -> bool:
+    if other == STREAM:
+        with suppress(OSError):  # There is no such file yet, or the input isn't a file of the system's.
+            return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+        return False
+    other = Path(other)
+    return path.samefile(other) if path.exists() and other.exists() else path.resolve() == other.resolve()
+
+
+def _kind_of(path: Path) -> str | None:
+    from gpusvm.io.libsvm_model import is_libsvm_model
+    from gpusvm.io.model_file import is_model_file
+
+    with open(path, "rb") as file:
+        if path.suffix.lower() == ".onnx" and file.read(1) == b"\x08":  # the tag of its first field, the version
+            return ONNX_MODEL
+    return MODEL if is_model_file(path) else LIBSVM_MODEL if is_libsvm_model(path) else None
 
 
 def write_text(path: Path, text: str) -> None:

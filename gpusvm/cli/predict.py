@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -16,7 +16,7 @@ def predict(
     model: Model,
     out: Annotated[Path | None, Argument(metavar="OUT", help="Where to write. Standard output by default.")] = None,
     *,
-    probability: Annotated[int, switch("-b --probability", "Give probabilities, and the likeliest class.")] = 0,
+    probability: Annotated[int, switch("-b --probability", "Give probabilities too.")] = 0,
     scores: Annotated[bool, flag("--scores", None, "Give the decision values too.")] = False,
     keep: Annotated[
         list[str] | None, flag("--keep", "COLUMN", "Copy a table's column, such as an id. Repeat it.")
@@ -26,7 +26,7 @@ def predict(
 ) -> None:
     """Predict each row of DATA. It takes svm-predict's flags.
 
-    LIBSVM data gets svm-predict's layout, unless OUT ends in .csv. Other data gets CSV.
+    LIBSVM data gets svm-predict's layout, unless OUT ends in .csv or .parquet. Other data gets CSV.
 
     \b
     Examples:
@@ -40,7 +40,7 @@ def predict(
     out = None if str(out) == STREAM else out
     check_output(out, data, model)
     job = ready_to_predict(data, model, reading, running, keep=keep or ())
-    found = predictions.predicted(job.svm, job.rows, bool(probability))
+    found = predictions.predicted(job.svm, job.rows, bool(probability), likeliest=job.has_libsvm_model)
     if job.threshold:
         found = found._replace(values=job.model.predict(job.rows))
     if scores:
@@ -54,12 +54,11 @@ def predict(
             console.tell("warning", "-b 1 has no effect: the model has no error scale. Train it with -b 1.")
         else:
             text, fields = (estimates.error_model(scale) + text).strip(), fields | {"sigma": scale.squeeze()}
-    if job.is_libsvm and found.is_numeric and not (out and out.suffix.lower() == ".csv"):
-        layout = predictions.as_libsvm(found, job.label_order)
-    else:
-        layout = predictions.as_csv(found, job.target or "prediction", job.kept)
     if out:
-        write_text(out, layout)
+        if out.suffix.lower() == ".parquet":
+            predictions.write_parquet(out, predictions.as_columns(found, job.target or "prediction", job.kept))
+        else:
+            write_text(out, _layout(found, job, as_table=out.suffix.lower() == ".csv"))
         console.result("" if running.quiet else text, fields, running.as_json)
     elif running.as_json:
         extra = {"predictions": found.values, "classes": found.classes, "probabilities": found.probabilities}
@@ -68,6 +67,21 @@ def predict(
         )
         console.result("", fields | extra | ({"kept": job.kept} if keep else {}), True)
     else:
-        console.result(layout.removesuffix("\n"), {}, False)
+        console.result(_layout(found, job, as_table=False).removesuffix("\n"), {}, False)
         if text and not running.quiet:
             print(text, file=sys.stderr)
+
+
+def _layout(found: Any, job: Any, as_table: bool) -> str:
+    from gpusvm.cli import predictions
+
+    if job.is_libsvm and found.is_numeric and not as_table:
+        return predictions.as_libsvm(found, job.label_order)
+    text, changed = predictions.as_csv(predictions.as_columns(found, job.target or "prediction", job.kept))
+    if changed:
+        console.tell(
+            "warning",
+            f"An apostrophe was put before text that a spreadsheet would take for a formula, in {changed:,} of the "
+            "cells. To keep the text as it is, give an OUT that ends in .parquet.",
+        )
+    return text

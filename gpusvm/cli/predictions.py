@@ -1,15 +1,19 @@
-"""Predictions, and their layouts: svm-predict's and CSV."""
+"""Predictions, and their layouts: svm-predict's, CSV and Parquet."""
 
 import csv
 import io
 import re
 from itertools import combinations
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.base import is_outlier_detector, is_regressor
 
 from gpusvm.cli import estimates
+from gpusvm.storage.atomic import atomic_write
+
+Column: TypeAlias = tuple[str, list[Any]]  # its name and its cells
 
 FORMULA = re.compile(r"[\t\r\n]|\s*[-=+@－＝＋＠]")
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
@@ -28,8 +32,8 @@ class Predictions(NamedTuple):
         return self.values.dtype.kind in "iuf" and self.values.ndim == 1
 
 
-def predicted(svm: Any, rows: Any, with_probabilities: bool) -> Predictions:
-    """With probabilities, a row gets its likeliest class, as in LIBSVM."""
+def predicted(svm: Any, rows: Any, with_probabilities: bool, likeliest: bool = False) -> Predictions:
+    """Probabilities change no label, unless a row is to get its `likeliest` class, as in svm-predict."""
     if not with_probabilities or is_regressor(svm):
         return Predictions(svm.predict(rows))
     if is_outlier_detector(svm) and (marks := estimates.stored(svm, estimates.MARKS)) is not None:
@@ -38,9 +42,8 @@ def predicted(svm: Any, rows: Any, with_probabilities: bool) -> Predictions:
     if not hasattr(svm, "predict_proba"):
         raise ValueError("The model has no probabilities. Train it with -b 1.")
     table = svm.predict_proba(rows)
-    if svm.classes_.ndim > 1:
-        return Predictions((table > 0.5).astype(int), None, table)
-    return Predictions(svm.classes_[table.argmax(axis=1)], svm.classes_, table)
+    values = svm.classes_[table.argmax(axis=1)] if likeliest else svm.predict(rows)
+    return Predictions(values, None if svm.classes_.ndim > 1 else svm.classes_, table)
 
 
 def with_scores(found: Predictions, svm: Any, rows: Any) -> Predictions:
@@ -69,26 +72,45 @@ def _extended(lines: list[str], table: Any, style: str) -> list[str]:
     return [" ".join([line, *(format(x, style) for x in row)]) for line, row in zip(lines, table.tolist(), strict=True)]
 
 
-def as_csv(found: Predictions, name: str | list[str], kept: dict[str, list[Any]] | None = None) -> str:
+def as_columns(found: Predictions, name: str | list[str], kept: dict[str, list[Any]]) -> list[Column]:
     table = found.values.reshape(len(found.values), -1).T.tolist()
     names = (
         name if isinstance(name, list) else [name] if len(table) == 1 else [f"{name} {k}" for k in range(len(table))]
     )
-    kept = kept or {}
-    head = list(map(_inert, [*kept, *(f"predicted {own}" if own in kept else own for own in names)]))
-    columns = texts = [list(map(_inert, column)) for column in (*kept.values(), *table)]
+    head, columns = [*kept, *(f"predicted {own}" if own in kept else own for own in names)], [*kept.values(), *table]
     if found.probabilities is not None:
         head += [f"P({label})" for label in (names if found.classes is None else found.classes.tolist())]
-        columns = columns + found.probabilities.T.tolist()
+        columns += found.probabilities.T.tolist()
     if found.scores is not None:
         head += [f"score({own})" for own in found.score_names or names] if found.scores.shape[1] > 1 else ["score"]
-        columns = columns + found.scores.T.tolist()
+        columns += found.scores.T.tolist()
+    return list(zip(head, columns, strict=True))
+
+
+def as_csv(columns: list[Column]) -> tuple[str, int]:
+    """The text, and how many cells got an apostrophe."""
+    cells = [[name, *values] for name, values in columns]
+    inert = [list(map(_inert, column)) for column in cells]
+    changed = sum(new is not old for pair in zip(inert, cells, strict=True) for new, old in zip(*pair, strict=True))
     # A spreadsheet may split at these too, and so find a formula inside a label.
-    splits = any(re.search("[;\t\r]", cell) for cell in set(head).union(*texts) if isinstance(cell, str))
+    splits = any(re.search("[;\t\r]", cell) for column in inert for cell in column if isinstance(cell, str))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL)
-    writer.writerows([head, *zip(*columns, strict=True)])
-    return text.getvalue()
+    writer.writerows(zip(*inert, strict=True))
+    return text.getvalue(), changed
+
+
+def write_parquet(path: Path, columns: list[Column]) -> None:
+    """Its text is never taken for a formula, so it stays as it is. Among numbers, an empty cell is a missing one."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    arrays = []
+    for _, cells in columns:
+        is_text = all(isinstance(cell, str) for cell in cells)
+        arrays.append(pa.array(cells if is_text else [None if cell == "" else cell for cell in cells]))
+    with atomic_write(path) as file:
+        pq.write_table(pa.table(arrays, [str(name) for name, _ in columns]), file)
 
 
 def _inert(cell: Any) -> Any:

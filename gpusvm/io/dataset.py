@@ -3,10 +3,19 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 MAX_INDEX = 100_000_000
 MAX_COLUMNS = 100_000
 MAX_LEVELS = 10_000
+
+
+class FromIndexZero(sparse.csr_matrix):
+    """Rows of a LIBSVM file in which index 0 occurs. The class outlasts slicing, so `Preparation` can compare bases."""
+
+
+class FromIndexOne(sparse.csr_matrix):
+    """Rows of a LIBSVM file that was taken to start at index 1, only because no row has index 0."""
 
 
 class Dataset(NamedTuple):
@@ -18,7 +27,7 @@ class Dataset(NamedTuple):
         A DataFrame for a table, CSR for LIBSVM's format, an array for a precomputed kernel, and what was stored for
         `.npz`. A DataFrame's `attrs["target"]` is the name of the column that the labels came from.
     y : ndarray or None
-        The labels, if there are any.
+        The labels, if there are any. For LIBSVM's multi-label rows, column k is 1 where a row has the label k.
     zero_based : bool or None
         Whether index 0 of a LIBSVM file is the first column. None for other formats.
     precomputed : bool

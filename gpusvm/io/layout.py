@@ -12,6 +12,7 @@ from gpusvm.io.fields import MISSING, tidy
 NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 NUMBER_WITH_COMMA = re.compile(r"[+-]?\d+(\.\d{3})*,\d+")
 QUOTED_THEN_SPACE = re.compile(r'"[^",;|\t]+" +[^\s,;|]')  # as R's write.table starts a line
+SPACED_NUMBERS = re.compile(r"[\d.] {2,}[-+.\d]|\.\d+ [-+.\d]")
 
 Record = tuple[int, list[str]]  # a row's line and its fields
 Header = bool | Sequence[str] | None
@@ -30,7 +31,7 @@ def numbered(count: int) -> list[str]:
 
 def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
     if delimiter == " ":
-        lines = (line.strip() + "\n" for line in lines)
+        lines = (_spaced(line) + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:
@@ -41,13 +42,20 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
         raise ValueError(f"line {line}: a quotation mark is unclosed or misplaced ({error})") from None
 
 
+def _spaced(line: str) -> str:
+    """Where spaces part the fields, so do tabs outside quotes."""
+    return re.sub(r'("[^"]*")|\t', lambda found: found[1] or " ", line.strip())
+
+
 def find_delimiter(head: list[str], decimal: str | None) -> str:
     """The candidate that splits the most lines into equally many fields. Commas lose ties: numbers hold them too."""
     lines = [line.strip() for line in head if line.strip()]
 
     def widths(delimiter: str) -> list[int]:
         try:
-            rows = csv.reader(lines if delimiter == " " else head, delimiter=delimiter, skipinitialspace=True)
+            rows = csv.reader(
+                map(_spaced, lines) if delimiter == " " else head, delimiter=delimiter, skipinitialspace=True
+            )
             return [len(row) for row in rows]
         except csv.Error:
             return []
@@ -61,6 +69,11 @@ def find_delimiter(head: list[str], decimal: str | None) -> str:
     if not agreement(best):  # One column of text has spaces too, but not so regularly.
         first, *rest = widths(" ") or [0]
         return " " if rest and min(rest) >= 3 and set(rest) in ({first}, {first + 1}) else ","
+    if best == "\t" and len(spaced := set(widths(" ")) - {0}) == 1:
+        # Tabs alone leave ragged rows, or leave runs of spaces between numbers.
+        tabbed = set(widths("\t")) - {0, 1}
+        if len(tabbed) > 1 or (max(tabbed) < max(spaced) and any(map(SPACED_NUMBERS.search, lines))):
+            return " "
     commas = [line for line in lines if "," in line]
     if best == "," and "," not in lines[0] and all(map(NUMBER_WITH_COMMA.fullmatch, commas)):
         if decimal:

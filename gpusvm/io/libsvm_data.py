@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gpusvm.io.dataset import MAX_INDEX, Dataset
+from gpusvm.io.dataset import MAX_INDEX, MAX_LEVELS, Dataset, FromIndexOne, FromIndexZero
 
 BLOCK = 1 << 22  # characters
+LIKE_A_TABLE = "no index:value pairs; this looks like a table (format='csv', with target=...)"
 
 
 def read_libsvm(stream: TextIO, zero_based: bool | None, precomputed: bool) -> Dataset:
@@ -24,10 +25,12 @@ def read_libsvm(stream: TextIO, zero_based: bool | None, precomputed: bool) -> D
         first += len(text)
     if not any(len(block[0]) for block in blocks):
         raise ValueError("the file has no rows")
-    lines, y, counts, indices, values = (np.concatenate(part) for part in zip(*blocks, strict=True))
+    lines, label_counts, all_labels, counts, indices, values = (
+        np.concatenate(part) for part in zip(*blocks, strict=True)
+    )
     del blocks
     indptr = np.concatenate([[0], np.cumsum(counts)])
-    X = sparse.csr_matrix((values, indices, indptr), shape=(len(y), int(indices.max(initial=0)) + 1))
+    X = sparse.csr_matrix((values, indices, indptr), shape=(len(lines), int(indices.max(initial=0)) + 1))
     X.sort_indices()
 
     def line_of(entry: int) -> int:
@@ -36,10 +39,9 @@ def read_libsvm(stream: TextIO, zero_based: bool | None, precomputed: bool) -> D
     if not X.has_canonical_format:
         again = np.setdiff1d(np.flatnonzero(np.diff(X.indices) == 0) + 1, indptr)[0]
         raise ValueError(f"line {line_of(again)}: index {X.indices[again]} occurs twice")
-    unlabelled = np.isnan(y)
-    if unlabelled.any() and not unlabelled.all():
-        raise ValueError(f"line {lines[unlabelled.argmax()]}: the row has no label, but other rows have one")
-    labels = None if unlabelled.all() else y
+    if (several := label_counts > 1).any() and not counts[several].any():
+        raise ValueError(f"line {lines[several.argmax()]}: {LIKE_A_TABLE}")
+    labels = _labels(all_labels, label_counts, lines)
     has_zero = bool((X.indices == 0).any())
     if precomputed or (not zero_based and has_zero and _is_kernel(X, zero_based)):
         return _kernel(X, labels, lines)
@@ -51,14 +53,39 @@ def read_libsvm(stream: TextIO, zero_based: bool | None, precomputed: bool) -> D
             "index or, for a precomputed kernel, give each row a whole id there and all of its values"
         )
     notes = ["Index 0 occurs, so it is the first column."] if zero_based is None and has_zero else []
+    if labels is not None and labels.ndim > 1:
+        notes.append(f"Rows have several labels, so each label from 0 to {labels.shape[1] - 1} gets a column.")
     if not (zero_based or has_zero):
-        X = sparse.csr_matrix((X.data, X.indices - 1, X.indptr), shape=(len(y), max(X.shape[1] - 1, 1)))
+        X = sparse.csr_matrix((X.data, X.indices - 1, X.indptr), shape=(len(lines), max(X.shape[1] - 1, 1)))
     X.eliminate_zeros()
+    if zero_based is None:
+        X = (FromIndexZero if has_zero else FromIndexOne)(X)
     return Dataset(X, labels, bool(zero_based or has_zero), False, None, notes)
 
 
+def _labels(labels: np.ndarray, counts: np.ndarray, lines: np.ndarray) -> np.ndarray | None:
+    """`counts` says how many of them each row has. Where some rows have several, others may have none."""
+    if counts.max() > 1:
+        return indicator_table(np.arange(counts.size).repeat(counts), labels, counts.size)
+    if counts.any() and not counts.all():
+        raise ValueError(f"line {lines[counts.argmin()]}: the row has no label, but other rows have one")
+    return labels if counts.any() else None
+
+
+def indicator_table(row: np.ndarray, labels: np.ndarray, rows: int) -> np.ndarray:
+    """Column k is 1 where a row has the label k."""
+    if (wrong := labels[(labels % 1 != 0) | (labels < 0) | (labels >= MAX_LEVELS)]).size:
+        raise ValueError(
+            f"where rows have several labels, each must be a whole number from 0 to {MAX_LEVELS - 1:,}, "
+            f"unlike {wrong[0]:g}"
+        )
+    table = np.zeros((rows, max(int(labels.max()) + 1, 2)), np.int8)
+    table[row, labels.astype(int)] = 1
+    return table
+
+
 def _parse(text: list[str], first: int) -> tuple[np.ndarray, ...]:
-    """Each row's line, label (NaN if none) and number of entries, then all indices and values."""
+    """Each row's line and number of labels, all the labels, each row's number of entries, all indices and values."""
     rows = pa.array(text, pa.large_string())
     whole = "".join(text)
     if "#" in whole or "qid:" in whole:
@@ -73,8 +100,9 @@ def _parse(text: list[str], first: int) -> tuple[np.ndarray, ...]:
     starts = words.offsets.to_numpy()
     words = words.flatten()
     labelled = ~pc.match_substring(words.take(starts[:-1]), ":").to_numpy(zero_copy_only=False)
-    y = np.full(len(filled), np.nan)
-    y[labelled] = words.take(starts[:-1][labelled]).cast(pa.float64()).to_numpy()
+    label_lists = pc.split_pattern(words.take(starts[:-1][labelled]), ",")
+    labels, label_counts = label_lists.flatten().cast(pa.float64()).to_numpy(), np.zeros(len(filled), np.int64)
+    label_counts[labelled] = np.diff(label_lists.offsets.to_numpy())
     is_pair = np.ones(len(words), bool)
     is_pair[starts[:-1][labelled]] = False
     pairs = pc.split_pattern(words.filter(is_pair), ":")
@@ -83,9 +111,9 @@ def _parse(text: list[str], first: int) -> tuple[np.ndarray, ...]:
     indices = pc.list_element(pairs, 0).cast(pa.uint32()).to_numpy()
     values = pc.list_element(pairs, 1).cast(pa.float64()).to_numpy()
     usable = np.isfinite(values) | (np.isnan(values) & (indices == 0))
-    if indices.max(initial=0) > MAX_INDEX or not (usable.all() and np.isfinite(y[labelled]).all()):
+    if indices.max(initial=0) > MAX_INDEX or not (usable.all() and np.isfinite(labels).all()):
         raise ValueError("out of range")
-    return filled + first, y, np.diff(starts) - labelled, indices.astype(np.int32), values
+    return filled + first, label_counts, labels, np.diff(starts) - labelled, indices.astype(np.int32), values
 
 
 def _fails(text: list[str]) -> bool:
@@ -112,9 +140,9 @@ def _first_fault(text: list[str], first: int) -> ValueError:
     if "\0" in row:
         cause = "NUL characters; if this is text, name its encoding (encoding=...), such as utf-16"
     elif ":" not in row and (len(words) > 1 or re.search("[,;|]", row)):
-        cause = "no index:value pairs; this looks like a table (format='csv', with target=...)"
+        cause = LIKE_A_TABLE
     elif ":" not in words[0] and _fails(words[:1]):
-        cause = f"the label {words[0][:40]!r} isn't one finite number"
+        cause = f"the label {words[0][:40]!r} isn't a finite number, or several with commas between them"
     else:
         pairs = words[":" not in words[0] :]
         word = pairs[_bisect(pairs, "0 ")]

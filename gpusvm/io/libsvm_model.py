@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -24,12 +25,13 @@ KERNELS = {kind: (row.libsvm_name, row.parameters) for kind, row in TABLE.items(
 # A regression's error scale and a one-class model's density marks, which `predict -b 1` uses, and how many there are.
 CARRIED_KEYS = {"probA": 1, "prob_density_marks": 10}
 KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "probB", "nr_sv"}
+START, START_BYTES = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+svm_type"), 1 << 16  # Comments may come first.
 WRITTEN_ROWS = 1024  # at a time
 
 
 def is_libsvm_model(path: str | os.PathLike[str]) -> bool:
     with open(path, "rb") as file:
-        return file.read(64).removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"svm_type")
+        return bool(START.match(file.read(START_BYTES)))
 
 
 def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: bool = False) -> None:
@@ -184,6 +186,8 @@ def _read_header(file: Any) -> dict[str, list[str]]:
     for key, *values in filter(None, map(str.split, iter(file.readline, ""))):
         if key == "SV":
             return header
+        if key.startswith("#"):
+            continue
         if key not in KEYS and key not in CARRIED_KEYS:
             raise ValueError(f"its header has the unknown key {key[:40]!r}")
         header[key] = values
@@ -202,8 +206,8 @@ def _read_vectors(text: str, count: int, coefficients: int) -> tuple[Floats, sp.
     from sklearn.datasets import load_svmlight_file
 
     lines = [line.split(None, coefficients) for line in text.splitlines() if line.strip()]
-    if len(lines) != count or (count and not text.endswith("\n")):
-        raise ValueError(f"it should end with {count} whole lines of support vectors")
+    if len(lines) != count:
+        raise ValueError(f"it should end with {count} lines of support vectors")
     table = np.array([line[:coefficients] for line in lines], np.float64).reshape(count, coefficients)
     terms = "".join(f"0 {''.join(line[coefficients:])}\n" for line in lines).encode()
     vectors = sp.csr_array(load_svmlight_file(io.BytesIO(terms), zero_based=True)[0])

@@ -22,7 +22,7 @@ from gpusvm.estimators.stored_state import VERSION
 from gpusvm.estimators.threshold import Threshold, split_threshold
 from gpusvm.io.libsvm_model import is_libsvm_model
 from gpusvm.io.preparation import Preparation
-from gpusvm.storage.archive import read_archive, reporting_damage, write_archive
+from gpusvm.storage.archive import kind_of, read_archive, reporting_damage, write_archive
 
 FORMAT = "gpusvm model"
 SVMS = {cls.__name__: cls for cls in (SVC, NuSVC, SVR, NuSVR, OneClassSVM)}
@@ -46,6 +46,11 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     states = [{"name": name, **_state(step)} for name, step in steps if step not in (None, "passthrough")]
     if not states or states[-1]["class"] not in SVMS:
         raise TypeError("The Pipeline must end in one of gpusvm's estimators.")
+    try:
+        for state in states:
+            _restored(state)
+    except ValueError as error:  # as after `set_params` with a value that `fit` would refuse
+        raise ValueError(f"The model isn't saved, since it couldn't be loaded again: {error}") from error
     content = {"steps": states, **({"threshold": threshold._asdict()} if threshold else {})}
     write_archive(path, FORMAT, _version(content), content)
 
@@ -77,6 +82,10 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
         svm.set_params(device=device)
         model = svm if name is None else Pipeline(steps)
         return Threshold(**content["threshold"]).applied_to(model) if "threshold" in content else model
+
+
+def is_model_file(path: str | os.PathLike[str]) -> bool:
+    return kind_of(path) == FORMAT
 
 
 def widened(estimator: Any, n_features: int) -> Any:

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from gpusvm.estimators.stored_state import VERSION, require_known
-from gpusvm.io.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, listing
+from gpusvm.io.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, FromIndexOne, FromIndexZero, listing
 from gpusvm.io.fields import lookalikes
 
 DENSE_CELLS = 1 << 28  # 2 GiB of doubles
@@ -59,7 +59,7 @@ class Preparation(TransformerMixin, BaseEstimator):
     target : str or list of str, optional
         The label column's name, or several, kept for reading test files.
     zero_based : bool, optional
-        The training file's index base, kept for reading test files.
+        The training file's index base, kept for reading test files. By default it is the one that `read_data` found.
 
     Attributes
     ----------
@@ -68,6 +68,8 @@ class Preparation(TransformerMixin, BaseEstimator):
     is_identity_ : bool
         Whether the training columns reach the SVM unchanged.
     """
+
+    _learnt_base: int | None = None  # of the training rows, if `read_data` had to guess it
 
     def __init__(
         self,
@@ -104,6 +106,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         """Learn the levels, medians and scales."""
         self._numeric_columns: list[str] | None = None
         self._levels: list[list[Any]] = []
+        self._learnt_base = {FromIndexZero: 0, FromIndexOne: 1}.get(type(X))
         X = _in_pandas(X)
         if isinstance(X, pd.DataFrame):
             numbers: Any = self._fit_table(_named(X))
@@ -153,7 +156,7 @@ class Preparation(TransformerMixin, BaseEstimator):
     def _transform(self, X: Any) -> Any:
         if self._numeric_columns is not None:
             return self._transform_table(_in_pandas(X), self._numeric_columns)
-        X, width = _matrix(X), self.n_features_in_
+        X, width = _matrix(self._on_training_base(X)), self.n_features_in_
         if not sparse.issparse(X):
             if X.shape[1] != width:
                 raise ValueError(f"X has {X.shape[1]} features, but Preparation is expecting {width} features as input")
@@ -167,6 +170,17 @@ class Preparation(TransformerMixin, BaseEstimator):
             X.data = X.data / np.where(X.indices < width, self._divisor.take(X.indices, mode="clip"), 1)
         fits = X.shape[1] <= max(width, 2 * DENSE_WIDTH) and X.shape[0] * X.shape[1] <= DENSE_CELLS
         return X.toarray() if self._dense and fits else X
+
+    def _on_training_base(self, X: Any) -> Any:
+        """A test file shows its base only if index 0 happens to occur in it."""
+        base = self._learnt_base if self.zero_based is None else int(not self.zero_based)
+        if base == 0 and isinstance(X, FromIndexOne):
+            return sparse.csr_matrix((X.data, X.indices + 1, X.indptr), shape=(X.shape[0], X.shape[1] + 1))
+        if base == 1 and isinstance(X, FromIndexZero):
+            raise ValueError(
+                "these rows have the index 0, which the training rows lacked; read both files with the same zero_based"
+            )
+        return X
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The prepared columns' names. A level of a text column is `column_level`, and a missing one `column_nan`."""
@@ -201,6 +215,8 @@ class Preparation(TransformerMixin, BaseEstimator):
         check_is_fitted(self, "n_features_in_")
         state = {key: bool(value) if isinstance(value, np.bool_) else value for key, value in self.get_params().items()}
         state |= {"drop": self._dropped(), "n_features_in": int(self.n_features_in_)}
+        if self.zero_based is None and self._learnt_base is not None:
+            state["zero_based"] = self._learnt_base == 0
         return state | {key: getattr(self, f"_{key}") for key in (*FITTED, *ARRAYS) if key not in state}
 
     @classmethod
