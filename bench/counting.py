@@ -18,7 +18,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends import devices
-from gpusvm.backends.background import THREAD_NAME
+from gpusvm.backends.background import BACKGROUND_NAME
 from gpusvm.backends.cuda import driver, tuning
 from gpusvm.backends.cuda.loader import Loader
 from gpusvm.backends.cuda.state import SET_BYTES, State
@@ -144,7 +144,7 @@ class _Counter:
 def _join_background_work() -> None:
     """The host's check would otherwise hide behind the emulator's slowness."""
     for thread in threading.enumerate():
-        if thread.name == THREAD_NAME and thread is not threading.current_thread():
+        if thread.name == BACKGROUND_NAME and thread is not threading.current_thread():
             thread.join()
 
 

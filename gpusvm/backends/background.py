@@ -9,13 +9,13 @@ from typing import Any, Generic
 
 from gpusvm.backends.protocol import Result
 
-THREAD_NAME = "gpusvm"
+BACKGROUND_NAME, WORKER_NAME = "gpusvm-background", "gpusvm-worker"  # of the threads
 
 
 class Background(Generic[Result]):
     def __init__(self, work: Callable[[], Result]) -> None:
         self._future: Future[Result] = Future()
-        self._thread = Thread(target=_fulfil, args=(self._future, work), name=THREAD_NAME)
+        self._thread = Thread(target=_fulfil, args=(self._future, work), name=BACKGROUND_NAME)
         self._thread.start()
 
     def wait(self) -> None:
@@ -38,7 +38,7 @@ class Workers:
         future: Future[Result] = Future()
         self._calls.put((future, partial(function, *args)))
         if len(self._threads) < self._most:
-            thread = Thread(target=self._serve, name=THREAD_NAME, daemon=True)
+            thread = Thread(target=self._serve, name=WORKER_NAME, daemon=True)
             thread.start()
             self._threads.append(thread)
         return future
