@@ -16,7 +16,7 @@ from gpusvm import SVC
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.storage.atomic import atomic_write
 from gpusvm.storage.journal import Journal
-from tests.test_stored_state import CHECKPOINTS, X, resumed
+from tests.stored import CHECKPOINTS, X, resumed
 
 unix = pytest.mark.skipif(os.name != "posix", reason="needs file locks")
 WRITER = """

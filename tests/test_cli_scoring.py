@@ -20,7 +20,7 @@ import gpusvm
 from gpusvm.cli import estimates, main
 from gpusvm.evaluation import choose_threshold
 from gpusvm.io import read_libsvm_model
-from tests.test_stored_state import FIXTURES, HEIGHT, X, y
+from tests.stored import FIXTURES, HEIGHT, X, y
 
 IDS = ["007", "NA", "a;b ", "=1+1", "12345678901234567890", "", *map(str, range(54))]
 TABLE = pd.DataFrame(X, columns=list("abcd"))

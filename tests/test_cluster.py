@@ -25,7 +25,7 @@ from gpusvm import SVC, SVR, NuSVC, OneClassSVM
 from gpusvm.backends.cpu.free_memory import free_bytes, supervised_limit
 from gpusvm.model_selection import GridSearchCV, cross_validate, fit, remote, shares, spread
 from tests.reference import blobs
-from tests.test_stored_state import outputs
+from tests.stored import outputs
 
 X, y = blobs(300)
 GRID = {"C": [0.1, 1, 10], "gamma": [0.01, 0.05, 0.1, 0.5]}

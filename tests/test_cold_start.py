@@ -19,7 +19,7 @@ from gpusvm.model_selection import GridSearchCV
 from tests.bare import ROOT
 from tests.optimality import assert_optimal
 from tests.reference import blobs
-from tests.test_stored_state import outputs
+from tests.stored import outputs
 
 X, y = blobs(90, classes=3)
 X = np.abs(X)

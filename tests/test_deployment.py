@@ -28,7 +28,7 @@ from gpusvm.evaluation import choose_threshold, evaluate
 from gpusvm.io import Preparation
 from tests.bare import ROOT
 from tests.reference import blobs, dense
-from tests.test_stored_state import FIXTURES, PICKLES, outputs
+from tests.stored import FIXTURES, PICKLES, outputs
 
 X, y = blobs(150)
 SIGN = 2 * y - 1

@@ -1,109 +1,87 @@
-"""Pickles and checkpoints that the first release wrote. The files in fixtures/ must never be rewritten."""
+"""What released versions stored opens whole: pickles, model files and checkpoints."""
 
 import gzip
 import json
 import pickle
-import shutil
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
-from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.io import Preparation
-from gpusvm.model_selection import GridSearchCV
+from gpusvm import load
 from gpusvm.model_selection.jobs import Study
+from tests import stored
 from tests.reference import dense
+from tests.stored import FIXTURES, X, outputs, resumed
 
-FIXTURES = Path(__file__).parent / "fixtures"
-RESULTS = FIXTURES / "v1-stored-results.json"
-# A checkpoint holds a digest of its data, so these are exact on every machine.
-X = (np.arange(240) ** 3 % 101).reshape(60, 4) / 32 - 1.5
-y = np.digitize(X[:, 0] + X[:, 1] * X[:, 2], [-0.5, 0.5])
-HEIGHT = X[:, 0] * X[:, 1] + X[:, 2]
-# Each pickle was fitted on the case of its name.
-PICKLES = {
-    "svc": (SVC(C=4), X, np.array(["b", "a", "ü"])[y]),
-    "probability": (SVC(probability=True, random_state=0), X, y),
-    "ovr": (SVC(multi_class="ovr", loss="squared_hinge", kernel="exponential"), X, y),
-    "precomputed": (SVC(kernel="precomputed"), X @ X.T, y == 1),
-    "sparse": (SVC(kernel="linear"), sp.csr_matrix(np.maximum(X, 0)), y),
-    "nu_svc": (NuSVC(kernel="poly"), X, y),
-    "svr": (SVR(), X + 100, HEIGHT),
-    "nu_svr": (NuSVR(), sp.csr_array(X), HEIGHT),
-    "one_class": (OneClassSVM(nu=0.2), X, None),
-    "search": (GridSearchCV(SVC(), {"C": [1, 10]}, cv=3), X, y),
-    "preparation": (
-        Preparation(drop=["k"], target="kind"),
-        pd.DataFrame({"w": np.where(y == 1, np.nan, X[:, 0]), "c": np.array(["red", "grün", None])[y], "k": y}),
-        None,
-    ),
-}
-# Each fit was stopped short by max_iter, and the search after four of its twelve scores.
-CHECKPOINTS = {
-    "whole": (SVC(C=8, gamma=1, coef0=0, class_weight={1: 2}), y),
-    "point": (SVC(C=8.0, gamma=1.0, class_weight={1: 2.0}), y),
-    "mixed": (SVR(C=8, gamma=np.float64(0.5), epsilon=0.0), HEIGHT),
-    "one_class": (OneClassSVM(nu=0.2, gamma=1), None),
-    "search": (GridSearchCV(SVC(), {"C": [1, 8], "gamma": np.array([0.5, 1])}, cv=3), y),
-}
-METHODS = "predict", "decision_function", "predict_proba", "score_samples", "transform"
+PICKLES = {1: stored.PICKLES, 2: stored.PICKLES | stored.SECOND_PICKLES}
+CHECKPOINTS = {1: stored.CHECKPOINTS, 2: stored.SECOND_CHECKPOINTS}
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 
-def outputs(model, X):
-    return {method: getattr(model, method)(X) for method in METHODS if hasattr(model, method)}
+def recorded(release, kind, case):
+    return json.loads((FIXTURES / f"v{release}-stored-results.json").read_text())[kind][case]
 
 
-def assert_same(found, recorded, tolerance):
-    if np.asarray(recorded).dtype.kind == "f":
-        assert_allclose(dense(found), recorded, atol=tolerance)
+def unpickled(release, case):
+    return pickle.loads(gzip.decompress((FIXTURES / f"v{release}-{case}.pickle.gz").read_bytes()))
+
+
+def assert_same(found, expected, tolerance):
+    if np.asarray(expected).dtype.kind == "f":
+        assert_allclose(np.reshape(dense(found), np.shape(expected)), expected, atol=tolerance)
     else:
-        assert_array_equal(dense(found), recorded)
+        assert_array_equal(dense(found), expected)
 
 
-def unpickled(case):
-    return pickle.loads(gzip.decompress((FIXTURES / f"v1-{case}.pickle.gz").read_bytes()))
-
-
-def resumed(case, model, folder):
-    path = shutil.copy(FIXTURES / f"v1-{case}.checkpoint", folder / "state")
-    model = clone(model).set_params(checkpoint=path).fit(X, CHECKPOINTS[case][1])
-    assert not list(folder.iterdir())
-    return model
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("case", PICKLES)
-def test_a_pickle_opens_whole(case):
-    fresh, rows, labels = PICKLES[case]
-    model, recorded = unpickled(case), json.loads(RESULTS.read_text())["pickles"][case]
-    assert repr(model) == repr(fresh)
-    for name, value in recorded["attributes"].items():
+def assert_as_recorded(model, rows, record):
+    for name, value in record["attributes"].items():
         assert_same(getattr(model, name), value, 0)
+    # The second release stored these few rows' values from NumPy, which computes in float64 whatever is asked for.
+    tolerance = 1e-5 if getattr(model, "prediction_precision", "") == "float32" else 1e-9
     for copy in model, pickle.loads(pickle.dumps(model)):
         found = outputs(copy, rows)
-        for method, value in recorded["outputs"].items():
-            assert_same(np.asarray(found[method])[:10], value, 1e-9)
+        for method, value in record["outputs"].items():
+            assert_same(np.asarray(found[method])[:10], value, tolerance)
+
+
+@pytest.mark.parametrize(("release", "case"), [(release, case) for release in PICKLES for case in PICKLES[release]])
+def test_a_pickle_opens_whole(release, case):
+    fresh, rows, labels = PICKLES[release][case]
+    model = unpickled(release, case)
+    assert repr(model) == repr(fresh)
+    assert_as_recorded(model, rows, recorded(release, "pickles", case))
     for method, value in outputs(model.fit(rows, labels), rows).items():
         assert_array_equal(value, getattr(clone(fresh).fit(rows, labels), method)(rows))
 
 
-@pytest.mark.parametrize("case", [case for case in CHECKPOINTS if case != "search"])
-def test_a_fits_checkpoint_resumes(case, tmp_path):
-    fresh, labels = CHECKPOINTS[case]
-    model = resumed(case, fresh, tmp_path)
+def test_a_pickled_threshold_of_a_one_class_model_opens():
+    assert_as_recorded(unpickled(2, "detector"), X, recorded(2, "pickles", "detector"))
+
+
+@pytest.mark.parametrize("case", stored.SECOND_FILES)
+def test_a_model_file_of_the_second_release_opens_whole(case):
+    assert_as_recorded(load(FIXTURES / f"v2-{case}.gpusvm"), PICKLES[2][case][1], recorded(2, "files", case))
+
+
+@pytest.mark.parametrize(
+    ("release", "case"),
+    [(release, case) for release in CHECKPOINTS for case in CHECKPOINTS[release] if case != "search"],
+)
+def test_a_fits_checkpoint_resumes(release, case, tmp_path):
+    fresh, labels = CHECKPOINTS[release][case]
+    model = resumed(case, fresh, tmp_path, release)
     values = getattr(model, "decision_function", model.predict)(X)
-    assert_same(values[:10], json.loads(RESULTS.read_text())["checkpoints"][case], 5e-3)
+    assert_same(values[:10], recorded(release, "checkpoints", case), 5e-3)
     assert np.sum(model.n_iter_) < np.sum(clone(fresh).fit(X, labels).n_iter_)
 
 
-def test_a_searchs_checkpoint_resumes(tmp_path, monkeypatch):
+@pytest.mark.parametrize("release", CHECKPOINTS)
+def test_a_searchs_checkpoint_resumes(release, tmp_path, monkeypatch):
     scored, score = [], Study._scored
     monkeypatch.setattr(Study, "_scored", lambda *args: scored.append(1) or score(*args))
-    search = resumed("search", CHECKPOINTS["search"][0], tmp_path)
-    assert_same(search.cv_results_["mean_test_score"], json.loads(RESULTS.read_text())["checkpoints"]["search"], 1e-12)
+    search = resumed("search", CHECKPOINTS[release]["search"][0], tmp_path, release)
+    assert_same(search.cv_results_["mean_test_score"], recorded(release, "checkpoints", "search"), 1e-12)
     assert len(scored) == 8
