@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from bench import (
+from bench.commands import (
     audit,
     catalogue,
     chart,

@@ -203,8 +203,8 @@ class _Values:
     _kept: dict[int, tuple[Any, Any]] = {}  # noqa: RUF012 (the last few, each with the array that its key names)
 
     def __init__(self, function: tuple[Any, ...], sources: tuple[Any, ...], targets: tuple[Any, ...]) -> None:
-        from gpusvm.backends.cpu.multiply import Multiplier
-        from gpusvm.backends.cpu.pool import Pool
+        from gpusvm.backends.cpu.runtime.threads import Pool
+        from gpusvm.backends.cpu.values.computed import Multiplier
 
         gamma, coef0, _, form, degree, term = function
         self._sources, self._targets, self._stored = sources, targets, sources[1] is None

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bench.timing import synchronise
-from gpusvm.backends.cpu.jobs import single_job
-from gpusvm.backends.cpu.multiply import Multiplier
-from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu.runtime.threads import Pool
+from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.jobs import single_job
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.product import Product, new_partial_sums
 from gpusvm.backends.devices import choose_backend

@@ -66,7 +66,7 @@ class _TimedWave:
 def profiled(device: str) -> Iterator[Profile]:
     """Profile the fits in this block. That costs a CPU a microsecond a phase, but makes a GPU wait after each."""
     from gpusvm.backends.devices import choose_backend
-    from gpusvm.solver.finish import Finish
+    from gpusvm.solver.finish.attempts import Finish
 
     profile, kind = Profile(), type(choose_backend(device, None, None, work=0))
     plain, attempt = kind.wave, Finish.attempt

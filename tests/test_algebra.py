@@ -14,9 +14,9 @@ from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.cpu import algebra as cpu_algebra
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.solver.face import Face
-from gpusvm.solver.low_rank import low_rank_factor
-from gpusvm.solver.program import Program
+from gpusvm.solver.finish.face import Face
+from gpusvm.solver.finish.low_rank import low_rank_factor
+from gpusvm.solver.finish.single_problem import Program
 from tests.reference import gram
 
 X = np.random.default_rng(0).normal(size=(90, 5))

@@ -12,10 +12,11 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
 import gpusvm
-from bench import chart, datasets, results, start, synthetic
+from bench import datasets, results, synthetic
 from bench.__main__ import main
 from bench.cases import CASES
 from bench.certify import certify
+from bench.commands import chart, start
 from bench.fused import fused_pass
 from bench.phases import profiled
 from bench.results import Figure
@@ -263,6 +264,6 @@ def test_the_cluster_benchmark_compares_models(capsys):
 
 
 def test_the_start_benchmark_times_each_job(capsys, monkeypatch):
-    monkeypatch.setattr("bench.start.JOBS", dict(list(start.JOBS.items())[:2]))
+    monkeypatch.setattr("bench.commands.start.JOBS", dict(list(start.JOBS.items())[:2]))
     assert main(["start", "--repeats=1"]) == 0
     assert [row[0] for row in table_rows(capsys.readouterr().out)[2:]] == list(start.JOBS)

@@ -22,8 +22,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
-from gpusvm.backends.cpu.free_memory import free_bytes, supervised_limit
-from gpusvm.model_selection import GridSearchCV, cross_validate, fit, remote, shares, spread
+from gpusvm.backends.host_memory import free_bytes, supervised_limit
+from gpusvm.model_selection import GridSearchCV, cross_validate, fit
+from gpusvm.model_selection.distributed import one_fit, remote, shares
 from tests.reference import blobs
 from tests.stored import outputs
 
@@ -114,7 +115,7 @@ def assert_same_model(found, expected, rows):
 
 @pytest.mark.parametrize(("model", "rows", "target"), FITS, ids=map(str, range(len(FITS))))
 def test_a_fit_on_the_cluster_is_the_local_model(client, model, rows, target, monkeypatch):
-    monkeypatch.setattr(spread, "TRIAL_ROWS", 0)
+    monkeypatch.setattr(one_fit, "TRIAL_ROWS", 0)
     model, weight, prefix = clone(model), np.arange(240) % 7 / 3, "svr__" * hasattr(model, "steps")
     model.set_params(**{prefix + "tol": 1e-7})
     expected = clone(model).fit(rows, target, **{prefix + "sample_weight": weight})
@@ -132,7 +133,7 @@ def test_shares_keep_to_few_classes_and_are_even():
 
 def break_once(marker):
     """Run in a worker: the first of them to solve a share dies."""
-    solved = spread.Share.solved
+    solved = one_fit.Share.solved
 
     def dying(share):
         with suppress(FileExistsError):
@@ -140,7 +141,7 @@ def break_once(marker):
             os.kill(os.getpid(), signal.SIGKILL)
         return solved(share)
 
-    spread.Share.solved = dying
+    one_fit.Share.solved = dying
 
 
 def test_a_refit_runs_on_the_cluster_and_survives_a_killed_worker(client, tmp_path):

@@ -52,7 +52,7 @@ def test_code_is_compiled_once_and_again_after_damage(folder):
 def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path):
     tree = copy_tree(tmp_path / "tree")
     assert run(tmp_path / "cache", cwd=tree)[0] == "3.0 0"
-    simd = tree / "gpusvm/backends/cpu/simd.py"
+    simd = tree / "gpusvm/backends/cpu/runtime/simd.py"
     simd.write_text(simd.read_text().replace("address = builder.gep(data, [", "address = data or builder.gep(data, ["))
     assert run(tmp_path / "cache", cwd=tree)[0] == "1.0 0"
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from bench.phases import profiled
 from gpusvm import SVC
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.blocks import Blocks
+from gpusvm.backends.cpu.steps.blocks import Blocks
 from tests.optimality import assert_optimal
 from tests.reference import blobs
 from tests.waves import mixed_fit

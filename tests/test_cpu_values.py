@@ -11,14 +11,15 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR, kernel_matrix
-from gpusvm.backends.cpu import symmetric, tuning
-from gpusvm.backends.cpu.cache import ABSENT, CachedMultiplier, KernelCache
-from gpusvm.backends.cpu.jobs import share_out, single_job
-from gpusvm.backends.cpu.multiply import Multiplier
-from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
-from gpusvm.backends.cpu.sinks import terms_of
-from gpusvm.backends.cpu.stored import StoredMultiplier, square_store
+from gpusvm.backends.cpu.runtime.threads import Pool
+from gpusvm.backends.cpu.values import symmetric
+from gpusvm.backends.cpu.values.cache import ABSENT, CachedMultiplier, KernelCache
+from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.jobs import share_out, single_job
+from gpusvm.backends.cpu.values.sinks import terms_of
+from gpusvm.backends.cpu.values.stored import StoredMultiplier, square_store
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kernel, Kind
 from tests.optimality import assert_optimal

@@ -10,7 +10,8 @@ from gpusvm.backends import cells
 from gpusvm.backends.cuda import cache, driver, kernels, tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.model_selection import GridSearchCV
-from gpusvm.solver import finish, shrinking, stages
+from gpusvm.solver import shrinking, stages
+from gpusvm.solver.finish import attempts
 from tests.reference import blobs, gram
 from tests.test_cuda_gram import RBF, prepared, stored
 
@@ -68,7 +69,7 @@ def test_every_instantiation_is_launched_and_agrees_with_the_cpu(gpu, monkeypatc
     with monkeypatch.context() as patch:  # Part of the matrix is stored, and the finish is considered.
         patch.setattr(cache, "_lines_that_fit", lambda *sizes: 30)
         patch.setattr(tuning, "ROUNDS_PER_POLL", 1)
-        patch.setattr(finish, "FIRST_LOOK", 1)
+        patch.setattr(attempts, "FIRST_LOOK", 1)
         agrees_with_the_cpu(SVR(gamma=0.1, C=10), WIDE)
     monkeypatch.setattr(stages, "FLOAT64_ROWS", len(X))
     each_layout()

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 import pytest
 
-from bench import audit
-from bench.audit import CUPY_OPTIONS, compile_log
+from bench.commands import audit
+from bench.commands.audit import CUPY_OPTIONS, compile_log
 from gpusvm.backends.cuda import kernels, loader
 
 nvrtc = pytest.importorskip("cupy.cuda", reason="NVRTC is reached through CuPy.", exc_type=ImportError).nvrtc

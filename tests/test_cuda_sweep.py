@@ -5,7 +5,7 @@ from argparse import ArgumentParser
 import numpy as np
 import pytest
 
-from bench import sweep
+from bench.commands import sweep
 from gpusvm import SVC
 from gpusvm.backends.cuda import kernels, tuning
 from tests.test_cuda_gram import points

@@ -9,8 +9,8 @@ from gpusvm.backends import rules
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.solver.finish.single_problem import Program
 from gpusvm.solver.problem import Problem, pack
-from gpusvm.solver.program import Program
 from tests.emulator import ORDERS, emulate
 from tests.test_cuda_gram import RBF, points, prepared
 from tests.waves import TARGET, hinge_fit, mixed_fit

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from bench.__main__ import main
+from bench.commands.estimate import CARDS
 from bench.counting import counted
-from bench.estimate import CARDS
 from gpusvm import SVC
 from gpusvm.backends import devices
 from tests.emulator import emulate
@@ -17,7 +17,9 @@ pytestmark = pytest.mark.usefixtures("fresh_devices")
 
 @pytest.mark.parametrize("form", ["dense", "wide"])
 def test_a_counted_fit_is_the_emulated_one(form, monkeypatch):
-    monkeypatch.setattr("gpusvm.backends.cpu.pool.THREAD_WORK", 1)  # Its idle workers must not be waited for.
+    monkeypatch.setattr(
+        "gpusvm.backends.cpu.runtime.threads.THREAD_WORK", 1
+    )  # Its idle workers must not be waited for.
     X, y = blobs(120, 3)
     X = stored(X, form)
     with emulate() as gpu:

@@ -14,9 +14,9 @@ import pytest
 
 from bench import machine
 from bench.__main__ import main
-from bench.gpu import EMULATOR_HOOK, summary
-from bench.gpu.process import Log, follow
-from bench.gpu.suite import Suite
+from bench.commands.gpu import EMULATOR_HOOK, summary
+from bench.commands.gpu.process import Log, follow
+from bench.commands.gpu.suite import Suite
 from bench.trial import Trial
 from gpusvm.backends.cuda import driver
 from tests.test_bench import table_rows

@@ -15,7 +15,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.backends.cpu import cache, wave
+from gpusvm.backends.cpu import wave
+from gpusvm.backends.cpu.values import cache
 from gpusvm.estimators import planning
 from gpusvm.solver.stages import Stages
 from tests.optimality import assert_optimal, decisions
@@ -74,7 +75,7 @@ def test_cache_offsets_beyond_32_bits(monkeypatch, tmp_path):
         found.store, found.used = found.store._replace(values=np.asarray(values)), np.array([2**31 - 4096])
         return found
 
-    monkeypatch.setattr("gpusvm.backends.cpu.engines.shared_cache", nearly_full)
+    monkeypatch.setattr("gpusvm.backends.cpu.values.owner.shared_cache", nearly_full)
     X, y = blobs(1200, 3, columns=90)
     expected = SVC(device="cpu").fit(X, y)
     assert caches[0].store.entry.max() > 2**31

@@ -141,6 +141,6 @@ def test_a_polars_table_is_prepared_like_pandas(kind, arrow):
 
 
 def test_the_librarys_messages_name_no_flags():
-    sources = [path for path in Path(gpusvm.__file__).parent.glob("**/*.py") if path.parent.name != "cli"]
+    sources = [path for path in Path(gpusvm.__file__).parent.glob("**/*.py") if "cli" not in path.parts]
     flags = {flag for path in sources for flag in re.findall(r"[ (]--[a-z]+", path.read_text(encoding="utf-8"))}
     assert not flags - {" --gpus"}  # which is Docker's

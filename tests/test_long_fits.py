@@ -20,7 +20,7 @@ from sklearn.model_selection import KFold
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cuda import tuning as cuda_tuning
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.model_selection.jobs import Study

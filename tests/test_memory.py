@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR
-from gpusvm.backends.cpu import free_memory, tuning
+from gpusvm.backends import host_memory
+from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.estimators import inputs
 from tests.optimality import assert_optimal
@@ -56,9 +57,9 @@ def test_a_containers_limit_is_respected(tmp_path, monkeypatch, membership, fold
     texts = {"cgroup": membership, "job/step/memory.max": "max\n", f"{folder}/memory.stat": f"anon 1\n{files[2]} 50\n"}
     for name, text in (texts | {f"{folder}/{files[0]}": "1000\n", f"{folder}/{files[1]}": "300\n"}).items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(free_memory, "CGROUPS", tmp_path)
-    monkeypatch.setattr(free_memory, "MEMBERSHIP", tmp_path / "cgroup")
-    assert free_memory.free_bytes() == 750
+    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(host_memory, "MEMBERSHIP", tmp_path / "cgroup")
+    assert host_memory.free_bytes() == 750
 
 
 def test_a_wave_that_runs_out_of_memory_is_halved(monkeypatch):

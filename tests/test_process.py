@@ -12,9 +12,10 @@ import psutil
 import pytest
 
 from gpusvm import SVC
-from gpusvm.backends import code_cache, devices
-from gpusvm.backends.cpu import backend, free_memory
-from gpusvm.cli import info, outputs
+from gpusvm.backends import code_cache, devices, host_memory
+from gpusvm.backends.cpu import backend
+from gpusvm.cli import outputs
+from gpusvm.cli.commands import info
 from gpusvm.model_selection import GridSearchCV, paths
 from tests.bare import ROOT
 from tests.reference import blobs
@@ -78,7 +79,7 @@ def test_a_protected_folder_is_tried_once(tmp_path, monkeypatch):
 def test_free_memory_is_within_the_limits_of_the_process(limit, field):
     code = f"""
 import psutil, resource
-from gpusvm.backends.cpu.free_memory import free_bytes
+from gpusvm.backends.host_memory import free_bytes
 resource.setrlimit(resource.{limit}, 2 * (psutil.Process().memory_info().{field} + (100 << 20),))
 print(free_bytes() >> 20)
 """
@@ -89,8 +90,8 @@ def test_free_memory_and_info_are_within_a_groups_high_mark(tmp_path, monkeypatc
     files = {"memory.max": "max", "memory.high": 300 << 20, "memory.current": 100 << 20, "memory.stat": "anon 1"}
     for name, content in files.items():
         (tmp_path / name).write_text(str(content))
-    monkeypatch.setattr(free_memory, "CGROUPS", tmp_path)
-    assert free_memory.free_bytes() >> 20 == info._machine()["free_memory_mb"] == 200
+    monkeypatch.setattr(host_memory, "CGROUPS", tmp_path)
+    assert host_memory.free_bytes() >> 20 == info._machine()["free_memory_mb"] == 200
 
 
 def test_a_search_goes_on_without_shared_sums_that_cant_be_allocated(monkeypatch):

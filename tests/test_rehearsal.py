@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from bench import machine, synthetic
 from bench.cases import ON_A_GPU
-from bench.gpu.steps import STEPS
+from bench.commands.gpu.steps import STEPS
 from gpusvm.backends import code_cache
 from tests.bare import bare_python, copy_tree
 from tests.emulator import build

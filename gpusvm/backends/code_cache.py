@@ -31,7 +31,7 @@ def digest(*parts: object) -> str:
 
 
 _SOURCES = digest(
-    __version__, sys.version, [file.read_bytes() for file in sorted([*_HERE.glob("*.py"), *_HERE.glob("cpu/*.py")])]
+    __version__, sys.version, [file.read_bytes() for file in sorted([*_HERE.glob("*.py"), *_HERE.glob("cpu/**/*.py")])]
 )
 
 

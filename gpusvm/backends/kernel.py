@@ -38,7 +38,7 @@ class Kind(IntEnum):
 
 
 class Term(IntEnum):
-    """What a column adds to the sum. cpu/simd.py and function.cuh have each one."""
+    """What a column adds to the sum. cpu/runtime/simd.py and function.cuh have each one."""
 
     PRODUCT = 0  # ab
     OVERLAP = 1  # min(|a|, |b|) if their signs agree, else 0. So |a − b| = |a| + |b| − 2·overlap.
@@ -65,7 +65,7 @@ def _ratio(a: Any, b: Any, otherwise: float) -> Any:
 
 
 class Form(IntEnum):
-    """The function of the sum S and the norms A and B. cpu/tile.py and tile.cuh have a branch for each."""
+    """The function of the sum S and the norms A and B. cpu/values/tile.py and tile.cuh have a branch for each."""
 
     SUM = 0  # S
     POWER = 1  # (γS + coef0)^degree

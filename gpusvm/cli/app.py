@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpusvm import __version__
-from gpusvm.cli import compile, evaluate, export, info, predict, train, tune
+from gpusvm.cli.commands import compile, evaluate, export, info, predict, train, tune
 from gpusvm.cli.groups import with_groups
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"max_content_width": 120})

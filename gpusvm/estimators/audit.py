@@ -14,7 +14,7 @@ import numpy as np
 from gpusvm.backends.background import Background
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import NEAR_PAIR, Kind
-from gpusvm.backends.plain.values import kernel_values
+from gpusvm.backends.numpy_values import kernel_values
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
 from gpusvm.estimators.inputs import host_rows
 from gpusvm.solver.problem import Solution

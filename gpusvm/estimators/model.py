@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.plain.expansion import class_scores, winners
+from gpusvm.backends.numpy_votes import class_scores, winners
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Matrix, Precision
 
 DENSE_VALUES = 1 << 23  # of sparse rows, made dense at a time

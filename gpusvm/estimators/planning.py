@@ -10,8 +10,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.cells import find_cells
-from gpusvm.backends.cpu.free_memory import free_bytes
 from gpusvm.backends.devices import beside, choose_backend, device_of, falling_back, is_device_array
+from gpusvm.backends.host_memory import free_bytes
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.plain import allowance
 from gpusvm.backends.plain.allowance import Errand

@@ -1,8 +1,8 @@
 """Cross-validation and search, run as batches of one solver, and fits on a cluster."""
 
 from gpusvm.model_selection.budget import fit_slack_budget
+from gpusvm.model_selection.distributed.one_fit import fit
 from gpusvm.model_selection.search import GridSearchCV, HalvingGridSearchCV, HalvingRandomSearchCV, RandomizedSearchCV
-from gpusvm.model_selection.spread import fit
 from gpusvm.model_selection.validation import cross_val_predict, cross_validate
 
 __all__ = [

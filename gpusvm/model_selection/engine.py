@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from tqdm.auto import tqdm
 
-from gpusvm.model_selection.cluster import run_on_cluster
+from gpusvm.model_selection.distributed.search import run_on_cluster
 from gpusvm.model_selection.jobs import Job, Study
 from gpusvm.model_selection.splits import Split
 from gpusvm.sklearn_private import _insert_error_scores, _num_samples, _warn_or_raise_about_fit_failures

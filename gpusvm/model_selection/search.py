@@ -16,7 +16,7 @@ from gpusvm import sklearn_private
 from gpusvm.backends.devices import to_host
 from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS, keep_parameters
-from gpusvm.model_selection import spread
+from gpusvm.model_selection.distributed import one_fit
 from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
 from gpusvm.model_selection.jobs import Study
 from gpusvm.model_selection.placement import placed
@@ -102,7 +102,7 @@ class BatchedSearch(BaseSearchCV):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         if self.refit:
             start, best = time.perf_counter(), clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-            self.best_estimator_ = spread.fit_with(best, rounds.study.X, y, study.fit_params, self.client)
+            self.best_estimator_ = one_fit.fit_with(best, rounds.study.X, y, study.fit_params, self.client)
             self.refit_time_ = time.perf_counter() - start
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_

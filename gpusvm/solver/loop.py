@@ -5,7 +5,7 @@ from collections.abc import Callable
 from gpusvm.backends.protocol import Batch, Wave
 from gpusvm.solver.balance import Balance
 from gpusvm.solver.control import Control
-from gpusvm.solver.finish import Finish
+from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.sets import SetCounts
 from gpusvm.solver.shrinking import Shrinking
 from gpusvm.solver.stages import Stages

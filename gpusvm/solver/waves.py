@@ -9,7 +9,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Matrix, Rows, Wave
 from gpusvm.solver.control import Control
-from gpusvm.solver.finish import Finish
+from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.loop import converge
 from gpusvm.solver.problem import Problem, Solution, pack, renumber, snapped
 from gpusvm.solver.stages import Stages

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.blas_threads import limit_this_thread
-from gpusvm.backends.cpu import lapack, tuning
-from gpusvm.backends.cpu.multiply import Multiplier
-from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
+from gpusvm.backends.cpu.runtime import lapack
+from gpusvm.backends.cpu.runtime.threads import Pool
+from gpusvm.backends.cpu.values.computed import Multiplier
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.

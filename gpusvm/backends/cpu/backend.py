@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.algebra import CpuAlgebra
-from gpusvm.backends.cpu.blocks import block_bytes
-from gpusvm.backends.cpu.cache import whole_bytes, whole_matrix
 from gpusvm.backends.cpu.expansion import CpuExpansion
-from gpusvm.backends.cpu.free_memory import HOST_SHARE, free_bytes
-from gpusvm.backends.cpu.multiply import Multiplier
-from gpusvm.backends.cpu.pool import Pool
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
+from gpusvm.backends.cpu.runtime.threads import Pool
+from gpusvm.backends.cpu.steps.blocks import block_bytes
+from gpusvm.backends.cpu.values.cache import whole_bytes, whole_matrix
+from gpusvm.backends.cpu.values.computed import Multiplier
 from gpusvm.backends.cpu.wave import CpuWave
+from gpusvm.backends.host_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.kernel import Form, Kernel
 from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
 

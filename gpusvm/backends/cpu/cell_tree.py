@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu.compiling import compiled, inlined, internal
-from gpusvm.backends.cpu.memory import frozen
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.memory import frozen
 from gpusvm.backends.cpu.tuning import PASS_VALUES
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix
 

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.compiling import compiled, inlined
 from gpusvm.backends.cpu.rows import CpuRows, Data, extent, value
-from gpusvm.backends.cpu.simd import at
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
+from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Indices
 

@@ -11,11 +11,12 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpusvm.backends.columns import Numbering, weighted_sums, worth_renumbering
-from gpusvm.backends.cpu import linear, tuning, votes
-from gpusvm.backends.cpu.multiply import Multiplier
-from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu import tuning, votes
 from gpusvm.backends.cpu.rows import CpuRows, renumbered
-from gpusvm.backends.cpu.sinks import Terms, terms_of
+from gpusvm.backends.cpu.runtime.threads import Pool
+from gpusvm.backends.cpu.values import linear
+from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.sinks import Terms, terms_of
 from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
 

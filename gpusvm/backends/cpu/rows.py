@@ -9,11 +9,12 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpusvm.backends.columns import Numbering, worth_renumbering
-from gpusvm.backends.cpu import simd, tuning
-from gpusvm.backends.cpu.compiling import compiled, inlined
-from gpusvm.backends.cpu.memory import frozen
-from gpusvm.backends.cpu.pool import Pool
-from gpusvm.backends.cpu.simd import at, filled, fma, lanes
+from gpusvm.backends.cpu import tuning
+from gpusvm.backends.cpu.runtime import simd
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
+from gpusvm.backends.cpu.runtime.memory import frozen
+from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes
+from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.kernel import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
 

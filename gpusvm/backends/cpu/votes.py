@@ -5,9 +5,9 @@
 
 import numpy as np
 
-from gpusvm.backends.cpu.compiling import compiled
-from gpusvm.backends.cpu.pool import Pool, take_ticket
-from gpusvm.backends.cpu.simd import at
+from gpusvm.backends.cpu.runtime.compiling import compiled
+from gpusvm.backends.cpu.runtime.simd import at
+from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
 from gpusvm.backends.cpu.tuning import PAIR_COST, VOTE_STRIP
 from gpusvm.backends.protocol import Counts, Floats, Indices
 

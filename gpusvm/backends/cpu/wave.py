@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends import rules
-from gpusvm.backends.cpu import active, certify, join, select, subsolve, tuning
-from gpusvm.backends.cpu.blocks import Blocks, Turn, block_bytes
-from gpusvm.backends.cpu.engines import Engines
-from gpusvm.backends.cpu.jobs import Jobs
-from gpusvm.backends.cpu.multiply import NO_CELLS
-from gpusvm.backends.cpu.pool import Pool
+from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
-from gpusvm.backends.cpu.state import FREE, flags_of, new_state
+from gpusvm.backends.cpu.runtime.threads import Pool
+from gpusvm.backends.cpu.steps import active, certify, join, select, subsolve
+from gpusvm.backends.cpu.steps.blocks import Blocks, Turn, block_bytes
+from gpusvm.backends.cpu.steps.state import FREE, flags_of, new_state
+from gpusvm.backends.cpu.values.computed import NO_CELLS
+from gpusvm.backends.cpu.values.jobs import Jobs
+from gpusvm.backends.cpu.values.owner import Engines
 from gpusvm.backends.kernel import ErrorBound, Kind
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
 

@@ -33,7 +33,7 @@ class Errand(NamedTuple):
 def values(kernel: Kernel, X: Matrix, others: int) -> Errand:
     """Those of X's rows against so many others."""
     each = PRODUCT_SECONDS if kernel.description.term == Term.PRODUCT else TERM_SECONDS
-    return Errand(CALL_SECONDS + others * (X.shape[0] * VALUE_SECONDS + X.size * each), "multiply._multiply")
+    return Errand(CALL_SECONDS + others * (X.shape[0] * VALUE_SECONDS + X.size * each), "computed._multiply")
 
 
 def fit(kernel: Kernel, X: Matrix) -> Errand | None:

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu.free_memory import HOST_SHARE, free_bytes
+from gpusvm.backends.host_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain.algebra import PlainAlgebra
 from gpusvm.backends.plain.expansion import PlainExpansion

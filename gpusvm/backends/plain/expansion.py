@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.numpy_votes import class_scores, winners
 from gpusvm.backends.plain.rows import PlainRows
 from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
 
@@ -51,22 +52,3 @@ class PlainExpansion:
         for own, block in self._vectors.blocks(rows):
             sums[own] = (self._by_function @ block).T
         return sums
-
-
-def winners(values: Floats, n_classes: int) -> Indices:
-    return _by_class(values > 0, ~(values > 0), n_classes).argmax(axis=1).astype(np.int32)
-
-
-def class_scores(values: Floats, n_classes: int) -> Floats:
-    sums = _by_class(values, -values, n_classes)
-    return _by_class(~(values < 0), values < 0, n_classes) + sums / (3 * (np.abs(sums) + 1))
-
-
-def _by_class(for_first: NDArray[Any], for_second: NDArray[Any], n_classes: int) -> Floats:
-    """Each class's total of what the pairs give to their first and their second class."""
-    totals, pair = np.zeros((len(for_first), n_classes)), 0
-    for first in range(n_classes - 1):
-        own = slice(pair, pair := pair + n_classes - 1 - first)
-        totals[:, first] += for_first[:, own].sum(axis=1)
-        totals[:, first + 1 :] += for_second[:, own]
-    return totals

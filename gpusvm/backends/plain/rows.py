@@ -8,8 +8,8 @@ import scipy.sparse as sp
 
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.numpy_values import kernel_values, norms
 from gpusvm.backends.plain import allowance
-from gpusvm.backends.plain.values import kernel_values, norms
 from gpusvm.backends.protocol import Cells, Floats, Matrix
 
 BLOCK_VALUES, FEWEST_TARGETS = 1 << 17, 64  # in the processor's cache, but wide enough for BLAS

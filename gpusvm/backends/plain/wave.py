@@ -1,6 +1,6 @@
 """SMO on all problems in step, each as one line of a table.
 
-A problem is its own working set, and the rules are those of `cpu/subsolve.py`. So one that is small enough for the
+A problem is its own working set, and the rules are those of `cpu/steps/subsolve.py`. So one that is small enough for the
 compiled code to treat it in that way too takes the same steps here.
 """
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.kernel import Form, Kernel, Kind, Term
-from gpusvm.backends.plain.values import norms
+from gpusvm.backends.numpy_values import norms
 from gpusvm.estimators import inputs
 from gpusvm.estimators.model import FittedModel, KernelModel, fitted_of
 from gpusvm.io.onnx.graph import MOST_BYTES, Body, Graph

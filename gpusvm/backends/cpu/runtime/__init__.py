@@ -1,0 +1,1 @@
+"""What compiled code runs on: vectors, compiling, threads, aligned memory and LAPACK."""

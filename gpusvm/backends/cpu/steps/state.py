@@ -1,0 +1,171 @@
+"""The solver's state for a batch, as flat arrays. A problem's lists start at its first variable."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.cpu.runtime.compiling import expanded, inlined
+from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
+
+# The bits of a variable's `flags`.
+RISES, FALLS, SECOND_GROUP, CHOSEN = 1, 2, 4, 8
+FREE = RISES | FALLS
+
+
+class State(NamedTuple):
+    # For each variable
+    gradient: Floats
+    flags: NDArray[np.uint8]
+    gradient_before: Floats  # as a round with several working sets found it
+    # For each problem
+    running: Mask
+    goal: Floats
+    step_limit: Counts
+    steps: Counts
+    serial_steps: Counts
+    joins: Counts
+    short_joins: Counts
+    allowed_sets: Counts
+    sets: Counts  # in this round
+    solved_sets: Counts
+    set_size: Counts  # in this round, up to the q that the arrays have room for
+    stride: Counts  # most of a lone set is chosen among every so many active variables
+    gap: Floats
+    objective: Floats
+    groups: Counts
+    top: Floats  # (problems, 2)
+    bottom: Floats
+    # The active variables, and their distinct data rows
+    active: Indices
+    active_count: Counts
+    target_rows: Indices
+    target_count: Counts
+    sums: Floats  # for each of those rows
+    # The working sets, (problems · most sets, q)
+    usual_size: int
+    whole_per_free: float  # see `tuning.WHOLE_PER_FREE`
+    chosen: Indices  # in rising order, which makes their rows' values neighbours in memory
+    arrivals: Indices  # the same variables, in the order in which they entered
+    chosen_rows: Indices
+    chosen_count: Counts
+    change: Floats  # of their β in this round
+    set_gap: Floats
+    set_steps: Counts
+    # The rows whose coefficients changed, and by how much
+    source_rows: Indices
+    source_coef: Floats
+    source_count: Counts
+
+
+def flags_of(batch: Batch) -> NDArray[np.uint8]:
+    flags = (batch.beta < batch.upper) * RISES + (batch.beta > batch.lower) * FALLS + batch.group * SECOND_GROUP
+    return flags.astype(np.uint8)
+
+
+def new_state(batch: Batch, set_size: int, most_sets: int, usual_size: int, whole_per_free: float) -> State:
+    variables, problems = batch.row.size, batch.offsets.size - 1
+    counts, floats = np.zeros((10, problems), np.int64), np.zeros((3, problems))
+    sets = problems * most_sets
+    return State(
+        gradient=batch.anchor_gradient.copy(),
+        flags=flags_of(batch),
+        gradient_before=np.empty(variables if most_sets > 1 else 0),
+        running=np.zeros(problems, np.bool_),
+        goal=floats[0],
+        step_limit=counts[0],
+        steps=counts[1],
+        serial_steps=counts[4],
+        joins=counts[6],
+        short_joins=counts[7],
+        allowed_sets=np.ones(problems, np.int64),
+        sets=counts[8],
+        solved_sets=counts[9],
+        set_size=np.full(problems, usual_size, np.int64),
+        usual_size=usual_size,
+        whole_per_free=whole_per_free,
+        stride=np.ones(problems, np.int64),
+        gap=floats[1],
+        objective=floats[2],
+        groups=1 + np.maximum.reduceat(batch.group, batch.offsets[:-1]).astype(np.int64),
+        top=np.zeros((problems, 2)),
+        bottom=np.zeros((problems, 2)),
+        active=np.empty(variables, np.int32),
+        active_count=counts[2],
+        target_rows=np.empty(variables, np.int32),
+        target_count=counts[3],
+        sums=np.empty(variables),
+        chosen=np.empty((sets, set_size), np.int32),
+        arrivals=np.empty((sets, set_size), np.int32),
+        chosen_rows=np.empty((sets, set_size), np.int32),
+        chosen_count=np.zeros(sets, np.int64),
+        change=np.empty((sets, set_size)),
+        set_gap=np.zeros(sets),
+        set_steps=np.zeros(sets, np.int64),
+        source_rows=np.empty(variables, np.int32),
+        source_coef=np.empty(variables),
+        source_count=counts[5],
+    )
+
+
+@inlined
+def group_of(flags: int) -> int:
+    return (flags >> 2) & 1
+
+
+@inlined
+def most_sets(state: State) -> int:
+    return state.chosen_count.size // state.running.size
+
+
+@inlined
+def is_whole(state: State, problem: int) -> bool:
+    """Whether one working set holds all the active variables."""
+    return state.sets[problem] == 1 and state.chosen_count[problem * most_sets(state)] == state.active_count[problem]
+
+
+@inlined
+def move(batch: Batch, state: State, variable: int, beta: float) -> None:
+    batch.beta[variable] = beta
+    movable = RISES * (beta < batch.upper[variable]) + FALLS * (beta > batch.lower[variable])
+    state.flags[variable] = state.flags[variable] & SECOND_GROUP | movable
+
+
+@inlined
+def add_source(state: State, first: int, end: int, row: int, coef: float) -> int:
+    """Extend the sources first:end, and return their new end. Neighbours that share a row become one."""
+    if end > first and state.source_rows[end - 1] == row:
+        state.source_coef[end - 1] += coef
+        return end
+    state.source_rows[end], state.source_coef[end] = row, coef
+    return end + (coef != 0)
+
+
+@inlined
+def middle_of(state: State, problem: int, variable: int) -> float:
+    """Of the variable's group. Gradients are taken from there, so that few digits resolve the gap."""
+    group = group_of(state.flags[variable])
+    middle = (state.top[problem, group] + state.bottom[problem, group]) / 2
+    return middle if np.isfinite(middle) else 0.0
+
+
+@expanded
+def active_of(batch: Batch, state: State, problem: int) -> Indices:
+    start = batch.offsets[problem]
+    return state.active[start : start + state.active_count[problem]]
+
+
+@inlined
+def measure_gap(state: State, problem: int, variables: Indices) -> None:
+    """Set the problem's tops, bottoms and gap to those of these variables."""
+    top, bottom = state.top[problem], state.bottom[problem]
+    top[0] = top[1] = -np.inf
+    bottom[0] = bottom[1] = np.inf
+    finite = 0.0
+    for variable in variables:
+        flags, gradient = state.flags[variable], state.gradient[variable]
+        group = group_of(flags)
+        top[group] = max(top[group], gradient if flags & RISES else -np.inf)
+        bottom[group] = min(bottom[group], gradient if flags & FALLS else np.inf)
+        finite += 0.0 * gradient
+    state.gap[problem] = max(top[0] - bottom[0], top[1] - bottom[1], 0.0) + finite

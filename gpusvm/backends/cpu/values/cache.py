@@ -1,0 +1,236 @@
+"""Kernel values kept for reuse by all problems over one data set, where reading beats computing.
+
+An entry holds one source row's float32 values against one segment of the rows, so class pairs share their within-class
+blocks. Entries are made until the memory is full and never evicted: a miss is then computed on the active targets
+alone, as without a cache, whereas replacing an entry would cost a whole segment.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.cpu import tuning
+from gpusvm.backends.cpu.rows import CpuRows
+from gpusvm.backends.cpu.runtime.compiling import compiled, internal
+from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.simd import at
+from gpusvm.backends.cpu.tuning import CACHE_READ_COST, LINE
+from gpusvm.backends.cpu.values import symmetric
+from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.jobs import Jobs
+from gpusvm.backends.cpu.values.stored import Store, StoredMultiplier
+from gpusvm.backends.kernel import Kind
+from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
+
+ABSENT = -1
+
+
+class Split(NamedTuple):
+    """Each job's sources, reordered so that the cached ones come first, with what goes with them."""
+
+    rows: Indices
+    origin: Counts  # the place that each had before
+    cached: Counts  # for each job
+    new_rows: Indices  # the entries that are still to be computed
+    new_segments: Indices
+    wanted: Indices  # room for a list of segments
+
+
+@internal
+def _segments_of(store: Store, targets: Indices, wanted: Indices) -> int:
+    count = 0
+    for row in targets:
+        if count == 0 or at(store.segment, row) != wanted[count - 1]:
+            known = False
+            for segment in wanted[:count]:
+                known |= segment == store.segment[row]
+            if not known:
+                wanted[count] = store.segment[row]
+                count += 1
+    return count
+
+
+@compiled
+def _plan(store: Store, size: Counts, used: Counts, jobs: Jobs, split: Split, value_cost: float, summing: bool) -> int:
+    """Returns the number of new entries. Only a sum makes any."""
+    new = 0
+    for job in range(jobs.source_count.size):
+        start, count = jobs.source_start[job], jobs.source_count[job]
+        targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job] if count else 0]
+        wanted = split.wanted[: _segments_of(store, targets, split.wanted)]
+        whole = 0
+        for segment in wanted:
+            whole += size[segment]
+        reads = not summing or CACHE_READ_COST * whole < value_cost * targets.size
+        fills = summing and reads and targets.size > tuning.CACHE_FILL_SHARE * whole
+        front, back = start, start + count
+        for source in range(start, start + count):
+            row, needed = jobs.source_rows[source], 0
+            for segment in wanted:
+                needed += size[segment] + LINE if store.entry[row, segment] == ABSENT else 0
+            room = used[0] + needed <= store.values.size and new + wanted.size <= split.new_rows.size
+            if needed and fills and room:
+                needed = 0
+                for segment in wanted:
+                    if store.entry[row, segment] == ABSENT:
+                        store.entry[row, segment] = used[0]
+                        used[0] += -(-size[segment] // LINE) * LINE
+                        split.new_rows[new], split.new_segments[new] = row, segment
+                        new += 1
+            if reads and not needed:
+                place, front = front, front + 1
+            else:
+                place = back = back - 1
+            split.rows[place], split.origin[place] = row, source
+        split.cached[job] = front - start
+    return new
+
+
+@compiled
+def _reorder_and_clear(jobs: Jobs, origin: Counts, coef: Floats, reordered: Floats, sums: Floats) -> None:
+    for job in range(jobs.source_count.size):
+        for s in range(jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]):
+            reordered[s] = coef[origin[s]]
+        for t in range(jobs.target_count[job] if jobs.source_count[job] else 0):
+            sums[jobs.target_start[job] + t] = 0.0
+
+
+class KernelCache:
+    def __init__(self, segment: Indices, size_bytes: int, whole: bool) -> None:
+        """A `whole` one is the float64 matrix, in order of segment. It is computed at once, and serves certificates."""
+        self.segment, self.size_bytes, self.whole, count = segment, size_bytes, whole, segment.size
+        self.order = np.argsort(segment, kind="stable").astype(np.int32)
+        segment = segment.astype(np.int32) * (not whole)
+        self.sizes = np.bincount(segment)
+        self.starts, self.used = np.cumsum(self.sizes) - self.sizes, np.zeros(1, np.int64)
+        position = np.empty(count, np.int32)
+        position[self.order] = np.arange(count) - np.repeat(self.starts, self.sizes)
+        entry = np.full((count, self.sizes.size), ABSENT, np.int64)
+        # The system commits a page only when it is first written.
+        capacity = min((size_bytes - entry.nbytes) // 4, count * (count + LINE * self.sizes.size))
+        self.store = Store(aligned_zeros(capacity, np.float64 if whole else np.float32), entry, segment, position)
+        self._entries = np.zeros((self.sizes.size,) * 2, np.int64)  # of one segment's rows, against another
+
+    def fill(self, multiplier: Multiplier, rows: Indices, segments: Indices) -> None:
+        """Compute these new entries, and complete the blocks for which that has become the cheaper way."""
+        store, sizes = self.store, self.sizes
+        by_symmetry = multiplier.value_cost >= tuning.SYMMETRY_COST and sizes.mean() >= tuning.SMALL_SEGMENT
+        left = np.flatnonzero(self._fill_from_others(multiplier, rows, segments) if by_symmetry else rows >= 0)
+        order, counts = (
+            left[np.argsort(segments[left], kind="stable")],
+            np.bincount(segments[left], minlength=sizes.size),
+        )
+        items = np.zeros(counts.size + 1, np.int64)
+        jobs = Jobs(rows[order], np.cumsum(counts) - counts, counts, self.order, self.starts, sizes, items)
+        multiplier.store(jobs, store.entry[rows[order], segments[order]], store.values)
+        if not by_symmetry:
+            return
+        new = np.bincount(store.segment[rows] * sizes.size + segments, minlength=sizes.size**2).reshape(-1, sizes.size)
+        self._entries += new
+        both = sizes + sizes[:, None]
+        due = (self._entries + self._entries.T > tuning.COMPLETED_SHARE * both) & (
+            new + new.T > tuning.COMPLETED_GROWTH * both
+        )
+        for a, b in np.argwhere(np.triu(due)):
+            self.complete(multiplier, a, b)
+
+    def _fill_from_others(self, multiplier: Multiplier, rows: Indices, segments: Indices) -> Mask:
+        """Where many targets have entries that hold the new rows' values, copy those. Returns the entries left."""
+        store, count, left = self.store, self.sizes.size, np.ones(rows.size, np.bool_)
+        block, parts = store.segment[rows] * count + segments, []
+        for number in np.flatnonzero(np.bincount(block) >= tuning.MIRRORED_ROWS):
+            own, other = divmod(number, count)
+            if self._entries[other, own] >= tuning.MIRRORED_SHARE * self.sizes[other]:
+                targets = self.order[self.starts[other] :][: self.sizes[other]]
+                known = (store.entry[targets, own] != ABSENT) & ~np.isin(targets, rows[segments == own])
+                parts.append((rows[block == number], targets[~known], targets[known]))
+                left &= block != number
+        symmetric.fill_partly(multiplier, store, parts)
+        return left
+
+    def complete(self, multiplier: Multiplier, a: int, b: int) -> None:
+        """Give all rows of two segments their entries against each other, if there is room. Those that exist help."""
+        entry, sides = self.store.entry, [(a, b), (b, a)][: 1 + (a != b)]
+        members = [self.order[self.starts[own] :][: self.sizes[own]] for own, _ in sides]
+        absent = [entry[rows, other] == ABSENT for rows, (_, other) in zip(members, sides, strict=True)]
+        new = [rows[lacks] for rows, lacks in zip(members, absent, strict=True)]
+        lengths = [-(-self.sizes[other] // LINE) * LINE for _, other in sides]
+        if self.used[0] + np.dot(lengths, [rows.size for rows in new]) > self.store.values.size:
+            return
+        for rows, (_, other), length in zip(new, sides, lengths, strict=True):
+            entry[rows, other] = self.used[0] + length * np.arange(rows.size)
+            self.used += length * rows.size
+        symmetric.fill_between(multiplier, self.store, new[0], new[-1])
+        for rows, others, lacks in zip(new, members[::-1], absent[::-1], strict=True):
+            symmetric.mirror(multiplier, self.store, rows, others[~lacks])
+
+
+def whole_bytes(count: int) -> int:
+    return 8 * count * (count + LINE + 1)
+
+
+def whole_matrix(in_float64: Multiplier, count: int) -> Floats:
+    """In the rows' own order, with each padded to whole cache lines."""
+    cache = KernelCache(np.zeros(count, np.int32), whole_bytes(count), whole=True)
+    cache.complete(in_float64, 0, 0)
+    return cache.store.values[: cache.used[0]].reshape(count, -1)
+
+
+def shared_cache(
+    rows: CpuRows, segment: Indices, size_bytes: int, in_float64: Multiplier, regressions: int
+) -> KernelCache | None:
+    """The rows' cache, which outlasts a wave, or None where it wouldn't pay. So many `regressions` use all rows."""
+    if rows.cache and rows.cache.size_bytes <= size_bytes and rows.cache.segment is segment:
+        return rows.cache
+    count, segments, rows.cache = rows.count, int(segment.max()) + 1, None
+    costly = rows.value_cost > tuning.CACHE_VALUE_COST or rows.demand >= tuning.CACHE_DEMAND
+    cacheable = rows.float32_error and rows.kernel.kind != Kind.LINEAR and rows.cells is None
+    small = count <= segments * (tuning.SMALL_SEGMENT if costly else tuning.TINY_SEGMENT)
+    # Most of a regression's rows are free, so each one's certificate would compute much of the matrix in float64.
+    shared = regressions >= tuning.SHARED_REGRESSIONS and rows.value_cost >= tuning.SYMMETRY_COST and cacheable
+    if (shared or (small and segments > tuning.FEW_SEGMENTS)) and whole_bytes(count) <= size_bytes:
+        cache = KernelCache(segment, size_bytes, whole=True)
+        cache.complete(in_float64, 0, 0)
+        rows.cache = cache
+    elif costly and count > tuning.SMALLEST_SET and cacheable and 4 * 8 * count * segments <= size_bytes:
+        # With fewer rows one block holds a whole problem. The index may take a quarter of the memory.
+        rows.cache = KernelCache(segment, size_bytes, whole=False)
+    return rows.cache
+
+
+class CachedMultiplier:
+    """A float32 `Multiplier` that looks in the cache first."""
+
+    def __init__(self, cache: KernelCache, direct: Multiplier) -> None:
+        self._cache, self._direct, self._stored = cache, direct, StoredMultiplier(cache.store, direct.pool)
+
+    def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
+        """This leaves the cache as it is, so threads may call it side by side."""
+        if self._direct.value_cost <= tuning.CACHE_VALUE_COST:  # scattered reads would cost more
+            self._direct.store(jobs, place, values)
+            return
+        hits, misses, origin = self._divide(jobs, summing=False)
+        place = place.take(origin, mode="clip")
+        self._direct.store(misses, place, values)
+        self._stored.store(hits, place, values)
+
+    def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
+        (hits, misses, origin), reordered = self._divide(jobs, summing=True), np.empty_like(coef)
+        _reorder_and_clear(jobs, origin, coef, reordered, sums)
+        self._direct.sum(misses, reordered, sums)
+        self._stored.sum(hits, reordered, sums, adding=True)
+
+    def _divide(self, jobs: Jobs, summing: bool) -> tuple[Jobs, Jobs, Counts]:
+        cache, places = self._cache, jobs.source_rows.size
+        rows, origin, cached = np.empty(places, np.int32), np.zeros(places, np.int64), np.empty_like(jobs.source_count)
+        new_rows, new_segments = np.empty((2, 2 * places * summing), np.int32)
+        split = Split(rows, origin, cached, new_rows, new_segments, np.empty(cache.sizes.size, np.int32))
+        if new := _plan(cache.store, cache.sizes, cache.used, jobs, split, self._direct.value_cost, summing):
+            cache.fill(self._direct, new_rows[:new], new_segments[:new])
+        hits = jobs._replace(source_rows=rows, source_count=cached)
+        return (
+            hits,
+            hits._replace(source_start=jobs.source_start + cached, source_count=jobs.source_count - cached),
+            origin,
+        )

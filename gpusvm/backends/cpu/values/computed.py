@@ -1,0 +1,296 @@
+"""Kernel values between lists of rows, summed against coefficients or stored, on all threads.
+
+The gradient update, the working set's block, the float64 check, Gram matrices and prediction are all this.
+"""
+
+from functools import cached_property
+from threading import Lock
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.cells import NEGLIGIBLE
+from gpusvm.backends.cpu import tuning
+from gpusvm.backends.cpu.rows import CpuRows, Data
+from gpusvm.backends.cpu.runtime import simd
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.simd import at
+from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
+from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE
+from gpusvm.backends.cpu.values import linear, postings, sinks, tile
+from gpusvm.backends.cpu.values.jobs import Jobs, find_job, share_out, single_job
+from gpusvm.backends.cpu.values.sinks import NO_TERMS, STORE, SUM, SUM_MANY, Sink, Terms
+from gpusvm.backends.kernel import Form, Kind
+from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
+
+
+class Scratch(NamedTuple):
+    sources: tile.Sources
+    panel: tile.Panel
+    lists: postings.Postings  # empty unless the rows are sparse and wide, with more than a few targets
+    tile: NDArray[Any]
+    sums: Floats  # of one function, for a panel
+    picks: Indices  # the gathered sources that a panel needs
+    nearest: NDArray[np.uint8]  # for each cell, its least exponent against a panel
+    known: Floats  # every pair's sum over the columns, or empty
+
+
+@internal
+def _pick_near(
+    cells: Cells, limit: int, source_rows: Indices, target_rows: Indices, nearest: Any, picks: Indices
+) -> int:
+    """List the sources whose values against these targets aren't all negligible."""
+    previous, count = -1, 0
+    for k in range(nearest.size):
+        nearest[k] = 255
+    for row in target_rows:
+        if at(cells.of_row, row) != previous:
+            previous = at(cells.of_row, row)
+            exponent = cells.exponent[previous]
+            for k in range(nearest.size):
+                nearest[k] = min(nearest[k], exponent[k])
+    for s in range(source_rows.size):
+        picks[np.uint64(count)] = s
+        count += at(nearest, at(cells.of_row, at(source_rows, s))) < limit
+    return count
+
+
+@inlined
+def _compute_tile(
+    function: tile.KernelParameters,
+    a: Data,
+    b: Data,
+    source_rows: Indices,
+    run: Indices,
+    target_rows: Indices,
+    in_place: bool,
+    scratch: Scratch,
+) -> None:
+    sources, panel, values, targets = scratch.sources, scratch.panel, scratch.tile, target_rows.size
+    if function.form == Form.GIVEN.value:
+        if b.singles.size:
+            tile.look_up(b.singles, b.width, source_rows, run, target_rows, values)
+        else:
+            tile.look_up(b.doubles, b.width, source_rows, run, target_rows, values)
+        return
+    if scratch.known.size:
+        tile.look_up_sums(scratch.known, source_rows, run, target_rows, values)
+    elif scratch.lists.term_of.size:
+        postings.products(function.term, sources, run, scratch.lists, panel, targets, values)
+    elif in_place:
+        tile.row_products(function.term, sources, run, b, target_rows, values)
+    elif a.sparse:
+        tile.sparse_products(function.term, sources, run, panel, targets, values)
+    else:
+        tile.dense_products(function.term, sources.values, a.width, run, panel.values, targets, values)
+    if function.near_pair_share > 0:
+        tile.repair_near_pairs(function.near_pair_share, a, source_rows, sources, run, b, target_rows, panel, values)
+    tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
+
+
+@compiled
+def _multiply(
+    tickets: Counts,
+    function: tile.KernelParameters,
+    a: Data,
+    b: Data,
+    cells: Cells,
+    limit: int,
+    jobs: Jobs,
+    item: int,
+    sink: Sink,
+    scratch: Scratch,
+) -> int:
+    """With a `limit`, values below exp(−limit) may be left out. Returns the number of values computed."""
+    sources, panel, lists, values, sums, picks, nearest, known = scratch
+    precomputed, wide = function.form == Form.GIVEN.value, lists.term_of.size > 0
+    gathered, slots, computed = -1, 0, 0
+    while True:
+        ticket = take_ticket(tickets)
+        if ticket >= jobs.first_item[-1]:
+            return computed
+        job, first_target, end_target = find_job(jobs, ticket, item)
+        for i in range(first_target, end_target if sink.kind == SUM else 0):
+            sink.sums[np.uint64(i)] = 0.0
+        next_source, end_source = jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]
+        while next_source < end_source:
+            first_source = next_source
+            next_source += tile.rows_that_fit(a, jobs.source_rows[first_source:end_source], sources)
+            source_rows = jobs.source_rows[first_source:next_source]
+            if known.size:
+                for s in range(source_rows.size):
+                    sources.norms[s] = a.norms[source_rows[s]]
+            elif gathered != first_source and not precomputed:
+                tile.gather(a, source_rows, sources)
+                if wide:
+                    slots = postings.index(sources, source_rows.size, lists, panel.values.size // PANEL - 1)
+                gathered = first_source
+            in_place = source_rows.size <= tuning.FEW_SOURCES and a.width >= tuning.LONG_ROW and not a.sparse
+            for s in range(source_rows.size):
+                picks[s] = s
+            if limit and sink.kind == STORE:
+                column = first_target - jobs.target_start[job]
+                sinks.clear(sink, first_source, source_rows.size, column, end_target - first_target)
+            for target in range(first_target, end_target, PANEL):
+                target_rows = jobs.target_rows[target : min(target + PANEL, end_target)]
+                targets = target_rows.size
+                if wide:
+                    postings.pack(function.term, b, target_rows, lists, slots, panel)
+                elif not precomputed:
+                    tile.pack(b, target_rows, panel, in_place or known.size > 0)
+                picked = source_rows.size
+                if limit:
+                    picked = _pick_near(cells, limit, source_rows, target_rows, nearest, picks)
+                computed += picked * targets
+                for s in range(0, picked, RUN):
+                    run = picks[s : min(s + RUN, picked)]
+                    _compute_tile(function, a, b, source_rows, run, target_rows, in_place, scratch)
+                    sinks.drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
+                if sink.kind == SUM:
+                    for lane in range(targets):
+                        sink.sums[np.uint64(target + lane)] += at(sums, lane)
+                    for lane in range(PANEL):
+                        sums[lane] = 0.0
+
+
+NO_CELLS = Cells(np.empty(0, np.int32), np.empty((0, 0), np.uint8), np.empty(0, np.uint8))
+_NO_PLACES, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
+
+
+def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
+    """Room for whole runs of rows. Sparse rows are ragged, so `tile.rows_that_fit` counts them as they come."""
+
+    def whole_runs(rows: int) -> int:
+        return max(1, -(-min(rows, most, a.count) // RUN)) * RUN
+
+    room = max(tuning.GATHER_VALUES, RUN * a.longest_row)
+    if a.data.sparse:
+        rows = whole_runs(room)
+        stored = indexed = min(rows * a.longest_row, room)
+    else:
+        rows = whole_runs(room // max(a.longest_row, 1))
+        stored, indexed = rows * a.longest_row, 0
+    starts = np.zeros(rows + 1, np.int64)
+    return tile.Sources(np.empty(stored, dtype), np.empty(indexed, np.int32), starts, np.empty(rows, dtype))
+
+
+class Multiplier:
+    """Sources from `a` against targets from `b`, in one precision. It keeps each worker's scratch memory."""
+
+    def __init__(self, a: CpuRows, b: CpuRows, precision: Precision, pool: Pool, form: Form | None = None) -> None:
+        """A `form` replaces the kernel's."""
+        self._a, self._b = a, b
+        self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
+        self._cells = a.cells if a is b and a.cells else NO_CELLS
+        kernel = a.kernel
+        repaired = form is None and kernel.uses_distance  # A precomputed kernel's largest norm would take a pass.
+        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if repaired else 0.0
+        self._function = tile.KernelParameters(
+            int(kernel.description.form if form is None else form),
+            kernel.gamma,
+            kernel.coef0,
+            kernel.degree,
+            share,
+            simd.TERMS[kernel.description.term],
+        )
+        slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
+        self.cost = float(slowdown * a.value_cost)
+        self._no_values = np.empty(0, precision)
+        self._scratch: dict[int, Scratch] = {}
+        self._blocks: dict[int, NDArray[Any]] = {}
+        self._weights: dict[int, Floats] = {}
+        self.kernel_values, self._counting = 0, Lock()
+
+    @cached_property
+    def _data(self) -> tuple[Data, Data]:
+        """The repair of near pairs and the linear kernel's weights are float64, so they need the rows' own digits."""
+        exact = self._function.near_pair_share or self._a.kernel.kind == Kind.LINEAR or self._a.sums.size
+        return self._a.paired_with(self._b, rounded=self.precision == np.float32 and not exact)
+
+    def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
+        self._run(jobs, Sink(STORE, place, values, _NO_FLOATS, NO_TERMS, 0, _NO_FLOATS))
+
+    def matrix(self, down: Indices, across: Indices) -> NDArray[Any]:
+        """K[down, across], on all threads."""
+        values = np.empty((down.size, across.size), self.precision)
+        self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * across.size, values.reshape(-1))
+        return values
+
+    def block(self, down: Indices, across: Indices, worker: int) -> NDArray[Any]:
+        """K[down, across] within a worker's task, in memory that its next block reuses. Rows are padded by a line."""
+        if worker not in self._blocks:
+            self._blocks[worker] = aligned_zeros(SQUARE_SIDE * (SQUARE_SIDE + LINE), self.precision)
+        stride, values = across.size + LINE, self._blocks[worker]
+        self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * stride, values)
+        return values[: down.size * stride].reshape(down.size, stride)
+
+    def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
+        """A job without sources leaves its sums as they were."""
+        if self._a.kernel.kind != Kind.LINEAR:
+            self._run(jobs, Sink(SUM, _NO_PLACES, self._no_values, coef, NO_TERMS, 0, sums))
+            return
+        _, targets, item = share_out(jobs, 1.0, PANEL, self.pool.threads)
+        workers = self.pool.workers_for(targets * self._b.value_cost * linear.TERM_COST, jobs.first_item[-1])
+        args = *self._data, jobs, item, coef, sums
+        self.pool.run(linear.multiply, workers, *args, scratch=self._weights_of)
+
+    def product(self, targets: Indices, sources: Indices, coef: Floats) -> Floats:
+        """K[targets, sources]·coef."""
+        sums = np.zeros(targets.size)
+        self.sum(single_job(sources, targets), coef, sums)
+        return sums
+
+    def sum_many(self, sources: Indices, terms: Terms, functions: int) -> Floats:
+        """A line for each function, and a column for each row of `b`, padded to whole vectors. `b` has no cells."""
+        stride = -(-self._b.count // LINE) * LINE
+        sums = aligned_zeros(functions * stride, np.float64)
+        jobs = single_job(sources, np.arange(self._b.count, dtype=np.int32))
+        sink = Sink(SUM_MANY, _NO_PLACES, self._no_values, _NO_FLOATS, terms, stride, sums)
+        self._run(jobs, sink, tuning.COEFFICIENT_COST * terms.coef.size / max(sources.size, 1))
+        return sums.reshape(functions, stride)
+
+    def _run(self, jobs: Jobs, sink: Sink, sink_cost: float = 0.0) -> None:
+        # Among cells a stored block is mostly cleared, which is quicker in long stretches.
+        clears = self._cells is not NO_CELLS and sink.kind == STORE
+        shortest = tuning.LONG_ITEM if clears else PANEL
+        values, targets, item = share_out(jobs, self.cost + sink_cost, shortest, self.pool.threads)
+        if values:
+            work = (values + tuning.PACK_COST * targets) * self._a.value_cost + values * sink_cost
+            workers = self.pool.workers_for(work, jobs.first_item[-1])
+            long = values * (self.cost + sink_cost) > tuning.ITEM_WORK
+            limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
+            args = self._function, *self._data, self._cells, limit, jobs, item, sink
+            computed = self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long)
+            with self._counting:
+                self.kernel_values += sum(computed)
+
+    def _weights_of(self, worker: int) -> Floats:
+        if worker not in self._weights:
+            self._weights[worker] = np.zeros(self._data[0].width)
+        return self._weights[worker]
+
+    def _scratch_of(self, worker: int) -> Scratch:
+        if worker not in self._scratch:
+            self._scratch[worker] = self._new_scratch()
+        return self._scratch[worker]
+
+    def _new_scratch(self) -> Scratch:
+        a, b, width, dtype = self._a, self._b, self._data[0].width, self.precision
+        few_targets = b.count <= tuning.FEW_TARGETS and b.count * b.longest_row <= tuning.PANEL_FEATURES
+        posted = a.data.sparse and width > tuning.WIDE_COLUMNS and not few_targets
+        sources = _new_sources(a, tuning.POSTED_ROWS if posted else tuning.GATHER_ROWS, dtype)
+        rows, lists = sources.norms.size, postings.new_postings(0, 0, 0, dtype)
+        if not a.data.sparse or a.sums.size:
+            slots, mapped = b.longest_row, 0
+        elif not posted:
+            slots, mapped = 1 + min(width, min(PANEL, b.count) * b.longest_row), width
+        else:
+            slots, mapped = 1 + min(width, tuning.COMMON_ONE_IN * a.longest_row, tuning.PANEL_FEATURES), 0
+            lists = postings.new_postings(width, rows, sources.values.size, dtype)
+        floats = aligned_zeros((RUN + 1 + slots) * PANEL, dtype)
+        values, norms = floats[: RUN * PANEL], floats[RUN * PANEL : (RUN + 1) * PANEL]
+        panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))
+        sums, nearest = aligned_zeros(PANEL, np.float64), np.empty(len(self._cells.exponent), np.uint8)
+        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), nearest, a.sums)

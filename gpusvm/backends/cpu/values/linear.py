@@ -1,0 +1,64 @@
+"""The linear kernel needs no kernel values: Σⱼ cⱼ xⱼ·x = w·x, in float64."""
+
+import numpy as np
+
+from gpusvm.backends.cpu.rows import Data, extent, value
+from gpusvm.backends.cpu.runtime.compiling import compiled, internal
+from gpusvm.backends.cpu.runtime.simd import at
+from gpusvm.backends.cpu.runtime.threads import take_ticket
+from gpusvm.backends.cpu.values.jobs import Jobs, find_job
+from gpusvm.backends.protocol import Counts, Floats, Indices
+
+TERM_COST = 40  # of one scalar term, in vectorised multiply-adds
+
+
+@internal
+def _set_weights(a: Data, jobs: Jobs, job: int, coef: Floats, weights: Floats, clear: bool) -> None:
+    """Clearing visits only the sources' columns, since there may be millions of others."""
+    for s in range(jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]):
+        start, end = extent(a, jobs.source_rows[s])
+        for k in range(end - start):
+            column = at(a.columns, start + k) if a.sparse else k
+            weights[column] = 0.0 if clear else weights[column] + coef[s] * value(a, start + k)
+
+
+@compiled
+def multiply(
+    tickets: Counts, a: Data, b: Data, jobs: Jobs, item: int, coef: Floats, sums: Floats, weights: Floats
+) -> None:
+    """`weights` is zero before and after."""
+    held = -1
+    while True:
+        ticket = take_ticket(tickets)
+        if ticket >= jobs.first_item[-1]:
+            break
+        job, first_target, end_target = find_job(jobs, ticket, item)
+        if job != held:
+            if held >= 0:
+                _set_weights(a, jobs, held, coef, weights, True)
+            _set_weights(a, jobs, job, coef, weights, False)
+            held = job
+        for target in range(first_target, end_target):
+            start, end = extent(b, jobs.target_rows[target])
+            total = 0.0
+            for k in range(end - start):
+                total += at(weights, at(b.columns, start + k) if b.sparse else k) * value(b, start + k)
+            sums[target] = total
+    if held >= 0:
+        _set_weights(a, jobs, held, coef, weights, True)
+
+
+@compiled
+def apply_weights(
+    tickets: Counts, rows: Data, starts: Counts, function: Indices, weights: Floats, values: Floats
+) -> None:
+    """Add sparse rows times a CSR table of weights, which has a line for each column. A ticket is a row."""
+    while True:
+        row = take_ticket(tickets)
+        if row >= len(values):
+            break
+        out = values[row]
+        for k in range(rows.starts[row], rows.starts[row + 1]):
+            x, column = value(rows, k), at(rows.columns, k)
+            for entry in range(at(starts, column), at(starts, column + 1)):
+                out[np.uint64(at(function, entry))] += x * at(weights, entry)

@@ -1,0 +1,170 @@
+"""Reading kernel values in place: those of the cache, or a precomputed kernel's."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.cpu import tuning
+from gpusvm.backends.cpu.runtime import simd
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
+from gpusvm.backends.cpu.runtime.memory import CACHE_LINE
+from gpusvm.backends.cpu.runtime.simd import at, fma, lanes, load, load_as_doubles
+from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
+from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_READ_COST, CACHE_SPAN, LINE
+from gpusvm.backends.cpu.values.jobs import Jobs, find_job, share_out
+from gpusvm.backends.protocol import Counts, Floats, Indices
+
+COPIED_ROWS = 64  # of a block, in an item
+
+
+class Store(NamedTuple):
+    """An *entry* holds one source row's values against one segment of the rows."""
+
+    values: NDArray[Any]
+    entry: Counts  # (rows, segments): where the values start
+    segment: Indices  # of each row
+    position: Indices  # of each row in its segment
+
+
+def square_store(values: NDArray[Any], count: int) -> Store:
+    """A flat matrix, with a row for each source."""
+    position = np.arange(count, dtype=np.int32)
+    return Store(values, count * position.astype(np.int64).reshape(-1, 1), np.zeros(count, np.int32), position)
+
+
+@inlined
+def _span_end(store: Store, targets: Indices, first: int, end: int, gap: int) -> int:
+    """The targets from `first` on that lie in rising order, at most `gap` apart, within one span of one segment."""
+    segment, last = at(store.segment, at(targets, first)), at(store.position, at(targets, first))
+    beyond = last + CACHE_SPAN
+    for t in range(first + 1, end):
+        position = at(store.position, at(targets, t))
+        if at(store.segment, at(targets, t)) != segment or not last <= position < min(beyond, last + gap):
+            return t
+        last = position
+    return end
+
+
+@inlined
+def _start(store: Store, row: int, segment: int) -> int:
+    return at(store.entry, row * store.entry.shape[1] + segment)
+
+
+@inlined
+def _add_four(values: NDArray[Any], starts: Any, coef: Any, k: int, count: int, totals: Floats) -> None:
+    total = fma(load_as_doubles(values, starts[0] + k, count), coef[0], load(totals, k))
+    total = fma(load_as_doubles(values, starts[1] + k, count), coef[1], total)
+    total = fma(load_as_doubles(values, starts[2] + k, count), coef[2], total)
+    simd.store(totals, k, fma(load_as_doubles(values, starts[3] + k, count), coef[3], total))
+
+
+@inlined
+def _four_starts(store: Store, rows: Indices, s: int, segment: int, low: int) -> tuple[int, int, int, int]:
+    last = rows.size - 1
+    return (
+        _start(store, at(rows, min(s, last)), segment) + low,
+        _start(store, at(rows, min(s + 1, last)), segment) + low,
+        _start(store, at(rows, min(s + 2, last)), segment) + low,
+        _start(store, at(rows, min(s + 3, last)), segment) + low,
+    )
+
+
+@inlined
+def _sum_span(store: Store, rows: Indices, coef: Floats, segment: int, low: int, span: int, totals: Floats) -> None:
+    """Four sources at a time, while the next four are fetched. The last one repeats, with no weight."""
+    step, last, ahead = lanes(load(totals, 0)), rows.size - 1, _four_starts(store, rows, 0, segment, low)
+    line = CACHE_LINE // store.values.itemsize
+    for k in range(span):
+        totals[k] = 0.0
+    for s in range(0, rows.size, 4):
+        b, c, d = min(s + 1, last), min(s + 2, last), min(s + 3, last)
+        starts, ahead = ahead, _four_starts(store, rows, s + 4, segment, low)
+        weights = at(coef, s), at(coef, b) * (b > s), at(coef, c) * (c > b), at(coef, d) * (d > c)
+        for k in range(0, span - step + 1, step):
+            if not k & (line - 1):
+                for start in ahead:
+                    simd.prefetch(store.values, start + k)
+            _add_four(store.values, starts, weights, k, step, totals)
+        if span % step:
+            _add_four(store.values, starts, weights, span - span % step, span % step, totals)
+
+
+@compiled
+def _sums(
+    tickets: Counts, store: Store, jobs: Jobs, item: int, coef: Floats, sums: Floats, adding: bool, totals: Floats
+) -> None:
+    targets = jobs.target_rows
+    while True:
+        ticket = take_ticket(tickets)
+        if ticket >= jobs.first_item[-1]:
+            break
+        job, first, end = find_job(jobs, ticket, item)
+        own = slice(jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job])
+        while first < end:
+            beyond = _span_end(store, targets, first, end, CACHE_GAP)
+            segment, low = store.segment[targets[first]], store.position[targets[first]]
+            span = store.position[targets[beyond - 1]] + 1 - low
+            _sum_span(store, jobs.source_rows[own], coef[own], segment, low, span, totals)
+            for t in range(first, beyond):
+                total = at(totals, at(store.position, at(targets, t)) - low)
+                sums[np.uint64(t)] = total + at(sums, t) if adding else total
+            first = beyond
+
+
+@compiled
+def _copy(
+    tickets: Counts, store: Store, jobs: Jobs, parts: int, place: Counts, values: NDArray[Any], positions: Indices
+) -> None:
+    """The sources are some of the targets. Where they are all, a long list reads one triangle and mirrors it."""
+    while True:
+        job, part = divmod(take_ticket(tickets), parts)
+        if job >= jobs.source_count.size:
+            break
+        base, sources = jobs.source_start[job], jobs.source_count[job]
+        start, end = base + part * COPIED_ROWS, base + min((part + 1) * COPIED_ROWS, sources)
+        targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job]]
+        mirrored = sources == targets.size > 2 * COPIED_ROWS
+        first = start - base if mirrored else 0
+        while first < targets.size and start < end:
+            beyond = _span_end(store, targets, first, min(targets.size, first + positions.size), CACHE_SPAN)
+            segment, count = store.segment[targets[first]], beyond - first
+            for t in range(count):
+                positions[t] = at(store.position, at(targets, first + t))
+            for s in range(start, end):
+                entry = _start(store, at(jobs.source_rows, s), segment)
+                ahead, out = _start(store, at(jobs.source_rows, min(s + 2, end - 1)), segment), at(place, s) + first
+                for t in range(count):
+                    simd.prefetch(store.values, ahead + at(positions, t))
+                    values[np.uint64(out + t)] = at(store.values, entry + at(positions, t))
+            first = beyond
+        for later in range(end, base + sources if mirrored else end):
+            out = at(place, later) - base
+            for s in range(start, end):
+                values[np.uint64(out + s)] = at(values, at(place, s) + later - base)
+
+
+class StoredMultiplier:
+    """A `Multiplier` for sources that all have their entries. Sums are float64 throughout."""
+
+    def __init__(self, store: Store, pool: Pool) -> None:
+        self._store, self._pool = store, pool
+        self._totals = cache(lambda worker: np.zeros(CACHE_SPAN + LINE))
+        self._positions = cache(lambda worker: np.empty(CACHE_SPAN, np.int32))
+
+    def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
+        work, parts = int(jobs.source_count @ jobs.target_count), -(-int(jobs.source_count.max()) // COPIED_ROWS)
+        if work:
+            items = parts * jobs.source_count.size
+            workers = self._pool.workers_for(work * tuning.VARIABLE_COST, items)
+            self._pool.run(
+                _copy, workers, self._store, jobs, parts, place, values, scratch=self._positions, items=items
+            )
+
+    def sum(self, jobs: Jobs, coef: Floats, sums: Floats, adding: bool = False) -> None:
+        values, targets, item = share_out(jobs, float(CACHE_READ_COST), CACHE_SPAN // 2, self._pool.threads)
+        if work := values * CACHE_READ_COST + targets * tuning.VARIABLE_COST:
+            items, args = int(jobs.first_item[-1]), (self._store, jobs, item, coef, sums, adding)
+            workers = self._pool.workers_for(work, items)
+            self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK, items=items)

@@ -1,0 +1,138 @@
+"""Large blocks of the kernel matrix that are needed both ways round. Each value is computed once."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.cpu.runtime.compiling import compiled
+from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, load_as_doubles, store, total
+from gpusvm.backends.cpu.tuning import ITEM_WORK, LINE, PANEL, SQUARE_SIDE, VARIABLE_COST
+from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.stored import Store
+from gpusvm.backends.protocol import Counts, Floats, Indices
+
+Part = tuple[int, slice]  # of a list of rows: its number and its places
+
+
+@compiled
+def _place(to: Any, to_down: Counts, to_across: Counts, values: Any, down: Counts, across: Counts) -> None:
+    """Copy a table whose index is a sum of two parts on both sides. In bands, so that it may be transposed."""
+    for band in range(0, down.size, 2 * LINE):
+        for first in range(0, across.size, 4 * LINE):
+            for i in range(band, min(band + 2 * LINE, down.size)):
+                out, start = at(to_down, i), at(down, i)
+                for j in range(first, min(first + 4 * LINE, across.size)):
+                    to[np.uint64(out + at(to_across, j))] = at(values, start + at(across, j))
+
+
+@compiled
+def _both_sums(block: Floats, down: Floats, across: Floats, down_sums: Floats, across_sums: Floats) -> None:
+    """block·across, and down·block. `across` and its sums are padded with zeros to whole vectors."""
+    zero, width = filled(load(across, 0), 0), block.shape[1] - LINE
+    for i in range(down.size):
+        row = zero
+        for j in range(0, width, lanes(zero)):
+            values = load_as_doubles(block, i * block.shape[1] + j, width - j)
+            row = fma(values, load(across, j), row)
+            store(across_sums, j, fma(values, at(down, i), load(across_sums, j)))
+        down_sums[i] = total(row)
+
+
+def _side(multiplier: Multiplier) -> int:
+    return int(min(max((ITEM_WORK / multiplier.cost) ** 0.5 // PANEL * PANEL, PANEL), SQUARE_SIDE))
+
+
+def _parts(count: int, side: int) -> list[Part]:
+    return list(enumerate(slice(first, min(first + side, count)) for first in range(0, count, side)))
+
+
+def _each_square(
+    multiplier: Multiplier, a: Indices, b: Indices, use: Callable[[NDArray[Any], Part, Part], None]
+) -> None:
+    """K[a, b] in squares, on all threads. If a is b, only those on and above the diagonal."""
+    down, across = (_parts(rows.size, _side(multiplier)) for rows in (a, b))
+    squares = [(i, j) for i in down for j in across if a is not b or i[0] <= j[0]]
+    values = sum(a[i].size * b[j].size for (_, i), (_, j) in squares)
+
+    def compute(square: tuple[Part, Part], worker: int) -> None:
+        use(multiplier.block(a[square[0][1]], b[square[1][1]], worker), *square)
+
+    multiplier.pool.each(compute, squares, values * multiplier.cost)
+
+
+def mutual_sums(multiplier: Multiplier, targets: Indices, weight: Floats) -> Floats:
+    """K[targets, :]·weight in float64."""
+    is_target, is_source, sums = np.bincount(targets, minlength=weight.size) > 0, weight != 0, np.zeros(weight.size)
+    both, only_sources, only_targets = (
+        np.flatnonzero(kind).astype(np.int32)
+        for kind in (is_source & is_target, is_source & ~is_target, is_target & ~is_source)
+    )
+    sums[both] = _symmetric_sums(multiplier, both, weight[both])
+    sums[only_targets] = multiplier.product(only_targets, both, weight[both])
+    return sums[targets] + multiplier.product(targets, only_sources, weight[only_sources])
+
+
+def _symmetric_sums(multiplier: Multiplier, rows: Indices, coef: Floats) -> Floats:
+    """K[rows, rows]·coef. Each square has its own place for its sums, so their order is fixed."""
+    sums = np.zeros((-(-rows.size // _side(multiplier)), rows.size))
+
+    def use(block: Floats, down: Part, across: Part) -> None:
+        weights, mirrored = np.zeros((2, block.shape[1]))
+        weights[:-LINE] = coef[across[1]]
+        _both_sums(block, coef[down[1]], weights, sums[across[0], down[1]], mirrored)
+        sums[down[0], across[1]] = mirrored[:-LINE]
+
+    _each_square(multiplier, rows, rows, use)
+    return sums.sum(axis=0)
+
+
+def fill_between(multiplier: Multiplier, kept: Store, a: Indices, b: Indices) -> None:
+    """Compute the values between two lists of rows, each within one segment, into the entries of both."""
+
+    def use(block: NDArray[Any], down: Part, across: Part) -> None:
+        i, j, flat = a[down[1]], b[across[1]], block.reshape(-1)
+        starts, columns = np.arange(i.size) * block.shape[1], np.arange(j.size)
+        _place(kept.values, *_places(kept, i, j), flat, starts, columns)
+        if a is not b or down != across:
+            _place(kept.values, *_places(kept, j, i), flat, columns, starts)
+
+    _each_square(multiplier, a, b, use)
+
+
+def mirror(multiplier: Multiplier, kept: Store, new: Indices, old: Indices) -> None:
+    """Copy the old rows' values against the new ones into the new rows' entries."""
+
+    def copy(part: Part, worker: int) -> None:
+        rows = new[part[1]]
+        _place(kept.values, *_places(kept, rows, old), kept.values, *_places(kept, old, rows)[::-1])
+
+    if old.size:
+        multiplier.pool.each(copy, _parts(new.size, PANEL), new.size * old.size * VARIABLE_COST)
+
+
+def fill_partly(multiplier: Multiplier, kept: Store, parts: list[tuple[Indices, Indices, Indices]]) -> None:
+    """Each part has new rows, the targets to compute, and the old rows from whose entries the rest is copied."""
+    side, pieces = _side(multiplier), []
+    for new, others, old in parts:
+        for targets in others, old:
+            squares = product(_parts(new.size, side), _parts(targets.size, side))
+            pieces += [(new[i], targets[j], targets is old) for (_, i), (_, j) in squares]
+
+    def fill(piece: tuple[Indices, Indices, bool], worker: int) -> None:
+        i, j, copied = piece
+        if copied:
+            _place(kept.values, *_places(kept, i, j), kept.values, *_places(kept, j, i)[::-1])
+        else:
+            block = multiplier.block(i, j, worker)
+            starts = np.arange(i.size) * block.shape[1]
+            _place(kept.values, *_places(kept, i, j), block.reshape(-1), starts, np.arange(j.size))
+
+    values = sum(new.size * others.size for new, others, _ in parts)
+    multiplier.pool.each(fill, pieces, values * multiplier.cost)
+
+
+def _places(kept: Store, sources: Indices, targets: Indices) -> tuple[Counts, Counts]:
+    return kept.entry[sources, kept.segment[targets[0]]], kept.position[targets].astype(np.int64)

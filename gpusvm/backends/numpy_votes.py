@@ -1,0 +1,27 @@
+"""The votes of pairs of classes, by NumPy. `Expansion` in `protocol.py` defines the results."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.protocol import Floats, Indices
+
+
+def winners(values: Floats, n_classes: int) -> Indices:
+    return _by_class(values > 0, ~(values > 0), n_classes).argmax(axis=1).astype(np.int32)
+
+
+def class_scores(values: Floats, n_classes: int) -> Floats:
+    sums = _by_class(values, -values, n_classes)
+    return _by_class(~(values < 0), values < 0, n_classes) + sums / (3 * (np.abs(sums) + 1))
+
+
+def _by_class(for_first: NDArray[Any], for_second: NDArray[Any], n_classes: int) -> Floats:
+    """Each class's total of what the pairs give to their first and their second class."""
+    totals, pair = np.zeros((len(for_first), n_classes)), 0
+    for first in range(n_classes - 1):
+        own = slice(pair, pair := pair + n_classes - 1 - first)
+        totals[:, first] += for_first[:, own].sum(axis=1)
+        totals[:, first + 1 :] += for_second[:, own]
+    return totals

@@ -1,0 +1,1 @@
+"""A module for each command. They import NumPy and the rest only when they run."""

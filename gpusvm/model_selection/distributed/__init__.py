@@ -1,0 +1,1 @@
+"""Searches and single fits on a Dask cluster."""

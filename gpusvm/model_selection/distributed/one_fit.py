@@ -1,0 +1,179 @@
+"""One fit over a Dask cluster. Its functions are independent problems, so each worker takes a share of them."""
+
+import copy
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import get_config
+
+from gpusvm.backends.devices import to_host
+from gpusvm.backends.errors import StartAgainError
+from gpusvm.backends.protocol import Counts, Mask, Matrix
+from gpusvm.estimators import fitting
+from gpusvm.estimators.fitting import Targets
+from gpusvm.estimators.functions import Functions
+from gpusvm.estimators.model import install
+from gpusvm.estimators.planning import basis_of, set_up
+from gpusvm.model_selection.distributed import shares
+from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
+from gpusvm.model_selection.jobs import final_step, fits_as_ours
+from gpusvm.solver.training import train
+
+TRIAL_ROWS = 5 * shares.SAMPLED_ROWS  # On so many, a trial on a sample costs little beside the fit.
+TRIAL_STEPS, TRIAL_TOL = 2000, 0.1
+
+
+def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Any:
+    """Fit an estimator, with its pairs of classes or its targets spread over a cluster's workers.
+
+    The model is that of a local fit, to within `tol`. Each worker gets only the rows that its share needs, and uses
+    its own GPU, or else its own threads. The work of a worker that is lost goes to the others. One function, as for two
+    classes, is solved by one worker. With `max_time`, `checkpoint` or `warm_start` the fit runs in this process.
+
+    Parameters
+    ----------
+    estimator : estimator or Pipeline
+        One of gpusvm's, or a Pipeline that ends in one, whose other steps are fitted here. It is fitted in place.
+    X, y, sample_weight
+        As for its `fit`.
+    client : dask.distributed.Client or None, default=None
+        Without one, this is the estimator's own `fit`.
+
+    Returns
+    -------
+    estimator or Pipeline
+        The same object.
+
+    Raises
+    ------
+    Exception
+        The first that a worker raised, with a note on every worker that failed.
+    """
+    prefix, svm = final_step(estimator)
+    if not fits_as_ours(svm):
+        raise TypeError(
+            f"Expected one of gpusvm's estimators, or a Pipeline that ends in one, not {type(svm).__name__}."
+        )
+    if prefix and len(estimator) > 1:
+        head = estimator[:-1]
+        X, estimator.steps = head.fit_transform(to_host(X), to_host(y)), [*head.steps, estimator.steps[-1]]
+    if client is None or svm.max_time or svm.checkpoint or svm.warm_start:
+        svm.fit(X, y, sample_weight)
+    else:
+        svm.__dict__ = vars(_fitted_on(client, copy.copy(svm), to_host(X), y, sample_weight))
+        fitting.warn_unless_converged(svm)
+    return estimator
+
+
+def fit_with(estimator: Any, X: Any, y: Any, params: dict[str, Any], client: Any) -> Any:
+    """A search's refit, of any estimator and with any arguments."""
+    prefix, svm = final_step(estimator)
+    routed = prefix and params and get_config()["enable_metadata_routing"]
+    if client is None or routed or not fits_as_ours(svm) or params.keys() - {prefix + "sample_weight"}:
+        return estimator.fit(X, y, **params)
+    return fit(estimator, X, y, params.get(prefix + "sample_weight"), client=client)
+
+
+class Share(NamedTuple):
+    svm: Any  # with gamma as a number
+    X: Matrix
+    targets: Targets
+    functions: Counts
+
+    def on_rows(self, rows: Counts, functions: Counts) -> "Share":
+        X = self.X
+        if rows.size < X.shape[0]:
+            X = X[np.ix_(rows, rows)] if self.svm.kernel == "precomputed" else X[rows]
+        return Share(
+            self.svm, X, Targets._make(None if part is None else part[rows] for part in self.targets), functions
+        )
+
+    def solved(self) -> tuple[Functions, str]:
+        """With the device's name."""
+        svm, targets = self.svm, self.targets
+        segment = np.unique(targets.segment, return_inverse=True)[1].astype(np.int32)
+        rows = np.flatnonzero(targets.weight).astype(np.int32)
+        try:
+            with set_up(svm, self.X, segment) as (solver, basis):
+                tasks = fitting.tasks_of(svm, targets, rows, fitting.bundle_size(svm, solver, targets), self.functions)
+                return fitting.summarised(svm, train(solver, tasks), solver, targets), basis.device
+        except StartAgainError:
+            return self.solved()
+
+
+def _fitted_on(client: Any, svm: Any, X: Any, y: Any, sample_weight: Any) -> Any:
+    svm._validate_params()
+    training = fitting.checked(svm, X, y, sample_weight)
+    targets, basis = fitting.with_folds(svm, training.targets), basis_of(svm, training.X)
+    settings = _bare_copy(svm).set_params(kernel=basis.kernel.kind.name.lower(), gamma=basis.kernel.gamma)
+    opponents, calls = fitting.opponents_of(svm, targets), Calls(client)
+    whole = Share(settings, training.X, targets, np.arange(len(opponents)))
+    trial = partial(_support_on, whole) if targets.segment.size >= TRIAL_ROWS else None
+    groups = shares.divide(opponents, targets.segment, len(calls.workers), trial)
+    rows = [_rows_of(opponents[group], targets) for group in groups]
+    with closing(calls):
+        for group, own in zip(groups, rows, strict=True):
+            calls.add(_solve, Opaque(whole.on_rows(own, group)))
+        results = _gathered(dict(calls.completed()))
+    parts = []
+    for (functions, _), own in zip(results, rows, strict=True):
+        coef, shape = functions.coef, (functions.coef.shape[0], targets.segment.size)
+        parts.append(functions._replace(coef=sp.csr_array((coef.data, own[coef.indices], coef.indptr), shape)))
+    functions = Functions.joined(parts, np.argsort(np.concatenate(groups)))
+    install(svm, fitting.assembled(svm, functions, basis._replace(device=results[0][1]), training))
+    return svm
+
+
+def _bare_copy(svm: Any) -> Any:
+    """What tasks are stated with: the parameters and the classes."""
+    bare = type(svm)(**svm.get_params(deep=False))
+    vars(bare).update((name, vars(svm)[name]) for name in ("classes_", "class_weight_") if name in vars(svm))
+    return bare
+
+
+def _rows_of(opponents: Counts, targets: Targets) -> Counts:
+    """With one that has weight, which a pair of weightless classes needs."""
+    wanted = np.isin(targets.segment, opponents) | (opponents < 0).any()
+    wanted[np.argmax(targets.weight > 0)] = True
+    return np.flatnonzero(wanted)
+
+
+def _support_on(whole: Share, rows: Counts) -> Mask:
+    """From a rough fit here. It only guides the division, so any failure makes every row count."""
+    svm = copy.copy(whole.svm).set_params(device="cpu", tol=TRIAL_TOL, max_iter=TRIAL_STEPS, probability=False)
+    targets = whole.targets._replace(fold=None, weight=np.where(whole.targets.weight > 0, whole.targets.weight, 1))
+    try:
+        return whole._replace(svm=svm, targets=targets).on_rows(rows, whole.functions).solved()[0].coef.toarray() != 0
+    except ValueError:
+        return np.ones((whole.functions.size, rows.size), np.bool_)
+
+
+def _solve(parcel: Opaque) -> tuple[Functions, str]:
+    from distributed import get_worker
+
+    share, worker = parcel.content, get_worker()
+    if share.svm.n_jobs is None:
+        share.svm.n_jobs = worker.state.nthreads
+    try:
+        return share.solved()
+    except Exception as error:
+        cause = f", caused by {error.__cause__!r}" if error.__cause__ else ""
+        error.add_note(f"On the worker {worker.address}: {error!r}{cause}")
+        raise
+
+
+def _gathered(futures: dict[int, Any]) -> list[tuple[Functions, str]]:
+    results, errors = [], []
+    for number in sorted(futures):
+        try:
+            results.append(result_of(futures[number]))
+        except Exception as error:
+            errors.append(error)
+    for other in errors[1:]:
+        errors[0].add_note(getattr(other, "__notes__", [repr(other)])[-1])
+    if errors:
+        raise errors[0]
+    return results

@@ -1,0 +1,1 @@
+"""The second-order finish; docs/second-order.md describes it."""

@@ -1,0 +1,110 @@
+"""A primal-dual active-set method (Hintermüller, Ito and Kunisch, 2002), damped as Levenberg and Marquardt would.
+
+Each iteration takes a Newton step on the free variables, with no regard for the box. Those that leave it are then held
+on their bounds, and those that a bound holds against their slope are freed, hundreds at a time. The damping δ keeps the
+steps to about the size of the box, and makes a singular block definite. Nothing ensures that the objective rises.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpusvm.backends.protocol import Algebra, Counts, Floats, Precision, Rows
+from gpusvm.solver.finish.face import Face
+from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.slopes import Slopes
+
+# After so many iterations no variable is freed, and so many more may go into reaching a point inside the box.
+MOST_ITERATIONS, RETREAT_ITERATIONS = 40, 15
+REFRESH_INTERVAL = 3  # iterations
+# δ starts at the free variables' mean slope over a coefficient's mean size, and falls by this much an iteration ...
+DAMPING_FALL = 0.4
+# ... but stays above this share of the gap over that size. With less, variables come and go without end.
+DAMPING_GAP_SHARE = 0.01
+# In each precision, δ must be this share of the largest kernel value to outweigh rounding.
+LEAST_DAMPING = {np.float32: 1e-5, np.float64: 1e-14}
+# A factor is made anew if δ should be so many times what it holds, or if the gap on one face falls by less than that.
+STALE = 3
+SLOW_DAMPING_FALL = 0.01  # in the second case
+
+
+class ActiveSet:
+    """Keeps its factor and its damping from one call of `improved` to the next."""
+
+    def __init__(
+        self, algebra: Algebra, rows: Rows, program: Program, precision: Precision, check_time: Callable[[], None]
+    ) -> None:
+        self._algebra, self._program, self._precision, self._check_time = algebra, program, precision, check_time
+        self._kernel_size = rows.kernel.largest_value(rows.largest_norm)
+        self._face: Face | None = None
+        self._damping, self._iterations, self._work = np.inf, 0, 0.0
+        self.factorisations = 0
+
+    def improved(self, start: Floats, gradient: Floats, goal: float, largest: int, work: float) -> Floats | None:
+        """A feasible point that is optimal if all goes well, or None if the method can do no more.
+
+        It factors at most `largest` variables, and retreats after `work` multiply-adds of that.
+        Raises LinAlgError if K is indefinite on them.
+        """
+        program, beta, first = self._program, start.copy(), self._iterations
+        slopes = Slopes(self._algebra, program, beta, gradient)
+        sums, size = program.sums(beta), np.abs(beta).sum() / max(np.count_nonzero(beta), 1) or 1.0
+        free, gap, before = slopes.unsettled(beta), slopes.gap(beta), np.inf
+        self._damping = min(self._damping, np.abs(slopes.values[free]).sum() / max(free.size, 1) / size)
+        advancing = self._can_advance(free, largest, work)
+        last = MOST_ITERATIONS + RETREAT_ITERATIONS if advancing else 0
+        while gap > goal and free.size and self._iterations < last:
+            self._check_time()
+            self._iterations += 1
+            self._damping = max(self._damping, DAMPING_GAP_SHARE * gap / size)
+            face = self._face_of(free, slow=gap > before / STALE)
+            step, levels = face.step(free, slopes.values, sums - program.sums(beta))
+            if not (np.isfinite(step).all() and np.isfinite(levels).all()):
+                raise np.linalg.LinAlgError("Newton's equations are singular, or the method has diverged.")
+            precision = np.float64 if first else face.precision  # a second call has to remove the first's rounding
+            beta[free] += step
+            slopes.values -= levels[program.group]
+            slopes.follow(free, step, precision)
+            inside = np.clip(beta, program.lower, program.upper)
+            out = np.flatnonzero(inside != beta)
+            if (self._iterations + 1) % REFRESH_INTERVAL == 0 or (not out.size and slopes.gap(inside) <= goal):
+                slopes.refresh(beta, precision)
+            # The slopes at the end of the Newton step decide who is freed. Clipping only disturbs them.
+            earlier, free = free, np.setdiff1d(slopes.unsettled(inside), out, assume_unique=True)
+            if not (advancing := advancing and self._can_advance(free, largest, work)):
+                free = np.setdiff1d(earlier, out, assume_unique=True)
+            before, gap = gap if np.array_equal(free, earlier) else np.inf, slopes.gap(inside)
+            if out.size:
+                slopes.follow(out, (inside - beta)[out], precision)
+                beta, gap = inside, max(gap, 2 * goal)
+            elif not advancing:
+                break
+            self._damping *= DAMPING_FALL
+        return program.repaired(beta, slopes.values, start) if self._iterations > first else None
+
+    def release(self) -> None:
+        """Give back the factor's memory."""
+        self._face = None
+
+    def _can_advance(self, free: Counts, largest: int, work: float) -> bool:
+        return self._iterations < MOST_ITERATIONS and self._work < work and free.size <= largest
+
+    def _face_of(self, free: Counts, slow: bool) -> Face:
+        if self._face and slow:
+            self._damping = min(self._damping, SLOW_DAMPING_FALL * self._face.damping)
+        elif self._face and self._face.reaches(free) and self._damping < STALE * self._face.damping:
+            return self._face
+        self.release()
+        self._damping = max(self._damping, LEAST_DAMPING[np.float64] * self._kernel_size)
+        if self._damping < LEAST_DAMPING[np.float32] * self._kernel_size:
+            self._precision = np.float64
+        while self._face is None:
+            self.factorisations += 1
+            self._work += free.size**3 / 6
+            try:
+                self._face = Face(self._algebra, self._program, free, self._damping, self._precision)
+            except np.linalg.LinAlgError:
+                if self._precision == np.float64:
+                    raise
+                self._precision = np.float64
+        return self._face

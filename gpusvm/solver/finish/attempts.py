@@ -1,0 +1,109 @@
+"""The second-order finish: where SMO crawls, solve for the unsettled variables directly.
+
+`forecast` says when that pays. The methods only propose points, and the wave's certificate judges each one.
+"""
+
+from contextlib import closing
+
+import numpy as np
+
+from gpusvm.backends.blas_threads import one_blas_thread
+from gpusvm.backends.protocol import Algebra, Backend, Batch, Census, Mask, Progress, Rows, Wave
+from gpusvm.solver.control import Control
+from gpusvm.solver.finish.active_set import ActiveSet
+from gpusvm.solver.finish.forecast import Forecast, Plan
+from gpusvm.solver.finish.interior import InteriorPoint
+from gpusvm.solver.finish.point import Point
+from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.stages import Stages
+
+# A problem is first looked at after so many steps, and again whenever they have grown by this factor.
+FIRST_LOOK, LOOK_GROWTH = 10_000, 1.2
+# They must grow by this much more after a method has run, so that failures take a bounded share of the time ...
+RETRY_GROWTH = 1.7
+# ... and by this much more after one has broken down.
+BREAKDOWN_GROWTH = 4
+MOST_SUBSETS = 5  # in an attempt
+# SMO goes on after these: an indefinite kernel (LinAlgError is a ValueError), whatever NumPy makes of values that have
+# diverged, and less memory than was planned for.
+BREAKDOWNS = ValueError, ArithmeticError, IndexError, MemoryError
+
+
+class Finish:
+    def __init__(self, backend: Backend, rows: Rows, batch: Batch, stages: Stages, room: int, control: Control) -> None:
+        """`room` is the bytes that it and the kernel cache may take."""
+        self._backend, self._rows, self._batch = backend, rows, batch
+        self._stages, self._room, self._control = stages, room, control
+        self._next_look = np.full(batch.offsets.size - 1, float(FIRST_LOOK))
+        self._forecasts: dict[int, Forecast] = {}
+
+    def review(self, wave: Wave, progress: Progress, step_seconds: float | None = None) -> None:
+        """Between rounds: finish the problems for which that has become the cheaper way. See `Forecast.note`."""
+        if not (due := progress.steps >= self._next_look).any():
+            return
+        stages = self._stages
+        self._next_look[due] = LOOK_GROWTH * progress.steps[due]
+        due &= stages.unfinished & ~stages.at_step_limit & (progress.gap > stages.goal)
+        algebra = self._backend.algebra(self._rows, self._room, self._control.deadline) if due.any() else None
+        if algebra is None:
+            return
+        with closing(algebra), np.errstate(all="ignore"):
+            for k, census in zip(np.flatnonzero(due).tolist(), self._census(wave, due), strict=True):
+                forecast = self._forecast(k)
+                forecast.note(progress, k, stages.goal[k], step_seconds)
+                plan = forecast.plan(algebra, census)
+                if plan.rank or plan.face:
+                    self.attempt(wave, algebra, k, plan)
+                    wave.resume(progress.running, stages.goal, stages.step_limit, stages.precision)
+
+    def attempt(self, wave: Wave, algebra: Algebra, k: int, plan: Plan) -> int:
+        """Try the methods that the plan allows on problem k. Returns the number of factorisations."""
+        stages, program, check_time = self._stages, Program.of(self._batch, self._own(k)), self._control.check_time
+        point, goal = Point(wave, algebra, stages, program, k, self._own(k)), float(stages.goal[k])
+        interior = InteriorPoint(algebra, program, check_time)
+        active_set = ActiveSet(algebra, self._rows, program, stages.precision, check_time)
+        try:
+            with one_blas_thread():
+                # 1. Where K has low rank, the interior-point method solves the whole problem.
+                low_rank = plan.rank > 0 and interior.prepare(program.movable, plan.rank)
+                if not (low_rank or plan.face):
+                    return 0
+                point.certify(stages.far)
+                if low_rank and point.unsolved:
+                    point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k]))
+                # The plan went by the running gradient, which is stale where it was shrunk.
+                plan = self._forecast(k).plan(algebra, program.census(point.beta, point.gradient))
+                # 2. The active-set method is the quickest where it converges.
+                while plan.face and point.unsolved:
+                    if not point.offer(active_set.improved(point.beta, point.gradient, goal, plan.face, plan.work)):
+                        break
+                active_set.release()
+                # 3. The interior-point method is the surer one, on as many variables as can be afforded.
+                for _ in range(0 if low_rank or not plan.subset else MOST_SUBSETS):
+                    near = program.nearest(point.beta, program.slope(point.beta, point.gradient), plan.subset)
+                    if not (point.unsolved and interior.prepare(near, plan.subset)):
+                        break
+                    if not point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k])):
+                        break
+        except BREAKDOWNS:
+            if not point.sound:
+                raise
+            self._next_look[k] *= BREAKDOWN_GROWTH
+        factorisations = interior.factorisations + active_set.factorisations
+        self._next_look[k] *= RETRY_GROWTH if factorisations else 1
+        return factorisations
+
+    def _census(self, wave: Wave, which: Mask) -> list[Census]:
+        if counted := wave.census(which):
+            return counted
+        beta, gradient = wave.snapshot()
+        spans = map(self._own, np.flatnonzero(which).tolist())
+        return [Program.of(self._batch, own).census(beta[own], gradient[own]) for own in spans]
+
+    def _forecast(self, k: int) -> Forecast:
+        if k not in self._forecasts:
+            self._forecasts[k] = Forecast(Program.of(self._batch, self._own(k)), self._batch.row.size)
+        return self._forecasts[k]
+
+    def _own(self, k: int) -> slice:
+        return slice(self._batch.offsets[k], self._batch.offsets[k + 1])

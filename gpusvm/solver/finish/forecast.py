@@ -1,0 +1,112 @@
+"""What SMO will still cost on a problem, and which second-order methods would cost less.
+
+The costs are seconds on a nominal machine. They come from counts and never from a clock, so that a fit repeats.
+"""
+
+import math
+from bisect import bisect_right
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.protocol import Algebra, Census, Costs, Progress
+from gpusvm.solver.finish.active_set import REFRESH_INTERVAL
+from gpusvm.solver.finish.face import face_bytes
+from gpusvm.solver.finish.low_rank import DIAGONAL_BLOCK
+from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.slopes import NEAR_EXTRA, NEAR_SHARE
+
+# The steps to come, in units of those so far: at most, and where the gap shows no trend.
+LONGEST_FORECAST, STALLED_FORECAST = 4, 0.5
+RELAPSE = 10  # a gap that grows so many times shows that the earlier ones missed shrunk variables
+# What the active-set method takes as a rule: factorisations and iterations, and for each iteration, blocks of kernel
+# values on the unsettled variables and seconds on the host.
+FACTORISATIONS, ITERATIONS, ITERATION_BLOCKS, ITERATION_SECONDS = 3, 8, 2, 2e-3
+VIOLATOR_EFFORT = 3  # that much more again if all the unsettled variables are still on their bounds
+# It needs room for so many variables for each that is unsettled, and so many more.
+SWELLING, SPARE_VARIABLES = 2, 200
+OVERRUN = 2  # times what SMO would cost, that its factorisations may
+INTERIOR_ITERATIONS = 30
+LARGEST_RANK = 3000  # keeps the calls of LAPACK on the host short
+FIRST_RANK, RANK_GROWTH = 8, 1.5  # a rank that was too low is tried again once so much more can be afforded
+# An interior-point iteration: in all, for each variable, for each entry of Z, and for a multiply-add.
+CALL_SECONDS, VARIABLE_SECONDS, ENTRY_SECONDS, HOST_SECONDS = 5e-4, 2e-7, 8e-9, 4e-11
+PASSES = 3  # of the support vectors over all rows, that an attempt and its certificates add
+BATCH_SECONDS = 1e-7  # for each variable of the wave, which is copied at each certificate
+VARIABLE_BYTES, ENTRY_BYTES = 400, 32  # of the methods' vectors, and of the copies of Z
+
+
+class Plan(NamedTuple):
+    """What each method may take on, or 0 if it isn't worth trying."""
+
+    rank: int = 0  # columns of Z, for the interior-point method on all the variables
+    face: int = 0  # variables that the active-set method factors
+    work: float = 0.0  # multiply-adds for its factorisations
+    subset: int = 0  # variables for the interior-point method, whatever their rank
+
+
+class Forecast:
+    def __init__(self, program: Program, wave_variables: int) -> None:
+        self._variables, self._wave_variables = program.row.size, wave_variables
+        self._rows = 1 + int(np.count_nonzero(np.diff(program.row)))
+        self._history: list[tuple[int, float]] = []  # steps, and the least gap until then
+        self._steps_left, self._running, self._next_rank = 0.0, 1, float(FIRST_RANK)
+        self._step_seconds: float | None = None
+        self._cost = self._earlier_cost = 0, 0.0  # steps, and the active-set method's seconds then
+
+    def note(self, progress: Progress, k: int, goal: float, step_seconds: float | None = None) -> None:
+        """The gap should go on falling as it did over the last half of the steps, if it has at least halved.
+
+        `step_seconds` is what a step has cost lately, with its share of the rounds, where the back end counts that.
+        """
+        self._step_seconds = step_seconds
+        steps, gap, history = int(progress.steps[k]), float(progress.gap[k]), self._history
+        self._earlier_cost = self._cost
+        if history and gap > RELAPSE * history[-1][1]:
+            history.clear()
+        history.append((steps, min(gap, history[-1][1]) if history else gap))
+        then, earlier = next((past for past in reversed(history) if 2 * past[0] <= steps), history[0])
+        self._steps_left, self._running = STALLED_FORECAST * steps, max(int(np.count_nonzero(progress.running)), 1)
+        if (fall := earlier / history[-1][1]) > 2:
+            self._steps_left = min((steps - then) * math.log(gap / goal) / math.log(fall), LONGEST_FORECAST * steps)
+
+    def plan(self, algebra: Algebra, census: Census) -> Plan:
+        costs, rows, (free, size, support) = algebra.costs(self._variables), self._rows, census
+        step = self._step_seconds or (costs.step + costs.value * free) / min(self._running, costs.side_by_side)
+        seconds = self._steps_left * step - costs.start - BATCH_SECONDS * self._wave_variables
+        seconds -= PASSES * costs.value * rows * support
+        if seconds <= ITERATIONS * ITERATION_SECONDS:
+            return Plan()
+        # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a plan.
+        room = 2 ** (max(algebra.room, 1).bit_length() - 1) - VARIABLE_BYTES * self._variables
+
+        def too_costly(variables: int, rank: int) -> bool:
+            return _interior_seconds(costs, variables, rank) > seconds or ENTRY_BYTES * variables * rank > room
+
+        rank = bisect_right(range(1, min(rows, LARGEST_RANK) + 1), False, key=partial(too_costly, self._variables))
+        if rank < min(self._next_rank, rows):
+            rank = 0
+        self._next_rank = max(self._next_rank, RANK_GROWTH * rank)
+
+        face = bisect_right(range(1, SWELLING * size + SPARE_VARIABLES + 1), room, key=partial(face_bytes, algebra))
+        # While SMO lowers the method's cost by more than its own, it is better to wait.
+        (then, before), steps = self._earlier_cost, self._history[-1][0]
+        self._cost = steps, (cost := _active_set_seconds(costs, rows, size, free))
+        if size > face or cost > seconds or before - cost > (steps - then) * step:
+            face = 0
+        subset = min(int(NEAR_SHARE * size) + NEAR_EXTRA, self._variables)
+        if subset > LARGEST_RANK or too_costly(subset, subset):
+            subset = 0
+        return Plan(rank, face, OVERRUN * seconds / costs.factor, subset)
+
+
+def _interior_seconds(costs: Costs, variables: int, rank: int) -> float:
+    each = CALL_SECONDS + variables * (VARIABLE_SECONDS + rank * ENTRY_SECONDS + rank**2 / 2 * HOST_SECONDS)
+    return INTERIOR_ITERATIONS * each + costs.value * variables * (rank + DIAGONAL_BLOCK)
+
+
+def _active_set_seconds(costs: Costs, rows: int, size: int, free: int) -> float:
+    each = ITERATION_SECONDS + costs.value * size * (ITERATION_BLOCKS * size + rows / REFRESH_INTERVAL)
+    effort = costs.effort * (1 + VIOLATOR_EFFORT * (size - free) / max(size, 1))
+    return effort * (FACTORISATIONS * costs.factor * size**3 / 6 + ITERATIONS * each)
