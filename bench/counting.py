@@ -52,7 +52,7 @@ def counted(multiprocessors: int, memory: int, slowdown: int) -> Iterator[Counts
     emulator, counts = import_module("tests.emulator"), Counts()
     machine = emulator.emulate(memory=memory, multiprocessors=multiprocessors, slowdown=slowdown, checked=False)
     with machine as gpu, patch.object(devices, "_gpus", {}), ExitStack() as patches:
-        devices.choose_backend("cuda", None, None, 0)  # Its self-check isn't counted.
+        devices.choose_backend("cuda")  # Its self-check isn't counted.
         gpu.synchronisations = gpu.uploaded_bytes = gpu.downloaded_bytes = 0
         counter = _Counter(counts, multiprocessors, driver.Device.launch)
         patches.enter_context(patch.object(driver.Device, "launch", lambda *args: counter.launch(*args)))

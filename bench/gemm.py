@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bench.timing import synchronise, warm_times
-from gpusvm.backends.devices import device_of
+from gpusvm.backends.arrays import device_selected
 
 
 def gemm_rate(backend: Any, side: int, seconds: float) -> float | None:
@@ -15,7 +15,7 @@ def gemm_rate(backend: Any, side: int, seconds: float) -> float | None:
         a, b = map(backend.device.upload, (a, b))
 
     def multiply() -> None:
-        with device_of(a):
+        with device_selected(a):
             _ = a @ b
         synchronise(backend)
 

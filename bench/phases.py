@@ -68,7 +68,7 @@ def profiled(device: str) -> Iterator[Profile]:
     from gpusvm.backends.devices import choose_backend
     from gpusvm.solver.finish.attempts import Finish
 
-    profile, kind = Profile(), type(choose_backend(device, None, None, work=0))
+    profile, kind = Profile(), type(choose_backend(device))
     plain, attempt = kind.wave, Finish.attempt
 
     def timed_attempt(*args: Any) -> int:

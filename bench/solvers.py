@@ -39,7 +39,7 @@ class Solver(NamedTuple):
 
     def build(self, estimator: str, params: dict[str, Any]) -> Any:
         if self.package == OURS:
-            import_module("gpusvm.backends.cpu.backend")  # or NumPy might stand in for the compiled code
+            import_module("gpusvm.backends.devices").use_compiled_code()
         if params.get("kernel") == "poly" and self.package == "thundersvm":
             params = params | {"kernel": "polynomial"}
         return getattr(import_module(self.module), estimator)(**params, **self.params)

@@ -164,7 +164,7 @@ def _analyse(trial: Trial, model: Any, data: Data, queries: Any) -> None:
         with profiled(model.device_) as profile:
             model.fit(data.X, data.y)
         trial.profile = asdict(profile)
-        backend = choose_backend(model.device_, None, None, work=0)
+        backend = choose_backend(model.device_)
         trial.gemm_rate = gemm_rate(backend, min(GEMM_SIDE, data.y.size), GEMM_SECONDS)
         if trial.gemm_rate and not sp.issparse(data.X):
             trial.gemm_seconds = 2 * data.X.size * model.support_.size / trial.gemm_rate

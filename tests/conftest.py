@@ -4,13 +4,13 @@ from contextlib import contextmanager
 
 import pytest
 
-import gpusvm.backends.cpu.backend  # noqa: F401 (Once it is imported, NumPy never stands in for it.)
 from bench import machine
 from gpusvm.backends import devices
 from gpusvm.backends.cuda import driver
-from gpusvm.backends.plain import allowance
 from tests.emulator import emulate
 from tests.waves import SMALL_SET
+
+devices.use_compiled_code()
 
 REAL_GPU = [pytest.param("gpu", marks=pytest.mark.gpu)] if driver.gpu_present() else []
 SLOW_DEVICES = {"emulator", "gpu"} if machine.emulated() else {"emulator"}  # as in a rehearsal of `bench gpu`
@@ -82,8 +82,7 @@ def emulated(fresh_devices, float32_on_few_rows):
 @pytest.fixture
 def numpy_serves(monkeypatch):
     """On the CPU, NumPy takes every job that it would take in a first run, however long they last."""
-    monkeypatch.setattr(allowance, "covers", lambda errand: True)
-    monkeypatch.setattr(allowance, "spent", 0.0)
+    monkeypatch.setattr(devices.ColdStart, "allows", lambda *job: True)
 
 
 def _device(request):

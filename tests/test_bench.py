@@ -21,7 +21,8 @@ from bench.fused import fused_pass
 from bench.phases import profiled
 from bench.results import Figure
 from bench.trial import Trial, _analyse, run_trial
-from gpusvm.backends.devices import choose_backend, to_host
+from gpusvm.backends.arrays import to_host
+from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Kernel, Kind
 
 PROBLEMS = {
@@ -162,7 +163,7 @@ def table_rows(text):
 
 def test_fused_pass_sums_every_kernel_value(device):
     X, sources = synthetic.clusters(70, 5).X, np.arange(0, 70, 3, dtype=np.int32)
-    backend = choose_backend(device, None, X, work=0)
+    backend = choose_backend(device)
     with fused_pass(backend, backend.rows(X, Kernel(Kind.RBF, 0.5), np.zeros(5)), sources) as (run, sums):
         run()
     assert to_host(sums)[:70] == pytest.approx(rbf_kernel(X, X[sources], gamma=0.5).sum(axis=1), rel=1e-4)

@@ -165,8 +165,8 @@ def emulate_a_gpu():
     """Run in a worker, for the rest of its life."""
     from tests.emulator import emulate
 
-    spread.emulation = emulate()
-    spread.machine = spread.emulation.__enter__()
+    one_fit.emulation = emulate()
+    one_fit.machine = one_fit.emulation.__enter__()
 
 
 def test_workers_use_their_own_gpus_where_this_process_has_none():
@@ -180,7 +180,7 @@ def test_workers_use_their_own_gpus_where_this_process_has_none():
 
 
 def uploaded_bytes():
-    return spread.machine.uploaded_bytes
+    return one_fit.machine.uploaded_bytes
 
 
 def settings_seen(model, X, y):

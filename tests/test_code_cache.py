@@ -10,9 +10,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from gpusvm.backends import code_cache
+from gpusvm.backends import code_cache, devices
 from gpusvm.backends.cuda import ahead, kernels, loader
-from gpusvm.cli import compiling, main
+from gpusvm.cli import main
 from tests.bare import ROOT, copy_tree
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
@@ -47,6 +47,12 @@ def test_code_is_compiled_once_and_again_after_damage(folder):
     (file,) = folder.iterdir()
     file.write_bytes(file.read_bytes()[:-100] + bytes(100))
     assert [run(folder.parent)[0] for _ in range(2)] == ["3.0 0", "3.0 1"]
+
+
+@pytest.mark.parametrize("name", ["_rebuild", "_reduce"])
+def test_without_numbas_private_names_code_is_compiled_and_not_kept(folder, name):
+    job = f"from numba.core.compiler import CompileResult; del CompileResult.{name}" + JOB
+    assert [run(folder.parent, job)[0] for _ in range(2)] == ["3.0 0", "3.0 0"]
 
 
 def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path):
@@ -152,8 +158,8 @@ def test_gpu_kernels_are_built_without_a_gpu_and_loaded_by_their_symbols(folder,
     source, name = kernels.catalogue()["combine", 4]
     monkeypatch.setattr(kernels, "catalogue", lambda: {"one": (source, name)})
     with pytest.raises(ValueError, match="capability 7 is unknown"):
-        compiling.for_gpu(7)
-    compiling.for_gpu(90)
+        devices.compile_for_gpu(7)
+    devices.compile_for_gpu(90)
     loaded = []
     module = SimpleNamespace(load=loaded.append, get_function=str)
     stand_in = SimpleNamespace(cuda=SimpleNamespace(Module=lambda: module, driver=cupy.cuda.driver))

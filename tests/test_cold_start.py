@@ -12,8 +12,8 @@ from sklearn.base import clone
 from sklearn.datasets import load_wine, make_classification
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernel_matrix, save
+from gpusvm.backends import code_cache, devices
 from gpusvm.backends.kernel import BY_NAME
-from gpusvm.backends.plain import allowance
 from gpusvm.backends.plain.wave import PlainWave
 from gpusvm.model_selection import GridSearchCV
 from tests.bare import ROOT
@@ -40,10 +40,9 @@ def cold(monkeypatch):
     waves, start = [], PlainWave.__init__
 
     def begin(seconds=np.inf):
-        monkeypatch.setattr(allowance, "spent", 0.0)
-        monkeypatch.setattr(allowance, "COMPILING_SECONDS", seconds)
-        monkeypatch.setattr(allowance, "one_job", False)
-        monkeypatch.setattr(allowance, "covers", lambda errand: allowance.spent + errand.seconds < seconds)
+        monkeypatch.setattr(code_cache, "has_cpu_code", lambda purpose: False)
+        monkeypatch.setattr(devices, "COMPILING_SECONDS", seconds)
+        monkeypatch.setattr(devices, "_cold_start", devices.ColdStart())
         monkeypatch.setattr(PlainWave, "__init__", lambda wave, *args: waves.append(wave) or start(wave, *args))
         return waves
 
@@ -83,7 +82,7 @@ def test_a_job_that_outgrows_the_allowance_starts_again_in_compiled_code(cold):
     assert len(waves) == 1
     cold(0.08)
     assert_array_equal(search.fit(rows, labels).cv_results_["mean_test_score"], scores)
-    assert allowance.spent > 0.08
+    assert devices._cold_start.spent > 0.08
 
 
 @pytest.mark.parametrize(
@@ -135,4 +134,4 @@ def test_a_search_that_starts_again_scores_each_fold_once(cold):
     (rows, labels), calls = blobs(200), []
     cold(0.08)
     GridSearchCV(SVC(gamma=0.02), {"C": [1, 10, 1e3]}, scoring=lambda *_: calls.append(1) or 0.0).fit(rows, labels)
-    assert allowance.spent > 0.08 and len(calls) == 15
+    assert devices._cold_start.spent > 0.08 and len(calls) == 15

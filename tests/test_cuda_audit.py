@@ -30,7 +30,7 @@ FAULTS = {
 @contextmanager
 def faulty_gpu(folder, fault="a lost source"):
     with emulate(sources=plant(folder, *FAULTS[fault][:3])):
-        devices.choose_backend("cuda", None, X, 0)  # The self-check passes.
+        devices.choose_backend("cuda")  # The self-check passes.
         yield
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from gpusvm import SVC, DeviceError, DeviceWarning, kernel_matrix
-from gpusvm.backends import devices
+from gpusvm.backends import arrays, devices
 from gpusvm.backends.cuda import pace, tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.parts import PartedExpansion
@@ -65,7 +65,7 @@ def test_a_fit_survives_the_failure_of_any_allocation(machine):
 def test_the_self_check_survives_the_failure_of_any_allocation(machine):
     for _ in each_failure(machine, "on_allocation", OutOfMemoryError):
         devices._gpus.clear()
-        assert devices.choose_backend("cuda", None, X, 0).name == "cuda:0" and machine.live_bytes == 0
+        assert devices.choose_backend("cuda").name == "cuda:0" and machine.live_bytes == 0
 
 
 def test_a_streamed_fit_survives_the_failure_of_any_allocation(machine, monkeypatch):
@@ -96,14 +96,14 @@ def test_a_model_larger_than_the_device_predicts(fresh_devices, where):
         )
         expansion = fitted.on(CudaBackend(0))
         assert isinstance(expansion, PartedExpansion)
-        np.testing.assert_array_equal(devices.to_host(expansion.vote(rows, 3)), expected[0])
-        np.testing.assert_allclose(devices.to_host(expansion.class_scores(rows, 3)), expected[1], atol=1e-9)
+        np.testing.assert_array_equal(arrays.to_host(expansion.vote(rows, 3)), expected[0])
+        np.testing.assert_allclose(arrays.to_host(expansion.class_scores(rows, 3)), expected[1], atol=1e-9)
 
 
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize(("hook", "error"), [("on_launch", KeyboardInterrupt), ("on_allocation", ZeroDivisionError)])
 def test_a_held_traceback_holds_no_device_memory(machine, monkeypatch, streamed, hook, error):
-    devices.choose_backend("cuda", None, X, 0)
+    devices.choose_backend("cuda")
     if streamed:
         stream_everything(monkeypatch)
     held = []

@@ -86,7 +86,7 @@ def test_float32_steps_land_on_bounds_that_float32_cannot_hold(gpu, C):
 
 
 def counted_fit(X, y, **params):
-    devices.choose_backend("cuda", None, X, 0)
+    devices.choose_backend("cuda")
     with profiled("cuda") as profile:
         return SVC(device="cuda", **params).fit(X, y), profile.kernel_values
 
@@ -157,7 +157,7 @@ def test_values_are_not_stored_if_they_are_cheap_or_have_no_room(emulated, fille
 def test_x_travels_once(emulated, monkeypatch, with_cells):
     monkeypatch.setattr(cells, "FEWEST_ROWS", 0 if with_cells else np.inf)
     X = np.random.default_rng(0).uniform(0, [300] + 119 * [1e-3], (600, 120))
-    devices.choose_backend("cuda", None, X, 0)
+    devices.choose_backend("cuda")
     before = emulated.uploaded_bytes
     SVC(gamma=1.0, device="cuda", tol=1.9).fit(X, X[:, 0] > 150)
     assert X.nbytes < emulated.uploaded_bytes - before < 1.2 * X.nbytes

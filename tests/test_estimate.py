@@ -23,7 +23,7 @@ def test_a_counted_fit_is_the_emulated_one(form, monkeypatch):
     X, y = blobs(120, 3)
     X = stored(X, form)
     with emulate() as gpu:
-        devices.choose_backend("cuda", None, None, 0)
+        devices.choose_backend("cuda")
         gpu.launches.clear()
         emulated = SVC(device="cuda").fit(X, y)
     with counted(gpu.multiprocessors, 1 << 30, gpu.slowdown) as counts:

@@ -20,8 +20,8 @@ from gpusvm.backends.cuda import placement
 from gpusvm.backends.cuda import tuning as cuda_tuning
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.solver.control import Control
-from gpusvm.solver.finish import attempts
 from gpusvm.solver.finish.active_set import ActiveSet
+from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.forecast import Forecast, Plan
 from gpusvm.solver.finish.point import Point
@@ -43,7 +43,7 @@ MODELS = [
 @pytest.fixture
 def attempts(monkeypatch):
     """For each attempt, its factorisations and the proposals that were taken."""
-    made, attempt, offer = [], attempts.Finish.attempt, Point.offer
+    made, attempt, offer = [], Finish.attempt, Point.offer
 
     def noting_attempt(*args):
         made.append(note := {"taken": 0, "solved": False})
@@ -55,7 +55,7 @@ def attempts(monkeypatch):
         made[-1]["solved"] = taken and not point.unsolved
         return taken
 
-    monkeypatch.setattr(attempts.Finish, "attempt", noting_attempt)
+    monkeypatch.setattr(Finish, "attempt", noting_attempt)
     monkeypatch.setattr(Point, "offer", noting_offer)
     return made
 
@@ -65,7 +65,7 @@ def force(monkeypatch):
     """force(method): try it from the first round on, whatever it costs."""
 
     def forced(method):
-        monkeypatch.setattr(attempts, "FIRST_LOOK", 1)
+        monkeypatch.setattr("gpusvm.solver.finish.attempts.FIRST_LOOK", 1)
         monkeypatch.setattr(cuda_tuning, "ROUNDS_PER_POLL", 1)
         monkeypatch.setattr(Forecast, "plan", lambda *args: METHODS[method])
 
@@ -290,7 +290,7 @@ def test_a_certificate_that_runs_out_of_memory_midway_restarts_the_wave(force, m
 @pytest.mark.parametrize("error", [ValueError, FloatingPointError, IndexError, MemoryError])
 def test_no_failure_of_a_method_ends_a_fit(force, monkeypatch, error):
     force("active set")
-    monkeypatch.setattr(attempts.ActiveSet, "improved", broken := Mock(side_effect=error))
+    monkeypatch.setattr("gpusvm.solver.finish.active_set.ActiveSet.improved", broken := Mock(side_effect=error))
     X, y = blobs(300)
     assert_optimal(SVC(C=100, device="cpu").fit(X, y), X, y)
     assert broken.called

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpusvm
 from gpusvm import SVC, SVR, kernel_matrix
 from gpusvm.backends import kernel as table
-from gpusvm.backends.devices import choose_backend, to_host
+from gpusvm.backends.arrays import to_host
+from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
 from gpusvm.io import write_libsvm_model
 from tests.optimality import assert_optimal
@@ -33,7 +34,7 @@ def test_values_in_float64_and_within_the_float32_bound(device, size, name, form
     for some in (slice(None), slice(2)):
         values = kernel_matrix(rows[some], rows, kernel=name, device=device, **SETTINGS)
         assert_allclose(values, expected[some], rtol=1e-12, atol=1e-12)
-    backend = choose_backend(device, None, None, 0)
+    backend = choose_backend(device)
     prepared = backend.rows(rows, Kernel(Kind[name.upper()], **SETTINGS), no_shift(rows))
     bound, error = prepared.float32_error, abs(to_host(backend.gram(prepared, prepared, np.float32)) - expected)
     assert 0 < error.max() <= bound.constant + 2 * bound.per_norm * prepared.largest_norm
@@ -85,7 +86,7 @@ def test_rows_too_small_for_float32_are_still_certified(device, name):
 
 
 def test_an_unknown_kind_or_form_passes_for_no_other(device, monkeypatch):
-    X, backend = points(5), choose_backend(device, None, None, 0)
+    X, backend = points(5), choose_backend(device)
     with pytest.raises(ValueError, match="99 is not a valid Kind"):
         backend.rows(X, Kernel(99), no_shift(X))
     monkeypatch.setitem(table.TABLE, Kind.RBF, BY_NAME["rbf"]._replace(form=99))

@@ -46,7 +46,8 @@ print(os.wait()[1])
 
 def test_a_thread_can_fit_after_the_main_script_has_ended():
     code = """
-import threading, numpy as np, gpusvm, gpusvm.backends.cpu.backend
+import threading, numpy as np, gpusvm, gpusvm.backends.cpu.backend, gpusvm.backends.devices
+gpusvm.backends.devices.use_compiled_code()
 from gpusvm.backends.blas_threads import one_blas_thread
 X = np.random.default_rng(0).normal(size=(5000, 21))
 def work():
@@ -111,7 +112,7 @@ def test_a_search_goes_on_without_shared_sums_that_cant_be_allocated(monkeypatch
 def test_threads_keep_to_the_share_that_joblib_gives_a_worker(monkeypatch, share, n_jobs, threads):
     monkeypatch.setattr(devices, "_cores", 8)
     monkeypatch.setitem(os.environ, "OMP_NUM_THREADS", share)
-    assert devices.cpu_backend(n_jobs).threads == threads
+    assert devices.choose_backend("cpu", n_jobs).threads == threads
 
 
 def test_the_work_of_a_search_grows_with_its_kernels_and_not_with_their_square(monkeypatch):

@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from enum import StrEnum
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +25,13 @@ OUTDATED_SECONDS = 90 * 86_400  # after which the folder of other sources is rem
 _HERE = Path(__file__).parent
 
 log = logging.getLogger("gpusvm")
+
+
+class Purpose(StrEnum):
+    """A kind of job on the CPU. One function that every such job needs is stored under this name."""
+
+    VALUES = "values"
+    FIT = "fit"
 
 
 def digest(*parts: object) -> str:
@@ -60,14 +68,14 @@ def _cpu_target() -> str:
     return digest(processor, numba.__version__, llvm.llvm_version_info, numpy.__version__, config.BOUNDSCHECK)
 
 
-def has_cpu_code(function: str) -> bool:
+def has_cpu_code(purpose: Purpose) -> bool:
     """Numba is slow to import, so it is asked about the processor only if there is code for any."""
     names = []
     for folder in folders():
         with suppress(OSError):
             require_private(folder)
-            names += [name for name in os.listdir(folder) if name.startswith(f"{function}-")]
-    return any(name.startswith(cpu_name(function)) for name in names)
+            names += [name for name in os.listdir(folder) if name.startswith(f"{purpose}-")]
+    return any(name.startswith(cpu_name(purpose)) for name in names)
 
 
 def read(name: str) -> bytes | None:

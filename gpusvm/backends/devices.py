@@ -1,31 +1,60 @@
-"""The choice of a back end, and the place of a result."""
+"""The choice of a back end: a GPU, the CPU's compiled code, or NumPy until that code is worth having."""
 
 import os
 import re
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import joblib
 
+from gpusvm.backends import code_cache
+from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cuda import driver
-from gpusvm.backends.cuda.driver import is_device_array
-from gpusvm.backends.cuda.interchange import from_gpu, gpu_of, header_of, is_sparse, to_host
-from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError
-from gpusvm.backends.plain import allowance
-from gpusvm.backends.plain.allowance import Errand
+from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError, StartAgainError
+from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.plain import costs
 from gpusvm.backends.plain.backend import PlainBackend
-from gpusvm.backends.protocol import Backend
+from gpusvm.backends.protocol import Backend, Matrix
 from gpusvm.backends.self_check import self_check
-
-# Code above the back ends meets arrays on a GPU through these, and never through the CUDA driver.
-__all__ = ["beside", "device_of", "from_gpu", "gpu_of", "header_of", "is_device_array", "is_sparse", "to_host"]
 
 # Below this many multiply-adds, launches and copies take a GPU longer than the CPU needs for the whole job.
 GPU_WORK = 2e8
+# NumPy serves for so many nominal seconds, in place of compiling the CPU's code and of loading it from the disk.
+COMPILING_SECONDS, LOADING_SECONDS = 10.0, 1.0
 
+
+class ColdStart:
+    """How long NumPy stands in for the compiled code: until it has cost about as much as getting that code would."""
+
+    def __init__(self) -> None:
+        self.spent = 0.0  # seconds; see `plain.costs`
+        self.is_over = False
+        self.is_only_job = False  # The process ends after this job, so even loading compiled code may not pay.
+        self._is_stored = cache(code_cache.has_cpu_code)
+
+    def allows(self, seconds: float, purpose: Purpose) -> bool:
+        if self.is_over:
+            return False
+        if self.is_only_job and self.spent + seconds < LOADING_SECONDS:
+            return True
+        return self.spent + seconds < COMPILING_SECONDS and not self._is_stored(purpose)
+
+    def spend(self, seconds: float) -> None:
+        self.spent += seconds
+
+    def spend_on_fit(self, seconds: float) -> None:
+        """Withdraws from a fit that turns out to be hard."""
+        self.spend(seconds)
+        patience = 2 * LOADING_SECONDS if self.is_only_job else COMPILING_SECONDS
+        if self.spent > patience and not self.allows(0, Purpose.FIT):
+            raise StartAgainError
+
+
+_cold_start = ColdStart()
 _lock = threading.Lock()
 _gpus: dict[int, Any] = {}  # those that passed the self-check
 _unusable: set[int] = set()  # those that "auto" has given up on
@@ -42,8 +71,60 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def choose_backend(device: str, n_jobs: int | None, X: Any, work: float, errand: Errand | None = None) -> Backend:
-    """The back end for about `work` multiply-adds on X. By default an array that is on a GPU stays there."""
+def use_compiled_code() -> None:
+    """From now on NumPy never stands in for it."""
+    _cold_start.is_over = True
+
+
+def expect_one_job() -> None:
+    _cold_start.is_only_job = True
+
+
+def backend_for_fit(
+    device: str, n_jobs: int | None, X: Matrix, kernel: Kernel, numpy_agrees: Callable[[], bool]
+) -> Backend:
+    """`numpy_agrees` says whether NumPy would give the compiled code's model. It is asked only if that matters."""
+
+    def suits_numpy() -> bool:
+        small = X.shape[0] <= costs.MOST_ROWS
+        return small and _cold_start.allows(costs.fit_seconds(kernel, X), Purpose.FIT) and numpy_agrees()
+
+    return choose_backend(device, n_jobs, X, float(X.size) * X.shape[0], suits_numpy)
+
+
+def backend_for_values(device: str, n_jobs: int | None, X: Matrix, kernel: Kernel, others: int) -> Backend:
+    """For the kernel values of X's rows against so many others."""
+
+    def suits_numpy() -> bool:
+        return _cold_start.allows(costs.values_seconds(kernel, X, others), Purpose.VALUES)
+
+    return choose_backend(device, n_jobs, X, float(X.size) * others, suits_numpy)
+
+
+def choose_backend(
+    device: str,
+    n_jobs: int | None = None,
+    X: Any = None,
+    work: float = 0,
+    suits_numpy: Callable[[], bool] = lambda: False,
+) -> Backend:
+    """The back end for about `work` multiply-adds on X. `n_jobs` counts as in scikit-learn, except for None."""
+    if gpu := _chosen_gpu(device, X, work):
+        return gpu
+    if n_jobs == 0:
+        raise ValueError("n_jobs must not be 0: give a number of threads, or None for every core.")
+    if suits_numpy():
+        return PlainBackend(_cold_start)
+    from gpusvm.backends.cpu.backend import CpuBackend
+
+    use_compiled_code()
+    if n_jobs is None:
+        return CpuBackend(default_threads())
+    return CpuBackend(int(n_jobs) if n_jobs > 0 else max(1, _cores + 1 + int(n_jobs)))
+
+
+def _chosen_gpu(device: str, X: Any, work: float) -> Backend | None:
+    """By default an array that is on a GPU stays there."""
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     on_gpu = driver.is_device_array(X)
@@ -57,9 +138,9 @@ def choose_backend(device: str, n_jobs: int | None, X: Any, work: float, errand:
         except DeviceError as error:
             warnings.warn(f"Using the CPU, since the GPU can't be used. {error}", DeviceWarning, stacklevel=2)
             if isinstance(error.__cause__, MemoryError):  # it may have room next time
-                return cpu_backend(n_jobs, errand)
+                return None
         _unusable.add(index)
-    return cpu_backend(n_jobs, errand)
+    return None
 
 
 @contextmanager
@@ -75,23 +156,33 @@ def falling_back(device: str, backend: Backend) -> Iterator[None]:
         raise GpuDistrustedError(str(error)) from error
 
 
-def cpu_backend(n_jobs: int | None, errand: Errand | None = None) -> Backend:
-    """`n_jobs` counts as in scikit-learn, except for None. A small `errand` may need no Numba."""
-    if n_jobs == 0:
-        raise ValueError("n_jobs must not be 0: give a number of threads, or None for every core.")
-    if errand and allowance.covers(errand):
-        return PlainBackend()
-    from gpusvm.backends.cpu.backend import CpuBackend
-
-    if n_jobs is None:
-        return CpuBackend(default_threads())
-    return CpuBackend(int(n_jobs) if n_jobs > 0 else max(1, _cores + 1 + int(n_jobs)))
-
-
 def default_threads() -> int:
     """Every core, within OMP_NUM_THREADS, by which joblib and Dask tell each of their workers its share."""
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(int(share) or _cores, _cores) if share.isdecimal() else _cores
+
+
+def gpu_present() -> bool:
+    return driver.gpu_present()
+
+
+def gpu_capabilities() -> list[int]:
+    """Of each GPU, as 90 for 9.0. Raises DeviceError if not even the first can be used."""
+    capabilities: list[int] = []
+    try:
+        while gpu_present():  # until there is no such GPU
+            capabilities.append(driver.Device(len(capabilities)).capability)
+    except DeviceError:
+        if not capabilities:
+            raise
+    return capabilities
+
+
+def compile_for_gpu(capability: int) -> None:
+    """Put every kernel in the cache of compiled code. That needs no GPU."""
+    from gpusvm.backends.cuda import kernels
+
+    kernels.build_all(capability)
 
 
 def _gpu(index: int) -> Backend:
@@ -117,17 +208,3 @@ def _check(backend: Backend) -> None:
                 raise
         finally:
             backend.release()
-
-
-def beside(result: Any, X: Any) -> Any:
-    """A CuPy array if X, as the user gave it, is on a GPU, else a NumPy array. Text can't go to a GPU."""
-    if (index := gpu_of(X)) is None:
-        return to_host(result)
-    if driver.is_device_array(result) or result.dtype.kind not in "biuf":
-        return result
-    return driver.Device(index).upload(result)
-
-
-def device_of(array: Any) -> AbstractContextManager[Any]:
-    """CuPy's operators run on the current device, which this makes the array's. Their errors become ours."""
-    return driver.selected(driver.device_index(array)) if driver.is_device_array(array) else nullcontext()

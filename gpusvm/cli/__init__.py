@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     words = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if arguments is None:  # The process is ours alone.
-        startup.hurry()
+        startup.collect_garbage_seldom()
     command = typer.main.get_command(app)
     try:
         with warnings.catch_warnings():

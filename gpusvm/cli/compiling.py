@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-import gpusvm.backends.cpu.backend  # noqa: F401 (Once it is imported, NumPy never stands in for it.)
 from gpusvm import SVC, SVR, kernel_matrix
-from gpusvm.backends import code_cache
-from gpusvm.backends.cuda import ahead, driver, failures, kernels, loader
+from gpusvm.backends import code_cache, devices
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import console
@@ -27,7 +25,7 @@ def everything(capabilities: list[int] | None) -> dict[str, Any]:
     built = []
     for capability in sorted(set(capabilities or _present())):
         try:
-            for_gpu(capability)
+            devices.compile_for_gpu(capability)
             built.append(capability)
         except ValueError as error:
             if capabilities:
@@ -42,27 +40,15 @@ def everything(capabilities: list[int] | None) -> dict[str, Any]:
 
 
 def _present() -> list[int]:
-    capabilities: list[int] = []
     try:
-        while driver.gpu_present():  # until there is no such GPU
-            capabilities.append(driver.Device(len(capabilities)).capability)
+        return devices.gpu_capabilities()
     except DeviceError as error:
-        if not capabilities:
-            console.tell("warning", f"Nothing is compiled for the GPU. {error}")
-    return capabilities
-
-
-def for_gpu(capability: int) -> None:
-    failures.require_compiler(cupy := failures.import_cupy(), 10**6)
-    if capability not in (known := cupy.cuda.nvrtc.getSupportedArchs()):
-        raise ValueError(
-            f"Compute capability {capability} is unknown to this NVRTC, which has {', '.join(map(str, known))}."
-        )
-    for source, template in {loader.Unit.of(*entry) for entry in kernels.catalogue().values()}:
-        ahead.build(cupy, ahead.Job(loader.read_source(source), template, loader.COMPILE_OPTIONS, capability))
+        console.tell("warning", f"Nothing is compiled for the GPU. {error}")
+        return []
 
 
 def for_cpu() -> None:
+    devices.use_compiled_code()
     random = np.random.default_rng(0)
     X, classes = random.random((1200, 140)), np.arange(1200) % 3
     cpu: dict[str, Any] = {"device": "cpu", "max_iter": 3000}

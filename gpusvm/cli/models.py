@@ -10,9 +10,9 @@ from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.pipeline import Pipeline
 
 import gpusvm
-from gpusvm.backends.devices import choose_backend
+from gpusvm.backends.devices import choose_backend, expect_one_job
 from gpusvm.backends.kernel import Term
-from gpusvm.cli import console, startup
+from gpusvm.cli import console
 from gpusvm.cli.data import name_of, read, require_labels, target_of
 from gpusvm.cli.options import STREAM, Reading, Running
 from gpusvm.estimators.inputs import check_sign
@@ -91,9 +91,9 @@ def ready_to_predict(
 ) -> PredictionInput:
     console.hear_library(running)
     loaded = load_model(model)
-    startup.expect_one_job()
+    expect_one_job()
     if running.device.startswith("cuda"):  # a GPU that was asked for must work
-        choose_backend(running.device, None, None, 0)
+        choose_backend(running.device)
     svm, target = loaded.svm, loaded.target if reading.target is None else reading.columns
     needs_labels &= not is_outlier_detector(svm)
     texts = [*loaded.preparation.text_columns_, *loaded.preparation.drop] if loaded.preparation else []

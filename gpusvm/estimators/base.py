@@ -10,11 +10,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 
-from gpusvm.backends import devices
+from gpusvm.backends import arrays, devices
 from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import BY_NAME, Kind
-from gpusvm.backends.plain import allowance
 from gpusvm.backends.protocol import Backend, Counts, Expansion, Floats, Indices, Mask, Matrix, Precision
 from gpusvm.estimators import callables, conversion, fitting, inputs, stored_state
 from gpusvm.estimators.fitting import Targets
@@ -88,7 +87,7 @@ class BaseSVM(CommonParameters, BaseEstimator):
         return functions.record.gap <= self.tol
 
     def _training_matrix(self, X: Any) -> Matrix:
-        if self.kernel == "precomputed" and (sp.issparse(X) or devices.is_sparse(X)):
+        if self.kernel == "precomputed" and (sp.issparse(X) or arrays.is_sparse(X)):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if callable(self.kernel):
             return callables.values(self.kernel, X, X)
@@ -115,11 +114,11 @@ class BaseSVM(CommonParameters, BaseEstimator):
             else self._against_vectors(X, model, training_data)
         )
         if sp.issparse(model.vectors) and not sp.issparse(X):
-            X = inputs.checked_matrix(sp.csr_array(devices.to_host(X)))
+            X = inputs.checked_matrix(sp.csr_array(arrays.to_host(X)))
         elif sp.issparse(X) and model.kernel.kind == Kind.PRECOMPUTED:
             raise ValueError(f"cannot use sparse input in {type(self).__name__!r} with a precomputed kernel")
         backend = self._prediction_backend(X)
-        if devices.is_device_array(X):
+        if arrays.is_device_array(X):
             X = inputs.for_backend(X, backend)
             inputs.finite_moments(X, backend)
         inputs.check_sign(X, model.kernel.kind)
@@ -127,20 +126,20 @@ class BaseSVM(CommonParameters, BaseEstimator):
         return Densifying(model.on(backend)) if in_blocks else model.on(backend), X
 
     def _prediction_backend(self, X: Matrix) -> Backend:
-        errand = allowance.values(fitted_of(self).functions.kernel, X, self.support_.size)
+        job = X, fitted_of(self).functions.kernel, self.support_.size
         try:
-            return devices.choose_backend(self.device, self.n_jobs, X, float(X.size) * self.support_.size, errand)
+            return devices.backend_for_values(self.device, self.n_jobs, *job)
         except DeviceError as error:
             if self.device_ == "cpu":
                 raise
             message = f"This model was fitted on {self.device_}, but predicts on the CPU here. {error}"
             warnings.warn(message, DeviceWarning, stacklevel=4)
-            return devices.cpu_backend(self.n_jobs, errand)
+            return devices.backend_for_values("cpu", self.n_jobs, *job)
 
     def _values(self, X: Any) -> Any:
         """The model's functions on X, shaped (rows, functions), on X's device."""
         expansion, rows = self._ready_for(X)
-        return devices.beside(expansion.evaluate(rows, self._precision()), X)
+        return arrays.on_device_of(expansion.evaluate(rows, self._precision()), X)
 
     def _precision(self) -> Precision:
         if self.prediction_precision not in ("float64", "float32"):  # It may have been set since the fit.

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Indices, Matrix
 from gpusvm.estimators import inputs
 from gpusvm.sklearn_private import _num_samples, _safe_indexing

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cholesky
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Matrix
 

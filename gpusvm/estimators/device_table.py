@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.devices import device_of, to_host
+from gpusvm.backends.arrays import device_selected, to_host
 from gpusvm.backends.protocol import Array
 
 
@@ -24,7 +24,7 @@ class DeviceTable:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> "DeviceTable":
-        with device_of(self.values):
+        with device_selected(self.values):
             return DeviceTable(self.values[rows], self.header)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:

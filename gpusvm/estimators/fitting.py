@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from gpusvm.backends import devices
+from gpusvm.backends import arrays
 from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask, Matrix
@@ -104,7 +104,7 @@ def checked(svm: Any, X: Any, y: Any, sample_weight: Any) -> Training:
 
 
 def targets_of(svm: Any, y: Any, sample_weight: Any, rows: int) -> Targets:
-    return svm._targets(devices.to_host(y), inputs.checked_weights(devices.to_host(sample_weight), rows))
+    return svm._targets(arrays.to_host(y), inputs.checked_weights(arrays.to_host(sample_weight), rows))
 
 
 def tasks_of(svm: Any, targets: Targets, rows: Indices, together: int = 1, which: Counts | None = None) -> list[Task]:
@@ -224,7 +224,7 @@ def _as_functions(svm: Any, rows: int, certified: bool) -> Functions:
 
 
 def _data_of(training: Training) -> tuple[Any, ...]:
-    return devices.to_host(training.X), training.targets.y, training.targets.sample_weight
+    return arrays.to_host(training.X), training.targets.y, training.targets.sample_weight
 
 
 def _job_digest(svm: Any, training: Training) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.devices import beside, to_host
+from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.estimators import labels
@@ -33,11 +33,11 @@ class MarginGeometry(BaseSVM):
     def signed_distance(self, X: Any) -> Any:
         """Each row's distance from the boundary, f(x)/‖w‖, with the sign of the decision value."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return beside(_squeezed(self._sign() * to_host(self._values(X)) / self._norms()), X)
+            return on_device_of(_squeezed(self._sign() * to_host(self._values(X)) / self._norms()), X)
 
     def slack(self, X: Any, y: Any) -> Any:
         """ξ = max(0, 1 − y·f(x)), with y as ±1. NaN in the column of a pair of classes that the row isn't in."""
-        return beside(_squeezed(np.maximum(0, 1 - self._margins(X, y))), X)
+        return on_device_of(_squeezed(np.maximum(0, 1 - self._margins(X, y))), X)
 
     def margin_position(self, X: Any, y: Any) -> NDArray[np.str_]:
         """Where each row lies: "outside" the margin, "on" it to within `tol`, "inside" it, or on the "wrong side".

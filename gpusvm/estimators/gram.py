@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.devices import beside, choose_backend, device_of, gpu_of, is_device_array, to_host
+from gpusvm.backends.arrays import device_selected, gpu_of, is_device_array, on_device_of, to_host
+from gpusvm.backends.devices import backend_for_values
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.plain import allowance
 from gpusvm.estimators import inputs
 from gpusvm.estimators.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
 from gpusvm.sklearn_private import StrOptions, validate_params
@@ -57,9 +57,8 @@ def kernel_matrix(
     Y = X if Y is None else inputs.checked_matrix(Y)
     if X.shape[1] != Y.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, but Y has {Y.shape[1]}.")
-    placed = X if is_device_array(X) else Y
-    errand = allowance.values(Kernel(Kind[kernel.upper()]), X, Y.shape[0])
-    backend = choose_backend(device, n_jobs, placed, float(X.size) * Y.shape[0], errand)
+    placed, other = (Y, X) if is_device_array(Y) and not is_device_array(X) else (X, Y)
+    backend = backend_for_values(device, n_jobs, placed, Kernel(Kind[kernel.upper()]), other.shape[0])
     if sp.issparse(X) != sp.issparse(Y):
         X, Y = (inputs.checked_matrix(sp.csr_array(to_host(Z))) for Z in (X, Y))
     same = X is Y
@@ -74,9 +73,9 @@ def kernel_matrix(
     single = X.dtype == Y.dtype == np.float32
     # Float32 input is computed in float64 too where float32 would lose more than a few digits.
     if single and all(_float32_is_enough(rows) for rows in (a, b)):
-        return beside(backend.gram(a, b, np.float32), given)
-    with device_of(values := backend.gram(a, b, np.float64)):
-        return beside(values.astype(np.float32) if single else values, given)
+        return on_device_of(backend.gram(a, b, np.float32), given)
+    with device_selected(values := backend.gram(a, b, np.float64)):
+        return on_device_of(values.astype(np.float32) if single else values, given)
 
 
 def _float32_is_enough(rows: Any) -> bool:

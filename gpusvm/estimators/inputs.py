@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from gpusvm.backends.devices import beside, device_of, from_gpu, header_of, is_device_array, to_host
+from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_device_array, on_device_of, to_host
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Floats, Matrix, Rows
 from gpusvm.estimators.device_table import DeviceTable
@@ -34,7 +34,7 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
             raise ValueError(f"Expected a 2D array with at least one row and one column, got shape {X.shape}.")
         if X.dtype.kind not in "biuf":
             raise ValueError(f"Data of type {X.dtype} is not supported.")
-        with device_of(X):
+        with device_selected(X):
             X = X if X.dtype in FLOATS else X.astype(np.float64)
     elif type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > BLOCK_VALUES:
         X = _checked_in_blocks(X, estimator)
@@ -122,7 +122,7 @@ def finite_moments(X: Matrix, backend: Backend) -> tuple[Floats, Floats]:
 
 def check_sign(X: Matrix, kind: Kind) -> None:
     if TABLE[kind].non_negative and X.size:
-        with device_of(X):
+        with device_selected(X):
             least = _least(X.data if sp.issparse(X) else X)
         if least < 0:
             raise ValueError(
@@ -187,6 +187,6 @@ def host_rows(X: Matrix, index: Any) -> Any:
 def support_vectors(X: Matrix, index: Any) -> Any:
     """These rows of X, on the host. Dense ones keep their type, which loses nothing."""
     if is_device_array(X):
-        with device_of(X):
-            return np.ascontiguousarray(to_host(X[beside(index, X)]))
+        with device_selected(X):
+            return np.ascontiguousarray(to_host(X[on_device_of(index, X)]))
     return X[index].astype(np.float64, copy=False) if sp.issparse(X) else X[index]

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from gpusvm.backends.devices import beside, device_of, to_host
+from gpusvm.backends.arrays import device_selected, on_device_of, to_host
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 from gpusvm.estimators import labels, probability
 from gpusvm.estimators.fitting import Targets
@@ -187,21 +187,21 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         if fitted.targets > 1:
             return self._values(X)
         if self.classes_.size == 2:
-            with device_of(values := self._values(X)):
+            with device_selected(values := self._values(X)):
                 return -values.reshape(-1)
         if fitted.against_rest == (self.decision_function_shape == "ovr"):
             return self._values(X)
         if fitted.against_rest:
             values, (first, second) = to_host(self._values(X)), np.triu_indices(self.classes_.size, 1)
-            return beside(values[:, first] - values[:, second], X)
+            return on_device_of(values[:, first] - values[:, second], X)
         expansion, rows = self._ready_for(X)
-        return beside(expansion.class_scores(rows, self.classes_.size, self._precision()), X)
+        return on_device_of(expansion.class_scores(rows, self.classes_.size, self._precision()), X)
 
     def predict(self, X: Any) -> Any:
         """Each row's class or, for a multi-label model, a 0 or a 1 for each label."""
         fitted = fitted_of(self)
         if fitted.targets > 1:
-            return beside((to_host(self._values(X)) > 0).astype(int), X)
+            return on_device_of((to_host(self._values(X)) > 0).astype(int), X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if fitted.against_rest:
@@ -214,7 +214,7 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         else:
             expansion, rows = self._ready_for(X)
             winner = to_host(expansion.vote(rows, self.classes_.size))
-        return beside(self.classes_[winner], X)
+        return on_device_of(self.classes_[winner], X)
 
     def _offers_probabilities(self) -> bool:
         if not self._wants_probabilities():
@@ -232,7 +232,7 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         if fitted_of(self).targets > 1:
             p = expit(-(self.probA_ * to_host(expansion.evaluate(rows, self._precision())) + self.probB_))
-            return beside(np.clip(p, probability.LEAST_PROBABILITY, 1 - probability.LEAST_PROBABILITY), X)
+            return on_device_of(np.clip(p, probability.LEAST_PROBABILITY, 1 - probability.LEAST_PROBABILITY), X)
         count, step = rows.shape[0], max(1, probability.COUPLING_VALUES // self.classes_.size**2)
         result = np.zeros((count, self.classes_.size))
         # A weightless class has no support vectors, and takes no share.
@@ -248,12 +248,12 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
                 result[first : first + step, present] = p / p.sum(axis=1, keepdims=True)
             else:
                 result[first : first + step, present] = probability.couple(p, int(present.sum()))
-        return beside(result, X)
+        return on_device_of(result, X)
 
     @available_if(_offers_probabilities)
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithm of `predict_proba`."""
-        return beside(np.log(to_host(self.predict_proba(X))), X)
+        return on_device_of(np.log(to_host(self.predict_proba(X))), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on X. A row with several labels counts only if all of them are right."""

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from gpusvm.backends.devices import beside, to_host
+from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.fitting import Targets
@@ -85,9 +85,9 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     def score_samples(self, X: Any) -> Any:
         """The decision values without their offset."""
-        return beside(to_host(self.decision_function(X)) + self.offset_, X)
+        return on_device_of(to_host(self.decision_function(X)) + self.offset_, X)
 
     def predict(self, X: Any) -> Any:
         """1 inside the region, and −1 for an outlier."""
         expansion, rows = self._ready_for(X)
-        return beside(1 - 2 * to_host(expansion.vote(rows, 2)).astype(np.intp), X)
+        return on_device_of(1 - 2 * to_host(expansion.vote(rows, 2)).astype(np.intp), X)

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from gpusvm.backends.arrays import device_selected, is_device_array, on_device_of
 from gpusvm.backends.cells import find_cells
-from gpusvm.backends.devices import beside, choose_backend, device_of, falling_back, is_device_array
+from gpusvm.backends.devices import backend_for_fit, backend_for_values, falling_back
 from gpusvm.backends.host_memory import free_bytes
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.plain import allowance
-from gpusvm.backends.plain.allowance import Errand
 from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
 from gpusvm.backends.rules import SMALLEST_SET
 from gpusvm.estimators import inputs
@@ -57,8 +56,8 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
             stacklevel=5,
         )
     variables = settings._largest_problem(segment)
-    errand = _errand_for_numpy(settings, Kernel(Kind[name.upper()]), X, variables)
-    backend = choose_backend(settings.device, settings.n_jobs, X, float(X.size) * count, errand)
+    numpy_agrees = partial(_numpy_agrees, settings, X, variables)
+    backend = backend_for_fit(settings.device, settings.n_jobs, X, Kernel(Kind[name.upper()]), numpy_agrees)
     try:
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
@@ -83,25 +82,21 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
 def basis_of(settings: CommonParameters, X: Matrix, rows: Counts | None = None) -> Basis:
     """What a fit on X, or on these of its rows, would find. It is found where X is, with nothing set up."""
     name = "precomputed" if callable(settings.kernel) else settings.kernel
-    with device_of(X):
-        X = X if rows is None else X[beside(rows, X)]
+    with device_selected(X):
+        X = X if rows is None else X[on_device_of(rows, X)]
     device = settings.device if is_device_array(X) else "cpu"
-    backend = choose_backend(device, settings.n_jobs, X, 0, allowance.values(Kernel(Kind.LINEAR), X, MOMENT_VALUES))
+    backend = backend_for_values(device, settings.n_jobs, X, Kernel(Kind.LINEAR), MOMENT_VALUES)
     X = inputs.for_backend(X, backend)
     kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree)
     return Basis(X, kernel, shift, backend.name)
 
 
-def _errand_for_numpy(settings: CommonParameters, kernel: Kernel, X: Matrix, variables: int) -> Errand | None:
-    """None unless NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
-    errand = allowance.fit(kernel, X)
-    if not errand or 8 * X.shape[0] ** 2 > 2**20 * (settings.cache_size or np.inf):
-        return None
-    if variables <= SMALLEST_SET and X.shape[0] <= FLOAT64_ROWS:
-        return errand
-    if kernel.kind == Kind.PRECOMPUTED and not allowance.covers(errand):  # Testing the matrix would be in vain.
-        return None
-    return errand if has_one_result(settings, X) else None
+def _numpy_agrees(settings: CommonParameters, X: Matrix, variables: int) -> bool:
+    """Whether NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
+    if 8 * X.shape[0] ** 2 > 2**20 * (settings.cache_size or np.inf):  # It holds the whole kernel matrix.
+        return False
+    takes_the_same_steps = variables <= SMALLEST_SET and X.shape[0] <= FLOAT64_ROWS
+    return takes_the_same_steps or has_one_result(settings, X)
 
 
 def _prepare(
@@ -112,8 +107,8 @@ def _prepare(
     if not (found := _cells(X, kernel, backend, room) if backend.uses_cells else None):
         return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
     order, cells = found
-    with device_of(staged):
-        ordered = staged[beside(order, staged)]
+    with device_selected(staged):
+        ordered = staged[on_device_of(order, staged)]
     rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * (backend.on_host))
     rows.cells, place = cells, np.empty_like(order)
     place[order] = np.arange(order.size)

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import assert_all_finite
 
-from gpusvm.backends.devices import beside, to_host
+from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.estimators import labels
 from gpusvm.estimators.base import BaseSVM
@@ -44,7 +44,7 @@ class BaseSVR(RegressorMixin, BaseSVM):
     def slack(self, X: Any, y: Any) -> Any:
         """Each row's distance beyond the tube: max(0, |y − f(x)| − ε)."""
         values = to_host(self.predict(X))
-        return beside(np.maximum(0, np.abs(labels.like(values, to_host(y), self) - values) - self.epsilon_), X)
+        return on_device_of(np.maximum(0, np.abs(labels.like(values, to_host(y), self) - values) - self.epsilon_), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on X, averaged over the targets."""

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Counts, Floats
 from gpusvm.estimators.inputs import checked_matrix, checked_weights, dense, host_rows
 from gpusvm.estimators.labels import as_array

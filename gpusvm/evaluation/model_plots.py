@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.utils import check_array, gen_batches, get_tags
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.estimators.inputs import dense
 from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, legend, literal, matplotlib_module

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.inputs import checked_weights
 from gpusvm.estimators.labels import checked_column, indicators, like

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import gen_batches, indexable
 
-from gpusvm.backends.devices import is_device_array, to_host
+from gpusvm.backends.arrays import is_device_array, to_host
 from gpusvm.backends.protocol import Floats
 
 PAIR_VALUES = 1 << 22  # held at a time

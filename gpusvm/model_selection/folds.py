@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.devices import is_device_array
+from gpusvm.backends.arrays import is_device_array
 from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
 from gpusvm.estimators import fitting, labels

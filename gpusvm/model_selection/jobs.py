@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.backends.errors import GpuDistrustedError, StartAgainError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM

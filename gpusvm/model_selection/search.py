@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import indexable
 
 from gpusvm import sklearn_private
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS, keep_parameters
 from gpusvm.model_selection.distributed import one_fit

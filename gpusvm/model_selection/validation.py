@@ -10,7 +10,7 @@ from sklearn.metrics import check_scoring
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import indexable
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.estimators.labels import as_array
 from gpusvm.model_selection.engine import evaluate, splits_of
 from gpusvm.model_selection.jobs import Answers, Study

@@ -33,7 +33,7 @@ def pytest_report_teststatus(report: pytest.TestReport) -> tuple[str, str, str] 
 
 @pytest.fixture(scope="session")
 def backend(pytestconfig: pytest.Config) -> Any:
-    return choose_backend(pytestconfig.getoption("device"), None, None, work=0)
+    return choose_backend(pytestconfig.getoption("device"))
 
 
 @pytest.fixture(scope="session")

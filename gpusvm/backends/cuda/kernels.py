@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda import ahead, failures, loader, tuning
 from gpusvm.backends.cuda.driver import Device
 
 # A kernel's name and then, where it has variants, their layout and bytes a value.
@@ -64,3 +64,15 @@ def bind(device: Device, key: Key, blocks: int | tuple[int, ...], threads: int, 
 
 def launch(device: Device, key: Key, blocks: int | tuple[int, ...], threads: int, *args: Any) -> None:
     bind(device, key, blocks, threads, *args)()
+
+
+def build_all(capability: int) -> None:
+    """Compile every kernel for this compute capability, into gpusvm's own cache."""
+    cupy = failures.import_cupy()
+    failures.require_compiler(cupy, 10**6)
+    if capability not in (known := cupy.cuda.nvrtc.getSupportedArchs()):
+        raise ValueError(
+            f"Compute capability {capability} is unknown to this NVRTC, which has {', '.join(map(str, known))}."
+        )
+    for source, template in {loader.Unit.of(*entry) for entry in catalogue().values()}:
+        ahead.build(cupy, ahead.Job(loader.read_source(source), template, loader.COMPILE_OPTIONS, capability))

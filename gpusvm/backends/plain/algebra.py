@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cholesky, solve_triangular
 
-from gpusvm.backends.plain import allowance
+from gpusvm.backends.plain.costs import Meter, step_seconds
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 READ_SECONDS, FACTOR_SECONDS = 5e-9, 5e-11
@@ -17,22 +17,23 @@ READ_SECONDS, FACTOR_SECONDS = 5e-9, 5e-11
 class PlainAlgebra:
     matrix: Floats
     room: int
+    meter: Meter
 
     def costs(self, variables: int) -> Costs:
-        return Costs(allowance.STEP_SECONDS + allowance.PLACE_SECONDS * variables, READ_SECONDS, FACTOR_SECONDS, 1)
+        return Costs(step_seconds(variables), READ_SECONDS, FACTOR_SECONDS, 1)
 
     def factor_bytes(self, size: int) -> float:
         return 16.0 * size**2
 
     def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
-        allowance.spend_on_fit(READ_SECONDS * down.size * across.size)
+        self.meter.spend_on_fit(READ_SECONDS * down.size * across.size)
         return self.matrix[np.ix_(down, across)]
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
         return coef @ self.values(sources, targets, precision)
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "PlainFactor":
-        allowance.spend_on_fit(FACTOR_SECONDS * rows.size**3 / 6)
+        self.meter.spend_on_fit(FACTOR_SECONDS * rows.size**3 / 6)
         square = self.values(rows, rows, precision)
         square[np.diag_indices(rows.size)] += diagonal
         return PlainFactor(cholesky(square, lower=True, overwrite_a=True, check_finite=False))

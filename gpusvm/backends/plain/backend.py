@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gpusvm.backends.host_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain.algebra import PlainAlgebra
+from gpusvm.backends.plain.costs import Meter
 from gpusvm.backends.plain.expansion import PlainExpansion
 from gpusvm.backends.plain.rows import PlainRows
 from gpusvm.backends.plain.wave import PlainWave
@@ -21,6 +22,7 @@ VARIABLE_BYTES = 500  # the task, the batch, the table and a step's temporaries
 
 @dataclass
 class PlainBackend:
+    meter: Meter
     name: str = "cpu"
     on_host: bool = True
     uses_cells: bool = False
@@ -44,7 +46,7 @@ class PlainBackend:
         return origin + moved.mean(axis=0), moved.var(axis=0)
 
     def rows(self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None) -> PlainRows:
-        return PlainRows(X, kernel, shift)
+        return PlainRows(X, kernel, shift, self.meter)
 
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         return a.against(b).astype(precision, copy=False)
@@ -59,10 +61,10 @@ class PlainBackend:
         return 1
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> PlainWave:
-        return PlainWave(rows.matrix, batch)
+        return PlainWave(rows.matrix, batch, self.meter)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> PlainAlgebra:
-        return PlainAlgebra(rows.matrix, room)
+        return PlainAlgebra(rows.matrix, room, self.meter)
 
     def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
         """They are on the host already."""
@@ -70,4 +72,4 @@ class PlainBackend:
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats
     ) -> PlainExpansion:
-        return PlainExpansion(vectors, kernel, shift, coef, intercept)
+        return PlainExpansion(vectors, kernel, shift, coef, intercept, self.meter)

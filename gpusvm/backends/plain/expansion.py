@@ -11,6 +11,7 @@ from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.numpy_votes import class_scores, winners
+from gpusvm.backends.plain.costs import Meter
 from gpusvm.backends.plain.rows import PlainRows
 from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
 
@@ -19,10 +20,11 @@ HELD_VALUES = 1 << 21  # decision values and converted features at a time
 
 class PlainExpansion:
     def __init__(
-        self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats
+        self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats, meter: Meter
     ) -> None:
+        self._meter = meter
         self._kernel, self._shift, self._intercept, self._by_function = kernel, shift, intercept, coef.T
-        self._vectors = vectors if kernel.kind == Kind.PRECOMPUTED else PlainRows(vectors, kernel, shift)
+        self._vectors = vectors if kernel.kind == Kind.PRECOMPUTED else PlainRows(vectors, kernel, shift, meter)
         few_functions = kernel.kind == Kind.LINEAR and coef.shape[1] < coef.shape[0]
         self._weights = weighted_sums(coef, vectors) if few_functions else None
 
@@ -45,7 +47,7 @@ class PlainExpansion:
     def _sums(self, X: Matrix) -> Floats:
         if self._kernel.kind == Kind.PRECOMPUTED:
             return np.ascontiguousarray((self._by_function @ X[:, self._vectors].T).T)
-        rows = PlainRows(X, self._kernel, self._shift)
+        rows = PlainRows(X, self._kernel, self._shift, self._meter)
         if self._weights is not None:
             return dot_products(rows.values, self._weights)
         sums = np.empty((rows.count, self._intercept.size))

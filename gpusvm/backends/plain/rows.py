@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.numpy_values import kernel_values, norms
-from gpusvm.backends.plain import allowance
+from gpusvm.backends.plain.costs import Meter, values_seconds
 from gpusvm.backends.protocol import Cells, Floats, Matrix
 
 BLOCK_VALUES, FEWEST_TARGETS = 1 << 17, 64  # in the processor's cache, but wide enough for BLAS
@@ -20,8 +20,10 @@ class PlainRows:
     cells: Cells | None = None
     demand = 1
 
-    def __init__(self, X: Matrix, kernel: Kernel, shift: Floats | None) -> None:
-        self.count, self.kernel = X.shape[0], kernel
+    def __init__(self, X: Matrix, kernel: Kernel, shift: Floats | None, meter: Meter) -> None:
+        self.count = X.shape[0]
+        self.kernel = kernel
+        self._meter = meter
         with np.errstate(all="ignore"):
             self.values = X.astype(np.float64, copy=False) if shift is None else X - shift
             if kernel.kind == Kind.PRECOMPUTED:
@@ -35,7 +37,7 @@ class PlainRows:
         """K(these rows, some of the targets), for all of those in turn."""
         share = self.kernel.near_pair_share(max(self.largest_norm, targets.largest_norm))
         step = max(BLOCK_VALUES // max(self.count, 1), FEWEST_TARGETS)
-        allowance.spend(allowance.values(self.kernel, self.values, targets.count).seconds)
+        self._meter.spend(values_seconds(self.kernel, self.values, targets.count))
         for own in (slice(first, first + step) for first in range(0, targets.count, step)):
             with np.errstate(all="ignore"):
                 block = kernel_values(self.kernel, self.values, targets.values[own], share, self.norms)

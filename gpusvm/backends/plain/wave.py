@@ -1,7 +1,7 @@
 """SMO on all problems in step, each as one line of a table.
 
-A problem is its own working set, and the rules are those of `cpu/steps/subsolve.py`. So one that is small enough for the
-compiled code to treat it in that way too takes the same steps here.
+A problem is its own working set, and the rules are those of `cpu/steps/subsolve.py`. So one that is small enough for
+the compiled code to treat it in that way too takes the same steps here.
 """
 
 import time
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends import rules
-from gpusvm.backends.plain import allowance
+from gpusvm.backends.plain.costs import Meter, step_seconds
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Mask, Precision, Progress
 
 HUGE = 1e36
@@ -47,8 +47,10 @@ class PlainWave:
     kernel_values = 0
     costs, sets_are_local = None, False
 
-    def __init__(self, matrix: Floats, batch: Batch) -> None:
-        self._matrix, sizes = matrix, np.diff(batch.offsets)
+    def __init__(self, matrix: Floats, batch: Batch, meter: Meter) -> None:
+        self._matrix = matrix
+        self._meter = meter
+        sizes = np.diff(batch.offsets)
         self._real = np.arange(sizes.max()) < sizes[:, None]
         columns = (getattr(batch, name) for name in Table._fields[1:-1])
         self._table = Table._make(map(self._padded, (batch.row.astype(np.int64), *columns, batch.anchor_gradient)))
@@ -142,7 +144,7 @@ def _iterate(matrix: Floats, whole: Table, stop: Floats, limit: Counts, deadline
         member = group == np.arange(groups.max()).reshape(-1, 1, 1)
         rise, fall = HUGE * ~(member & (beta < upper)), HUGE * ~(member & (beta > lower))  # penalties, by group
         while 4 * np.count_nonzero(on) > 3 * own.size:
-            allowance.spend_on_fit(allowance.STEP_SECONDS + allowance.PLACE_SECONDS * beta.size)
+            self._meter.spend_on_fit(step_seconds(beta.size))
             side, turn = turn % len(member), turn + 1
             i = line, _best(gradient - rise[side])
             row_i, floor = matrix[row[i][:, None], row], rules.CURVATURE_FLOOR * np.abs(diagonal[i]) + rules.TINY

@@ -45,15 +45,14 @@ def _model(path: Path) -> dict[str, Any]:
 
 
 def _machine() -> dict[str, Any]:
-    from gpusvm.backends.cuda import driver
-    from gpusvm.backends.devices import choose_backend, default_threads
+    from gpusvm.backends.devices import choose_backend, default_threads, gpu_present
     from gpusvm.backends.errors import DeviceError
     from gpusvm.backends.host_memory import free_bytes
 
     gpus: list[str] = []
     try:
         while True:  # until there is no such GPU
-            choose_backend(name := f"cuda:{len(gpus)}", None, None, 0)
+            choose_backend(name := f"cuda:{len(gpus)}")
             gpus.append(name)
     except DeviceError as error:
         problem = str(error)
@@ -61,7 +60,7 @@ def _machine() -> dict[str, Any]:
         "version": __version__,
         "cpu_threads": default_threads(),
         "free_memory_mb": free_bytes() >> 20,
-        "gpu_present": bool(gpus) or driver.gpu_present(),
+        "gpu_present": bool(gpus) or gpu_present(),
         "gpus": gpus,
         "gpu_problem": None if gpus else problem,
     }

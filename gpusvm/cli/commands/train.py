@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from typer import BadParameter
 
-from gpusvm.cli import console, startup
+from gpusvm.cli import console
 from gpusvm.cli.options import Data, Fitting, NewModel, Reading, Running, flag
 
 
@@ -38,6 +38,7 @@ def train(
       gpusvm train -c 32 -g 0.0078125 -w1 2 -w-1 5 train.txt
       gpusvm train --type epsilon-svr -c 100 -v 5 sklearn:diabetes
     """
+    from gpusvm.backends.devices import expect_one_job
     from gpusvm.cli import fitting as work
 
     if folds and fitting.checkpoint:
@@ -45,7 +46,7 @@ def train(
     path = None if folds else work.model_path(data, model, fitting)
     plan = work.plan(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
     if path:
-        startup.expect_one_job()
+        expect_one_job()
         if fitting.libsvm:
             work.check_libsvm_format(plan)
         summary = work.fit_and_save(plan, path, fitting, running)

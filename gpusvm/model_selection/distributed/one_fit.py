@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
 
-from gpusvm.backends.devices import to_host
+from gpusvm.backends.arrays import to_host
 from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.protocol import Counts, Mask, Matrix
 from gpusvm.estimators import fitting

@@ -2,45 +2,62 @@
 
 import pickle
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from numba import njit
-from numba.core import serialize
-from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
 
 from gpusvm.backends import code_cache
 
 # Without Numba's runtime (`_nrt`) a function can't allocate, and threads don't fight over reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+# What is raised if Numba's private names go or change. The code is then compiled in every process.
+_NUMBA_HAS_CHANGED = ImportError, AttributeError, TypeError
 
 
-class _DiskCache(NullCache):
+class _DiskCache:
     """In place of Numba's own, which raises where it can't write, and overlooks edits to a function's callees."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+    def __init__(self, name: str, numbas_own: Any) -> None:
+        self._function = name
+        self._numbas_own = numbas_own
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._numbas_own, name)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
-        if content := code_cache.read(self._name(signature)):
-            return CompileResult._rebuild(context, *pickle.loads(content))
+        with suppress(*_NUMBA_HAS_CHANGED):
+            from numba.core.compiler import CompileResult
+
+            context.refresh()
+            if content := code_cache.read(self._name(signature)):
+                return CompileResult._rebuild(context, *pickle.loads(content))
         code_cache.announce_compiling("CPU")
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:  # addresses, which hold in this process only
-            code_cache.write(self._name(signature), serialize.dumps(result._reduce()))
+        with suppress(*_NUMBA_HAS_CHANGED):
+            from numba.core import serialize
+
+            if not result.library.has_dynamic_globals:  # addresses, which hold in this process only
+                code_cache.write(self._name(signature), serialize.dumps(result._reduce()))
 
     def _name(self, signature: Any) -> str:
         return code_cache.cpu_name(self._function) + code_cache.digest(str(signature))
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any], name: str | None = None) -> Any:
     """A function that Python calls. Its machine code is cached on disk."""
     dispatcher = njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
-    dispatcher._cache = _DiskCache(function)
+    name = name or f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+    with suppress(*_NUMBA_HAS_CHANGED):
+        dispatcher._cache = _DiskCache(name, dispatcher._cache)
     return dispatcher
+
+
+def compiled_for(purpose: code_cache.Purpose) -> Callable[[Callable[..., Any]], Any]:
+    """`compiled`, for the function whose presence on disk shows that such jobs have been compiled."""
+    return lambda function: compiled(function, purpose)
 
 
 def internal(function: Callable[..., Any]) -> Any:

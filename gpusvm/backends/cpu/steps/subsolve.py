@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends import rules
+from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import compiled_for, inlined, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, maximum, store
 from gpusvm.backends.cpu.runtime.threads import take_ticket
@@ -138,7 +139,7 @@ def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], str
     return steps
 
 
-@compiled
+@compiled_for(Purpose.FIT)
 def subsolve(tickets: Counts, batch: Batch, state: State, turn: Turn, blocks: NDArray[Any], local: Local) -> None:
     """The thread that ends a problem's last set gathers their moves."""
     first, end, height, stride = turn

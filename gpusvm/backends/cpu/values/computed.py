@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cells import NEGLIGIBLE
+from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows, Data
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import compiled_for, inlined, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
@@ -90,7 +91,7 @@ def _compute_tile(
     tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
 
 
-@compiled
+@compiled_for(Purpose.VALUES)
 def _multiply(
     tickets: Counts,
     function: tile.KernelParameters,
