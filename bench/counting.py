@@ -204,7 +204,7 @@ class _Values:
 
     def __init__(self, function: tuple[Any, ...], sources: tuple[Any, ...], targets: tuple[Any, ...]) -> None:
         from gpusvm.backends.cpu.runtime.threads import Pool
-        from gpusvm.backends.cpu.values.computed import Multiplier
+        from gpusvm.backends.cpu.values.computed import ComputedValues
 
         gamma, coef0, _, form, degree, term = function
         self._sources, self._targets, self._stored = sources, targets, sources[1] is None
@@ -214,7 +214,7 @@ class _Values:
             kind = next(kind for kind, row in TABLE.items() if (row.form, row.term) == (form, term))
             self._kernel = Kernel(kind, gamma, coef0, degree)
             self._a, self._b = self._cpu_rows(sources), self._cpu_rows(targets)
-            self._multiplier = lambda: Multiplier(self._a, self._b, sources[0].dtype.type, Pool(1))
+            self._multiplier = lambda: ComputedValues(self._a, self._b, sources[0].dtype.type, Pool(1))
 
     def _cpu_rows(self, rows: tuple[Any, ...]) -> Any:
         from gpusvm.backends.cpu.rows import CpuRows
@@ -234,7 +234,7 @@ class _Values:
 
     def sums(self, sources: Any, coef: Any, targets: Any, cells: Cells | None) -> Any:
         if not self._stored:
-            self._a.cells = cells
+            self._a.cells = cells  # Preparing the rows again for each launch would take far longer.
             return self._multiplier().product(targets, sources, coef)
         total = np.zeros(self._sources[4])
         for weight, line in zip(coef, _places(self._sources, sources).tolist(), strict=True):

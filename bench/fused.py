@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 
 from bench.timing import synchronise
-from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.cpu.values.computed import Multiplier
 from gpusvm.backends.cpu.values.jobs import single_job
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.product import Product, new_partial_sums
@@ -25,13 +23,9 @@ def fused_pass(backend: Any, rows: Any, sources: Indices) -> Iterator[tuple[Call
     """A call that runs one pass with every c = 1, and the array of its sums. A GPU only queues the pass."""
     coef = np.ones(sources.size)
     if backend.name == "cpu":
-        with closing(Pool(backend.threads)) as pool:
-            multiplier, jobs = (
-                Multiplier(rows, rows, np.float32, pool),
-                single_job(sources, np.arange(rows.count, dtype=np.int32)),
-            )
-            sums = np.zeros(rows.count)
-            yield lambda: multiplier.sum(jobs, coef, sums), sums
+        jobs, sums = single_job(sources, np.arange(rows.count, dtype=np.int32)), np.zeros(rows.count)
+        with closing(rows.pool):
+            yield lambda: rows.computed(np.float32).sum(jobs, coef, sums), sums
         return
     device = backend.device
     lists = Lists(sources.size, device.upload(sources), device.upload(coef)), Lists(rows.count)

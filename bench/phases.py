@@ -22,7 +22,7 @@ class Profile:
     steps: int = 0
     serial_steps: int = 0  # those of each round's longest sub-solve, summed over the problems
     factorisations: int = 0
-    kernel_values: int = 0  # of the rounds and the certificates
+    kernel_values: int = 0  # of the rounds and the certificates and, on the CPU, the finish
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(TIMED, 0.0))
     total: float = 0.0  # the phases and everything else
 

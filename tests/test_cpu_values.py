@@ -15,11 +15,11 @@ from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values import symmetric
-from gpusvm.backends.cpu.values.cache import ABSENT, CachedMultiplier, KernelCache
-from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.cache import ABSENT, CachedValues, KernelCache
+from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.jobs import share_out, single_job
 from gpusvm.backends.cpu.values.sinks import terms_of
-from gpusvm.backends.cpu.values.stored import StoredMultiplier, square_store
+from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kernel, Kind
 from tests.optimality import assert_optimal
@@ -29,7 +29,7 @@ from tests.test_cuda_gram import RBF, exact_gram, no_shift, points
 
 def multiplier_of(X, precision):
     rows = CpuRows(X, RBF, no_shift(X))
-    return Multiplier(rows, rows, precision, Pool(3))
+    return ComputedValues(rows, rows, precision, Pool(3))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -65,7 +65,9 @@ def test_sums_for_many_functions(monkeypatch, sources, targets, layout, precisio
     coef = rng.normal(size=(sources, 9)) * (rng.random((sources, 9)) < np.linspace(0, 1, 9))
     a, b = (CpuRows(layout(X), RBF, no_shift(X), compress=False) for X in (A, B))
     terms, first_rows = terms_of(sp.csr_array(coef)), np.arange(sources, dtype=np.int32)
-    alone, shared = (Multiplier(a, b, precision, Pool(n)).sum_many(first_rows, terms, 9)[:, :targets] for n in (1, 3))
+    alone, shared = (
+        ComputedValues(a, b, precision, Pool(n)).sum_many(first_rows, terms, 9)[:, :targets] for n in (1, 3)
+    )
     assert_allclose(alone.T, exact_gram(RBF, B, A[:sources]) @ coef, atol=1e-5 if precision == np.float32 else 1e-12)
     assert_array_equal(shared, alone)
 
@@ -81,7 +83,7 @@ def test_completing_a_block_computes_only_what_no_entry_holds(monkeypatch):
     monkeypatch.setattr(symmetric, "SQUARE_SIDE", 128)
     rng, X = np.random.default_rng(0), points(600)
     segment, K = rng.integers(2, size=600).astype(np.int32), exact_gram(RBF, X, X)
-    cache, multiplier = KernelCache(segment, 2**24, whole=False), multiplier_of(X, np.float32)
+    cache, multiplier = KernelCache(segment, 2**24, True), multiplier_of(X, np.float32)
     store, early = cache.store, np.flatnonzero(rng.random(600) < 0.4)
     for row in early:
         for other in (0, 1):
@@ -100,7 +102,7 @@ def test_completing_a_block_computes_only_what_no_entry_holds(monkeypatch):
 def test_a_given_matrix_is_read_in_place(dtype, count):
     rng, X = np.random.default_rng(0), points(2500, 3)
     K = exact_gram(RBF, X, X).astype(dtype)
-    stored = StoredMultiplier(square_store(K.reshape(-1), 2500), Pool(3))
+    stored = StoredValues(square_store(K, np.arange(2500)), Pool(3))
     rows = np.r_[np.sort(rng.integers(2500, size=count - 1)), 2499].astype(np.int32)
     for targets in (np.arange(2500, dtype=np.int32), rng.permutation(rows)):
         coef, sums = rng.normal(size=count), np.full(targets.size, np.nan)
@@ -179,8 +181,8 @@ def test_sampling_the_violators_saves_rounds_under_a_broad_kernel(monkeypatch):
 def test_new_entries_copy_what_the_old_ones_hold():
     X, segment = np.random.default_rng(0).normal(size=(1800, 130)), np.arange(1800, dtype=np.int32) % 2
     rows = CpuRows(X, Kernel(Kind.RBF, 0.004), np.zeros(130))
-    multiplier, cache = Multiplier(rows, rows, np.float32, Pool(2)), KernelCache(segment, 1 << 26, whole=False)
-    cached, every = CachedMultiplier(cache, multiplier), np.arange(1800, dtype=np.int32)
+    multiplier, cache = ComputedValues(rows, rows, np.float32, Pool(2)), KernelCache(segment, 1 << 26, True)
+    cached, every = CachedValues(cache, multiplier), np.arange(1800, dtype=np.int32)
     gram, coef, sums, computed = kernel_matrix(X, gamma=0.004), np.linspace(-1, 1, 400), np.empty(1800), []
     for sources in every[:400], every[-400:]:
         cached.sum(single_job(sources, every), coef, sums)
@@ -195,5 +197,5 @@ def test_the_float32_copy_of_long_rows_changes_no_bit(precision):
     for room in (X.nbytes, X.nbytes // 4):
         rows = CpuRows(X, RBF, X.mean(axis=0), room=room)
         assert rows.paired_with(rows, rounded=True)[0].singles.size == (X.size if room == X.nbytes else 0)
-        values.append(Multiplier(rows, rows, precision, Pool(1)).matrix(every, every))
+        values.append(ComputedValues(rows, rows, precision, Pool(1)).matrix(every, every))
     assert_array_equal(*values)

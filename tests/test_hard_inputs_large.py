@@ -71,11 +71,11 @@ def test_cache_offsets_beyond_32_bits(monkeypatch, tmp_path):
     values, caches = sparse_file(tmp_path, np.float32, 2**31 + 2**22), []
 
     def nearly_full(*args, **kwargs):
-        caches.append(found := cache.shared_cache(*args, **kwargs))
+        caches.append(found := cache.KernelCache(*args, **kwargs))
         found.store, found.used = found.store._replace(values=np.asarray(values)), np.array([2**31 - 4096])
         return found
 
-    monkeypatch.setattr("gpusvm.backends.cpu.values.owner.shared_cache", nearly_full)
+    monkeypatch.setattr("gpusvm.backends.cpu.values.owner.KernelCache", nearly_full)
     X, y = blobs(1200, 3, columns=90)
     expected = SVC(device="cpu").fit(X, y)
     assert caches[0].store.entry.max() > 2**31

@@ -11,6 +11,8 @@ from sklearn.base import clone
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends import cells
+from gpusvm.backends.cpu.values import owner
+from gpusvm.backends.cpu.values.cache import KernelCache
 from gpusvm.backends.cuda.interchange import to_host
 from gpusvm.estimators import fitting
 from gpusvm.estimators.planning import set_up
@@ -69,14 +71,16 @@ def test_skipped_cells(monkeypatch, prepared, device, size, model, kernel, gamma
 @pytest.mark.parametrize(("kernel", "layout"), [("rbf", np.asarray), ("exponential", sp.csr_array)])
 @pytest.mark.parametrize("cache_size", [1, 100], ids=["overflowing", "ample"])
 @pytest.mark.parametrize("model", MODELS, ids=str)
-def test_cached_values(prepared, model, cache_size, kernel, layout):
+def test_cached_values(monkeypatch, model, cache_size, kernel, layout):
     X, y = blobs(900, 3, columns=80)
     X, weight = layout(X), np.random.default_rng(0).integers(4, size=y.size)
     model = clone(model).set_params(kernel=kernel, gamma=0.02, tol=1e-5, cache_size=cache_size, device="cpu")
+    caches = []
+    monkeypatch.setattr(owner, "KernelCache", lambda *args: caches.append(KernelCache(*args)) or caches[-1])
     plain = clone(model).set_params(cache_size=0.001).fit(X, y, weight)
+    assert not caches
     assert_same_model(model.fit(X, y, weight), plain, X, y, weight)
-    assert prepared[0].cache is None
-    assert prepared[1].cache.used[0] > 0
+    assert caches[0].used[0] > 0
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])

@@ -39,8 +39,11 @@ class Fit:
         self.K, self.batch, self.precision = exact_gram(kernel, X, X), pack(problems), precision
         backend = CpuBackend(threads) if device == "cpu" else CudaBackend(0)
         X = self.K if form == "precomputed" else stored(X, form)
-        rows = backend.rows(X, PRECOMPUTED, None) if form == "precomputed" else backend.rows(X, kernel, no_shift(X))
-        rows.cells = cells
+        rows = (
+            backend.rows(X, PRECOMPUTED, None)
+            if form == "precomputed"
+            else backend.rows(X, kernel, no_shift(X), cells=cells)
+        )
         self.wave = backend.wave(rows, self.batch, np.zeros(rows.count, np.int32), 2**30 if cells else 0)
         self.everyone = np.ones(len(problems), bool)
         self.spans = list(map(slice, self.batch.offsets[:-1], self.batch.offsets[1:]))

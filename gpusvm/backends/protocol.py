@@ -93,12 +93,11 @@ class Cells(NamedTuple):
 
 
 class Rows(Protocol):
-    """A block of data rows, made ready for one kernel on one device."""
+    """A block of data rows, made ready for one kernel on one device, with whatever it stores of their values."""
 
     count: int
     kernel: Kernel
-    demand: int  # how many fits are expected to use these rows; a search raises it from 1
-    cells: Cells | None  # None until a fit sets it; each problem then lists its rows in rising order
+    cells: Cells | None  # If there are any, each problem lists its rows in rising order.
 
     @property
     def largest_norm(self) -> float:
@@ -271,11 +270,16 @@ class Backend(Protocol):
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
         """Each dense column's mean and variance in float64, on the host. NaN or inf in a column shows in its mean."""
 
-    def rows(self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None) -> Rows:
+    def rows(
+        self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
+    ) -> Rows:
         """Prepare X. `shift` is given exactly if X is dense and the kernel isn't precomputed.
 
         A fit gives `room`, the bytes that working copies may take. Without enough, X is read from where it is.
         """
+
+    def first_copies(self, rows: Rows, segment: Indices) -> Indices | None:
+        """For each row, the first equal one in its segment. None where sharing their values wouldn't pay."""
 
     def gram(self, a: Rows, b: Rows, precision: Precision) -> Array:
         """K(a, b), shaped (rows of a, rows of b). Both are dense with one shift, or both sparse."""
@@ -293,8 +297,11 @@ class Backend(Protocol):
     def side_by_side(self, rows: Rows, variables: int, budget: int) -> int:
         """How many problems of this size a wave can hold before its rounds take much longer than those of one."""
 
-    def wave(self, rows: Rows, batch: Batch, segment: Indices, cache_bytes: int) -> Wave:
-        """`segment` labels each data row from 0; a problem tends to use all of a segment or none, as with classes."""
+    def wave(self, rows: Rows, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> Wave:
+        """`segment` labels each data row from 0. A problem tends to use all of a segment or none, as with classes.
+
+        So many `fits` are expected to use these rows, in this wave and later ones.
+        """
 
     def algebra(self, rows: Rows, room: int, deadline: float) -> Algebra | None:
         """None if the rows stream. It shares `room` with their cache, and may raise TimeoutError past `deadline`."""

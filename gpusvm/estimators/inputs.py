@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_device_array, on_device_of, to_host
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
-from gpusvm.backends.protocol import Backend, Floats, Matrix, Rows
+from gpusvm.backends.protocol import Backend, Cells, Floats, Matrix, Rows
 from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.sklearn_private import _check_sample_weight
 
@@ -168,8 +168,15 @@ def describe_kernel(
     return kernel, kernel.shift(*moments) if moments else None
 
 
-def prepared_rows(X: Matrix, backend: Backend, kernel: Kernel, shift: Floats | None, room: int | None = None) -> Rows:
-    rows = backend.rows(X, kernel, shift, room)
+def prepared_rows(
+    X: Matrix,
+    backend: Backend,
+    kernel: Kernel,
+    shift: Floats | None,
+    room: int | None = None,
+    cells: Cells | None = None,
+) -> Rows:
+    rows = backend.rows(X, kernel, shift, room, cells)
     if not (rows.largest_norm < LARGEST_VALUE and kernel.largest_value(rows.largest_norm) < LARGEST_VALUE):
         rows.close()
         raise ValueError(

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -66,7 +66,7 @@ def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Con
             with closing(rows):
                 if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
                     budget = min(budget, int(BUDGET_SHARE * backend.free_bytes()))
-                place = _shared_places(rows, segment, place) if backend.on_host and backend.uses_cells else place
+                place = _shared_places(backend, rows, segment, place)
                 max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
                 limits = budget, settings.tol, max_steps, settings.shrinking
                 audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, backend.name)
@@ -109,17 +109,15 @@ def _prepare(
     order, cells = found
     with device_selected(staged):
         ordered = staged[on_device_of(order, staged)]
-    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * (backend.on_host))
-    rows.cells, place = cells, np.empty_like(order)
+    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * backend.on_host, cells)
+    place = np.empty_like(order)
     place[order] = np.arange(order.size)
     return rows, shift, place
 
 
-def _shared_places(rows: Any, segment: Indices, place: Indices | None) -> Indices | None:
+def _shared_places(backend: Backend, rows: Rows, segment: Indices, place: Indices | None) -> Indices | None:
     """Equal rows take the place of the first of them."""
-    from gpusvm.backends.cpu.copies import first_copies  # It needs Numba.
-
-    first = first_copies(rows, segment * (place is None))  # Cells pay no heed to segments.
+    first = backend.first_copies(rows, segment * (place is None))  # Cells pay no heed to segments.
     return place if first is None else first if place is None else first[place]
 
 

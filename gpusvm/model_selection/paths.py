@@ -78,7 +78,7 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
                         shared,
                         replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3)),
                     )
-            solver.rows.demand = sum(map(len, steps.values())) * fold.variables.size // folds.source.size
+            solver = replace(solver, fits=sum(map(len, steps.values())) * fold.variables.size // folds.source.size)
             own = {step: estimators[step] for step in steps}
             yield from _OneKernel(own, folds, Setup(solver, basis), starts, shared is not None).fit(steps)
 

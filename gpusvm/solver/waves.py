@@ -46,6 +46,7 @@ class Solver:
     control: Control = field(default_factory=Control)
     place: Indices | None = None  # where `rows` holds each data row, if they were reordered or equal ones share
     audit: Auditor | None = None
+    fits: int = 1  # see `Backend.wave`
 
     def bundle_size(self, variables: int) -> int:
         """How many programs of this size may be stated as one bundle. A checkpoint knows each one by itself."""
@@ -141,7 +142,7 @@ class Solver:
                 if checkpoint.journal.is_due():
                     checkpoint.write()
 
-        with closing(self.backend.wave(self.rows, batch, self.segment, cache_bytes)) as wave:
+        with closing(self.backend.wave(self.rows, batch, self.segment, cache_bytes, self.fits)) as wave:
             try:
                 converge(wave, batch, stages, finish, self.shrinking, self.control, between_rounds=lambda: keep(wave))
             except TimeoutError:

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.blas_threads import limit_this_thread
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime import lapack
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
@@ -24,28 +23,29 @@ SIDE_BY_SIDE = 4  # stands for the number of threads, on which no decision may d
 
 
 class CpuAlgebra:
-    def __init__(self, rows: CpuRows, room: int, deadline: float, threads: int) -> None:
-        self._rows, self._pool = rows, Pool(threads)
-        self._pool.deadline = deadline
-        self._multipliers = {t: Multiplier(rows, rows, t, self._pool) for t in (np.float32, np.float64)}
-        self.room = room - (rows.cache.store.values.nbytes + rows.cache.store.entry.nbytes if rows.cache else 0)
+    def __init__(self, values: KernelValues, room: int, deadline: float) -> None:
+        self._values = values
+        self._pool = values.pool
+        self._earlier_deadline, self._pool.deadline = self._pool.deadline, deadline
+        self.room = room - values.stored_bytes
 
     def costs(self, variables: int) -> Costs:
-        step, value = STEP_SECONDS * tuning.working_set_size(variables), VALUE_SECONDS * self._rows.value_cost
+        step = STEP_SECONDS * tuning.working_set_size(variables)
+        value = VALUE_SECONDS * self._values.workload.value_cost
         return Costs(step, value, FACTOR_SECONDS, SIDE_BY_SIDE)
 
     def factor_bytes(self, size: int) -> float:
         return 4.0 * size * (size + STRIP)
 
     def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
-        return self._multipliers[precision].matrix(down, across)
+        return self._values.matrix(down, across, precision)
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        return self._multipliers[precision].product(targets, sources, coef)
+        return self._values.product(targets, sources, coef, precision)
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CpuFactor":
         # A narrow kernel's tiny values would breed denormal numbers, which are slow. One rounding error prevents that.
-        lift = precision(np.finfo(precision).epsneg * self._rows.kernel.decays)
+        lift = precision(np.finfo(precision).epsneg * self._values.kernel.decays)
         strips = []
         for first in range(0, rows.size, STRIP):
             strip = self.values(rows[first:], rows[first : first + STRIP], precision)
@@ -55,6 +55,7 @@ class CpuAlgebra:
         return CpuFactor(strips, self._pool)
 
     def close(self) -> None:
+        self._pool.deadline = self._earlier_deadline
         self._pool.close()
 
 

@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.algebra import CpuAlgebra
+from gpusvm.backends.cpu.copies import first_copies
 from gpusvm.backends.cpu.expansion import CpuExpansion
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.cpu.steps.blocks import block_bytes
-from gpusvm.backends.cpu.values.cache import whole_bytes, whole_matrix
-from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.steps.sizes import block_bytes
+from gpusvm.backends.cpu.values.computed import ComputedValues
+from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.host_memory import HOST_SHARE, free_bytes
-from gpusvm.backends.kernel import Form, Kernel
-from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
+from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.protocol import Batch, Cells, Floats, Indices, Matrix, Precision, Result
 
 ROW_BYTES = 80  # norms, labels, weights and orders
 VARIABLE_BYTES = 240  # the task, the problem, the batch, its copy and the state
@@ -56,26 +57,24 @@ class CpuBackend:
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
         return column_moments(X)
 
-    def rows(self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None) -> CpuRows:
-        return CpuRows(X, kernel, shift, room=room, threads=self.threads)
+    def rows(
+        self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
+    ) -> KernelValues:
+        return KernelValues(CpuRows(X, kernel, shift, room=room, threads=self.threads, cells=cells), self.threads)
+
+    def first_copies(self, rows: Any, segment: Indices) -> Indices | None:
+        return first_copies(rows.rows, segment)
 
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
-        if a.data.sparse != b.data.sparse:
-            b = CpuRows(b.source, b.kernel, b.shift, compress=a.data.sparse)
+        down, across = a.rows, b.rows
+        if down.data.sparse != across.data.sparse:
+            across = CpuRows(across.source, across.kernel, across.shift, compress=down.data.sparse)
+        every_row = (np.arange(rows.count, dtype=np.int32) for rows in (down, across))
         with closing(Pool(self.threads)) as pool:
-            return Multiplier(a, b, precision, pool).matrix(*(np.arange(x.count, dtype=np.int32) for x in (a, b)))
+            return ComputedValues(down, across, precision, pool).matrix(*every_row)
 
     def share_sums(self, rows: Any, sums: Any, room: int) -> Floats | None:
-        if rows.cells or rows.value_cost < tuning.SYMMETRY_COST or whole_bytes(rows.count) > room:
-            return None
-        if sums is None:
-            try:
-                with closing(Pool(self.threads)) as pool:
-                    sums = whole_matrix(Multiplier(rows, rows, np.float64, pool, form=Form.SUM), rows.count)
-            except MemoryError:
-                return None
-        rows.sums, rows.depth, rows.value_cost = sums, 0, tuning.LOOKED_UP_COST
-        return sums
+        return rows.share_sums(sums, room)
 
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables + block_bytes(tuning.working_set_size(variables))
@@ -83,11 +82,11 @@ class CpuBackend:
     def side_by_side(self, rows: Any, variables: int, budget: int) -> int:
         return 1
 
-    def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CpuWave:
-        return CpuWave(rows, batch, segment, cache_bytes, self.threads)
+    def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> CpuWave:
+        return CpuWave(rows, batch, segment, cache_bytes, fits)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> CpuAlgebra:
-        return CpuAlgebra(rows, room, deadline, self.threads)
+        return CpuAlgebra(rows, room, deadline)
 
     def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
         """They are on the host already."""

@@ -15,7 +15,7 @@ from gpusvm.backends.cpu import tuning, votes
 from gpusvm.backends.cpu.rows import CpuRows, renumbered
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values import linear
-from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.sinks import Terms, terms_of
 from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
@@ -125,8 +125,11 @@ class CpuExpansion:
         few_rows = rows.count <= tuning.FEW_SOURCES
         if few_rows and vectors and not vectors.data.sparse and vectors.data.width >= tuning.LONG_ROW:
             # The rows become the sources, and the time goes into reading the vectors once.
-            return self._by_function @ Multiplier(rows, vectors, precision, pool).matrix(every_row, self._source_rows).T
-        multiplier = Multiplier(vectors or rows, rows, precision, pool)
+            return (
+                self._by_function
+                @ ComputedValues(rows, vectors, precision, pool).matrix(every_row, self._source_rows).T
+            )
+        multiplier = ComputedValues(vectors or rows, rows, precision, pool)
         if self._functions == 1:
             return multiplier.product(every_row, self._source_rows, self._only_function)[None]
         return multiplier.sum_many(self._source_rows, self._terms, self._functions)

@@ -33,7 +33,6 @@ class Data(NamedTuple):
 
 
 _NO_SINGLES, _NO_DOUBLES, _NO_COLUMNS, _NO_STARTS = (frozen([], t) for t in ("f4", "f8", "i4", "i8"))
-NO_SUMS: Floats = np.empty((0, 0))
 
 
 @inlined
@@ -156,6 +155,8 @@ def column_moments(X: Matrix) -> tuple[Floats, Floats]:
 
 
 class CpuRows:
+    """Nothing changes them once they are made."""
+
     def __init__(
         self,
         X: Matrix,
@@ -164,18 +165,20 @@ class CpuRows:
         compress: bool | None = None,
         room: int | None = None,
         threads: int = 1,
+        cells: Cells | None = None,
     ) -> None:
         """`compress` says whether dense rows are to be held as sparse ones; by default, if it pays and has `room`.
 
         Rows that are given `room` will be read many times, and may use it for a copy.
         """
-        self.source, self.kernel, self.shift, self._room = X, kernel, shift, room
-        (self.count, width), self._threads = X.shape, threads
+        self.source = X
+        self.kernel = kernel
+        self.shift = shift
+        self.cells = cells
+        self._room = room
+        self._threads = threads
+        self.count, width = X.shape
         self.data = _wrap(X, shift)
-        self.cells: Cells | None = None
-        self.demand = 1
-        self.sums = NO_SUMS  # see `Backend.share_sums`
-        self.cache: Any = None  # see `cache.shared_cache`
         if kernel.kind == Kind.PRECOMPUTED:
             self.longest_row, self.value_cost = 0, float(tuning.VARIABLE_COST)
             return
@@ -209,15 +212,18 @@ class CpuRows:
         in_range = 1 / FLOAT32_RANGE < self.largest_norm < FLOAT32_RANGE
         return ErrorBound(UNIT_ROUNDOFF * self.largest_norm, 0.0) if in_range else None  # Only a block is ever cast.
 
+    @property
+    def given_values(self) -> NDArray[Any]:
+        """A precomputed kernel's matrix."""
+        return (self.data.singles if self.data.singles.size else self.data.doubles).reshape(self.count, -1)
+
     @cached_property
     def largest_norm(self) -> float:
         """For a precomputed kernel, where only a fit needs it. Other rows have measured it."""
-        values = self.data.singles if self.data.singles.size else self.data.doubles
+        values = self.given_values.reshape(-1)
         parts, ends = [values[k : k + tuning.SCANNED_VALUES] for k in range(0, values.size, tuning.SCANNED_VALUES)], []
         with closing(Pool(self._threads)) as pool:  # The second pass over a part finds it in the cache.
-            pool.each(
-                lambda part, _: ends.append(max(part.max(), -part.min())), parts, values.size * tuning.CACHE_READ_COST
-            )
+            pool.each(lambda part, _: ends.append(max(part.max(), -part.min())), parts, values.size * tuning.READ_COST)
         return float(max(ends))
 
     @cached_property
@@ -246,6 +252,3 @@ class CpuRows:
     def _renumbered(self) -> tuple[Numbering, Data]:
         numbering = Numbering(self.data.columns[: self.data.starts[-1]])
         return numbering, renumbered(self.data, numbering)
-
-    def close(self) -> None:
-        self.cache, self.sums = None, NO_SUMS

@@ -49,22 +49,22 @@ WEIGHT_COST = 16  # sparse linear models form w unless that makes so many more p
 SCREENING_ERROR = 1.0  # above this float32 error bound, too many votes would need float64 anyway
 PREDICTION_VALUES = 1 << 23  # decision values and converted features held at a time
 
-CACHE_READ_COST = 12  # of one cached value, in multiply-adds
-CACHE_VALUE_COST = 64  # a value is worth keeping if its cost exceeds this ...
+READ_COST = 12  # of one cached value, in multiply-adds
+CHEAP_VALUE_COST = 64  # a value is worth keeping if its cost exceeds this ...
 LOOKED_UP_COST = 70  # of a value whose sum over the columns is read from a matrix
-CACHE_DEMAND = 10  # ... or if so many fits share it, as in a search
+MANY_FITS = 10  # ... or if so many fits share it, as in a search
 CACHE_FILL_SHARE = 0.1  # no entry is made for a problem whose active targets are a smaller share of its segments
 CACHE_SPAN, CACHE_GAP = 2048, 64  # values read from an entry at a time, and the most unwanted ones in a row among them
 # Where a value costs this much, the block between two segments is computed whole, by symmetry, once this share of its
 # rows have entries and a round still adds the second share of them.
-SYMMETRY_COST, COMPLETED_SHARE, COMPLETED_GROWTH = 128, 0.5, 0.02
+DEAR_VALUE_COST, COMPLETED_SHARE, COMPLETED_GROWTH = 128, 0.5, 0.02
 # Before that, so many new entries at a time copy what the targets' own entries hold, once this share of those exist.
 MIRRORED_ROWS, MIRRORED_SHARE = 24, 0.15
 # With segments of at most so many rows on average, the first working sets need most of the matrix, so it is computed at
 # once if values are worth keeping. Those of the second size would leave a tile nearly empty, so then it always is.
 SMALL_SEGMENT, TINY_SEGMENT = 256, 32
 FEW_SEGMENTS = 8  # so few share too little for that
-SHARED_REGRESSIONS = 3  # So many on the same costly rows get the whole matrix too.
+SEVERAL_REGRESSIONS = 3  # So many on the same costly rows get the whole matrix too.
 SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
 
 SMALLEST_SET, LARGEST_SET = rules.SMALLEST_SET, 1536

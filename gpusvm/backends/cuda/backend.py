@@ -25,7 +25,7 @@ from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
 from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.kernel import Form, Kernel
-from gpusvm.backends.protocol import Array, Batch, Expansion, Floats, Indices, Matrix, Precision, Result
+from gpusvm.backends.protocol import Array, Batch, Cells, Expansion, Floats, Indices, Matrix, Precision, Result
 
 
 class CudaBackend:
@@ -55,10 +55,15 @@ class CudaBackend:
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
         return column_moments(self.device, X)
 
-    def rows(self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None) -> CudaRows | StreamedRows:
+    def rows(
+        self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
+    ) -> CudaRows | StreamedRows:
         if room is None:
-            return first_that_fits(self.device, [partial(CudaRows, self.device, X, kernel, shift)])
-        return placement.place_rows(self.device, X, kernel, shift, room)
+            return first_that_fits(self.device, [partial(CudaRows, self.device, X, kernel, shift, cells=cells)])
+        return placement.place_rows(self.device, X, kernel, shift, room, cells)
+
+    def first_copies(self, rows: Any, segment: Indices) -> None:
+        """Only the CPU lets equal rows share their values."""
 
     def gram(self, a: Any, b: Any, precision: Precision) -> Array:
         device = self.device
@@ -106,8 +111,8 @@ class CudaBackend:
         rest = tuning.STEP_SECONDS * rules.USUAL_STEPS + tuning.ROUND_SECONDS
         return max(1, min(int(rest / update), multiprocessors))
 
-    def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> CudaWave:
-        return CudaWave(rows, batch, segment, cache_bytes)
+    def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> CudaWave:
+        return CudaWave(rows, batch, segment, cache_bytes, fits)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> CudaAlgebra | None:
         return CudaAlgebra(rows, room, deadline) if isinstance(rows, CudaRows) else None

@@ -107,9 +107,9 @@ class KernelCache:
                 self.bytes = matrix_bytes(rows.count, self.lines)
 
 
-def shared_cache(rows: CudaRows, segment: Indices, variables: int, size_bytes: int) -> KernelCache | None:
+def shared_cache(rows: CudaRows, segment: Indices, variables: int, size_bytes: int, fits: int) -> KernelCache | None:
     """The rows' cache, for a wave of so many variables. None where it wouldn't pay or doesn't fit."""
-    shared = max(rows.demand, variables / rows.count) >= tuning.SHARED_USES or rows.cache is not None
+    shared = max(fits, variables / rows.count) >= tuning.SHARED_USES or rows.cache is not None
     costly = rows.value_cost * (1 + shared) >= tuning.STORED_READS * tuning.READ_COST
     pays = costly and rows.float32_error and not rows.cells
     lines = _lines_that_fit(rows.count, size_bytes, variables) if pays else 0

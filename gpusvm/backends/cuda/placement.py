@@ -13,7 +13,7 @@ from gpusvm.backends.cuda.recovery import first_that_fits
 from gpusvm.backends.cuda.rows import DENSE, SPARSE, CudaRows, layouts, resident_bytes
 from gpusvm.backends.cuda.streamed_rows import StreamedRows, rows_in_a_block, streaming_bytes
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Floats, Matrix, Result
+from gpusvm.backends.protocol import Cells, Floats, Matrix, Result
 
 ROUNDING_BYTES = 64 * 512  # CuPy rounds each of a fit's arrays up to 512 bytes
 
@@ -29,9 +29,11 @@ def staged(device: Device, X: Matrix, room: int, use: Callable[[Matrix], Result]
     return first_that_fits(device, [lambda: use(device.upload(X)), lambda: use(X)])
 
 
-def place_rows(device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int) -> CudaRows | StreamedRows:
+def place_rows(
+    device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int, cells: Cells | None
+) -> CudaRows | StreamedRows:
     """`room` is what the rows may take beyond the least."""
-    return first_that_fits(device, _placements(device, X, kernel, shift, room + _least_for_rows(X)))
+    return first_that_fits(device, _placements(device, X, kernel, shift, room + _least_for_rows(X), cells))
 
 
 def _least_for_rows(X: Matrix) -> int:
@@ -41,13 +43,13 @@ def _least_for_rows(X: Matrix) -> int:
 
 
 def _placements(
-    device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int
+    device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int, cells: Cells | None
 ) -> Iterator[Callable[[], CudaRows | StreamedRows]]:
     """From the quickest to the smallest."""
     choices, on_device = layouts(X, kernel), driver.is_device_array(X)
     for layout in choices:
         if on_device or resident_bytes(X, layout) <= room:
-            yield partial(CudaRows, device, X, kernel, shift, layout)
+            yield partial(CudaRows, device, X, kernel, shift, layout, cells)
     if on_device:
         return
     # Expanded blocks must hold a working set, or each round would sweep X several times.

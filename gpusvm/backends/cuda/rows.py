@@ -169,7 +169,13 @@ class CudaRows(RowBuffers):
     """All of X, on the device."""
 
     def __init__(
-        self, device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, layout: str | None = None
+        self,
+        device: Device,
+        X: Matrix,
+        kernel: Kernel,
+        shift: Floats | None,
+        layout: str | None = None,
+        cells: Cells | None = None,
     ) -> None:
         self.count, columns = map(int, X.shape)
         layout = layout or choose_layout(device, X, kernel)
@@ -177,8 +183,7 @@ class CudaRows(RowBuffers):
         self.came_from_device = driver.is_device_array(X)
         self.csr = X if sp.issparse(X) and layout != PRECOMPUTED else None
         self.scratch = scratch_bytes(self.count, self.width)
-        self.cells: Cells | None = None
-        self.demand = 1
+        self.cells = cells
         self.cache: Any = None  # see `cache.shared_cache`
         if self.csr is not None:
             self._prepare_sparse(X)

@@ -45,7 +45,6 @@ class StreamedRows:
         self.device, self.kernel, self.layout, self.block_rows = device, kernel, layout, block_rows
         self.count, self._X = int(X.shape[0]), X
         self.cells: Cells | None = None  # unused: blocks have row numbers of their own
-        self.demand = 1
         depth = longest_row(X)
         self.sources, self.targets = (RowBuffers(device, kernel, layout, X.shape[1], depth) for _ in range(2))
         self.sources.allocate(block_rows, block_rows * depth)

@@ -37,8 +37,12 @@ from gpusvm.backends.protocol import (
 
 
 class CudaWave:
-    def __init__(self, rows: CudaRows | StreamedRows, batch: Batch, segment: Indices, cache_bytes: int) -> None:
-        self.rounds_per_poll, self.kernel_values = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1, 0
+    def __init__(
+        self, rows: CudaRows | StreamedRows, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1
+    ) -> None:
+        self.rounds_per_poll = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1
+        self.kernel_values = 0
+        self._fits = fits
         self._rows, self._device = rows, rows.device
         self._batch, self._sizes = batch, np.diff(batch.offsets)
         tables = (
@@ -53,7 +57,9 @@ class CudaWave:
         cache_bytes -= (self.most_sets - 1) * self._sizes.size * set_bytes(largest)
         self._allowed_sets = np.ones(self._sizes.size, np.int32)
         # An earlier wave's cache that is too large for this one must go before the state comes.
-        self._cache = shared_cache(rows, segment, batch.row.size, cache_bytes) if isinstance(rows, CudaRows) else None
+        self._cache = (
+            shared_cache(rows, segment, batch.row.size, cache_bytes, fits) if isinstance(rows, CudaRows) else None
+        )
         self._state = new_state(self._device, batch, self.most_sets)
         self._wave = self._state.struct
         self._pacer = Pacer(self._device)
@@ -215,7 +221,7 @@ class CudaWave:
         # Until the next poll each round changes up to a working set, though a small problem soon ends.
         sizes = self._sizes[running].astype(float)
         expected = sizes @ np.minimum(self.rounds_per_poll * self._state.set_size, 2 * sizes)
-        return self._cache.whole_is_due(self._rows, expected * max(self._rows.demand / self._sizes.size, 1))
+        return self._cache.whole_is_due(self._rows, expected * max(self._fits / self._sizes.size, 1))
 
     def _fill_cache_if_due(self, running: Mask) -> bool:
         if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32 and running.any()):

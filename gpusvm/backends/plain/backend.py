@@ -15,7 +15,7 @@ from gpusvm.backends.plain.costs import Meter
 from gpusvm.backends.plain.expansion import PlainExpansion
 from gpusvm.backends.plain.rows import PlainRows
 from gpusvm.backends.plain.wave import PlainWave
-from gpusvm.backends.protocol import Batch, Floats, Indices, Matrix, Precision, Result
+from gpusvm.backends.protocol import Batch, Cells, Floats, Indices, Matrix, Precision, Result
 
 VARIABLE_BYTES = 500  # the task, the batch, the table and a step's temporaries
 
@@ -45,8 +45,13 @@ class PlainBackend:
         moved = X - (origin := X[0].astype(np.float64))  # so that a constant column has no variance at all
         return origin + moved.mean(axis=0), moved.var(axis=0)
 
-    def rows(self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None) -> PlainRows:
+    def rows(
+        self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
+    ) -> PlainRows:
         return PlainRows(X, kernel, shift, self.meter)
+
+    def first_copies(self, rows: Any, segment: Indices) -> None:
+        """It computes the whole matrix anyway."""
 
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         return a.against(b).astype(precision, copy=False)
@@ -60,7 +65,7 @@ class PlainBackend:
     def side_by_side(self, rows: Any, variables: int, budget: int) -> int:
         return 1
 
-    def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int) -> PlainWave:
+    def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> PlainWave:
         return PlainWave(rows.matrix, batch, self.meter)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> PlainAlgebra:

@@ -18,7 +18,6 @@ BLOCK_VALUES, FEWEST_TARGETS = 1 << 17, 64  # in the processor's cache, but wide
 class PlainRows:
     float32_error = None
     cells: Cells | None = None
-    demand = 1
 
     def __init__(self, X: Matrix, kernel: Kernel, shift: Floats | None, meter: Meter) -> None:
         self.count = X.shape[0]

@@ -79,7 +79,9 @@ class PlainWave:
         stop = np.maximum(rules.WHOLE_GAP_SHARE * self._gap, rules.LEAST_GAP_SHARE * self._goal)
         limit = np.minimum(self._step_limit - self._steps, rules.STEPS_PER_VARIABLE * self._real.shape[1])
         table = self._table.lines(running)
-        self._steps[running] += _iterate(self._matrix, table, stop[running], limit[running], self._deadline)
+        self._steps[running] += _iterate(
+            self._matrix, table, stop[running], limit[running], self._deadline, self._meter
+        )
         self._running[running] = (table.beta != self._table.beta[running]).any(axis=1)
         self._running &= self._steps < self._step_limit
         self._table.beta[running], self._table.gradient[running] = table.beta, table.gradient
@@ -131,7 +133,7 @@ def _best(values: Floats) -> Counts:
     return values.argmax(axis=1)
 
 
-def _iterate(matrix: Floats, whole: Table, stop: Floats, limit: Counts, deadline: float) -> Counts:
+def _iterate(matrix: Floats, whole: Table, stop: Floats, limit: Counts, deadline: float, meter: Meter) -> Counts:
     """Moves the table's β and g, and returns the steps. With two groups the steps alternate between them."""
     groups, (top, bottom) = 1 + whole.group.max(axis=1), whole.ends()
     middle = np.take_along_axis(np.nan_to_num((top + bottom).T / 2, posinf=0, neginf=0), whole.group, axis=1)
@@ -144,7 +146,7 @@ def _iterate(matrix: Floats, whole: Table, stop: Floats, limit: Counts, deadline
         member = group == np.arange(groups.max()).reshape(-1, 1, 1)
         rise, fall = HUGE * ~(member & (beta < upper)), HUGE * ~(member & (beta > lower))  # penalties, by group
         while 4 * np.count_nonzero(on) > 3 * own.size:
-            self._meter.spend_on_fit(step_seconds(beta.size))
+            meter.spend_on_fit(step_seconds(beta.size))
             side, turn = turn % len(member), turn + 1
             i = line, _best(gradient - rise[side])
             row_i, floor = matrix[row[i][:, None], row], rules.CURVATURE_FLOOR * np.abs(diagonal[i]) + rules.TINY

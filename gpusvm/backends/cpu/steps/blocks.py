@@ -7,15 +7,12 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.steps.sizes import block_bytes
 from gpusvm.backends.cpu.steps.state import State
 from gpusvm.backends.cpu.tuning import LINE
 from gpusvm.backends.cpu.values.jobs import Jobs
-from gpusvm.backends.cpu.values.owner import Engine
+from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.protocol import Precision
-
-
-def block_bytes(set_size: int) -> int:
-    return 8 * set_size * (set_size + LINE)
 
 
 class Turn(NamedTuple):
@@ -53,12 +50,12 @@ class Blocks:
             waiting = waiting[waiting.searchsorted(end) :]
         return turns, min(room // (together * size), self._threads)
 
-    def compute(self, engine: Engine, turn: Turn, worker: int, workers: int) -> NDArray[Any]:
+    def compute(self, owner: KernelValues, turn: Turn, worker: int, workers: int) -> NDArray[Any]:
         """The turn's blocks, in the worker's share of the memory."""
         values = self._memory[self._memory.size // LINE // workers * LINE * worker :]
         rows, counts = self._state.chosen_rows[turn.first : turn.end], self._state.chosen_count[turn.first : turn.end]
         numbers = np.arange(counts.size, dtype=np.int64)
         lists = rows.reshape(-1), numbers * rows.shape[1], counts
         place = (numbers[:, None] * turn.height + np.arange(rows.shape[1])) * turn.stride
-        engine.store(Jobs(*lists, *lists, np.zeros(counts.size + 1, np.int64)), place.reshape(-1), values)
+        owner.square_blocks(Jobs(*lists, *lists, np.zeros(counts.size + 1, np.int64)), place.reshape(-1), values)
         return values

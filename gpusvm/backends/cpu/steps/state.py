@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu.runtime.compiling import expanded, inlined
+from gpusvm.backends.cpu.steps.sizes import SetSizes
 from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
 
 # The bits of a variable's `flags`.
@@ -63,37 +64,42 @@ def flags_of(batch: Batch) -> NDArray[np.uint8]:
     return flags.astype(np.uint8)
 
 
-def new_state(batch: Batch, set_size: int, most_sets: int, usual_size: int, whole_per_free: float) -> State:
-    variables, problems = batch.row.size, batch.offsets.size - 1
-    counts, floats = np.zeros((10, problems), np.int64), np.zeros((3, problems))
-    sets = problems * most_sets
+def new_state(batch: Batch, sizes: SetSizes) -> State:
+    variables = batch.row.size
+    problems = batch.offsets.size - 1
+    sets = problems * sizes.most_sets
+    set_size = sizes.largest
+
+    def counts() -> Counts:
+        return np.zeros(problems, np.int64)
+
     return State(
         gradient=batch.anchor_gradient.copy(),
         flags=flags_of(batch),
-        gradient_before=np.empty(variables if most_sets > 1 else 0),
+        gradient_before=np.empty(variables if sizes.most_sets > 1 else 0),
         running=np.zeros(problems, np.bool_),
-        goal=floats[0],
-        step_limit=counts[0],
-        steps=counts[1],
-        serial_steps=counts[4],
-        joins=counts[6],
-        short_joins=counts[7],
+        goal=np.zeros(problems),
+        step_limit=counts(),
+        steps=counts(),
+        serial_steps=counts(),
+        joins=counts(),
+        short_joins=counts(),
         allowed_sets=np.ones(problems, np.int64),
-        sets=counts[8],
-        solved_sets=counts[9],
-        set_size=np.full(problems, usual_size, np.int64),
-        usual_size=usual_size,
-        whole_per_free=whole_per_free,
+        sets=counts(),
+        solved_sets=counts(),
+        set_size=np.full(problems, sizes.usual, np.int64),
+        usual_size=sizes.usual,
+        whole_per_free=sizes.whole_per_free,
         stride=np.ones(problems, np.int64),
-        gap=floats[1],
-        objective=floats[2],
+        gap=np.zeros(problems),
+        objective=np.zeros(problems),
         groups=1 + np.maximum.reduceat(batch.group, batch.offsets[:-1]).astype(np.int64),
         top=np.zeros((problems, 2)),
         bottom=np.zeros((problems, 2)),
         active=np.empty(variables, np.int32),
-        active_count=counts[2],
+        active_count=counts(),
         target_rows=np.empty(variables, np.int32),
-        target_count=counts[3],
+        target_count=counts(),
         sums=np.empty(variables),
         chosen=np.empty((sets, set_size), np.int32),
         arrivals=np.empty((sets, set_size), np.int32),
@@ -104,7 +110,7 @@ def new_state(batch: Batch, set_size: int, most_sets: int, usual_size: int, whol
         set_steps=np.zeros(sets, np.int64),
         source_rows=np.empty(variables, np.int32),
         source_coef=np.empty(variables),
-        source_count=counts[5],
+        source_count=counts(),
     )
 
 

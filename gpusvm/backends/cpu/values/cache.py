@@ -11,16 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.compiling import compiled, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at
-from gpusvm.backends.cpu.tuning import CACHE_READ_COST, LINE
+from gpusvm.backends.cpu.tuning import LINE, READ_COST
 from gpusvm.backends.cpu.values import symmetric
-from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.jobs import Jobs
-from gpusvm.backends.cpu.values.stored import Store, StoredMultiplier
-from gpusvm.backends.kernel import Kind
+from gpusvm.backends.cpu.values.stored import Store, StoredValues
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 
 ABSENT = -1
@@ -62,7 +60,7 @@ def _plan(store: Store, size: Counts, used: Counts, jobs: Jobs, split: Split, va
         whole = 0
         for segment in wanted:
             whole += size[segment]
-        reads = not summing or CACHE_READ_COST * whole < value_cost * targets.size
+        reads = not summing or READ_COST * whole < value_cost * targets.size
         fills = summing and reads and targets.size > tuning.CACHE_FILL_SHARE * whole
         front, back = start, start + count
         for source in range(start, start + count):
@@ -97,33 +95,34 @@ def _reorder_and_clear(jobs: Jobs, origin: Counts, coef: Floats, reordered: Floa
 
 
 class KernelCache:
-    def __init__(self, segment: Indices, size_bytes: int, whole: bool) -> None:
-        """A `whole` one is the float64 matrix, in order of segment. It is computed at once, and serves certificates."""
-        self.segment, self.size_bytes, self.whole, count = segment, size_bytes, whole, segment.size
+    def __init__(self, segment: Indices, size_bytes: int, by_symmetry: bool) -> None:
+        count = segment.size
+        self._by_symmetry = by_symmetry
         self.order = np.argsort(segment, kind="stable").astype(np.int32)
-        segment = segment.astype(np.int32) * (not whole)
         self.sizes = np.bincount(segment)
-        self.starts, self.used = np.cumsum(self.sizes) - self.sizes, np.zeros(1, np.int64)
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.used = np.zeros(1, np.int64)  # values; an array, so that compiled code can add to it
         position = np.empty(count, np.int32)
         position[self.order] = np.arange(count) - np.repeat(self.starts, self.sizes)
         entry = np.full((count, self.sizes.size), ABSENT, np.int64)
         # The system commits a page only when it is first written.
         capacity = min((size_bytes - entry.nbytes) // 4, count * (count + LINE * self.sizes.size))
-        self.store = Store(aligned_zeros(capacity, np.float64 if whole else np.float32), entry, segment, position)
+        self.store = Store(aligned_zeros(capacity, np.float32), entry, segment.astype(np.int32), position)
+        self.bytes = 4 * capacity + entry.nbytes
         self._entries = np.zeros((self.sizes.size,) * 2, np.int64)  # of one segment's rows, against another
 
-    def fill(self, multiplier: Multiplier, rows: Indices, segments: Indices) -> None:
+    def fill(self, computed: ComputedValues, rows: Indices, segments: Indices) -> None:
         """Compute these new entries, and complete the blocks for which that has become the cheaper way."""
         store, sizes = self.store, self.sizes
-        by_symmetry = multiplier.value_cost >= tuning.SYMMETRY_COST and sizes.mean() >= tuning.SMALL_SEGMENT
-        left = np.flatnonzero(self._fill_from_others(multiplier, rows, segments) if by_symmetry else rows >= 0)
+        by_symmetry = self._by_symmetry
+        left = np.flatnonzero(self._fill_from_others(computed, rows, segments) if by_symmetry else rows >= 0)
         order, counts = (
             left[np.argsort(segments[left], kind="stable")],
             np.bincount(segments[left], minlength=sizes.size),
         )
         items = np.zeros(counts.size + 1, np.int64)
         jobs = Jobs(rows[order], np.cumsum(counts) - counts, counts, self.order, self.starts, sizes, items)
-        multiplier.store(jobs, store.entry[rows[order], segments[order]], store.values)
+        computed.store(jobs, store.entry[rows[order], segments[order]], store.values)
         if not by_symmetry:
             return
         new = np.bincount(store.segment[rows] * sizes.size + segments, minlength=sizes.size**2).reshape(-1, sizes.size)
@@ -133,9 +132,9 @@ class KernelCache:
             new + new.T > tuning.COMPLETED_GROWTH * both
         )
         for a, b in np.argwhere(np.triu(due)):
-            self.complete(multiplier, a, b)
+            self.complete(computed, a, b)
 
-    def _fill_from_others(self, multiplier: Multiplier, rows: Indices, segments: Indices) -> Mask:
+    def _fill_from_others(self, computed: ComputedValues, rows: Indices, segments: Indices) -> Mask:
         """Where many targets have entries that hold the new rows' values, copy those. Returns the entries left."""
         store, count, left = self.store, self.sizes.size, np.ones(rows.size, np.bool_)
         block, parts = store.segment[rows] * count + segments, []
@@ -146,10 +145,10 @@ class KernelCache:
                 known = (store.entry[targets, own] != ABSENT) & ~np.isin(targets, rows[segments == own])
                 parts.append((rows[block == number], targets[~known], targets[known]))
                 left &= block != number
-        symmetric.fill_partly(multiplier, store, parts)
+        symmetric.fill_partly(computed, store, parts)
         return left
 
-    def complete(self, multiplier: Multiplier, a: int, b: int) -> None:
+    def complete(self, computed: ComputedValues, a: int, b: int) -> None:
         """Give all rows of two segments their entries against each other, if there is room. Those that exist help."""
         entry, sides = self.store.entry, [(a, b), (b, a)][: 1 + (a != b)]
         members = [self.order[self.starts[own] :][: self.sizes[own]] for own, _ in sides]
@@ -161,55 +160,19 @@ class KernelCache:
         for rows, (_, other), length in zip(new, sides, lengths, strict=True):
             entry[rows, other] = self.used[0] + length * np.arange(rows.size)
             self.used += length * rows.size
-        symmetric.fill_between(multiplier, self.store, new[0], new[-1])
+        symmetric.fill_between(computed, self.store, new[0], new[-1])
         for rows, others, lacks in zip(new, members[::-1], absent[::-1], strict=True):
-            symmetric.mirror(multiplier, self.store, rows, others[~lacks])
+            symmetric.mirror(computed, self.store, rows, others[~lacks])
 
 
-def whole_bytes(count: int) -> int:
-    return 8 * count * (count + LINE + 1)
+class CachedValues:
+    """A float32 `ComputedValues` that looks in the cache first."""
 
-
-def whole_matrix(in_float64: Multiplier, count: int) -> Floats:
-    """In the rows' own order, with each padded to whole cache lines."""
-    cache = KernelCache(np.zeros(count, np.int32), whole_bytes(count), whole=True)
-    cache.complete(in_float64, 0, 0)
-    return cache.store.values[: cache.used[0]].reshape(count, -1)
-
-
-def shared_cache(
-    rows: CpuRows, segment: Indices, size_bytes: int, in_float64: Multiplier, regressions: int
-) -> KernelCache | None:
-    """The rows' cache, which outlasts a wave, or None where it wouldn't pay. So many `regressions` use all rows."""
-    if rows.cache and rows.cache.size_bytes <= size_bytes and rows.cache.segment is segment:
-        return rows.cache
-    count, segments, rows.cache = rows.count, int(segment.max()) + 1, None
-    costly = rows.value_cost > tuning.CACHE_VALUE_COST or rows.demand >= tuning.CACHE_DEMAND
-    cacheable = rows.float32_error and rows.kernel.kind != Kind.LINEAR and rows.cells is None
-    small = count <= segments * (tuning.SMALL_SEGMENT if costly else tuning.TINY_SEGMENT)
-    # Most of a regression's rows are free, so each one's certificate would compute much of the matrix in float64.
-    shared = regressions >= tuning.SHARED_REGRESSIONS and rows.value_cost >= tuning.SYMMETRY_COST and cacheable
-    if (shared or (small and segments > tuning.FEW_SEGMENTS)) and whole_bytes(count) <= size_bytes:
-        cache = KernelCache(segment, size_bytes, whole=True)
-        cache.complete(in_float64, 0, 0)
-        rows.cache = cache
-    elif costly and count > tuning.SMALLEST_SET and cacheable and 4 * 8 * count * segments <= size_bytes:
-        # With fewer rows one block holds a whole problem. The index may take a quarter of the memory.
-        rows.cache = KernelCache(segment, size_bytes, whole=False)
-    return rows.cache
-
-
-class CachedMultiplier:
-    """A float32 `Multiplier` that looks in the cache first."""
-
-    def __init__(self, cache: KernelCache, direct: Multiplier) -> None:
-        self._cache, self._direct, self._stored = cache, direct, StoredMultiplier(cache.store, direct.pool)
+    def __init__(self, cache: KernelCache, direct: ComputedValues) -> None:
+        self._cache, self._direct, self._stored = cache, direct, StoredValues(cache.store, direct.pool)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
         """This leaves the cache as it is, so threads may call it side by side."""
-        if self._direct.value_cost <= tuning.CACHE_VALUE_COST:  # scattered reads would cost more
-            self._direct.store(jobs, place, values)
-            return
         hits, misses, origin = self._divide(jobs, summing=False)
         place = place.take(origin, mode="clip")
         self._direct.store(misses, place, values)

@@ -157,7 +157,9 @@ def _multiply(
 
 
 NO_CELLS = Cells(np.empty(0, np.int32), np.empty((0, 0), np.uint8), np.empty(0, np.uint8))
-_NO_PLACES, _NO_FLOATS = np.empty(0, np.int64), np.empty(0)
+_NO_PLACES = np.empty(0, np.int64)
+_NO_FLOATS = np.empty(0)
+_NO_SUMS = np.empty((0, 0))
 
 
 def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
@@ -177,13 +179,24 @@ def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
     return tile.Sources(np.empty(stored, dtype), np.empty(indexed, np.int32), starts, np.empty(rows, dtype))
 
 
-class Multiplier:
+class ComputedValues:
     """Sources from `a` against targets from `b`, in one precision. It keeps each worker's scratch memory."""
 
-    def __init__(self, a: CpuRows, b: CpuRows, precision: Precision, pool: Pool, form: Form | None = None) -> None:
-        """A `form` replaces the kernel's."""
+    def __init__(
+        self,
+        a: CpuRows,
+        b: CpuRows,
+        precision: Precision,
+        pool: Pool,
+        form: Form | None = None,
+        column_sums: Floats | None = None,
+    ) -> None:
+        """A `form` replaces the kernel's. `column_sums` has each pair's sum over the columns, if that is known."""
         self._a, self._b = a, b
-        self.precision, self.pool, self.value_cost = precision, pool, a.value_cost
+        self.precision = precision
+        self.pool = pool
+        self.value_cost = a.value_cost if column_sums is None else tuning.LOOKED_UP_COST
+        self._column_sums = _NO_SUMS if column_sums is None else column_sums
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
         repaired = form is None and kernel.uses_distance  # A precomputed kernel's largest norm would take a pass.
@@ -197,7 +210,7 @@ class Multiplier:
             simd.TERMS[kernel.description.term],
         )
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
-        self.cost = float(slowdown * a.value_cost)
+        self.cost = float(slowdown * self.value_cost)
         self._no_values = np.empty(0, precision)
         self._scratch: dict[int, Scratch] = {}
         self._blocks: dict[int, NDArray[Any]] = {}
@@ -207,7 +220,7 @@ class Multiplier:
     @cached_property
     def _data(self) -> tuple[Data, Data]:
         """The repair of near pairs and the linear kernel's weights are float64, so they need the rows' own digits."""
-        exact = self._function.near_pair_share or self._a.kernel.kind == Kind.LINEAR or self._a.sums.size
+        exact = self._function.near_pair_share or self._a.kernel.kind == Kind.LINEAR or self._column_sums.size
         return self._a.paired_with(self._b, rounded=self.precision == np.float32 and not exact)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
@@ -258,7 +271,7 @@ class Multiplier:
         shortest = tuning.LONG_ITEM if clears else PANEL
         values, targets, item = share_out(jobs, self.cost + sink_cost, shortest, self.pool.threads)
         if values:
-            work = (values + tuning.PACK_COST * targets) * self._a.value_cost + values * sink_cost
+            work = (values + tuning.PACK_COST * targets) * self.value_cost + values * sink_cost
             workers = self.pool.workers_for(work, jobs.first_item[-1])
             long = values * (self.cost + sink_cost) > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
@@ -283,7 +296,7 @@ class Multiplier:
         posted = a.data.sparse and width > tuning.WIDE_COLUMNS and not few_targets
         sources = _new_sources(a, tuning.POSTED_ROWS if posted else tuning.GATHER_ROWS, dtype)
         rows, lists = sources.norms.size, postings.new_postings(0, 0, 0, dtype)
-        if not a.data.sparse or a.sums.size:
+        if not a.data.sparse or self._column_sums.size:
             slots, mapped = b.longest_row, 0
         elif not posted:
             slots, mapped = 1 + min(width, min(PANEL, b.count) * b.longest_row), width
@@ -294,4 +307,4 @@ class Multiplier:
         values, norms = floats[: RUN * PANEL], floats[RUN * PANEL : (RUN + 1) * PANEL]
         panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))
         sums, nearest = aligned_zeros(PANEL, np.float64), np.empty(len(self._cells.exponent), np.uint8)
-        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), nearest, a.sums)
+        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), nearest, self._column_sums)

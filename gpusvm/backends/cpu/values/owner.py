@@ -1,50 +1,150 @@
-"""Where a wave's kernel values come from: they are computed, cached or given."""
+"""The one owner of a data set's kernel values. The rounds, the finish and a search all ask it for blocks and sums."""
 
-from typing import TypeAlias
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.cpu.values.cache import CachedMultiplier, shared_cache
-from gpusvm.backends.cpu.values.computed import Multiplier
+from gpusvm.backends.cpu.values.cache import CachedValues, KernelCache
+from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.jobs import Jobs
-from gpusvm.backends.cpu.values.stored import StoredMultiplier, square_store
-from gpusvm.backends.cpu.values.symmetric import mutual_sums
-from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Floats, Indices, Precision
+from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values, shares_sums
+from gpusvm.backends.cpu.values.stored import StoredValues, square_store
+from gpusvm.backends.cpu.values.symmetric import mutual_sums, whole_matrix
+from gpusvm.backends.kernel import ErrorBound, Form
+from gpusvm.backends.protocol import Counts, Floats, Indices, Precision
 
-Engine: TypeAlias = Multiplier | CachedMultiplier | StoredMultiplier
 
+class KernelValues:
+    """The CPU's `Rows`. What it stores outlasts a wave, so later folds and values of C find it there."""
 
-class Engines:
-    def __init__(self, rows: CpuRows, segment: Indices, cache_bytes: int, pool: Pool, regressions: int) -> None:
-        self._rows, self._direct = rows, {t: Multiplier(rows, rows, t, pool) for t in (np.float32, np.float64)}
-        self.of: dict[Precision, Engine] = dict(self._direct)
-        self.float64_cost = tuning.FLOAT64_COST  # of a value, in float32 values
-        if rows.kernel.kind == Kind.PRECOMPUTED:
-            given = square_store(rows.data.singles if rows.data.singles.size else rows.data.doubles, rows.count)
-            self.of = dict.fromkeys(self.of, StoredMultiplier(given, pool))
-        elif (cache := shared_cache(rows, segment, cache_bytes, self._direct[np.float64], regressions)) and cache.whole:
-            self.of = dict.fromkeys(self.of, StoredMultiplier(cache.store, pool))
-        elif cache:
-            self.of[np.float32] = CachedMultiplier(cache, self._direct[np.float32])
-            self.float64_cost *= max(rows.value_cost / tuning.CACHE_READ_COST, 1.0)
-        # Whether a sum in float32 costs any less than one in float64.
-        self.float32_saves = self.of[np.float32] is not self.of[np.float64] and rows.kernel.kind != Kind.LINEAR
+    def __init__(self, rows: CpuRows, threads: int) -> None:
+        self.rows = rows
+        self.count = rows.count
+        self.kernel = rows.kernel
+        self.cells = rows.cells
+        self.pool = Pool(threads)
+        self.plan = Plan(Route.COMPUTED)
+        self.stored_bytes = 0
+        self._planned_for: tuple[Indices, int] | None = None  # the segments and the budget of what is stored
+        self._column_sums: Floats | None = None
+        self._computed: dict[Precision, ComputedValues] = {}
+        self._stored: dict[Precision, StoredValues | CachedValues] = {}
 
     @property
-    def kernel_values(self) -> int:
-        return sum(multiplier.kernel_values for multiplier in self._direct.values())
+    def largest_norm(self) -> float:
+        return self.rows.largest_norm
 
-    def exact_sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
-        """In float64. Among many costly rows that are both sources and targets, each value is computed once."""
-        rows, counts = self._rows, jobs.source_count.copy()
-        if self.float32_saves and rows.cells is None and rows.value_cost >= tuning.SYMMETRY_COST:
-            for job in np.flatnonzero(np.minimum(counts, jobs.target_count) > tuning.SQUARE_SIDE):
-                own = slice(jobs.source_start[job], jobs.source_start[job] + counts[job])
-                places = slice(jobs.target_start[job], jobs.target_start[job] + jobs.target_count[job])
-                weight = np.bincount(jobs.source_rows[own], coef[own], rows.count).astype(float)
-                sums[places], counts[job] = mutual_sums(self._direct[np.float64], jobs.target_rows[places], weight), 0
-        self.of[np.float64].sum(jobs._replace(source_count=counts), coef, sums)
+    @cached_property
+    def float32_error(self) -> ErrorBound | None:
+        if self._column_sums is None:
+            return self.rows.float32_error
+        return self.kernel.float32_error(self.largest_norm, 0, tuning.SUM_RUN)  # No column is added in float32.
+
+    @property
+    def workload(self) -> Workload:
+        """As far as the rows determine it."""
+        cost = self.rows.value_cost if self._column_sums is None else tuning.LOOKED_UP_COST
+        return Workload(self.kernel.kind, self.count, cost, self.cells is not None, self.float32_error is not None)
+
+    @property
+    def computed_count(self) -> int:
+        return sum(computed.kernel_values for computed in self._computed.values())
+
+    def share_sums(self, sums: Floats | None, room: int) -> Floats | None:
+        """See `Backend.share_sums`. It comes before the first wave."""
+        if not shares_sums(self.workload._replace(budget=room)):
+            return None
+        if sums is None:
+            try:
+                sums = whole_matrix(
+                    ComputedValues(self.rows, self.rows, np.float64, self.pool, Form.SUM), self._every_row()
+                )
+            except MemoryError:
+                return None
+        self._column_sums = sums
+        del self.float32_error
+        return sums
+
+    def prepare(self, segment: Indices, regressions: int, fits: int, budget: int) -> None:
+        """For a wave; see `Workload`. What is stored stays, unless it was given more than this budget."""
+        if self._planned_for and self._planned_for[0] is segment and self._planned_for[1] <= budget:
+            return
+        self._forget()
+        work = self.workload._replace(
+            segments=int(segment.max()) + 1, regressions=regressions, fits=fits, budget=budget
+        )
+        plan = plan_values(work)
+        if plan.route == Route.GIVEN:
+            self._read_from(self.rows.given_values, self._every_row())
+        elif plan.route == Route.MATRIX:
+            order = np.argsort(segment, kind="stable").astype(np.int32)
+            matrix = whole_matrix(self.computed(np.float64), order)
+            self._read_from(matrix, order)
+            self.stored_bytes = matrix.nbytes
+        elif plan.route == Route.CACHE:
+            cache = KernelCache(segment, budget, plan.symmetric_fill)
+            self._stored[np.float32] = CachedValues(cache, self.computed(np.float32))
+            self.stored_bytes = cache.bytes
+        self.plan = plan
+        self._planned_for = (segment, budget) if self.stored_bytes else None
+
+    def computed(self, precision: Precision) -> ComputedValues:
+        if precision not in self._computed:
+            rows = self.rows
+            self._computed[precision] = ComputedValues(rows, rows, precision, self.pool, column_sums=self._column_sums)
+        return self._computed[precision]
+
+    def square_blocks(self, jobs: Jobs, place: Counts, out: NDArray[Any]) -> None:
+        """out[place[source] + target] = K, for jobs whose sources are their targets. Threads may share it."""
+        precision = out.dtype.type
+        if self.plan.reads_blocks and precision in self._stored:
+            self._stored[precision].store(jobs, place, out)
+        else:
+            self.computed(precision).store(jobs, place, out)
+
+    def sums(self, jobs: Jobs, coef: Floats, out: Floats, precision: Precision) -> None:
+        """out[target] = Σ coef[source]·K. A job without sources leaves its part as it was."""
+        (self._stored.get(precision) or self.computed(precision)).sum(jobs, coef, out)
+
+    def certified_sums(self, jobs: Jobs, coef: Floats, out: Floats) -> None:
+        """`sums` in float64, for jobs in which many rows may be both sources and targets."""
+        counts = jobs.source_count.copy()
+        is_large = np.minimum(counts, jobs.target_count) > tuning.SQUARE_SIDE
+        for job in np.flatnonzero(is_large & self.plan.symmetric_sums):
+            sources = slice(jobs.source_start[job], jobs.source_start[job] + counts[job])
+            targets = slice(jobs.target_start[job], jobs.target_start[job] + jobs.target_count[job])
+            weight = np.bincount(jobs.source_rows[sources], coef[sources], self.count).astype(float)
+            out[targets] = mutual_sums(self.computed(np.float64), jobs.target_rows[targets], weight)
+            counts[job] = 0
+        self.sums(jobs._replace(source_count=counts), coef, out, np.float64)
+
+    def matrix(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
+        """K[down, across]."""
+        return self.computed(precision).matrix(down, across)
+
+    def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
+        """K[targets, sources]·coef."""
+        return self.computed(precision).product(targets, sources, coef)
+
+    def close(self) -> None:
+        self.pool.close()
+        self._forget()
+        self._computed.clear()
+        self._column_sums = None
+
+    def _every_row(self) -> Indices:
+        return np.arange(self.count, dtype=np.int32)
+
+    def _read_from(self, matrix: NDArray[Any], order: Indices) -> None:
+        self._stored[np.float32] = self._stored[np.float64] = StoredValues(square_store(matrix, order), self.pool)
+
+    def _forget(self) -> None:
+        self.plan = Plan(Route.COMPUTED)
+        self.stored_bytes = 0
+        self._planned_for = None
+        self._stored.clear()

@@ -12,7 +12,7 @@ from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
 from gpusvm.backends.cpu.runtime.memory import CACHE_LINE
 from gpusvm.backends.cpu.runtime.simd import at, fma, lanes, load, load_as_doubles
 from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
-from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_READ_COST, CACHE_SPAN, LINE
+from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_SPAN, LINE, READ_COST
 from gpusvm.backends.cpu.values.jobs import Jobs, find_job, share_out
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
@@ -28,10 +28,12 @@ class Store(NamedTuple):
     position: Indices  # of each row in its segment
 
 
-def square_store(values: NDArray[Any], count: int) -> Store:
-    """A flat matrix, with a row for each source."""
-    position = np.arange(count, dtype=np.int32)
-    return Store(values, count * position.astype(np.int64).reshape(-1, 1), np.zeros(count, np.int32), position)
+def square_store(matrix: NDArray[Any], order: Indices) -> Store:
+    """For K[order, order], whose lines may be padded."""
+    position = np.empty(order.size, np.int32)
+    position[order] = np.arange(order.size)
+    entry = matrix.shape[1] * position.astype(np.int64).reshape(-1, 1)
+    return Store(matrix.reshape(-1), entry, np.zeros(order.size, np.int32), position)
 
 
 @inlined
@@ -145,8 +147,8 @@ def _copy(
                 values[np.uint64(out + s)] = at(values, at(place, s) + later - base)
 
 
-class StoredMultiplier:
-    """A `Multiplier` for sources that all have their entries. Sums are float64 throughout."""
+class StoredValues:
+    """Serves as `ComputedValues` does, for sources that all have their entries. Sums are float64 throughout."""
 
     def __init__(self, store: Store, pool: Pool) -> None:
         self._store, self._pool = store, pool
@@ -163,8 +165,8 @@ class StoredMultiplier:
             )
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats, adding: bool = False) -> None:
-        values, targets, item = share_out(jobs, float(CACHE_READ_COST), CACHE_SPAN // 2, self._pool.threads)
-        if work := values * CACHE_READ_COST + targets * tuning.VARIABLE_COST:
+        values, targets, item = share_out(jobs, float(READ_COST), CACHE_SPAN // 2, self._pool.threads)
+        if work := values * READ_COST + targets * tuning.VARIABLE_COST:
             items, args = int(jobs.first_item[-1]), (self._store, jobs, item, coef, sums, adding)
             workers = self._pool.workers_for(work, items)
             self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK, items=items)

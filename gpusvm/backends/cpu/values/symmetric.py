@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu.runtime.compiling import compiled
+from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, load_as_doubles, store, total
 from gpusvm.backends.cpu.tuning import ITEM_WORK, LINE, PANEL, SQUARE_SIDE, VARIABLE_COST
-from gpusvm.backends.cpu.values.computed import Multiplier
-from gpusvm.backends.cpu.values.stored import Store
+from gpusvm.backends.cpu.values.computed import ComputedValues
+from gpusvm.backends.cpu.values.stored import Store, square_store
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
 Part = tuple[int, slice]  # of a list of rows: its number and its places
@@ -41,8 +42,8 @@ def _both_sums(block: Floats, down: Floats, across: Floats, down_sums: Floats, a
         down_sums[i] = total(row)
 
 
-def _side(multiplier: Multiplier) -> int:
-    return int(min(max((ITEM_WORK / multiplier.cost) ** 0.5 // PANEL * PANEL, PANEL), SQUARE_SIDE))
+def _side(computed: ComputedValues) -> int:
+    return int(min(max((ITEM_WORK / computed.cost) ** 0.5 // PANEL * PANEL, PANEL), SQUARE_SIDE))
 
 
 def _parts(count: int, side: int) -> list[Part]:
@@ -50,34 +51,34 @@ def _parts(count: int, side: int) -> list[Part]:
 
 
 def _each_square(
-    multiplier: Multiplier, a: Indices, b: Indices, use: Callable[[NDArray[Any], Part, Part], None]
+    computed: ComputedValues, a: Indices, b: Indices, use: Callable[[NDArray[Any], Part, Part], None]
 ) -> None:
     """K[a, b] in squares, on all threads. If a is b, only those on and above the diagonal."""
-    down, across = (_parts(rows.size, _side(multiplier)) for rows in (a, b))
+    down, across = (_parts(rows.size, _side(computed)) for rows in (a, b))
     squares = [(i, j) for i in down for j in across if a is not b or i[0] <= j[0]]
     values = sum(a[i].size * b[j].size for (_, i), (_, j) in squares)
 
     def compute(square: tuple[Part, Part], worker: int) -> None:
-        use(multiplier.block(a[square[0][1]], b[square[1][1]], worker), *square)
+        use(computed.block(a[square[0][1]], b[square[1][1]], worker), *square)
 
-    multiplier.pool.each(compute, squares, values * multiplier.cost)
+    computed.pool.each(compute, squares, values * computed.cost)
 
 
-def mutual_sums(multiplier: Multiplier, targets: Indices, weight: Floats) -> Floats:
+def mutual_sums(computed: ComputedValues, targets: Indices, weight: Floats) -> Floats:
     """K[targets, :]·weight in float64."""
     is_target, is_source, sums = np.bincount(targets, minlength=weight.size) > 0, weight != 0, np.zeros(weight.size)
     both, only_sources, only_targets = (
         np.flatnonzero(kind).astype(np.int32)
         for kind in (is_source & is_target, is_source & ~is_target, is_target & ~is_source)
     )
-    sums[both] = _symmetric_sums(multiplier, both, weight[both])
-    sums[only_targets] = multiplier.product(only_targets, both, weight[both])
-    return sums[targets] + multiplier.product(targets, only_sources, weight[only_sources])
+    sums[both] = _symmetric_sums(computed, both, weight[both])
+    sums[only_targets] = computed.product(only_targets, both, weight[both])
+    return sums[targets] + computed.product(targets, only_sources, weight[only_sources])
 
 
-def _symmetric_sums(multiplier: Multiplier, rows: Indices, coef: Floats) -> Floats:
+def _symmetric_sums(computed: ComputedValues, rows: Indices, coef: Floats) -> Floats:
     """K[rows, rows]·coef. Each square has its own place for its sums, so their order is fixed."""
-    sums = np.zeros((-(-rows.size // _side(multiplier)), rows.size))
+    sums = np.zeros((-(-rows.size // _side(computed)), rows.size))
 
     def use(block: Floats, down: Part, across: Part) -> None:
         weights, mirrored = np.zeros((2, block.shape[1]))
@@ -85,11 +86,11 @@ def _symmetric_sums(multiplier: Multiplier, rows: Indices, coef: Floats) -> Floa
         _both_sums(block, coef[down[1]], weights, sums[across[0], down[1]], mirrored)
         sums[down[0], across[1]] = mirrored[:-LINE]
 
-    _each_square(multiplier, rows, rows, use)
+    _each_square(computed, rows, rows, use)
     return sums.sum(axis=0)
 
 
-def fill_between(multiplier: Multiplier, kept: Store, a: Indices, b: Indices) -> None:
+def fill_between(computed: ComputedValues, kept: Store, a: Indices, b: Indices) -> None:
     """Compute the values between two lists of rows, each within one segment, into the entries of both."""
 
     def use(block: NDArray[Any], down: Part, across: Part) -> None:
@@ -99,10 +100,18 @@ def fill_between(multiplier: Multiplier, kept: Store, a: Indices, b: Indices) ->
         if a is not b or down != across:
             _place(kept.values, *_places(kept, j, i), flat, columns, starts)
 
-    _each_square(multiplier, a, b, use)
+    _each_square(computed, a, b, use)
 
 
-def mirror(multiplier: Multiplier, kept: Store, new: Indices, old: Indices) -> None:
+def whole_matrix(computed: ComputedValues, order: Indices) -> NDArray[Any]:
+    """K[order, order], with each line padded to whole cache lines."""
+    width = -(-order.size // LINE) * LINE
+    matrix = aligned_zeros(order.size * width, computed.precision).reshape(order.size, width)
+    fill_between(computed, square_store(matrix, order), order, order)
+    return matrix
+
+
+def mirror(computed: ComputedValues, kept: Store, new: Indices, old: Indices) -> None:
     """Copy the old rows' values against the new ones into the new rows' entries."""
 
     def copy(part: Part, worker: int) -> None:
@@ -110,12 +119,12 @@ def mirror(multiplier: Multiplier, kept: Store, new: Indices, old: Indices) -> N
         _place(kept.values, *_places(kept, rows, old), kept.values, *_places(kept, old, rows)[::-1])
 
     if old.size:
-        multiplier.pool.each(copy, _parts(new.size, PANEL), new.size * old.size * VARIABLE_COST)
+        computed.pool.each(copy, _parts(new.size, PANEL), new.size * old.size * VARIABLE_COST)
 
 
-def fill_partly(multiplier: Multiplier, kept: Store, parts: list[tuple[Indices, Indices, Indices]]) -> None:
+def fill_partly(computed: ComputedValues, kept: Store, parts: list[tuple[Indices, Indices, Indices]]) -> None:
     """Each part has new rows, the targets to compute, and the old rows from whose entries the rest is copied."""
-    side, pieces = _side(multiplier), []
+    side, pieces = _side(computed), []
     for new, others, old in parts:
         for targets in others, old:
             squares = product(_parts(new.size, side), _parts(targets.size, side))
@@ -126,12 +135,12 @@ def fill_partly(multiplier: Multiplier, kept: Store, parts: list[tuple[Indices, 
         if copied:
             _place(kept.values, *_places(kept, i, j), kept.values, *_places(kept, j, i)[::-1])
         else:
-            block = multiplier.block(i, j, worker)
+            block = computed.block(i, j, worker)
             starts = np.arange(i.size) * block.shape[1]
             _place(kept.values, *_places(kept, i, j), block.reshape(-1), starts, np.arange(j.size))
 
     values = sum(new.size * others.size for new, others, _ in parts)
-    multiplier.pool.each(fill, pieces, values * multiplier.cost)
+    computed.pool.each(fill, pieces, values * computed.cost)
 
 
 def _places(kept: Store, sources: Indices, targets: Indices) -> tuple[Counts, Counts]:

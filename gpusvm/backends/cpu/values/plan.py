@@ -1,0 +1,97 @@
+"""Where a fit's kernel values come from. Every such choice on the CPU is made here, from sizes and costs alone."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gpusvm.backends.cpu import tuning
+from gpusvm.backends.kernel import Kind
+
+
+class Route(Enum):
+    COMPUTED = auto()  # each time that they are needed
+    GIVEN = auto()  # read from the user's precomputed matrix
+    MATRIX = auto()  # all computed at the start, in float64, and then read
+    CACHE = auto()  # float32 values are kept as they are computed, and float64 ones are computed each time
+
+
+class Workload(NamedTuple):
+    kind: Kind
+    rows: int
+    value_cost: float  # of computing one value, in multiply-adds
+    has_cells: bool
+    allows_float32: bool
+    segments: int = 1  # see `Backend.wave`
+    regressions: int = 0  # problems in the wave that are regressions on all the rows
+    fits: int = 1  # that are expected to use these rows, as in a search
+    budget: int = 0  # bytes for stored values
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether getting a value costs about as little as storing it and reading it back."""
+        return self.kind == Kind.PRECOMPUTED or self.value_cost <= tuning.CHEAP_VALUE_COST
+
+    @property
+    def is_dear(self) -> bool:
+        """Whether computing a value costs more than copying it from its mirror image across the diagonal."""
+        return self.kind != Kind.PRECOMPUTED and self.value_cost >= tuning.DEAR_VALUE_COST
+
+
+class Plan(NamedTuple):
+    route: Route
+    reads_blocks: bool = False  # A block's scattered values are read from the store, and not computed again.
+    symmetric_fill: bool = False  # The cache computes each pair of rows once, for the entries of both.
+    symmetric_sums: bool = False  # So does a certificate, among the rows that are both its sources and its targets.
+    float64_cost: float = 1.0  # of a value in a sum, in float32 values. At 1, a certificate has no use for float32.
+
+
+def plan_values(work: Workload) -> Plan:
+    if work.kind == Kind.PRECOMPUTED:
+        return Plan(Route.GIVEN, reads_blocks=True)
+    if _needs_most_of_the_matrix(work) and matrix_bytes(work.rows) <= work.budget:
+        return Plan(Route.MATRIX, reads_blocks=True)
+    if work.kind == Kind.LINEAR:  # Its sums go through the weights w, which are float64.
+        return Plan(Route.COMPUTED)
+    symmetric_sums = work.is_dear and not work.has_cells
+    if not _repays_a_cache(work):
+        return Plan(Route.COMPUTED, symmetric_sums=symmetric_sums, float64_cost=tuning.FLOAT64_COST)
+    return Plan(
+        Route.CACHE,
+        reads_blocks=not work.is_cheap,
+        symmetric_fill=work.is_dear and work.rows >= tuning.SMALL_SEGMENT * work.segments,
+        symmetric_sums=symmetric_sums,
+        float64_cost=tuning.FLOAT64_COST * max(work.value_cost / tuning.READ_COST, 1.0),
+    )
+
+
+def shares_sums(work: Workload) -> bool:
+    """Whether a search over several kernels should keep the sums over the columns; see `Backend.share_sums`."""
+    return work.is_dear and not work.has_cells and matrix_bytes(work.rows) <= work.budget
+
+
+def matrix_bytes(rows: int) -> int:
+    """In float64, with each row's padding and the index of its start."""
+    return 8 * rows * (rows + tuning.LINE + 1)
+
+
+def _is_reused(work: Workload) -> bool:
+    return not work.is_cheap or work.fits >= tuning.MANY_FITS
+
+
+def _can_be_cached(work: Workload) -> bool:
+    """Cells skip most values, and the linear kernel needs few."""
+    return work.allows_float32 and work.kind != Kind.LINEAR and not work.has_cells
+
+
+def _needs_most_of_the_matrix(work: Workload) -> bool:
+    """The first working sets of many small classes do, and so do the float64 certificates of several regressions."""
+    small = tuning.SMALL_SEGMENT if _is_reused(work) else tuning.TINY_SEGMENT
+    if work.segments > tuning.FEW_SEGMENTS and work.rows <= small * work.segments:
+        return True
+    return work.regressions >= tuning.SEVERAL_REGRESSIONS and work.is_dear and _can_be_cached(work)
+
+
+def _repays_a_cache(work: Workload) -> bool:
+    """With fewer rows, one block holds a whole problem. The cache's index may take a quarter of the budget."""
+    index_bytes = 8 * work.rows * work.segments
+    fits = work.rows > tuning.SMALLEST_SET and 4 * index_bytes <= work.budget
+    return fits and _is_reused(work) and _can_be_cached(work)
