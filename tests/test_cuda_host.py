@@ -26,7 +26,7 @@ def keeping(monkeypatch):
 def test_float32_vectors_are_widened_only_for_whoever_asks(device):
     narrow = X.astype(np.float32)
     model = SVC(device=device).fit(narrow, y)
-    assert model._fitted.functions.vectors.dtype == np.float32 and "support_vectors_" not in vars(model)
+    assert model._fitted.vectors.dtype == np.float32 and "support_vectors_" not in vars(model)
     assert_array_equal(model.support_vectors_, narrow[model.support_].astype(float), strict=True)
     assert_array_equal(pickle.loads(pickle.dumps(model)).decision_function(X), model.decision_function(X))
     assert_array_equal(model.fit(X[::2], y[::2]).support_vectors_, X[::2][model.support_], strict=True)

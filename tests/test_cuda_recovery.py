@@ -79,7 +79,7 @@ def test_prediction_survives_the_failure_of_any_allocation(machine):
     model = SVC(device="cuda").fit(X, y)
     labels, scores = model.predict(X), model.decision_function(X)
     for _ in each_failure(machine, "on_allocation", OutOfMemoryError):
-        model._fitted.functions._ready = None
+        model._fitted._ready = None
         np.testing.assert_array_equal(model.predict(X), labels)
         np.testing.assert_allclose(model.decision_function(X), scores, atol=1e-12)
 
@@ -91,7 +91,7 @@ def test_a_model_larger_than_the_device_predicts(fresh_devices, where):
     expected = model.predict(data[:20]), model.decision_function(data[:20])
     with emulate(memory=300_000):
         fitted, rows = (
-            model._fitted.functions,
+            model._fitted,
             sys.modules["cupy"].asarray(data[:20]) if where == "device" else data[:20],
         )
         expansion = fitted.on(CudaBackend(0))
@@ -135,7 +135,7 @@ def test_a_kernels_fault_is_a_device_error_whichever_call_reports_it(machine, mo
         except DeviceError as error:
             assert "CUDA error 700" in str(error)
             causes.add(type(error.__cause__))
-        model._fitted.functions._ready = None
+        model._fitted._ready = None
         assert machine.live_bytes == there.nbytes
     assert causes == {CUDARuntimeError, CUDADriverError}
 

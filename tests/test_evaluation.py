@@ -89,7 +89,7 @@ def test_one_pass_agrees_with_predict_even_on_tied_votes(kind, options):
     rows = np.random.default_rng(0).normal(size=(400, 3))
     model = kind(**options, **{"nu": 0.3} if kind is NuSVC else {}).fit(rows[:60], np.arange(60) % 5)
     said, before = model.predict(rows), model.get_params()
-    with mock.patch.object(kind, "_ready_for", autospec=True, side_effect=kind._ready_for) as passes:
+    with mock.patch.object(kind, "_outputs", autospec=True, side_effect=kind._outputs) as passes:
         assert evaluate(model, rows, said).metrics["accuracy"] == 1
     assert passes.call_count == 1
     assert model.get_params() == before

@@ -91,7 +91,7 @@ def test_float32_values_are_within_their_bound(device, size, kernel, layout, spr
     rng, rows = np.random.default_rng(0), size(300, 40)
     X = rng.random((4, 300))[np.arange(rows) % 4] + spread * rng.random((rows, 300))
     params = {"kernel": kernel, "gamma": 1 / np.square(X).sum(axis=1).mean(), "coef0": -0.5, "degree": 5}
-    with set_up(SVC(device=device, **params), layout(X), np.zeros(rows, np.int32)) as (solver, (_, _, shift, _)):
+    with set_up(SVC(device=device, **params), layout(X), np.zeros(rows, np.int32), rows) as (solver, (_, _, shift, _)):
         bound, values = solver.rows.float32_error, to_host(solver.backend.gram(solver.rows, solver.rows, np.float32))
     norms, error = np.square(X - (0 if shift is None else shift)).sum(axis=1), np.abs(values - gram(X, X, **params))
     assert error.any()
@@ -104,7 +104,7 @@ def test_float32_values_are_within_their_bound(device, size, kernel, layout, spr
 def test_every_gradient_is_within_its_stated_error(device, size, kernel, columns, formulation):
     X, y = blobs(size(1500, 60), columns=columns)
     params, rows = {"kernel": kernel, "gamma": 0.1 / columns, "coef0": 0.5}, np.arange(y.size, dtype=np.int32)
-    with set_up(SVC(device=device, **params), X, 0 * rows) as bench:
+    with set_up(SVC(device=device, **params), X, 0 * rows, rows.size) as bench:
         fit = next(train(bench.solver, [Task(formulation, rows, 2.0 * y - 1, np.ones(y.size))]))
     solution, problem = fit.solution, fit.solution.problem
     exact = problem.linear - (gram(X, X, **params) @ fit.coefficients())[problem.row]

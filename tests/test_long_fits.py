@@ -88,8 +88,7 @@ def test_ctrl_c_leaves_the_model_and_the_process_usable(stage, request):
     before, threads = model.decision_function(X), threading.active_count()
     many = np.tile(X.astype(np.float32), (150, 1))
     if stage == "predict":
-        functions = model._fitted.functions
-        model._fitted = replace(model._fitted, functions=type(functions)(*_repeated(functions, 200)))
+        model._fitted = _repeated(model._fitted, 200)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     alarm = threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT))
@@ -102,10 +101,10 @@ def test_ctrl_c_leaves_the_model_and_the_process_usable(stage, request):
     assert_optimal(SVC().fit(X, y), X, y)
 
 
-def _repeated(functions, times):
+def _repeated(model, times):
     """The same function, with each vector split into so many."""
-    rows = np.tile(np.arange(len(functions.vectors)), times)
-    return functions.kernel, functions.shift, functions.vectors[rows], functions.coef[rows] / times, functions.intercept
+    rows = np.tile(np.arange(len(model.vectors)), times)
+    return replace(model, vectors=model.vectors[rows], coef=model.coef[rows] / times)
 
 
 @pytest.mark.parametrize("change", ["penalty", "tol", "rows", "nothing"])

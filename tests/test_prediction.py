@@ -69,7 +69,7 @@ def test_float32_stays_within_its_stated_bound(device, estimator, rows):
     method = model.predict if estimator is SVR else model.decision_function
     exact = method(X[:rows])
     model.set_params(prediction_precision="float32")
-    error, largest = np.abs(method(X[:rows]) - exact), np.square(X - fitted_of(model).functions.shift).sum(axis=1).max()
+    error, largest = np.abs(method(X[:rows]) - exact), np.square(X - fitted_of(model).shift).sum(axis=1).max()
     assert 1e-12 < error.max() <= 2.0**-24 * np.abs(model.dual_coef_).sum() * (32 + 2 * (40 + 10) * 0.01 * largest)
 
 

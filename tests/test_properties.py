@@ -87,7 +87,7 @@ class Case:
             published = decisions(model, X)
             expected = against_support(model, X) @ dense(model.dual_coef_)[0] + model.intercept_
             assert_allclose(published, expected, atol=1e-9 * (1 + abs(model.dual_coef_).sum()))
-        values = model._values(X) - model._fitted.functions.intercept
+        values = model._values(X) - model._fitted.intercept
         return model, values[np.argsort(np.arange(self.rows)[order])]
 
     def sides(self):

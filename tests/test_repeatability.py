@@ -32,7 +32,7 @@ def bits(case, n_jobs=2):
     X, y = make()
     model = cls(**{"cache_size": 200, **params}, n_jobs=n_jobs, device="cpu").fit(X, y)
     values = getattr(model, "predict_proba", getattr(model, "decision_function", model.predict))(X[:1000])
-    return model._fitted.functions.coef.data.tobytes(), model.intercept_.tobytes(), values.tobytes()
+    return model._fitted.coef.data.tobytes(), model.intercept_.tobytes(), values.tobytes()
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -58,6 +58,6 @@ def test_a_tube_that_holds_all_of_y_is_pointed_out(device):
 def test_tiny_coefficients_vote_as_in_float64(device, size):
     rows, labels = blobs(size(2000, 60))
     model = SVC(C=1e-50, device=device).fit(rows, labels)
-    model._fitted.functions.intercept[:] = 0
+    model._fitted.intercept[:] = 0
     assert_array_equal(model.predict(rows), model.decision_function(rows) > 0)
     assert 0.2 < model.predict(rows).mean() < 0.8

@@ -141,7 +141,7 @@ def ready_to_predict(
 
 def _for_each_label(svm: Any, y: Any) -> Any:
     """A LIBSVM file doesn't say how many labels there are, and all its rows may happen to have one."""
-    count = fitted_of(svm).targets
+    count = fitted_of(svm).scheme.targets
     if y is None or count == 1 or not is_classifier(svm):
         return y
     if y.ndim == 1:
@@ -177,7 +177,7 @@ def _same_width(svm: Any, rows: Any, data: str) -> tuple[Any, Any]:
         return svm, rows
     rows = sp.csr_array(rows if sp.issparse(rows) else np.asarray(rows, float))
     if rows.shape[1] > width:  # only the norm of the rest counts, so one column stands for it
-        check_sign(rows, (kernel := fitted_of(svm).functions.kernel).kind)
+        check_sign(rows, (kernel := fitted_of(svm).kernel).kind)
         power = 2 if kernel.description.term == Term.PRODUCT else 1
         rest = abs(rows[:, width:]).power(power).sum(axis=1) ** (1 / power)
         return widened(svm, width + 1), sp.hstack([rows[:, :width], sp.csr_array(rest[:, None])], "csr")

@@ -7,14 +7,14 @@ from gpusvm.estimators.model import fitted_of
 
 
 def described(svm: Any) -> dict[str, Any]:
-    kernel, parameters = fitted_of(svm).functions.kernel, svm.get_params()
+    kernel, parameters = fitted_of(svm).kernel, svm.get_params()
     fields = {"type": {name: word for word, name in ESTIMATORS.items()}[type(svm).__name__], "kernel": svm.kernel}
     fields |= {
         name: getattr(kernel, name) for name in ("gamma", "degree", "coef0") if name in kernel.description.parameters
     }
     fields |= {name: parameters[name] for name in ("C", "nu", "epsilon") if name in parameters}
-    if fitted_of(svm).targets > 1:
-        fields["targets"] = fitted_of(svm).targets
+    if fitted_of(svm).scheme.targets > 1:
+        fields["targets"] = fitted_of(svm).scheme.targets
     elif hasattr(svm, "classes_"):
         fields |= {"classes": svm.classes_, "probabilities": bool(svm.probA_.size)}
     if fitted_of(svm).libsvm_header:

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.protocol import Floats
-from gpusvm.estimators.functions import Functions
-from gpusvm.estimators.model import Record
+from gpusvm.estimators.functions import Functions, Record
 
 
 def constant_model(functions: Functions, y: Any, weight: Floats) -> str | None:

@@ -1,16 +1,13 @@
 """Support vector classifiers."""
 
-from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
-from gpusvm.backends.protocol import Counts, Indices
-from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.multiclass import BaseSVC
 from gpusvm.estimators.parameters import NU, PENALTY, documented, keep_parameters
 from gpusvm.sklearn_private import StrOptions
-from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, SquaredHinge, Task
+from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, SquaredHinge
 
 PARAMETERS = """probability : bool, default=False
         Whether to fit Platt's sigmoids, on five stratified folds, for `predict_proba`. It doesn't change `predict`.
@@ -172,18 +169,3 @@ class NuSVC(BaseSVC):
 
     def _formulation(self) -> Formulation:
         return NuHinge(self.nu)
-
-    def _tasks(self, targets: Targets, rows: Indices, which: Counts | None = None, together: int = 1) -> Iterator[Task]:
-        """Class weights only widen the heavier classes' bounds, so a ν that is feasible without them stays so."""
-        for task in super()._tasks(targets, rows, which, together):
-            if self.class_weight is not None and (used := task.weight > 0).any():
-                own = task.row[used]
-                weights = (
-                    task.weight[used] / targets.weight[own]
-                    if targets.columns > 1
-                    else self.class_weight_[targets.y[own]]
-                )
-                weight = task.weight / weights.min()
-                share = targets.sample_weight[task.row[used]].sum() / weight.sum()
-                task = task._replace(formulation=NuHinge(self.nu, share), weight=weight)
-            yield task

@@ -8,7 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.estimators import inputs, labels
-from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
+from gpusvm.estimators.functions import Record
+from gpusvm.estimators.model import KernelModel, fitted_of, install
+from gpusvm.estimators.schemes import scheme_for
 
 SHARED_ATTRIBUTES = "classes_", "class_weight_", "n_features_in_", "feature_names_in_"
 CALLED_KERNEL_DATA = "_BaseLibSVM__Xfit"
@@ -17,22 +19,21 @@ CALLED_KERNEL_DATA = "_BaseLibSVM__Xfit"
 def to_sklearn(ours: Any) -> Any:
     from sklearn.svm import _classes as svm  # which `patch_sklearn` leaves alone
 
-    fitted = fitted_of(ours)
-    model = fitted.functions
+    model = fitted_of(ours)
     if not model.kernel.description.libsvm_name:
         raise ValueError(
             f"scikit-learn has no {model.kernel.kind.name.lower()} kernel, so this model can't be converted."
         )
-    if fitted.targets > 1:
+    if model.scheme.targets > 1:
         raise ValueError("scikit-learn's SVMs hold one target, so a model with several can't be converted.")
-    if fitted.against_rest:
+    if model.scheme.against_rest:
         raise ValueError("scikit-learn's classifiers hold pairs of classes, so multi_class='ovr' can't be converted.")
     theirs = getattr(svm, ours._sklearn_name)()
     params = {name: value for name, value in ours.get_params().items() if name in theirs.get_params()}
     calibrated = bool(np.size(getattr(ours, "probA_", [])))
     if not calibrated:
         params.pop("probability", None)
-    if fitted.training_data is None:  # the parameters may have been changed since the fit
+    if model.training_data is None:  # the parameters may have been changed since the fit
         params |= {"kernel": model.kernel.kind.name.lower()}
     if "coef0" in model.kernel.description.parameters:
         params |= {"degree": model.kernel.degree, "coef0": model.kernel.coef0}
@@ -42,14 +43,14 @@ def to_sklearn(ours: Any) -> Any:
     sparse, table = sp.issparse(model.vectors), inputs.dense(ours.dual_coef_)
     theirs._sparse, theirs._gamma, theirs._effective_probability = sparse, model.kernel.gamma, calibrated
     theirs.support_vectors_ = _with_32_bit_indices(model.vectors) if sparse else ours.support_vectors_.copy()
-    theirs.dual_coef_, theirs._dual_coef_ = (_table(sign * table, sparse) for sign in (1, ours._sign()))
+    theirs.dual_coef_, theirs._dual_coef_ = (_table(sign * table, sparse) for sign in (1, model.scheme.sign))
     theirs._intercept_ = model.intercept.copy()
     theirs._n_support = np.resize(ours.n_support_, max(2, ours.n_support_.size))
     theirs._probA, theirs._probB = (np.array(getattr(ours, name, [])) for name in ("probA_", "probB_"))
-    theirs._num_iter = np.minimum(fitted.record.steps, 2**31 - 1).astype(np.int32)
+    theirs._num_iter = np.minimum(model.record.steps, 2**31 - 1).astype(np.int32)
     theirs.n_iter_ = theirs._num_iter if hasattr(ours, "classes_") else ours.n_iter_
-    if fitted.training_data is not None:
-        setattr(theirs, CALLED_KERNEL_DATA, fitted.training_data)
+    if model.training_data is not None:
+        setattr(theirs, CALLED_KERNEL_DATA, model.training_data)
     return theirs
 
 
@@ -75,11 +76,23 @@ def from_sklearn(cls: Any, theirs: Any) -> Any:
         ours.probA_, ours.probB_ = theirs._probA.copy(), theirs._probB.copy()
     coef = labels.coefficients_by_pair(table.reshape(classes - 1, support.size), segment, classes)
     vectors = support if kind == Kind.PRECOMPUTED else theirs.support_vectors_.copy()
-    model = KernelModel(kernel, inputs.shift_for(vectors, kernel), vectors, coef, theirs._intercept_.copy())
     record = Record.unknown(coef.shape[1], theirs.epsilon if cls._sklearn_name == "SVR" else np.nan)
     record.steps[:] = theirs.n_iter_
-    parts = model, record, support, segment, theirs.shape_fit_
-    install(ours, FittedModel(*parts, status=theirs.fit_status_, training_data=training_data))
+    model = KernelModel(
+        kernel=kernel,
+        shift=inputs.shift_for(vectors, kernel),
+        vectors=vectors,
+        coef=coef,
+        intercept=theirs._intercept_.copy(),
+        scheme=scheme_for(getattr(theirs, "classes_", None)),
+        record=record,
+        support=support,
+        segment=segment,
+        shape=theirs.shape_fit_,
+        status=theirs.fit_status_,
+        training_data=training_data,
+    )
+    install(ours, model)
     return ours
 
 

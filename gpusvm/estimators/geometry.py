@@ -1,16 +1,16 @@
 """A classifier's margin, in the kernel's feature space."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Floats, Indices
-from gpusvm.estimators import labels
+from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.schemes import ClassScheme
 
 NORM_VALUES = 1 << 22  # decision values held at a time
 
@@ -20,9 +20,8 @@ class MarginGeometry(BaseSVM):
 
     classes_: NDArray[Any]
 
-    def _sides(self, places: Indices) -> Floats:
-        """(places, functions): the side, ±1, of each function that the class there is on, or NaN if it has no part."""
-        raise NotImplementedError
+    def _scheme(self) -> ClassScheme:
+        return cast(ClassScheme, fitted_of(self).scheme)
 
     @property
     def margin_width_(self) -> Floats:
@@ -33,11 +32,13 @@ class MarginGeometry(BaseSVM):
     def signed_distance(self, X: Any) -> Any:
         """Each row's distance from the boundary, f(x)/‖w‖, with the sign of the decision value."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            return on_device_of(_squeezed(self._sign() * to_host(self._values(X)) / self._norms()), X)
+            return on_device_of(
+                self._scheme().shaped(self._scheme().sign * to_host(self._values(X)) / self._norms()), X
+            )
 
     def slack(self, X: Any, y: Any) -> Any:
         """ξ = max(0, 1 − y·f(x)), with y as ±1. NaN in the column of a pair of classes that the row isn't in."""
-        return on_device_of(_squeezed(np.maximum(0, 1 - self._margins(X, y))), X)
+        return on_device_of(self._scheme().shaped(np.maximum(0, 1 - self._margins(X, y))), X)
 
     def margin_position(self, X: Any, y: Any) -> NDArray[np.str_]:
         """Where each row lies: "outside" the margin, "on" it to within `tol`, "inside" it, or on the "wrong side".
@@ -48,17 +49,15 @@ class MarginGeometry(BaseSVM):
         record = fitted_of(self).record
         tolerance = np.minimum(record.scale * np.fmax(self.tol, record.gap), 0.5)
         cases = [margins < 0, margins < 1 - tolerance, margins <= 1 + tolerance, margins > 1]
-        return _squeezed(np.select(cases, ["wrong side", "inside", "on", "outside"], ""))
+        return self._scheme().shaped(np.select(cases, ["wrong side", "inside", "on", "outside"], ""))
 
     def _margins(self, X: Any, y: Any) -> Floats:
         values = to_host(self._values(X))
-        if fitted_of(self).targets > 1:
-            return values * (2 * labels.indicators(labels.like(values, to_host(y), self)) - 1)
-        return values * self._sides(labels.places(labels.checked_column(to_host(y), len(values), self), self.classes_))
+        return values * self._scheme().sides(to_host(y), len(values), self)
 
     def _norms(self) -> Floats:
         """‖w‖² = Σⱼ coefⱼ·(f(vectorⱼ) − intercept). NaN where an indefinite kernel makes that negative."""
-        model = fitted_of(self).functions
+        model = fitted_of(self)
         if model.squared_norm is None:
             if model.kernel.kind == Kind.PRECOMPUTED:
                 raise AttributeError("An imported model with a precomputed kernel doesn't hold its margin's width.")
@@ -70,7 +69,3 @@ class MarginGeometry(BaseSVM):
             model.squared_norm = total
         with np.errstate(invalid="ignore"):
             return np.sqrt(model.squared_norm)
-
-
-def _squeezed(table: NDArray[Any]) -> NDArray[Any]:
-    return table[:, 0] if table.shape[1] == 1 else table

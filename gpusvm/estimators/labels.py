@@ -43,11 +43,15 @@ def checked_targets(y: Any, count: int, estimator: Any) -> NDArray[Any]:
     return check_array(_of_length(table, count), dtype=np.float64, order="C", estimator=estimator, input_name="y")
 
 
-def like(values: Floats, y: Any, estimator: Any) -> NDArray[Any]:
+def column_count(y: NDArray[Any]) -> int:
+    return y.shape[1] if y.ndim == 2 else 1
+
+
+def of_shape(y: Any, shape: tuple[int, ...], estimator: Any) -> NDArray[Any]:
     """y, which must have the shape of a model's values."""
-    y = (checked_column if values.ndim == 1 else checked_targets)(y, len(values), estimator)
-    if y.shape != values.shape:
-        raise ValueError(f"The model has {values.shape[1]} targets, but y has shape {y.shape}.")
+    y = (checked_column if len(shape) == 1 else checked_targets)(y, shape[0], estimator)
+    if y.shape != shape:
+        raise ValueError(f"The model has {shape[1]} targets, but y has shape {y.shape}.")
     return y
 
 

@@ -8,9 +8,10 @@ from sklearn.base import OutlierMixin
 from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.fitting import Targets
-from gpusvm.estimators.model import FittedModel
+from gpusvm.estimators.model import KernelModel
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, keep_parameters
+from gpusvm.estimators.request import Request
+from gpusvm.estimators.schemes import Single, Targets
 from gpusvm.solver.formulations import Formulation, OneClass
 
 
@@ -68,11 +69,11 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _formulation(self) -> Formulation:
         return OneClass(self.nu)
 
-    def _targets(self, y: Any, weight: Floats) -> Targets:
-        return Targets(np.ones(weight.size), weight, weight, np.zeros(weight.size, np.int32))
+    def _request(self, y: Any, weight: Floats) -> Request:
+        return Request(Single(), self._formulation(), Targets.in_one_segment(np.ones(weight.size), weight))
 
-    def _publish(self, fitted: FittedModel) -> None:
-        super()._publish(fitted)
+    def _publish(self, model: KernelModel) -> None:
+        super()._publish(model)
         self.offset_ = -self.intercept_
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -89,5 +90,4 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     def predict(self, X: Any) -> Any:
         """1 inside the region, and −1 for an outlier."""
-        expansion, rows = self._ready_for(X)
-        return on_device_of(1 - 2 * to_host(expansion.vote(rows, 2)).astype(np.intp), X)
+        return on_device_of(1 - 2 * self._outputs(X).winners(2).astype(np.intp), X)

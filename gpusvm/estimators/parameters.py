@@ -59,10 +59,6 @@ class CommonParameters:
     device: str
     n_jobs: int | None
 
-    def _largest_problem(self, segment: Any) -> int:
-        """Its number of variables."""
-        return int(segment.size)
-
 
 def keep_parameters(estimator: object, arguments: dict[str, Any]) -> None:
     """Store a constructor's `locals()` unchanged, as scikit-learn requires."""

@@ -46,22 +46,23 @@ class Setup(NamedTuple):
 
 
 @contextmanager
-def set_up(settings: CommonParameters, X: Matrix, segment: Indices, control: Control | None = None) -> Iterator[Setup]:
-    """However the block ends, the device's memory is given back."""
+def set_up(
+    settings: CommonParameters, X: Matrix, segment: Indices, variables: int, control: Control | None = None
+) -> Iterator[Setup]:
+    """`variables` is the most in one problem. However the block ends, the device's memory is given back."""
     name, count = "precomputed" if callable(settings.kernel) else settings.kernel, X.shape[0]
     if name == "linear" and count > LINEAR_ROWS:
         warnings.warn(
             f"With the linear kernel and {count:,} rows, a primal solver such as scikit-learn's LinearSVC, LinearSVR "
             "or SGDClassifier is far quicker: its time grows with the rows, and this one's with their square.",
-            stacklevel=5,
+            stacklevel=6,
         )
-    variables = settings._largest_problem(segment)
     numpy_agrees = partial(_numpy_agrees, settings, X, variables)
     backend = backend_for_fit(settings.device, settings.n_jobs, X, Kernel(Kind[name.upper()]), numpy_agrees)
     try:
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
-            budget, room = _plan(settings, X, backend, variables)
+            budget, room = _divide_memory(settings, X, backend, variables)
             rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
             with closing(rows):
                 if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
@@ -126,7 +127,7 @@ def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indi
     return find_cells(X, kernel) if _bytes_of(X) <= host_room else None
 
 
-def _plan(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[int, int]:
+def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[int, int]:
     """The bytes for the cache and the problems' state, and those for working copies of X."""
     small = backend.on_host and X.size <= SMALL_VALUES and X.shape[0] <= SMALL_ROWS
     free = SMALL_FREE if small else backend.free_bytes()

@@ -8,12 +8,13 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import assert_all_finite
 
 from gpusvm.backends.arrays import on_device_of, to_host
-from gpusvm.backends.protocol import Floats, Indices
+from gpusvm.backends.protocol import Floats
 from gpusvm.estimators import labels
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.fitting import Targets
-from gpusvm.estimators.model import FittedModel, fitted_of
+from gpusvm.estimators.model import KernelModel, fitted_of
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented, keep_parameters
+from gpusvm.estimators.request import Request
+from gpusvm.estimators.schemes import Targets, scheme_for
 from gpusvm.sklearn_private import Interval
 from gpusvm.solver.formulations import Formulation, NuTube, Tube
 
@@ -25,26 +26,24 @@ SEVERAL_TARGETS = (
 class BaseSVR(RegressorMixin, BaseSVM):
     C: float
 
-    def _targets(self, y: Any, weight: Floats) -> Targets:
+    def _request(self, y: Any, weight: Floats) -> Request:
         y = labels.checked_targets(y, weight.size, self).astype(np.float64)
         assert_all_finite(y, estimator_name=type(self).__name__, input_name="y")
-        return Targets(y, weight, weight, np.zeros(len(y), np.int32))
+        return Request(scheme_for(None, labels.column_count(y)), self._formulation(), Targets.in_one_segment(y, weight))
 
-    def _largest_problem(self, segment: Indices) -> int:
-        return 2 * segment.size
-
-    def _publish(self, fitted: FittedModel) -> None:
-        super()._publish(fitted)
-        self.epsilon_: Any = fitted.record.epsilon if fitted.targets > 1 else float(fitted.record.epsilon[0])
+    def _publish(self, model: KernelModel) -> None:
+        super()._publish(model)
+        self.epsilon_ = model.scheme.attribute(model.record.epsilon)
 
     def predict(self, X: Any) -> Any:
         """f(x) for each row. With several targets it is shaped (rows, targets)."""
-        return self._values(X) if fitted_of(self).targets > 1 else self._values(X).reshape(-1)
+        return fitted_of(self).scheme.shaped(self._values(X))
 
     def slack(self, X: Any, y: Any) -> Any:
         """Each row's distance beyond the tube: max(0, |y − f(x)| − ε)."""
         values = to_host(self.predict(X))
-        return on_device_of(np.maximum(0, np.abs(labels.like(values, to_host(y), self) - values) - self.epsilon_), X)
+        errors = labels.of_shape(to_host(y), values.shape, self) - values
+        return on_device_of(np.maximum(0, np.abs(errors) - self.epsilon_), X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² on X, averaged over the targets."""

@@ -7,7 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
+from gpusvm.estimators.functions import Record
+from gpusvm.estimators.model import KernelModel, fitted_of, install
+from gpusvm.estimators.schemes import scheme_for
 
 VERSION = 2
 # Each stored name, and the estimator's attribute, where it has one.
@@ -19,7 +21,8 @@ ATTRIBUTES = {
     "prob_a": "probA_",
     "prob_b": "probB_",
 }
-OPTIONAL_FIELDS = "targets", "against_rest", "tie_order", "libsvm_header"  # of the `FittedModel`, stored among those
+SCHEME_FIELDS = "targets", "against_rest"  # stored among those, as are the model's optional fields
+OPTIONAL_FIELDS = "tie_order", "libsvm_header"
 PICKLED_FIELDS = "training_data", "at_step_limit", "unfinished_job"  # which a model file leaves out
 ARRAYS = "shift", "vectors", "coef", "intercept", "squared_norm"
 # What `install` derives from those.
@@ -30,32 +33,41 @@ DERIVED |= {"shape_fit_", "device_", "kkt_gap_", "fit_status_", "n_iter_", "dual
 def of(svm: Any) -> dict[str, Any]:
     fitted = fitted_of(svm)
     attributes = {key: getattr(svm, held) for key, held in ATTRIBUTES.items() if hasattr(svm, held)}
+    attributes |= {key: getattr(fitted.scheme, key) for key in SCHEME_FIELDS}
     attributes |= {key: value for key in OPTIONAL_FIELDS if (value := getattr(fitted, key)) is not None}
-    if fitted.targets == 1:
-        del attributes["targets"]
-    kernel = fitted.functions.kernel
+    kernel = fitted.kernel
     return {
         "attributes": attributes,
         "kernel": kernel._asdict() | {"kind": kernel.kind.name.lower()},
-        **{key: getattr(fitted.functions, key) for key in ARRAYS},
-        "vectors": fitted.functions.float64_vectors(),
+        **{key: getattr(fitted, key) for key in ARRAYS},
+        "vectors": fitted.float64_vectors(),
         "support": fitted.support,
         "support_class": fitted.segment,
         "fit": fitted.record._asdict() | {"shape": svm.shape_fit_, "device": svm.device_, "status": svm.fit_status_},
     }
 
 
-def restored(svm: Any, state: dict[str, Any]) -> FittedModel:
+def restored(svm: Any, state: dict[str, Any]) -> KernelModel:
     """The estimator takes its attributes, and is ready for `install`."""
     attributes = dict(state["attributes"])
     fields = {key: attributes.pop(key) for key in OPTIONAL_FIELDS if key in attributes}
+    scheme = {key: attributes.pop(key) for key in SCHEME_FIELDS if key in attributes}
     for key, value in attributes.items():
         setattr(svm, ATTRIBUTES[key], value)
     kernel, fit = state["kernel"], state["fit"]
     kernel = Kernel(Kind[kernel["kind"].upper()], float(kernel["gamma"]), float(kernel["coef0"]), int(kernel["degree"]))
-    model = KernelModel(kernel, *(state[key] for key in ARRAYS))
-    parts = model, Record._make(fit[key] for key in Record._fields), state["support"], state["support_class"]
-    return FittedModel(*parts, fit["shape"], fit["device"], fit["status"], **fields)
+    return KernelModel(
+        kernel=kernel,
+        scheme=scheme_for(attributes.get("classes"), **scheme),
+        record=Record._make(fit[key] for key in Record._fields),
+        support=state["support"],
+        segment=state["support_class"],
+        shape=fit["shape"],
+        device=fit["device"],
+        status=fit["status"],
+        **{key: state[key] for key in ARRAYS},
+        **fields,
+    )
 
 
 def pickled(svm: Any) -> dict[str, Any]:
@@ -93,23 +105,35 @@ def _matrix(value: Any) -> Any:
 
 
 def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
-    """It pickled an estimator's attributes, among which were the parts of a `FittedModel`."""
+    """It pickled an estimator's attributes. Its `KernelModel` held only the kernel and the arrays."""
     if "_model" not in state:
         return state
     state = dict(state)
+    old = state.pop("_model")
     extras = {name: state.pop(f"_{name}") for name in (*OPTIONAL_FIELDS, *PICKLED_FIELDS) if f"_{name}" in state}
-    parts = state.pop("_model"), state.pop("_record"), state["support_"], state.pop("_segment"), state["shape_fit_"]
-    return state | {"_fitted": FittedModel(*parts, state["device_"], state["fit_status_"], **extras)}
-
-
-def check_consistency(svm: Any, fitted: FittedModel) -> None:
-    """Compiled code trusts these shapes and types."""
-    model, support, segment = fitted.functions, fitted.support, fitted.segment
-    count, width, classes = support.size, svm.n_features_in_, len(getattr(svm, "classes_", "01"))
-    functions = (
-        fitted.targets if fitted.targets > 1 else classes if fitted.against_rest else classes * (classes - 1) // 2
+    state["_fitted"] = KernelModel(
+        kernel=old.kernel,
+        scheme=scheme_for(state.get("classes_"), against_rest=state.pop("_against_rest", False)),
+        record=state.pop("_record"),
+        support=state["support_"],
+        segment=state.pop("_segment"),
+        shape=state["shape_fit_"],
+        device=state["device_"],
+        status=state["fit_status_"],
+        **{key: getattr(old, key) for key in ARRAYS},
+        **extras,
     )
-    vectors, floats = model.vectors, [model.coef, model.intercept]
+    return state
+
+
+def check_consistency(svm: Any, model: KernelModel) -> None:
+    """Compiled code trusts these shapes and types."""
+    count = model.support.size
+    width = svm.n_features_in_
+    classes = len(getattr(svm, "classes_", "01"))
+    functions = model.scheme.functions
+    vectors, segment = model.vectors, model.segment
+    floats = [model.coef, model.intercept]
     shapes = [(count, functions), (functions,)]
     if model.kernel.kind == Kind.PRECOMPUTED:
         sound = vectors.shape == (count,) and vectors.dtype.kind == "i" and ((vectors >= 0) & (vectors < width)).all()

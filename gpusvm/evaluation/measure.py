@@ -35,7 +35,7 @@ def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) ->
         The figures, ready to print, plot or save.
     """
     parts = parts_of(model, several_targets=True)
-    if parts.is_ours and fitted_of(parts.final).targets > 1:
+    if parts.is_ours and fitted_of(parts.final).scheme.targets > 1:
         return _of_several(parts, list(observe_each(parts, X, y, sample_weight)))
     return _of_one(parts, observe(parts, X, y, sample_weight))
 

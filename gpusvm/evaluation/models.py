@@ -14,6 +14,7 @@ from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.schemes import most_voted
 from gpusvm.estimators.threshold import InlierClassifier
 from gpusvm.evaluation import pairs
 
@@ -63,7 +64,9 @@ class Parts(NamedTuple):
             return Decisions(np.where(detected, self.positive, 1 - self.positive), scores)
         if self.is_ours:
             by_votes = leads is not None and not final.break_ties
-            return Decisions(fitted_of(final).most_voted(scores) if by_votes else scores.argmax(axis=1), scores, leads)
+            return Decisions(
+                most_voted(scores, fitted_of(final).tie_order) if by_votes else scores.argmax(axis=1), scores, leads
+            )
         places = {label: place for place, label in enumerate(self.classes)}
         place = np.array([places[label] for label in self.predict(rows).tolist()])
         if scores.shape != (shape := (place.size, len(places))):
@@ -81,7 +84,7 @@ class Parts(NamedTuple):
         if self.method is None:
             return np.empty(0), None
         if len(self.classes) > 2 and hasattr(final, "decision_function_shape"):
-            if not (self.is_ours and fitted_of(final).against_rest):
+            if not (self.is_ours and fitted_of(final).scheme.against_rest):
                 return pairs.by_class(final, rows)
             final = copy.copy(final).set_params(decision_function_shape="ovr")
         scores = np.asarray(to_host(getattr(final, self.method)(rows)), np.float64)
@@ -107,8 +110,8 @@ def parts_of(model: Any, several_targets: bool = False) -> Parts:
         else:
             break
     task, ours = _task_of(model), isinstance(model, BaseSVM)
-    if ours and fitted_of(model).targets > 1 and not (several_targets and cutter is None):
-        raise ValueError(f"This needs a model with one target, but it has {fitted_of(model).targets}.")
+    if ours and fitted_of(model).scheme.targets > 1 and not (several_targets and cutter is None):
+        raise ValueError(f"This needs a model with one target, but it has {fitted_of(model).scheme.targets}.")
     if not ours and task == "classification" and np.ndim(model.classes_[0]):
         raise ValueError(f"A report covers one target, but the model predicts {len(model.classes_)}.")
     method = next((name for name in LEVEL if hasattr(model, name)), None)

@@ -12,10 +12,12 @@ from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats
 from gpusvm.estimators import labels
 from gpusvm.estimators.classifiers import SVC, NuSVC
+from gpusvm.estimators.functions import Record
 from gpusvm.estimators.inputs import MOST_INDICES
-from gpusvm.estimators.model import FittedModel, KernelModel, Record, fitted_of, install
+from gpusvm.estimators.model import KernelModel, fitted_of, install
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
+from gpusvm.estimators.schemes import scheme_for
 from gpusvm.storage.archive import reporting_damage
 from gpusvm.storage.atomic import atomic_write
 
@@ -52,9 +54,9 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
     """
     svm_type = _exportable_type(model)
     fitted = fitted_of(model)
-    functions, kernel = fitted.functions, fitted.functions.kernel
+    kernel = fitted.kernel
     segment: Any = fitted.segment
-    coef, intercept, classes = functions.coef, functions.intercept, 2
+    coef, intercept, classes = fitted.coef, fitted.intercept, 2
     tail: dict[str, Any] = dict(fitted.libsvm_header or {})
     if hasattr(model, "classes_"):
         classes = model.classes_.size
@@ -77,7 +79,7 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
         file.write("".join(" ".join([key, *map(str, values)]) + "\n" for key, values in header.items()).encode())
         for first in range(0, segment.size, WRITTEN_ROWS):
             rows = by_class[first : first + WRITTEN_ROWS]
-            _write_vectors(file, table[rows], functions.vectors[rows], 0 if zero_based else 1)
+            _write_vectors(file, table[rows], fitted.vectors[rows], 0 if zero_based else 1)
 
 
 def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False, n_features: int | None = None) -> Any:
@@ -129,9 +131,21 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False,
     by_class = np.argsort(segment, kind="stable")
     support, vectors, width = _placed(vectors[by_class], kind, zero_based, n_features, path)
     svm.n_features_in_ = width
-    model = KernelModel(Kernel(kind)._replace(**values), None, vectors, sp.csr_array(coef)[by_class], intercept)
-    parts = model, Record.unknown(intercept.size), support, segment[by_class], (support.size, width)
-    install(svm, FittedModel(*parts, tie_order=tie_order, libsvm_header=carried))
+    model = KernelModel(
+        kernel=Kernel(kind)._replace(**values),
+        shift=None,
+        vectors=vectors,
+        coef=sp.csr_array(coef)[by_class],
+        intercept=intercept,
+        scheme=scheme_for(getattr(svm, "classes_", None)),
+        record=Record.unknown(intercept.size),
+        support=support,
+        segment=segment[by_class],
+        shape=(support.size, width),
+        tie_order=tie_order,
+        libsvm_header=carried,
+    )
+    install(svm, model)
     return svm
 
 
@@ -141,11 +155,11 @@ def _exportable_type(model: Any) -> str:
         lacks = f"place for a {type(model).__name__}, nor for any preparation of the data"
     elif (fitted := fitted_of(model)).training_data is not None:
         lacks = "callable kernel"
-    elif fitted.functions.kernel.kind not in KERNELS:
-        lacks = f"{fitted.functions.kernel.kind.name.lower()} kernel"
-    elif fitted.targets > 1:
+    elif fitted.kernel.kind not in KERNELS:
+        lacks = f"{fitted.kernel.kind.name.lower()} kernel"
+    elif fitted.scheme.targets > 1:
         lacks = "models with several targets"
-    elif fitted.against_rest:
+    elif fitted.scheme.against_rest:
         lacks = "one-against-the-rest models"
     else:
         return names[0]

@@ -90,7 +90,7 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 def widened(estimator: Any, n_features: int) -> Any:
     """A copy that takes rows of this many columns. The support vectors are 0 in the new ones."""
-    model, extra = fitted_of(estimator).functions, n_features - estimator.n_features_in_
+    model, extra = fitted_of(estimator), n_features - estimator.n_features_in_
     if extra <= 0:
         return estimator
     wider = copy.copy(estimator)
@@ -101,8 +101,7 @@ def widened(estimator: Any, n_features: int) -> Any:
             vectors = type(vectors)((vectors.data, vectors.indices, vectors.indptr), (vectors.shape[0], n_features))
         else:
             vectors, shift = np.pad(vectors, [(0, 0), (0, extra)]), np.pad(np.asarray(model.shift), (0, extra))
-        model = replace(model, vectors=vectors, shift=shift, _ready=None)
-        install(wider, replace(fitted_of(estimator), functions=model))
+        install(wider, replace(model, vectors=vectors, shift=shift))
     return wider
 
 

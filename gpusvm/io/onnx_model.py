@@ -103,7 +103,7 @@ def _offsets(step: Any) -> Any:
         state = step._get_state()
         return np.abs(state["center"] / state["divisor"]) if state["center"].size else []
     if isinstance(step, BaseSVM):
-        model = fitted_of(step).functions
+        model = fitted_of(step)
         power = 0.5 if model.kernel.kind == Kind.RBF else 1
         return [] if model.shift is None else np.abs(model.shift) * model.kernel.gamma**power
     if isinstance(step, MinMaxScaler):

@@ -1,6 +1,7 @@
 """The soft-margin classifier in the textbooks' form, with a budget for slack in place of a penalty."""
 
 import warnings
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,8 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm.estimators import advice, fitting
 from gpusvm.estimators.classifiers import SVC
-from gpusvm.estimators.fitting import Targets
+from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.request import Request
 from gpusvm.sklearn_private import Interval, validate_params
 from gpusvm.solver.formulations import Fit
 from gpusvm.solver.training import train
@@ -60,14 +62,15 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     if budget == 0:
         return model.set_params(C=np.inf).fit(X, y, sample_weight)
 
-    def find(solver: Solver, targets: Targets) -> Fit:
-        if targets.columns > 1:
-            raise ValueError(f"A budget for slack needs one target, but y has {targets.columns}.")
+    def solve(solver: Solver, request: Request) -> Functions:
+        if request.scheme.targets > 1:
+            raise ValueError(f"A budget for slack needs one target, but y has {request.scheme.targets}.")
         if model.classes_.size != 2:
             raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
-        return _search(model, solver, targets, budget)
+        return request.functions([_search(model, solver, request, budget)], solver)
 
-    if fitting.fit(model, X, y, sample_weight, find, budget=float(budget)) and model.max_time:
+    method = partial(fitting.on_one_device, solve=solve)
+    if fitting.fit(model, X, y, sample_weight, method, budget=float(budget)) and model.max_time:
         message = advice.out_of_time(model.max_time, fitted_of(model).record, "The model is optimal for its C")
         warnings.warn(
             f"{message}: the search for C, now at {model.C:g}, is unfinished.", ConvergenceWarning, stacklevel=3
@@ -77,15 +80,14 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     return model
 
 
-def _search(model: SVC, solver: Solver, targets: Targets, budget: float) -> Fit:
+def _search(model: SVC, solver: Solver, request: Request, budget: float) -> Fit:
     """Slack falls as C rises. Stride until the budget is bracketed, then halve the bracket. Sets the model's C."""
-    rows = np.flatnonzero(targets.weight).astype(np.int32)
     start = C = model.C if np.isfinite(model.C) else 1.0
     too_small, large_enough = 0.0, np.inf
     fit: Fit | None = None
     best: Fit | None = None
     while large_enough > too_small * (1 + CLOSENESS):
-        task = fitting.tasks_of(model.set_params(C=C), targets, rows)[0]
+        task = next(request._replace(formulation=model.set_params(C=C)._formulation()).tasks())
         last, fit = fit, next(train(solver, [task._replace(previous=fit.solution if fit else None)]))
         if fit.solution.timed_out:  # the best so far, or else the last that was finished
             model.set_params(C=large_enough if best else too_small or C)
@@ -100,7 +102,7 @@ def _search(model: SVC, solver: Solver, targets: Targets, budget: float) -> Fit:
         if best is None and (start * STRIDE**STRIDES <= C or fit.solution.gap > model.tol):
             raise ValueError(f"The budget of {budget:g} is too small: even C={C:g} leaves a slack of {slack:.6g}.")
         if not too_small and start / STRIDE**STRIDES >= C:
-            warnings.warn(f"The budget of {budget:g} doesn't bind: C={C:g} has a slack of {slack:.6g}.", stacklevel=6)
+            warnings.warn(f"The budget of {budget:g} doesn't bind: C={C:g} has a slack of {slack:.6g}.", stacklevel=7)
             break
         C = C * STRIDE if best is None else float(np.sqrt(too_small * large_enough)) if too_small else C / STRIDE
     assert best is not None

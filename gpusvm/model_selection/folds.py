@@ -16,8 +16,9 @@ from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
 from gpusvm.estimators import fitting, labels
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.fitting import Targets, Training
+from gpusvm.estimators.fitting import Training
 from gpusvm.estimators.planning import basis_of
+from gpusvm.estimators.schemes import Targets
 from gpusvm.model_selection.splits import Split
 
 WIDE_ROW = 100  # values. From here on, a fold's kernel values are worth keeping, and a stack would crowd them out.
@@ -44,7 +45,7 @@ class Folds(NamedTuple):
     each: list[Fold]
 
 
-class Rows(NamedTuple):
+class CheckedData(NamedTuple):
     """Checked input, and the estimator that has seen it."""
 
     seen: Any
@@ -52,7 +53,7 @@ class Rows(NamedTuple):
     y: Any
 
     @classmethod
-    def of(cls, svm: BaseSVM, X: Any, y: Any, sample_weight: Any) -> "Rows":
+    def of(cls, svm: BaseSVM, X: Any, y: Any, sample_weight: Any) -> "CheckedData":
         seen = copy.copy(svm)
         if hasattr(seen, "class_weight"):  # Each candidate has its own.
             seen.class_weight = None
@@ -64,7 +65,7 @@ class Rows(NamedTuple):
 
     def keeps_classes(self, split: Split) -> bool:
         """A fold that lacks a class is a different model, with other pairs."""
-        segment = self.training.targets.segment
+        segment = self.training.request.targets.segment
         return bool(np.count_nonzero(np.bincount(segment[split.train])) == segment.max() + 1)
 
 
@@ -72,7 +73,7 @@ def learns_gamma(svm: Any) -> bool:
     return svm.gamma == "scale" and not callable(svm.kernel) and "gamma" in BY_NAME[svm.kernel].parameters
 
 
-def held_out(rows: Rows, splits: dict[int, Split]) -> Folds:
+def held_out(rows: CheckedData, splits: dict[int, Split]) -> Folds:
     X, every = rows.training.X, np.arange(rows.training.X.shape[0], dtype=np.int32)
     each = []
     for number, split in splits.items():
@@ -82,22 +83,22 @@ def held_out(rows: Rows, splits: dict[int, Split]) -> Folds:
             else None
         )
         each.append(Fold(number, rows.seen, split, every, gamma, gamma))
-    return Folds(rows.training, rows.y, every.astype(np.int64), X, rows.training.targets.segment, each)
+    return Folds(rows.training, rows.y, every.astype(np.int64), X, rows.training.request.targets.segment, each)
 
 
-def can_stack(others: Sequence[Rows], rows: Rows) -> bool:
-    def form(one: Rows) -> tuple[Any, ...]:
+def can_stack(others: Sequence[CheckedData], rows: CheckedData) -> bool:
+    def form(one: CheckedData) -> tuple[Any, ...]:
         X = one.training.X
         return type(X), X.dtype, X.shape[1], np.asarray(getattr(one.seen, "classes_", [])).tolist()
 
     X, svm = rows.training.X, rows.seen
     if callable(svm.kernel) or svm.kernel == "precomputed" or is_device_array(X) or rows.is_wide:
         return False
-    few = len(fitting.opponents_of(svm, rows.training.targets)) <= STACKED_FUNCTIONS
+    few = rows.training.request.scheme.functions <= STACKED_FUNCTIONS
     return few and len(others) < min(STACKED_FOLDS, STACKED_VALUES // max(X.size, 1)) and form(rows) == form(others[0])
 
 
-def stacked(parts: dict[int, Rows], splits: dict[int, Split]) -> Folds:
+def stacked(parts: dict[int, CheckedData], splits: dict[int, Split]) -> Folds:
     """Each part holds the training rows of the split with its number."""
     source = np.concatenate([splits[number].train for number in parts])
     rows, none = list(parts.values()), np.empty(0, np.int64)
@@ -117,10 +118,12 @@ def stacked(parts: dict[int, Rows], splits: dict[int, Split]) -> Folds:
     X = solved = _stack(matrices)
     if any(fold.stretch != 1 for fold in each):
         solved = _stack([own.astype(np.float64) * fold.stretch for own, fold in zip(matrices, each, strict=True)])
-    targets = Targets(*map(np.concatenate, zip(*(part.training.targets[:4] for part in rows), strict=True)))
+    targets = Targets.joined([part.training.request.targets for part in rows])
     segment = targets.segment + (targets.segment.max() + 1) * np.arange(len(rows), dtype=np.int32).repeat(np.diff(ends))
     y = None if rows[0].y is None else np.concatenate([part.y for part in rows])
-    return Folds(Training(X, targets, None), y, source, solved, segment, each)
+    return Folds(
+        Training(X, rows[0].training.request._replace(targets=targets), None), y, source, solved, segment, each
+    )
 
 
 def _stack(matrices: list[Matrix]) -> Matrix:

@@ -138,7 +138,7 @@ class Study:
         # The order of the training rows shows in Platt's folds, and in a returned model's `support_`.
         any_order = not (self.keep_estimators or hasattr(svm, "predict_proba"))
         try:
-            rows = folds.Rows.of(svm, self.X, self.y, self.fit_params.get("sample_weight"))
+            rows = folds.CheckedData.of(svm, self.X, self.y, self.fit_params.get("sample_weight"))
             if (folds.learns_gamma(svm) and not rows.is_wide) or not has_one_result(svm, rows.training.X):
                 return
             large = {n: split for n, split in splits.items() if split.train.size >= SHARED_TRAINING_SHARE * split.rows}
@@ -153,7 +153,7 @@ class Study:
     def _fit_stacked(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Model]:
         """Each fold's transformers and gamma are fitted once, for the whole path."""
         (prefix, _), svms = final_step(steps[0]), [final_step(step)[1] for step in steps]
-        parts: dict[int, folds.Rows] = {}
+        parts: dict[int, folds.CheckedData] = {}
         heads: dict[int, list[Any]] = {}
 
         def fit_stack() -> Iterator[Model]:
@@ -174,7 +174,7 @@ class Study:
             weight = _check_method_params(self.X, self.fit_params, split.train).get(prefix + "sample_weight")
             head = clone(steps[0][:-1]) if prefix and len(steps[0]) > 1 else None
             try:
-                rows = folds.Rows.of(svms[0], head.fit_transform(X, y) if head else X, y, weight)
+                rows = folds.CheckedData.of(svms[0], head.fit_transform(X, y) if head else X, y, weight)
             except Exception as error:
                 yield from ((step, number, error, None) for step in range(len(steps)))
                 continue

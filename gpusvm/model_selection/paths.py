@@ -21,10 +21,11 @@ from gpusvm.backends.kernel import BY_NAME
 from gpusvm.backends.protocol import Counts, Floats, Indices
 from gpusvm.estimators import fitting
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.fitting import Targets
 from gpusvm.estimators.functions import Functions
+from gpusvm.estimators.inputs import checked_weights
 from gpusvm.estimators.model import install
 from gpusvm.estimators.planning import Setup, set_up
+from gpusvm.estimators.request import Request, with_guesses
 from gpusvm.model_selection.folds import Fold, Folds
 from gpusvm.model_selection.splits import Split
 from gpusvm.model_selection.starts import Starts, place_of
@@ -64,7 +65,8 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
         settings.gamma = fold.gamma or settings.gamma
         with ExitStack() as resources:
             try:
-                solver, basis = resources.enter_context(set_up(settings, folds.X, folds.segment))
+                variables = folds.training.request.most_variables(folds.segment)
+                solver, basis = resources.enter_context(set_up(settings, folds.X, folds.segment, variables))
             except ValueError:  # The fault may lie in rows that a fold doesn't train on.
                 yield from (Fitted(step, fold.number, None) for step, each in steps.items() for fold in each)
                 continue
@@ -74,10 +76,8 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
                 # Those that are kept no longer count as free, so they may not fit the budget a second time.
                 room = int(SUMS_SHARE * solver.budget) if sums is None else 2 * sums.nbytes
                 if (shared := solver.backend.share_sums(solver.rows, sums, room)) is not None:
-                    kept[basis.device], solver = (
-                        shared,
-                        replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3)),
-                    )
+                    kept[basis.device] = shared
+                    solver = replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3))
             solver = replace(solver, fits=sum(map(len, steps.values())) * fold.variables.size // folds.source.size)
             own = {step: estimators[step] for step in steps}
             yield from _OneKernel(own, folds, Setup(solver, basis), starts, shared is not None).fit(steps)
@@ -96,7 +96,7 @@ class _Stated(NamedTuple):
     stop: _Stop
     fold: Fold
     estimator: BaseSVM
-    targets: Targets
+    request: Request
     tasks: int
 
 
@@ -104,14 +104,17 @@ class _OneKernel:
     def __init__(
         self, estimators: dict[int, BaseSVM], folds: Folds, setup: Setup, starts: Starts, has_sums: bool
     ) -> None:
-        self._estimators, self._folds, self._starts, self._has_sums = estimators, folds, starts, has_sums
-        (self._solver, self._basis), self._count = setup, folds.source.size
+        self._estimators = estimators
+        self._folds = folds
+        self._starts = starts
+        self._has_sums = has_sums
+        self._solver, self._basis = setup
+        self._count = folds.source.size
+        whole = folds.training.request
+        self._functions = whole.scheme.functions
         # Each task starts from the same one a step back, so all the steps must bundle alike.
-        seen, targets = folds.each[0].seen, folds.training.targets
-        self._together = min(
-            fitting.bundle_size(_with_inputs_of(seen, svm), self._solver, targets) for svm in estimators.values()
-        )
-        self._functions = len(fitting.opponents_of(seen, targets))
+        requests = (whole._replace(formulation=svm._formulation()) for svm in estimators.values())
+        self._bundle_size = min(request.bundle_size(self._solver) for request in requests)
 
     def fit(self, steps: dict[int, list[Fold]]) -> Iterator[Fitted]:
         lanes = np.array_split(list(steps), self._lane_count(steps))
@@ -141,24 +144,25 @@ class _OneKernel:
             for stop, fold in each_fold:
                 estimator = _with_inputs_of(fold.seen, self._estimators[stop.step])
                 try:
-                    targets = self._targets(estimator, fold.split.train)
+                    request = self._request(estimator, fold.split.train)
                 except ValueError as error:
                     refused.append(Fitted(stop.step, fold.number, error))
                     continue
-                own = fitting.tasks_of(estimator, targets, fold.variables, self._together)
-                waiting.append(_Stated(stop, fold, estimator, targets, len(own)))
+                own = list(request.tasks(fold.variables, bundle_size=self._bundle_size))
+                waiting.append(_Stated(stop, fold, estimator, request, len(own)))
                 yield from self._started(own, stop, fold)
 
         results = try_training(self._solver, tasks())
         for first in results:
-            (step, _, _, keep), fold, estimator, targets, count = waiting.popleft()
+            stop, fold, estimator, request, count = waiting.popleft()
+            step, keep = stop.step, stop.keep
             outcomes = [first, *islice(results, count - 1)]
             fits = [fit for fit in outcomes if isinstance(fit, Fit)]
             try:
                 for error in (error for error in outcomes if isinstance(error, NoSolutionError)):
                     raise error
-                functions = fitting.summarised(estimator, fits, self._solver, targets)
-                self._finish(fold, estimator, functions)
+                functions = request.functions(fits, self._solver)
+                self._finish(fold, estimator, request, functions)
             except ValueError as error:
                 yield Fitted(step, fold.number, error)
                 continue
@@ -177,36 +181,42 @@ class _OneKernel:
     def _started(self, tasks: list[Task], stop: _Stop, fold: Fold) -> Iterable[Task]:
         if fits := stop.previous.get(fold.number):
             return (task._replace(previous=fit.solution) for task, fit in zip(tasks, fits, strict=True))
-        near = self._starts.nearest(self._place(stop.step), fold.number, self._functions, self._folds.source)
-        return tasks if near is None else fitting.guessing(tasks, near, np.arange(self._functions))
+        guess = self._starts.nearest(self._place(stop.step), fold.number, self._functions, self._folds.source)
+        return tasks if guess is None else with_guesses(tasks, guess, np.arange(self._functions))
 
     def _place(self, step: int) -> Floats:
         return place_of(self._estimators[step], self._basis.kernel)
 
-    def _targets(self, estimator: BaseSVM, train: Counts) -> Targets:
-        """Class weights come from the training rows alone."""
-        y, whole = self._folds.y, self._folds.training.targets
-        own = fitting.targets_of(estimator, None if y is None else y[train], whole.sample_weight[train], train.size)
-        sample_weight, weight = (
-            np.bincount(train, w, self._count).astype(float) for w in (own.sample_weight, own.weight)
+    def _request(self, estimator: BaseSVM, train: Counts) -> Request:
+        """Over all the rows, with no weight on the held-out ones. Class weights come from the training rows alone."""
+        y, whole = self._folds.y, self._folds.training.request.targets
+        request = estimator._request(
+            None if y is None else y[train], checked_weights(whole.sample_weight[train], train.size)
         )
-        return whole._replace(sample_weight=sample_weight, weight=weight)
+        own = request.targets
+        targets = whole._replace(
+            sample_weight=np.bincount(train, own.sample_weight, self._count).astype(float),
+            weight=np.bincount(train, own.weight, self._count).astype(float),
+            class_weight=own.class_weight,
+        )
+        return request._replace(targets=targets)
 
-    def _finish(self, fold: Fold, estimator: BaseSVM, functions: Functions) -> None:
+    def _finish(self, fold: Fold, estimator: BaseSVM, request: Request, functions: Functions) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
-        basis, training, train = self._basis, self._folds.training, fold.split.train
+        basis, train = self._basis, fold.split.train
+        training = self._folds.training._replace(request=request)
         if fold.own_gamma and self._folds.X is not training.X:  # The solver's rows are stretched.
             shift = None if basis.shift is None else basis.shift / fold.stretch
             basis = basis._replace(X=training.X, kernel=basis.kernel._replace(gamma=fold.own_gamma), shift=shift)
-        fitted = fitting.assembled(estimator, functions, basis, training)
+        model = fitting.assembled(estimator, functions, basis, training)
         place = np.empty(self._count, np.int32)
         place[train] = np.arange(train.size)
-        fitted = replace(fitted, support=place[fitted.support], shape=(train.size, *fitted.shape[1:]))
+        model = replace(model, support=place[model.support], shape=(train.size, *model.shape[1:]))
         if estimator.kernel == "precomputed":
-            estimator.n_features_in_, functions_of_fold = train.size, replace(fitted.functions, vectors=fitted.support)
-            fitted = replace(fitted, functions=functions_of_fold, shape=(train.size, train.size))
+            estimator.n_features_in_ = train.size
+            model = replace(model, vectors=model.support, shape=(train.size, train.size))
         self._solver.confirm()
-        install(estimator, fitted)
+        install(estimator, model)
 
     def _held_out_values(self, fits: list[Fit], test: Counts) -> Floats | None:
         """None if a function doesn't cover every row, or float32's rounding could show beside `tol`."""
@@ -225,17 +235,13 @@ class _OneKernel:
 
     def _from_sums(self, functions: Functions, test: Indices) -> Floats:
         """In float64, as the model would predict them, but with no pass over the columns."""
-        (support, coef), algebra = (
-            functions.support(self._folds.segment),
-            self._solver.backend.algebra(self._solver.rows, 0, np.inf),
-        )
+        support, coef = functions.support(self._folds.segment)
+        algebra = self._solver.backend.algebra(self._solver.rows, 0, np.inf)
         assert algebra is not None
         with closing(algebra):
             blocks = np.array_split(test, min(1 + test.size * support.size // BLOCK_VALUES, test.size))
-            return (
-                np.vstack([(coef.T @ algebra.values(support, rows, np.float64)).T for rows in blocks])
-                + functions.intercept
-            )
+            sums = [(coef.T @ algebra.values(support, rows, np.float64)).T for rows in blocks]
+        return np.vstack(sums) + functions.intercept
 
 
 def _with_inputs_of(seen: BaseSVM, estimator: BaseSVM) -> BaseSVM:

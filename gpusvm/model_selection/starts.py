@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Counts, Floats
+from gpusvm.estimators.functions import renumbered
 
 # Distances, where a factor of e in C is 1.
 OTHER_FOLD, FARTHEST = 1.0, 3.0
@@ -39,7 +40,7 @@ class Starts:
 
     def note(self, place: Floats, fold: int, coef: sp.csr_array, source: Counts) -> None:
         """`source` has the number of each of the coefficients' rows."""
-        coef = sp.csr_array((coef.data, source[coef.indices], coef.indptr), (coef.shape[0], self._rows))
+        coef = renumbered(coef, source, self._rows)
         self._solved.append(Solved(place, fold, coef))
         self._values += coef.nnz
         while len(self._solved) > KEPT or (self._values > KEPT_VALUES and len(self._solved) > 1):

@@ -63,7 +63,8 @@ class Fit(NamedTuple):
 
 
 class Formulation:
-    bundles: ClassVar[bool] = False
+    bundles: ClassVar[bool] = False  # whether it can state many functions as one problem
+    variables_per_row: ClassVar[int] = 1
 
     def problem(self, task: Task, solver: Solver) -> Problem:
         raise NotImplementedError
@@ -162,6 +163,7 @@ class NuHinge(Formulation):
 class Tube(Formulation):
     """ε-regression: minimise ½‖w‖² + C Σ max(0, |yᵢ − f(xᵢ)| − ε). A row has a variable for each side of the tube."""
 
+    variables_per_row = 2
     C: float
     epsilon: float
 
@@ -189,6 +191,7 @@ class Tube(Formulation):
 class NuTube(Formulation):
     """ν-regression: ε becomes a variable, at a price of Cνn."""
 
+    variables_per_row = 2
     C: float
     nu: float
 

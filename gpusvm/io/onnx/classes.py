@@ -6,6 +6,7 @@ import numpy as np
 
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.probability import LEAST_PROBABILITY
+from gpusvm.estimators.schemes import present_classes
 from gpusvm.io.onnx.graph import INT64, Graph
 
 
@@ -22,7 +23,7 @@ def labels_of(svm: Any) -> Any:
 def scores(graph: Graph, svm: Any, values: str) -> str:
     """A column for each class or label. Of two classes, the second's is `decision_function`."""
     fitted = fitted_of(svm)
-    if fitted.targets > 1 or fitted.against_rest:
+    if fitted.scheme.targets > 1 or fitted.scheme.against_rest:
         return values
     if svm.classes_.size == 2:
         return str(graph.Concat(values, graph.Neg(values), axis=1))
@@ -33,9 +34,9 @@ def scores(graph: Graph, svm: Any, values: str) -> str:
 
 def predictions(graph: Graph, svm: Any, values: str) -> str:
     fitted, order = fitted_of(svm), np.arange(svm.classes_.size)
-    if fitted.targets > 1:
+    if fitted.scheme.targets > 1:
         return str(graph.Cast(graph.Greater(values, 0.0), to=INT64))
-    if fitted.against_rest or (svm.break_ties and order.size > 2):
+    if fitted.scheme.against_rest or (svm.break_ties and order.size > 2):
         merit = scores(graph, svm, values)
     else:
         won = graph.double(graph.Greater(values, 0.0))
@@ -48,12 +49,12 @@ def probabilities(graph: Graph, svm: Any, values: str) -> str:
     fitted = fitted_of(svm)
     p = graph.Div(1.0, graph.Add(graph.Exp(graph.Add(graph.Mul(values, svm.probA_), svm.probB_)), 1.0))
     p = graph.Max(p, LEAST_PROBABILITY)
-    if not fitted.against_rest:
+    if not fitted.scheme.against_rest:
         p = graph.Min(p, 1 - LEAST_PROBABILITY)
-    if fitted.targets > 1:
+    if fitted.scheme.targets > 1:
         return str(p)
-    present = (svm.n_support_ > 0) | (np.count_nonzero(svm.n_support_) < 2)  # A weightless class takes no share.
-    p = graph.take(p, np.flatnonzero(present)) if fitted.against_rest else _coupled(graph, p, present)
+    present = present_classes(svm.n_support_)
+    p = graph.take(p, np.flatnonzero(present)) if fitted.scheme.against_rest else _coupled(graph, p, present)
     return str(graph.MatMul(graph.Div(p, graph.total(p)), np.eye(present.size)[present]))
 
 

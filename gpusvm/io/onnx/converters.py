@@ -53,7 +53,7 @@ def is_calibrated(svm: Any) -> bool:
 def _parse_svm(scope: Any, svm: Any, inputs: list[Any], custom_parsers: Any = None) -> list[Any]:
     """The outputs are those of scikit-learn's class of the same name."""
     functions.check_convertible(svm)
-    if is_calibrated(svm) and fitted_of(svm).targets == 1:
+    if is_calibrated(svm) and fitted_of(svm).scheme.targets == 1:
         classes.labels_of(svm)
         return list(_parse_sklearn_classifier(scope, svm, inputs, custom_parsers))
     operator = scope.declare_local_operator(SVM, svm)
@@ -66,7 +66,7 @@ def _parse_svm(scope: Any, svm: Any, inputs: list[Any], custom_parsers: Any = No
 
 def _shape_svm(operator: Any) -> None:
     svm, rows = operator.raw_operator, operator.inputs[0].get_first_dimension()
-    targets = fitted_of(svm).targets
+    targets = fitted_of(svm).scheme.targets
     columns = svm.classes_.size if is_classifier(svm) and targets == 1 else targets
     operator.outputs[-1].type = real_type(operator)([rows, columns])
     if not is_regressor(svm):

@@ -11,18 +11,18 @@ import numpy as np
 from gpusvm.backends.kernel import Form, Kernel, Kind, Term
 from gpusvm.backends.numpy_values import norms
 from gpusvm.estimators import inputs
-from gpusvm.estimators.model import FittedModel, KernelModel, fitted_of
+from gpusvm.estimators.model import KernelModel, fitted_of
 from gpusvm.io.onnx.graph import MOST_BYTES, Body, Graph
 
 BLOCK_VALUES = 1 << 22  # of the kernel, at a time. Each takes about 25 bytes while the graph runs.
 
 
 def check_convertible(svm: Any) -> None:
-    fitted = fitted_of(svm)
-    if fitted.training_data is not None:
+    model = fitted_of(svm)
+    if model.training_data is not None:
         raise ValueError("A callable kernel is Python code, which ONNX can't hold. Use kernel='precomputed'.")
-    width = {Kind.PRECOMPUTED: 0}.get(fitted.functions.kernel.kind, svm.n_features_in_)
-    rows = fitted.functions.intercept.size if _has_weights(fitted.functions) else fitted.support.size
+    width = {Kind.PRECOMPUTED: 0}.get(model.kernel.kind, svm.n_features_in_)
+    rows = model.intercept.size if _has_weights(model) else model.support.size
     if (size := 8 * (rows * width + int(np.prod(svm.dual_coef_.shape)))) > MOST_BYTES:
         raise ValueError(
             f"ONNX holds the model as dense arrays of at most 2 GB, but {rows:,} vectors of {width:,} columns and "
@@ -32,23 +32,22 @@ def check_convertible(svm: Any) -> None:
 
 def values(graph: Graph, svm: Any, X: str) -> str:
     """Shaped (rows, functions). A pair of classes is positive for its first."""
-    fitted = fitted_of(svm)
-    model = fitted.functions
-    if not fitted.support.size:
+    model = fitted_of(svm)
+    if not model.support.size:
         sums = graph.MatMul(X, np.zeros((svm.n_features_in_, model.intercept.size)))
     elif _has_weights(model):
-        sums = graph.MatMul(X, inputs.dense(svm._sign() * svm.coef_).T)
+        sums = graph.MatMul(X, inputs.dense(model.scheme.sign * svm.coef_).T)
     else:
-        rows = max(BLOCK_VALUES // fitted.support.size, 1)
+        rows = max(BLOCK_VALUES // model.support.size, 1)
         sums = graph.in_blocks(X, rows, (svm.n_features_in_, model.intercept.size), partial(_kernel_sums, svm))
     return str(graph.Add(sums, model.intercept))
 
 
 def _kernel_sums(svm: Any, graph: Graph, X: str) -> str:
-    fitted = fitted_of(svm)
-    model, K = fitted.functions, _kernel_values(graph, fitted.functions, X)
+    model = fitted_of(svm)
+    K = _kernel_values(graph, model, X)
     if model.intercept.size > svm.dual_coef_.shape[0]:
-        return _by_pair(graph, K, fitted, inputs.dense(svm.dual_coef_))
+        return _by_pair(graph, K, model, inputs.dense(svm.dual_coef_))
     return str(graph.MatMul(K, model.coef.toarray()))
 
 
@@ -56,10 +55,10 @@ def _has_weights(model: KernelModel) -> bool:
     return model.kernel.kind == Kind.LINEAR and model.coef.shape[1] <= model.coef.shape[0]
 
 
-def _by_pair(graph: Graph, K: str, fitted: FittedModel, table: Any) -> str:
+def _by_pair(graph: Graph, K: str, model: KernelModel, table: Any) -> str:
     """A vector is in the pairs of its own class only, so each class meets its part of LIBSVM's table."""
     classes = len(table) + 1
-    members = [np.flatnonzero(fitted.segment == own) for own in range(classes)]
+    members = [np.flatnonzero(model.segment == own) for own in range(classes)]
     parts = [
         graph.MatMul(graph.take(K, own), table[:, own].T)
         if own.size

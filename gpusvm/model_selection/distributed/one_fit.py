@@ -6,20 +6,22 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn import get_config
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.protocol import Counts, Mask, Matrix
 from gpusvm.estimators import fitting
-from gpusvm.estimators.fitting import Targets
-from gpusvm.estimators.functions import Functions
-from gpusvm.estimators.model import install
+from gpusvm.estimators.fitting import Estimator, Training
+from gpusvm.estimators.functions import Functions, renumbered
+from gpusvm.estimators.model import KernelModel
 from gpusvm.estimators.planning import basis_of, set_up
+from gpusvm.estimators.request import Request
+from gpusvm.estimators.schemes import Targets
 from gpusvm.model_selection.distributed import shares
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
 from gpusvm.model_selection.jobs import final_step, fits_as_ours
+from gpusvm.solver.control import Control
 from gpusvm.solver.training import train
 
 TRIAL_ROWS = 5 * shares.SAMPLED_ROWS  # On so many, a trial on a sample costs little beside the fit.
@@ -63,7 +65,7 @@ def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, cli
     if client is None or svm.max_time or svm.checkpoint or svm.warm_start:
         svm.fit(X, y, sample_weight)
     else:
-        svm.__dict__ = vars(_fitted_on(client, copy.copy(svm), to_host(X), y, sample_weight))
+        fitting.fit(svm, to_host(X), y, sample_weight, partial(_on_cluster, client))
         fitting.warn_unless_converged(svm)
     return estimator
 
@@ -78,60 +80,50 @@ def fit_with(estimator: Any, X: Any, y: Any, params: dict[str, Any], client: Any
 
 
 class Share(NamedTuple):
-    svm: Any  # with gamma as a number
+    svm: Any  # unfitted, with gamma as a number
     X: Matrix
-    targets: Targets
+    request: Request
     functions: Counts
 
     def on_rows(self, rows: Counts, functions: Counts) -> "Share":
         X = self.X
         if rows.size < X.shape[0]:
             X = X[np.ix_(rows, rows)] if self.svm.kernel == "precomputed" else X[rows]
-        return Share(
-            self.svm, X, Targets._make(None if part is None else part[rows] for part in self.targets), functions
-        )
+        return Share(self.svm, X, self.request._replace(targets=self.request.targets.on_rows(rows)), functions)
 
     def solved(self) -> tuple[Functions, str]:
         """With the device's name."""
-        svm, targets = self.svm, self.targets
-        segment = np.unique(targets.segment, return_inverse=True)[1].astype(np.int32)
-        rows = np.flatnonzero(targets.weight).astype(np.int32)
+        request = self.request
+        segment = np.unique(request.targets.segment, return_inverse=True)[1].astype(np.int32)
         try:
-            with set_up(svm, self.X, segment) as (solver, basis):
-                tasks = fitting.tasks_of(svm, targets, rows, fitting.bundle_size(svm, solver, targets), self.functions)
-                return fitting.summarised(svm, train(solver, tasks), solver, targets), basis.device
+            with set_up(self.svm, self.X, segment, request.most_variables(segment)) as (solver, basis):
+                tasks = request.tasks(which=self.functions, bundle_size=request.bundle_size(solver))
+                return request.functions(train(solver, tasks), solver), basis.device
         except StartAgainError:
             return self.solved()
 
 
-def _fitted_on(client: Any, svm: Any, X: Any, y: Any, sample_weight: Any) -> Any:
-    svm._validate_params()
-    training = fitting.checked(svm, X, y, sample_weight)
-    targets, basis = fitting.with_folds(svm, training.targets), basis_of(svm, training.X)
-    settings = _bare_copy(svm).set_params(kernel=basis.kernel.kind.name.lower(), gamma=basis.kernel.gamma)
-    opponents, calls = fitting.opponents_of(svm, targets), Calls(client)
-    whole = Share(settings, training.X, targets, np.arange(len(opponents)))
-    trial = partial(_support_on, whole) if targets.segment.size >= TRIAL_ROWS else None
-    groups = shares.divide(opponents, targets.segment, len(calls.workers), trial)
-    rows = [_rows_of(opponents[group], targets) for group in groups]
-    with closing(calls):
+def _on_cluster(client: Any, svm: Estimator, training: Training, control: Control) -> KernelModel:
+    request = training.request.with_folds()
+    segment = request.targets.segment
+    basis = basis_of(svm, training.X)
+    kernel = {"kernel": basis.kernel.kind.name.lower(), "gamma": basis.kernel.gamma}
+    settings = type(svm)(**svm.get_params(deep=False) | kernel)
+    whole = Share(settings, training.X, request, np.arange(request.scheme.functions))
+    opponents = request.scheme.segments()
+    trial = partial(_support_on, whole) if segment.size >= TRIAL_ROWS else None
+    with closing(Calls(client)) as calls:
+        groups = shares.divide(opponents, segment, len(calls.workers), trial)
+        rows = [_rows_of(opponents[group], request.targets) for group in groups]
         for group, own in zip(groups, rows, strict=True):
             calls.add(_solve, Opaque(whole.on_rows(own, group)))
         results = _gathered(dict(calls.completed()))
-    parts = []
-    for (functions, _), own in zip(results, rows, strict=True):
-        coef, shape = functions.coef, (functions.coef.shape[0], targets.segment.size)
-        parts.append(functions._replace(coef=sp.csr_array((coef.data, own[coef.indices], coef.indptr), shape)))
-    functions = Functions.joined(parts, np.argsort(np.concatenate(groups)))
-    install(svm, fitting.assembled(svm, functions, basis._replace(device=results[0][1]), training))
-    return svm
-
-
-def _bare_copy(svm: Any) -> Any:
-    """What tasks are stated with: the parameters and the classes."""
-    bare = type(svm)(**svm.get_params(deep=False))
-    vars(bare).update((name, vars(svm)[name]) for name in ("classes_", "class_weight_") if name in vars(svm))
-    return bare
+    parts = [
+        functions._replace(coef=renumbered(functions.coef, own, segment.size))
+        for (functions, _), own in zip(results, rows, strict=True)
+    ]
+    functions = Functions.joined(parts).taken(np.argsort(np.concatenate(groups)))
+    return fitting.assembled(svm, functions, basis._replace(device=results[0][1]), training)
 
 
 def _rows_of(opponents: Counts, targets: Targets) -> Counts:
@@ -143,10 +135,13 @@ def _rows_of(opponents: Counts, targets: Targets) -> Counts:
 
 def _support_on(whole: Share, rows: Counts) -> Mask:
     """From a rough fit here. It only guides the division, so any failure makes every row count."""
-    svm = copy.copy(whole.svm).set_params(device="cpu", tol=TRIAL_TOL, max_iter=TRIAL_STEPS, probability=False)
-    targets = whole.targets._replace(fold=None, weight=np.where(whole.targets.weight > 0, whole.targets.weight, 1))
+    svm = copy.copy(whole.svm).set_params(device="cpu", tol=TRIAL_TOL, max_iter=TRIAL_STEPS)
+    targets = whole.request.targets
+    targets = targets._replace(fold=None, weight=np.where(targets.weight > 0, targets.weight, 1))
+    trial = whole._replace(svm=svm, request=whole.request._replace(targets=targets, calibrates=False))
     try:
-        return whole._replace(svm=svm, targets=targets).on_rows(rows, whole.functions).solved()[0].coef.toarray() != 0
+        functions, _ = trial.on_rows(rows, whole.functions).solved()
+        return functions.coef.toarray() != 0
     except ValueError:
         return np.ones((whole.functions.size, rows.size), np.bool_)
 
