@@ -1,6 +1,7 @@
 """The command line on test files that differ from the training file, and its advice."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 import pytest
 
 from gpusvm.cli.wording import with_flags
+from gpusvm.messages import argument
 from tests.test_cli import NAMES, X, Y, files, run  # noqa: F401
 
 # ruff: noqa: F811
@@ -140,20 +142,19 @@ def test_no_advice_where_the_cost_is_not_the_cause(run, flags, labels):
 @pytest.mark.parametrize(
     ("message", "shown"),
     [
-        ("name it (decimal='.' or decimal=',')", "name it (--decimal . or --decimal ,)"),
-        ("it isn't; drop it (drop=...), it's so", "it isn't; drop it (--drop), it's so"),
         (
-            "early (max_time=1e-09), above tol=0.001. Raise max_time.",
-            "early (--max-time 1e-09), above --tol 0.001. Raise --max-time.",
+            "name it (" + argument("decimal", ".") + " or " + argument("header", False),
+            "name it (--decimal . or --no-header",
         ),
-        (
-            "in column 'a max_time' of max_time.csv in target=1/a",
-            "in column 'a max_time' of max_time.csv in target=1/a",
-        ),
+        ("drop it (" + argument("drop") + "), it's so", "drop it (--drop), it's so"),
+        (argument("max_time", 1e-9) + ", " + argument("max_time", text="max_time"), "--max-time 1e-09, --max-time"),
+        ("use " + argument("multi_class", "ovr"), "use multi_class='ovr' in Python"),
+        ("in the column tol=0.1 of max_time.csv", "in the column tol=0.1 of max_time.csv"),
     ],
 )
 def test_arguments_are_shown_as_flags(message, shown):
-    assert with_flags(message) == shown
+    error = pickle.loads(pickle.dumps(ValueError(message)))  # as from another process
+    assert with_flags(error) == shown and "--" not in str(error)
 
 
 def test_a_readers_error_shows_flags(run):

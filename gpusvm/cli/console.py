@@ -13,7 +13,7 @@ from gpusvm.cli.wording import with_flags
 
 def tell(kind: str, message: object) -> None:
     """One line. Control characters, which a file may bring, are spelled out."""
-    text = with_flags(" ".join(str(message).split()))
+    text = " ".join(with_flags(message).split())
     print(f"{kind}: {printable(text)}", file=sys.stderr, flush=True)
 
 

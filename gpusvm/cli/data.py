@@ -10,6 +10,7 @@ import numpy as np
 
 from gpusvm.cli import console
 from gpusvm.cli.options import STREAM, Reading, Running
+from gpusvm.cli.wording import with_flags
 from gpusvm.io import Dataset, read_data
 from gpusvm.io.dataset import listing
 
@@ -34,6 +35,11 @@ def name_of(data: str) -> str:
     return "standard input" if data == STREAM else data
 
 
+def having_columns(columns: list[Any]) -> str:
+    """For the error where a named column is missing."""
+    return f"It has {listing(columns, 20)}." if columns else "Only a table has named columns."
+
+
 def _from_standard_input(options: dict[str, Any]) -> Dataset:
     """It has no suffix, so it is a table if any option speaks of columns."""
     is_table = options["target"] is not None or options.get("verbatim_columns")
@@ -43,7 +49,7 @@ def _from_standard_input(options: dict[str, Any]) -> Dataset:
         try:
             return read_data(path, **options)
         except ValueError as error:
-            raise ValueError(str(error).replace(str(path), name_of(STREAM))) from error
+            raise ValueError(with_flags(error).replace(str(path), name_of(STREAM))) from error
 
 
 def _with_more_targets(dataset: Dataset, data: str, names: list[str], optional: bool) -> Dataset:

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from gpusvm.backends.errors import DeviceError
 from gpusvm.cli.console import tell
+from gpusvm.messages import message_of
 
 
 def report(error: BaseException) -> int:
@@ -35,5 +36,5 @@ def _explained(error: BaseException) -> tuple[str, int]:
     if isinstance(error, MemoryError):
         return f"Out of memory. {error}", 1
     if isinstance(error, ValueError | OSError | ImportError | DeviceError):
-        return str(error), 1
+        return message_of(error), 1
     return f"Unexpected {type(error).__name__}: {error} (GPUSVM_TRACEBACK=1 shows where)", 1

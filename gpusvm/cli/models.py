@@ -13,13 +13,12 @@ import gpusvm
 from gpusvm.backends.devices import choose_backend, expect_one_job
 from gpusvm.backends.kernel import Term
 from gpusvm.cli import console
-from gpusvm.cli.data import name_of, read, require_labels, target_of
+from gpusvm.cli.data import having_columns, name_of, read, require_labels, target_of
 from gpusvm.cli.options import STREAM, Reading, Running
 from gpusvm.estimators.inputs import check_sign
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.threshold import Threshold, split_threshold
 from gpusvm.io import Dataset, Preparation, read_libsvm_model
-from gpusvm.io.dataset import listing
 from gpusvm.io.layout import numbered
 from gpusvm.io.libsvm_data import indicator_table
 from gpusvm.io.libsvm_model import is_libsvm_model
@@ -158,8 +157,7 @@ def _kept(data: str, dataset: Dataset, names: list[str], target: Any) -> tuple[s
         return found[0], [int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 1e15 else x for x in cells]
     if target in names and dataset.y is not None:
         return target, dataset.y.tolist()
-    having = f"It has {listing(columns, 20)}." if columns else "Only a table has named columns."
-    raise ValueError(f"{data} has no column {names[0]!r} to keep. {having}")
+    raise ValueError(f"{data} has no column {names[0]!r} to keep. {having_columns(columns)}")
 
 
 def _header(data: str, expected: bool | list[str] | None, given: bool | None) -> bool | list[str] | None:

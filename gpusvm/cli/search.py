@@ -12,15 +12,16 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from gpusvm.backends.kernel import BY_NAME, Form
 from gpusvm.cli import console
-from gpusvm.cli.fitting import Plan, check_parameters
+from gpusvm.cli.job import Job
 from gpusvm.cli.options import Fitting, Running
+from gpusvm.cli.settings import check_parameters
 from gpusvm.model_selection import GridSearchCV, RandomizedSearchCV
 
 NEED_PROBABILITIES = "neg_log_loss", "neg_brier_score", "roc_auc_ov", "d2_log_loss", "d2_brier"
 
 
 def search(
-    plan: Plan,
+    job: Job,
     given: dict[str, Any],
     draws: int | None,
     folds: int,
@@ -28,31 +29,31 @@ def search(
     fitting: Fitting,
     running: Running,
 ) -> dict[str, Any]:
-    metric = metric or ("r2" if is_regressor(plan.svm) else "accuracy")
+    metric = metric or ("r2" if is_regressor(job.svm) else "accuracy")
     if metric not in get_scorer_names():
         close = difflib.get_close_matches(metric, get_scorer_names()) or ["accuracy", "f1_macro", "roc_auc", "r2"]
         raise ValueError(f"--metric {metric} is not one of scikit-learn's scorers. Try {', '.join(close)}.")
-    if metric.startswith(NEED_PROBABILITIES) and not hasattr(plan.svm, "predict_proba"):
+    if metric.startswith(NEED_PROBABILITIES) and not hasattr(job.svm, "predict_proba"):
         raise ValueError(f"--metric {metric} needs a classifier's probabilities. Give -b 1.")
-    grid = {name: given[name] or values for name, values in default_grid(plan).items()}
+    grid = {name: given[name] or values for name, values in default_grid(job).items()}
     for name, values in grid.items():
         for value in values:
-            check_parameters(clone(plan.svm).set_params(**{name: value}))
-    model, X = plan.for_folds()
+            check_parameters(clone(job.svm).set_params(**{name: value}))
+    model, X = job.for_folds()
     prefix = "svm__" if hasattr(model, "steps") else ""
-    if getattr(plan.svm, "probability", False) and not metric.startswith(NEED_PROBABILITIES):
+    if getattr(job.svm, "probability", False) and not metric.startswith(NEED_PROBABILITIES):
         model.set_params(**{f"{prefix}probability": False})
     # A large nu is infeasible for unequal classes. Any other failure is the user's to see at once.
     options: dict[str, Any] = {"error_score": np.nan if fitting.svm_type == "nu-svc" else "raise"}
     options |= {"checkpoint": str(fitting.checkpoint)} if fitting.checkpoint else {}
-    options |= {"cv": plan.folds(folds, fitting.seed), "verbose": console.shows_progress(running)}
+    options |= {"cv": job.folds(folds, fitting.seed), "verbose": console.shows_progress(running)}
     options |= {"scoring": metric, "refit": False}
     space = {prefix + name: _range_of(values) if draws else values for name, values in grid.items()}
     if draws:
         done = RandomizedSearchCV(model, space, n_iter=draws, random_state=fitting.seed, **options)
     else:
         done = GridSearchCV(model, space, **options)
-    done.fit(X, plan.y, **{} if plan.groups is None else {"groups": plan.groups})
+    done.fit(X, job.y, **{} if job.groups is None else {"groups": job.groups})
     if np.isnan(done.best_score_):
         raise ValueError(f"No candidate has a score for {metric} on every fold.")
     tried = [{name: candidate[prefix + name] for name in grid} for candidate in done.cv_results_["params"]]
@@ -72,10 +73,10 @@ def _range_of(values: list[float]) -> Any:
     return stats.loguniform(low, high) if low > 0 else stats.uniform(low, high - low)
 
 
-def default_grid(plan: Plan) -> dict[str, list[float]]:
+def default_grid(job: Job) -> dict[str, list[float]]:
     """Steps of four, in the units of the prepared columns and, for a regression, of y."""
-    svm, rows = plan.svm, plan.rows
-    unit = _power_of_two(np.std(plan.y)) if is_regressor(svm) else 1.0
+    svm, rows = job.svm, job.rows
+    unit = _power_of_two(np.std(job.y)) if is_regressor(svm) else 1.0
     kernel = BY_NAME[svm.kernel]
     lowest = -3 if kernel.form in (Form.SUM, Form.POWER, Form.TANH) else -1
     grid = {"C": [unit * 4.0**k for k in range(lowest, lowest + 6 - is_regressor(svm))], "epsilon": [unit / 8]}

@@ -1,32 +1,32 @@
-"""The library's messages name arguments. The command line shows its flags in their place."""
+"""The library's messages mention arguments. The command line shows its flags in their place."""
 
-import re
+from gpusvm.messages import Mention, message_of
 
-# Arguments whose flag has the same name. Some are common words, so those count only as `name=value`.
-ARGUMENTS = "target|format|delimiter|decimal|encoding|drop|tol|nu|epsilon|gamma|degree|coef0|max_time|cache_size"
-REWORDED = {
-    r"use SVR\b": "use -s epsilon-svr",
-    r"(?:for example )?with StandardScaler(?: or MinMaxScaler)?": "with --scale",
-    r"warm_start=True continues": "with --checkpoint, a rerun continues",
-    r"warm_start=True": "--checkpoint",
-    r"limit, which max_iter replaces": "limit",
-    r"Use multi_class='ovr'": "In Python, use multi_class='ovr'",  # which has no flag
-    r"header=True": "--header",
-    r"header=False": "--no-header",
-    rf"({ARGUMENTS})=(?:\.\.\.|'([^']*)'|([-+.\de]*\d)(?![\w/]))": "--{0} {1}{2}",
-    r"(max_time|cache_size)(?![\w/=]|\.\w)": "--{0}",
+# The arguments that have no flag of the same name.
+OTHER_WORDS = {
+    "C": "--cost",
+    "estimator": "-s epsilon-svr",
+    "scaler": "--scale",
+    "warm_start": "a rerun with --checkpoint",
 }
-# Quoted text is the user's own, such as a column's name. So is a path, in which a name follows no space.
-QUOTED = r"'[^']*'"
-PHRASES = re.compile(rf"(?<=[ (])(?:{'|'.join([QUOTED, *REWORDED])})")
+PYTHON_ONLY = "max_iter", "multi_class"
 
 
-def with_flags(message: str) -> str:
-    return PHRASES.sub(_reworded, message)
+def with_flags(source: object) -> str:
+    """The message of an error, a warning or a note."""
+    return message_of(source).worded(_as_flag)
 
 
-def _reworded(phrase: re.Match[str]) -> str:
-    for pattern, wording in REWORDED.items():
-        if found := re.fullmatch(pattern, phrase[0]):
-            return wording.format(*(part.replace("_", "-") for part in found.groups(""))).strip()
-    return phrase[0]
+def flag_of(name: str) -> str:
+    return OTHER_WORDS.get(name) or "--" + name.replace("_", "-")
+
+
+def _as_flag(mention: Mention) -> str:
+    flag, value = flag_of(mention.name), mention.value
+    if mention.name in PYTHON_ONLY:
+        return f"{mention.text} in Python"
+    if value is None or value is True:
+        return flag
+    if value is False:
+        return "--no-" + flag.removeprefix("--")
+    return f"{flag} {value:g}" if isinstance(value, float) else f"{flag} {value}"

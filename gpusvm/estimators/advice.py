@@ -6,6 +6,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.functions import Functions, Record
+from gpusvm.messages import Message, argument
 
 
 def constant_model(functions: Functions, y: Any, weight: Floats) -> str | None:
@@ -15,7 +16,9 @@ def constant_model(functions: Functions, y: Any, weight: Floats) -> str | None:
         if width := np.ptp(y.reshape(weight.size, -1)[weight > 0, k]):
             target = "y" if y.ndim == 1 else f"column {k} of y"
             return (
-                f"The model is constant: epsilon={record.epsilon[k]:g} holds all of {target}, whose range is "
+                "The model is constant: "
+                + argument("epsilon", record.epsilon[k])
+                + f" holds all of {target}, whose range is "
                 f"{width:.3g}. Lower epsilon, or scale y."
             )
     return None
@@ -27,7 +30,8 @@ def out_of_time(max_time: float, record: Record, otherwise: str) -> str:
     unfinished = "The gap wasn't checked" if unchecked.any() else otherwise
     if untouched := np.count_nonzero(unchecked & (record.steps == 0)):
         unfinished += f", and {untouched} of {record.gap.size} functions weren't reached"
-    return f"Solver terminated early (max_time={max_time:g}). {unfinished}. Raise max_time"
+    cause = "Solver terminated early (" + argument("max_time", float(max_time)) + "). "
+    return cause + f"{unfinished}. Raise " + argument("max_time", text="max_time")
 
 
 def not_converged(params: dict[str, Any], gap: float, at_step_limit: bool, finds_margin: bool) -> str:
@@ -39,7 +43,7 @@ def not_converged(params: dict[str, Any], gap: float, at_step_limit: bool, finds
     if finds_margin:
         cures.append("raise nu, which may be too small to leave classes that overlap a margin")
     if isinstance(kernel, str) and kernel != "precomputed":
-        cures.append("scale the data, for example with StandardScaler or MinMaxScaler")
+        cures.append("scale the data, for example with " + argument("scaler", text="StandardScaler or MinMaxScaler"))
     if params.get("C") == np.inf:
         cures.append("use a finite C")
     if lowered:
@@ -47,9 +51,11 @@ def not_converged(params: dict[str, Any], gap: float, at_step_limit: bool, finds
     if not at_step_limit:
         cause = "The solver could get no further"
     elif max_iter == -1:
-        cause = "The solver reached its default step limit, which max_iter replaces"
+        cause = (
+            "The solver reached its default step limit, which " + argument("max_iter", text="max_iter") + " replaces"
+        )
     else:
         cause = f"Solver terminated early (max_iter={max_iter})"
-    advice = ", or ".join([*cures, "raise tol"])
-    goal = f"tol={params['tol']:g}" + " times the standard deviation of y" * (gap <= params["tol"])
-    return f"{cause}: the gap is {gap:.3g}, above {goal}. {advice[0].upper()}{advice[1:]}."
+    advice = Message("To converge, ", *(cure + ", or " for cure in cures), "raise tol")
+    goal = argument("tol", float(params["tol"])) + " times the standard deviation of y" * (gap <= params["tol"])
+    return cause + f": the gap is {gap:.3g}, above " + goal + ". " + advice + "."

@@ -29,6 +29,7 @@ from gpusvm.estimators.parameters import CommonParameters
 from gpusvm.estimators.planning import Basis, set_up
 from gpusvm.estimators.progress import gap_bar
 from gpusvm.estimators.request import Request
+from gpusvm.messages import argument
 from gpusvm.solver.checkpoint import Checkpoint
 from gpusvm.solver.control import Control
 from gpusvm.solver.formulations import Formulation, NuHinge
@@ -160,7 +161,8 @@ def warn_unless_converged(svm: Estimator, timed_out: bool = False) -> None:
     model = fitted_of(svm)
     if timed_out and svm.max_time:
         message = advice.out_of_time(svm.max_time, model.record, "The probabilities are unfinished")
-        warnings.warn(f"{message}; warm_start=True continues from here.", ConvergenceWarning, stacklevel=3)
+        message += "; " + argument("warm_start", True) + " continues from here."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     elif model.status:
         finds_margin = isinstance(svm._formulation(), NuHinge)
         message = advice.not_converged(svm.get_params(), svm.kkt_gap_, model.at_step_limit, finds_margin)

@@ -14,6 +14,7 @@ from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_devi
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Cells, Floats, Matrix, Rows
 from gpusvm.estimators.device_table import DeviceTable
+from gpusvm.messages import argument
 from gpusvm.sklearn_private import _check_sample_weight
 
 FLOATS = (np.float64, np.float32)  # any other type becomes the first
@@ -181,7 +182,9 @@ def prepared_rows(
         rows.close()
         raise ValueError(
             "The kernel's values are not finite: they overflow float64. The input data contains large values; "
-            f"scale it, for example with StandardScaler{', or lower gamma or degree' * (kernel.kind == Kind.POLY)}."
+            "scale it, for example with "
+            + argument("scaler", text="StandardScaler")
+            + f"{', or lower gamma or degree' * (kernel.kind == Kind.POLY)}."
         )
     return rows
 

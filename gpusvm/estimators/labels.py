@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_array, column_or_1d
 
 from gpusvm.backends.protocol import Floats, Indices
+from gpusvm.messages import argument
 
 # With more rows than this, classes that average under two rows are taken for a regression target.
 FEW_ROWS = 100
@@ -73,16 +74,16 @@ def label_weights(class_weight: Any, table: Indices) -> Floats:
 
 def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     """The sorted classes, and each row's place among them."""
-    hint = "To predict a quantity, use SVR."
+    hint = "To predict a quantity, use " + argument("estimator", text="SVR") + "."
     if y.dtype.kind == "f" and (y != np.floor(y)).any():
-        raise ValueError(f"Unknown label type: continuous. A classifier needs discrete classes. {hint}")
+        raise ValueError("Unknown label type: continuous. A classifier needs discrete classes. " + hint)
     if y.dtype.kind not in "biufU":
         check_classification_targets(y)
     classes, label = np.unique(y, return_inverse=True)
     if classes.size < 2:
         raise ValueError(f"The number of classes has to be greater than one; got {classes.size} class")
     if y.size > FEW_ROWS and 2 * classes.size > y.size:
-        raise ValueError(f"y has {classes.size} distinct labels in {y.size} rows, like a regression target. {hint}")
+        raise ValueError(f"y has {classes.size} distinct labels in {y.size} rows, like a regression target. " + hint)
     return classes, label.astype(np.int32)
 
 

@@ -17,6 +17,7 @@ from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
 from gpusvm.estimators.probability import COUPLING_VALUES
 from gpusvm.estimators.request import Request
 from gpusvm.estimators.schemes import Ballot, Targets, scheme_for
+from gpusvm.messages import argument
 from gpusvm.sklearn_private import Hidden, StrOptions
 
 MOST_PAIRED_CLASSES = 4096  # 8.4 million pairs
@@ -62,7 +63,9 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         if self.multi_class == "ovo" and (count := self.classes_.size) > MOST_PAIRED_CLASSES:
             raise ValueError(
                 f"y has {count:,} classes, which would need a function for each of {count * (count - 1) // 2:,} pairs. "
-                f"The limit is {MOST_PAIRED_CLASSES:,} classes. Use multi_class='ovr', which fits one for each class."
+                f"The limit is {MOST_PAIRED_CLASSES:,} classes. Use "
+                + argument("multi_class", "ovr")
+                + ", which fits one for each class."
             )
         weighted = weight * self.class_weight_[label]
         if np.count_nonzero(np.bincount(label, weighted)) < 2:

@@ -51,9 +51,12 @@ def _of_one(parts: Parts, seen: Outcomes) -> Report:
         report.metrics["mean_decision_value"] = _mean(seen.scores[:, 1], seen.weight)
     if parts.threshold is not None and parts.threshold != LEVEL.get(parts.method or ""):
         report.metrics["threshold"] = parts.threshold
-    if (seen.weight != 1).any():
-        report.notes.append("Rows are weighted, so counts are sums of weights.")
+    report.notes += _notes_on_weights(seen)
     return report
+
+
+def _notes_on_weights(seen: Outcomes) -> list[str]:
+    return ["Rows are weighted, so counts are sums of weights."] if (seen.weight != 1).any() else []
 
 
 def _of_several(parts: Parts, each: list[Outcomes]) -> Report:
@@ -72,7 +75,7 @@ def _of_several(parts: Parts, each: list[Outcomes]) -> Report:
         if name == "precision":  # A label that is never predicted counts, with 0.
             values = np.nan_to_num(values)
         report.metrics[name] = _mean(values, np.ones(values.size))
-    report.notes = [note for note in reports[0].notes if "weighted" in note]
+    report.notes = _notes_on_weights(each[0])
     return report
 
 

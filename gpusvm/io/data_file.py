@@ -17,6 +17,7 @@ from scipy import sparse
 from gpusvm.io.dataset import MAX_INDEX, Dataset, listing
 from gpusvm.io.libsvm_data import read_libsvm
 from gpusvm.io.tables import read_delimited, read_parquet
+from gpusvm.messages import argument, message_of
 
 FORMATS = ("libsvm", "precomputed", "csv", "tsv", "parquet", "npz")
 SUFFIXES = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".parquet": "parquet", ".pq": "parquet", ".npz": "npz"}
@@ -110,10 +111,13 @@ def read_data(
             return read_libsvm(stream, zero_based, format == "precomputed")
     except UnicodeError as error:
         raise ValueError(
-            f"{path}: not {encoding or 'UTF-8'} text; name its encoding (encoding=...), such as cp1252 or utf-16"
+            f"{path}: not {encoding or 'UTF-8'} text; name its encoding ("
+            + argument("encoding")
+            + "), such as cp1252 or utf-16"
         ) from error
     except (ValueError, LookupError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as e:
-        raise ValueError(f"{path}: {' '.join(str(e).splitlines())}") from e
+        message = message_of(e)
+        raise ValueError(f"{path}: " + (message.replace("\n", " ") if "\n" in message else message)) from e
     except OSError as error:
         if error.filename is None:
             raise OSError(f"{path}: {' '.join(str(error).splitlines())}") from error

@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpusvm.messages import argument
+
 MISSING = ("", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "(null)", "\\n", "?")
 # Among words, these may be levels.
 MISSING_NUMBER = r"(?i)^(none|nil|missing|unknown|n\.?d\.?|\.+|-+|–|—|#(div/0!|value!|num!|ref!|null!|name\?))$"
@@ -100,7 +102,7 @@ class Column:
             if differs.any() and len(marks) != 1:
                 raise ValueError(
                     f"{self.where(differs)} has either a decimal mark or a thousands separator; "
-                    "name the decimal mark (decimal='.' or decimal=',')"
+                    "name the decimal mark (" + argument("decimal", ".") + " or " + argument("decimal", ",") + ")"
                 )
             fits = marks or fits
         values = self.values[fits[0]]
@@ -115,10 +117,14 @@ class Column:
         stray = unread & ~self.blank
         share = self.counts[numeric].sum() / self.counts[~self.blank].sum()
         if share == 1:
-            raise ValueError(f"{self.where(stray)} has another decimal mark than expected; use one (decimal=...)")
+            raise ValueError(
+                f"{self.where(stray)} has another decimal mark than expected; use one (" + argument("decimal") + ")"
+            )
         if share >= 0.9 and numeric.sum() > 10:
             raise ValueError(
-                f"{self.where(stray)} isn't a number, unlike the rest; correct it, or drop the column (drop=...)"
+                f"{self.where(stray)} isn't a number, unlike the rest; correct it, or drop the column ("
+                + argument("drop")
+                + ")"
             )
         if share >= 0.5:
             notes.append(f"Read a column as text because of {self.where(stray)}, which isn't a number.")

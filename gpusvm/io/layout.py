@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from gpusvm.io.dataset import listing
 from gpusvm.io.fields import MISSING, tidy
+from gpusvm.messages import argument
 
 NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 NUMBER_WITH_COMMA = re.compile(r"[+-]?\d+(\.\d{3})*,\d+")
@@ -81,7 +82,7 @@ def find_delimiter(head: list[str], decimal: str | None) -> str:
         line = [line.strip() for line in head].index(commas[0]) + 1
         raise ValueError(
             f"line {line}: {commas[0]!r} is one number or two fields; if the file has one column, name the decimal "
-            "mark (decimal=','), and otherwise the delimiter (delimiter=',')"
+            "mark (" + argument("decimal", ",") + "), and otherwise the delimiter (" + argument("delimiter", ",") + ")"
         )
     return best
 
@@ -139,11 +140,21 @@ def _settled(rows: list[list[str]], line: int, by_position: bool, has_gaps_above
     mostly_words = 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in row) <= sum(map(bool, row))
     counter = [str(j) for j in range(len(row) + 1)]
     if row == counter[:-1] or (verdict is None and mostly_words and not by_position):  # pandas counts from 0
-        notes.append(f"Took line {line} as the header; if it is a row, say so (header=False).")
+        notes.append(f"Took line {line} as the header; if it is a row, say so (" + argument("header", False) + ").")
         return True
     if verdict is None or has_gaps_above or (row == counter[1:] and by_position):
-        raise ValueError(f"line {line} could be column names or a row; say which it is (header=True or header=False)")
-    notes.append(f"Took line {line} as a row, and numbered the columns; if it names them, say so (header=True).")
+        raise ValueError(
+            f"line {line} could be column names or a row; say which it is ("
+            + argument("header", True)
+            + " or "
+            + argument("header", False)
+            + ")"
+        )
+    notes.append(
+        f"Took line {line} as a row, and numbered the columns; if it names them, say so ("
+        + argument("header", True)
+        + ")."
+    )
     return False
 
 

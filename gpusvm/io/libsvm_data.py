@@ -9,9 +9,12 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from gpusvm.io.dataset import MAX_INDEX, MAX_LEVELS, Dataset, FromIndexOne, FromIndexZero
+from gpusvm.messages import argument
 
 BLOCK = 1 << 22  # characters
-LIKE_A_TABLE = "no index:value pairs; this looks like a table (format='csv', with target=...)"
+LIKE_A_TABLE = (
+    "no index:value pairs; this looks like a table (" + argument("format", "csv") + ", with " + argument("target") + ")"
+)
 
 
 def read_libsvm(stream: TextIO, zero_based: bool | None, precomputed: bool) -> Dataset:
@@ -40,7 +43,7 @@ def read_libsvm(stream: TextIO, zero_based: bool | None, precomputed: bool) -> D
         again = np.setdiff1d(np.flatnonzero(np.diff(X.indices) == 0) + 1, indptr)[0]
         raise ValueError(f"line {line_of(again)}: index {X.indices[again]} occurs twice")
     if (several := label_counts > 1).any() and not counts[several].any():
-        raise ValueError(f"line {lines[several.argmax()]}: {LIKE_A_TABLE}")
+        raise ValueError(f"line {lines[several.argmax()]}: " + LIKE_A_TABLE)
     labels = _labels(all_labels, label_counts, lines)
     has_zero = bool((X.indices == 0).any())
     if precomputed or (not zero_based and has_zero and _is_kernel(X, zero_based)):
@@ -138,7 +141,7 @@ def _first_fault(text: list[str], first: int) -> ValueError:
     row = text[at].partition("#")[0]
     words = row.split()
     if "\0" in row:
-        cause = "NUL characters; if this is text, name its encoding (encoding=...), such as utf-16"
+        cause = "NUL characters; if this is text, name its encoding (" + argument("encoding") + "), such as utf-16"
     elif ":" not in row and (len(words) > 1 or re.search("[,;|]", row)):
         cause = LIKE_A_TABLE
     elif ":" not in words[0] and _fails(words[:1]):
@@ -151,7 +154,7 @@ def _first_fault(text: list[str], first: int) -> ValueError:
             cause = f"index {index[:40]} is above the limit of {MAX_INDEX:,}"
         else:
             cause = f"{word[:40]!r} isn't index:value, with a whole index from 0 up and a finite value such as 1.5"
-    return ValueError(f"line {first + at}: {cause}")
+    return ValueError(f"line {first + at}: " + cause)
 
 
 def _is_kernel(X: sparse.csr_matrix, zero_based: bool | None) -> bool:

@@ -17,7 +17,7 @@ from gpusvm.estimators.inputs import MOST_INDICES
 from gpusvm.estimators.model import KernelModel, fitted_of, install
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
-from gpusvm.estimators.schemes import scheme_for
+from gpusvm.estimators.schemes import Scheme, scheme_for
 from gpusvm.storage.archive import reporting_damage
 from gpusvm.storage.atomic import atomic_write
 
@@ -63,7 +63,7 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
         order = np.arange(classes) if fitted.tie_order is None else fitted.tie_order
         pair, sign = _reordered_pairs(order)
         coef, intercept, segment = sp.csr_array(coef[:, pair] * sign), sign * intercept[pair], order.argsort()[segment]
-        tail = {"label": integer_labels(model.classes_)[order]}
+        tail = {"label": _integer_labels(model.classes_)[order]}
         if model.probA_.size:
             tail |= {"probA": model.probA_[pair], "probB": sign * model.probB_[pair]}
         tail["nr_sv"] = model.n_support_[order]
@@ -149,24 +149,34 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False,
     return svm
 
 
-def _exportable_type(model: Any) -> str:
-    names = [name for name, cls in TYPES.items() if isinstance(model, cls)]
+def check_exportable(kind: Kind, scheme: Scheme, classes: np.ndarray | None) -> None:
+    """Raises ValueError unless the format can hold such a model."""
+    if kind not in KERNELS:
+        raise _lacking(f"{kind.name.lower()} kernel")
+    if scheme.targets > 1:
+        raise _lacking("models with several targets")
+    if scheme.against_rest:
+        raise _lacking("one-against-the-rest models")
+    if classes is not None:
+        _integer_labels(classes)
+
+
+def _exportable_type(svm: Any) -> str:
+    names = [name for name, cls in TYPES.items() if isinstance(svm, cls)]
     if not names:
-        lacks = f"place for a {type(model).__name__}, nor for any preparation of the data"
-    elif (fitted := fitted_of(model)).training_data is not None:
-        lacks = "callable kernel"
-    elif fitted.kernel.kind not in KERNELS:
-        lacks = f"{fitted.kernel.kind.name.lower()} kernel"
-    elif fitted.scheme.targets > 1:
-        lacks = "models with several targets"
-    elif fitted.scheme.against_rest:
-        lacks = "one-against-the-rest models"
-    else:
-        return names[0]
-    raise ValueError(f"This model can't be put in LIBSVM's format, which has no {lacks}.")
+        raise _lacking(f"place for a {type(svm).__name__}, nor for any preparation of the data")
+    model = fitted_of(svm)
+    if model.training_data is not None:
+        raise _lacking("callable kernel")
+    check_exportable(model.kernel.kind, model.scheme, getattr(svm, "classes_", None))
+    return names[0]
 
 
-def integer_labels(classes: np.ndarray) -> Counts:
+def _lacking(feature: str) -> ValueError:
+    return ValueError(f"This model can't be put in LIBSVM's format, which has no {feature}.")
+
+
+def _integer_labels(classes: np.ndarray) -> Counts:
     for label in classes.tolist():
         text = str(int(label)) if isinstance(label, float) else str(label)
         if not (text.removeprefix("-").isdecimal() and text == str(int(text)) and abs(int(text)) < 2**31):

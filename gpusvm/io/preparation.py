@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 from gpusvm.estimators.stored_state import VERSION, require_known
 from gpusvm.io.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, FromIndexOne, FromIndexZero, listing
 from gpusvm.io.fields import lookalikes
+from gpusvm.messages import argument
 
 DENSE_CELLS = 1 << 28  # 2 GiB of doubles
 DENSE_WIDTH = 1000
@@ -260,13 +261,15 @@ class Preparation(TransformerMixin, BaseEstimator):
             if numeric:
                 self._numeric_columns.append(name)
             elif not self.one_hot:
-                raise ValueError(f"column {name!r} holds text; one-hot encode it, or drop it (drop=...)")
+                raise ValueError(
+                    f"column {name!r} holds text; one-hot encode it, or drop it (" + argument("drop") + ")"
+                )
             else:
                 codes, words = _words(column)
                 if len(words) > MAX_LEVELS:
                     raise ValueError(
                         f"column {name!r} has {len(words):,} different texts, above the limit of {MAX_LEVELS:,}; "
-                        "if it is an identifier, drop it (drop=...)"
+                        "if it is an identifier, drop it (" + argument("drop") + ")"
                     )
                 if alike := lookalikes(set(words)):
                     message = f"Column {name!r} has similar spellings, which stay apart: {listing(sorted(alike))}."
@@ -274,12 +277,16 @@ class Preparation(TransformerMixin, BaseEstimator):
                 self._levels.append([name, sorted(set(words)) + [None] * bool((codes < 0).any())])
             if _is_identifier(name, column, numeric):
                 warnings.warn(
-                    f"Column {name!r} looks like an identifier, which can't help on new rows; drop it (drop=...).",
+                    f"Column {name!r} looks like an identifier, which can't help on new rows; drop it ("
+                    + argument("drop")
+                    + ").",
                     stacklevel=3,
                 )
         if sum(len(levels) for _, levels in self._levels) > 10 * MAX_COLUMNS:
             raise ValueError(
-                f"the text columns have more than {10 * MAX_COLUMNS:,} levels in all; drop some (drop=...)"
+                f"the text columns have more than {10 * MAX_COLUMNS:,} levels in all; drop some ("
+                + argument("drop")
+                + ")"
             )
         return _numbers(table, self._numeric_columns)
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from gpusvm.io.dataset import MAX_COLUMNS, Dataset, listing
 from gpusvm.io.fields import Column, lookalikes, tidy
 from gpusvm.io.layout import Header, Record, find_delimiter, find_layout, records
+from gpusvm.messages import argument
 
 HEAD = 200  # lines that decide the delimiter and the header
 BLOCK = 1 << 18  # cells held as Python strings at a time
@@ -30,7 +31,9 @@ def read_delimited(
 ) -> Dataset:
     head = list(itertools.islice(stream, HEAD))
     if any("\0" in line for line in head):
-        raise ValueError("NUL characters; if this is text, name its encoding (encoding=...), such as utf-16")
+        raise ValueError(
+            "NUL characters; if this is text, name its encoding (" + argument("encoding") + "), such as utf-16"
+        )
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\n', head[0])):
         delimiter, head[0] = delimiter or declared[1], "\n"
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter or find_delimiter(head, decimal)
@@ -136,7 +139,7 @@ def _body(
                 if len(row) < needed or "".join(row[width:]).strip():
                     raise ValueError(
                         f"line {line}: {len(row)} fields, but the table has {width}; "
-                        "correct or remove the line, or name the delimiter (delimiter=...)"
+                        "correct or remove the line, or name the delimiter (" + argument("delimiter") + ")"
                     )
                 row = (row + [""] * width)[:width]
             end = len(lines) + 1
@@ -175,9 +178,13 @@ def _target(names: list[str], target: str | int | None, optional: bool, notes: l
         return alike[0]
     if optional:
         return None
-    hint = "; without a header, give the label's position (target=...)" if names[0] == "column 1" else ""
-    hint += "; if those are several columns, name the delimiter (delimiter=...)" if len(names) == 1 else ""
-    raise ValueError(f"no column is named {target!r}; there are {listing(names, 20)}{hint}")
+    hint = (
+        "; without a header, give the label's position (" + argument("target") + ")" if names[0] == "column 1" else ""
+    )
+    hint += (
+        "; if those are several columns, name the delimiter (" + argument("delimiter") + ")" if len(names) == 1 else ""
+    )
+    raise ValueError(f"no column is named {target!r}; there are {listing(names, 20)}" + hint)
 
 
 def _is_code(column: Column) -> bool:

@@ -72,9 +72,8 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     method = partial(fitting.on_one_device, solve=solve)
     if fitting.fit(model, X, y, sample_weight, method, budget=float(budget)) and model.max_time:
         message = advice.out_of_time(model.max_time, fitted_of(model).record, "The model is optimal for its C")
-        warnings.warn(
-            f"{message}: the search for C, now at {model.C:g}, is unfinished.", ConvergenceWarning, stacklevel=3
-        )
+        message += f": the search for C, now at {model.C:g}, is unfinished."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     else:
         fitting.warn_unless_converged(model)
     return model

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from gpusvm.backends.protocol import Floats, Indices
+from gpusvm.messages import argument
 from gpusvm.solver.problem import Anchor, Problem, Solution, exceeds_norm_limit
 from gpusvm.solver.spans import Spans
 from gpusvm.solver.warm import warm_started
@@ -151,7 +152,8 @@ class NuHinge(Formulation):
         solution, margin = _resolve_margin(solution, solver)
         if not margin:
             raise NoSolutionError(
-                f"nu={self.nu:g} leaves no margin: the classes overlap too much for it. The feasible range starts "
+                argument("nu", self.nu)
+                + " leaves no margin: the classes overlap too much for it. The feasible range starts "
                 f"above {self.nu:g} and ends at {min(self.largest_nu(task), 1):.6g}; raise nu, or use SVC."
             )
         # The objective is that of the equivalent C-SVC, whose C is 1/ρ.
@@ -181,8 +183,9 @@ class Tube(Formulation):
     def fit(self, task: Task, solution: Solution, solver: Solver) -> Fit:
         if _diverged(solution, solver):
             raise NoSolutionError(
-                f"C=inf asks for a tube with no slack, but under this kernel no function of moderate norm is within "
-                f"epsilon={self.epsilon:g} of every y. Use a finite C, raise epsilon, or scale the data."
+                "C=inf asks for a tube with no slack, but under this kernel no function of moderate norm is within "
+                + argument("epsilon", self.epsilon)
+                + " of every y. Use a finite C, raise epsilon, or scale the data."
             )
         return super().fit(task, solution, solver)._replace(epsilon=self.epsilon, tol_share=solution.problem.tol_share)
 

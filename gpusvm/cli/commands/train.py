@@ -40,19 +40,20 @@ def train(
     """
     from gpusvm.backends.devices import expect_one_job
     from gpusvm.cli import fitting as work
+    from gpusvm.cli.job import read_job
 
     if folds and fitting.checkpoint:
         raise BadParameter("--checkpoint doesn't go with -v. `gpusvm tune` can resume a cross-validation.")
     path = None if folds else work.model_path(data, model, fitting)
-    plan = work.plan(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
+    job = read_job(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
     if path:
         expect_one_job()
         if fitting.libsvm:
-            work.check_libsvm_format(plan)
-        summary = work.fit_and_save(plan, path, fitting, running)
+            work.check_libsvm_format(job)
+        summary = work.fit_and_save(job, path, fitting, running)
         console.result("" if running.quiet else console.listing(summary), summary, running.as_json)
     elif folds:
         from gpusvm.cli.validation import cross_validation
 
         console.notes([f"-v saves no model, so {model} isn't written."] if model else [], running)
-        console.result(*cross_validation(plan, folds, fitting.seed, running), running.as_json)
+        console.result(*cross_validation(job, folds, fitting.seed, running), running.as_json)

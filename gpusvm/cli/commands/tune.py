@@ -75,6 +75,7 @@ def tune(
       gpusvm tune -c 1,10,100 -g 0.01,0.1 -v 3 --checkpoint search.state train.txt
     """
     from gpusvm.cli import fitting as work
+    from gpusvm.cli.job import read_job
     from gpusvm.cli.search import search
 
     if fitting.svm_type == "one-class":
@@ -82,14 +83,14 @@ def tune(
     if (cost and log2c is not None) or (gamma and log2g is not None):
         raise BadParameter("Give a parameter's values once: -c or -log2c, and -g or -log2g.")
     path = work.model_path(data, model, fitting)
-    plan = work.plan(data, {}, fitting, reading, running, tuning=True, groups=groups)
+    job = read_job(data, {}, fitting, reading, running, tuning=True, groups=groups)
     if fitting.libsvm:
-        work.check_libsvm_format(plan)
+        work.check_libsvm_format(job)
     given = {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}
     given |= {} if log2c is None else {"C": log2c or [1.0]}
-    given |= {} if log2g is None else {"gamma": log2g or [1 / plan.rows.shape[1]]}
-    found = search(plan, given, random, folds, metric, fitting, running)
-    plan.svm.set_params(**found["best"])
-    summary = work.fit_and_save(plan, path, replace(fitting, checkpoint=None), running)
+    given |= {} if log2g is None else {"gamma": log2g or [1 / job.rows.shape[1]]}
+    found = search(job, given, random, folds, metric, fitting, running)
+    job.svm.set_params(**found["best"])
+    summary = work.fit_and_save(job, path, replace(fitting, checkpoint=None), running)
     score = {f"cross-validated {found['metric']}": found["score"]}
     console.result("" if running.quiet else console.listing(summary | score), summary | found, running.as_json)
