@@ -1,12 +1,10 @@
 """Which job a checkpoint belongs to, and which drafts are removed."""
 
-import errno
 import os
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -85,39 +83,37 @@ def writing(path):
         yield child
 
 
-@unix
-@pytest.mark.parametrize("resume", [True, False])
-def test_only_a_killed_writers_draft_is_removed(resume, tmp_path):
+@pytest.mark.parametrize("ending", ["write", "convergence"])
+def test_a_killed_writers_draft_is_removed_but_not_that_of_another_file(ending, tmp_path):
     path = tmp_path / "state"
     journal(path, 1).write("work")
-    with writing(path) as live:
-        kept = set(tmp_path.iterdir())
-        for file in kept:
-            os.utime(file, (0, 0))  # however long it has been at work
+    with writing(tmp_path / "other") as live:
         with writing(path) as killed:
             killed.kill()
-        assert len(list(tmp_path.iterdir())) == 3
-        if resume:
-            journal(path, 1)
-        else:
-            with atomic_write(path) as file:
-                file.write(b"first")
-        assert set(tmp_path.iterdir()) == kept
+        assert len(os.listdir(tmp_path)) == 3
+        journal(path, 1).write("more") if ending == "write" else journal(path, 1).remove()
         live.communicate("last\n")
-    assert (path.read_text(), list(tmp_path.iterdir())) == ("last", [path])
+    assert sorted(os.listdir(tmp_path)) == ["other", "state"][: 1 + (ending == "write")]
+    assert (tmp_path / "other").read_text() == "last"
 
 
-@pytest.mark.parametrize("locks", [True, pytest.param(False, marks=unix)])
-def test_two_writers_in_one_process(locks, tmp_path, monkeypatch):
-    if not locks:
-        monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
+@unix
+def test_of_two_writes_at_once_the_first_to_finish_stands(tmp_path):
     with atomic_write(tmp_path / "a") as outer, atomic_write(tmp_path / "a") as inner:
         outer.write(b"outer")
         inner.write(b"inner")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["outer"]
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["inner"]
 
 
-def test_a_draft_without_a_lock_must_be_a_day_old(tmp_path):
+@unix
+def test_a_draft_that_is_lost_otherwise_is_an_error(tmp_path):
+    (tmp_path / "a").write_text("old")
+    with pytest.raises(FileNotFoundError), atomic_write(tmp_path / "a"):
+        next(tmp_path.glob(".gpusvm-*")).unlink()
+    assert (tmp_path / "a").read_text() == "old"
+
+
+def test_another_files_draft_must_be_a_day_old(tmp_path):
     hours = {".gpusvm-0123456789ab.tmp": 25, ".gpusvm-ba9876543210.tmp": 23, ".gpusvm-notes.tmp": 99}
     for name, age in hours.items():
         (tmp_path / name).touch()

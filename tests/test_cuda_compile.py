@@ -35,7 +35,7 @@ def test_every_instantiation_compiles_and_hot_kernels_stay_in_registers(source, 
         pytest.skip(f"This NVRTC doesn't know sm_{arch}.")
     names = instantiations(source)
     options = (*CUPY_OPTIONS, f"-arch=sm_{arch}", "--ptxas-options=-v")
-    log = compile_log(loader.read_source(source), source, options, names)
+    log = compile_log(loader.read_source(source), options, names)
     assert "warning" not in log, log
     # Spills, and arrays that are indexed at run time, both go to the stack.
     stacks = re.findall(r"(\d+) bytes stack frame", log)
@@ -47,7 +47,7 @@ def test_every_instantiation_compiles_and_hot_kernels_stay_in_registers(source, 
 def test_a_file_compiles_on_its_own(source):
     """As it is written, with the compiler following its includes, and without CuPy's leniency about __device__."""
     headers = {name: text for name, text in FILES.items() if name.endswith(".cuh")}
-    log = compile_log(FILES[source], source, (f"-arch=compute_{min(SUPPORTED)}",), headers=headers)
+    log = compile_log(FILES[source], (f"-arch=compute_{min(SUPPORTED)}",), headers=headers)
     assert "warning" not in log, log
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from bench.report import table
 from gpusvm.backends.cuda import kernels, loader, tuning
-from gpusvm.backends.cuda.ahead import CUPY_OPTIONS
+from gpusvm.backends.cuda.ahead import CUPY_OPTIONS, compiled
 
 HEADINGS = ["kernel", "threads", "registers", "spilled bytes", "shared bytes", "resident blocks", "occupancy"]
 
@@ -62,7 +62,7 @@ def hot_kernels() -> dict[kernels.Key, int]:
 
 
 def usage(source: str, name: str) -> Usage:
-    log = compile_log(loader.read_source(source), source, (*CUPY_OPTIONS, "-arch=sm_90", "--ptxas-options=-v"), [name])
+    log = compile_log(loader.read_source(source), (*CUPY_OPTIONS, "-arch=sm_90", "--ptxas-options=-v"), [name])
     for report in log.split("Compiling entry function")[1:]:
         function = name.partition("<")[0]
         if report.startswith((f" '_Z{len(function)}{function}", f" '{function}'")):
@@ -72,19 +72,10 @@ def usage(source: str, name: str) -> Usage:
 
 
 def compile_log(
-    code: str, source: str, options: Sequence[str], names: Sequence[str] = (), headers: Mapping[str, str] | None = None
+    code: str, options: Sequence[str], names: Sequence[str] = (), headers: Mapping[str, str] | None = None
 ) -> str:
     """What NVRTC says while it compiles these name expressions. An error raises it instead."""
     from cupy.cuda import nvrtc
 
-    headers = headers or {}
-    program = nvrtc.createProgram(code, source, [x.encode() for x in headers.values()], [x.encode() for x in headers])
-    try:
-        for name in names:
-            nvrtc.addNameExpression(program, name)
-        nvrtc.compileProgram(program, (*loader.COMPILE_OPTIONS, *options))
+    with compiled(nvrtc, code, (*loader.COMPILE_OPTIONS, *options), names, headers) as program:
         return nvrtc.getProgramLog(program)
-    except nvrtc.NVRTCError as error:
-        raise RuntimeError(nvrtc.getProgramLog(program)) from error
-    finally:
-        nvrtc.destroyProgram(program)

@@ -6,6 +6,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, is_outlier_detector
 from sklearn.utils.validation import check_is_fitted
 
+LEVEL = {"decision_function": 0.0, "predict_proba": 0.5}  # each method's usual threshold
+
 
 class InlierClassifier(ClassifierMixin, BaseEstimator):
     """A fitted one-class model as a classifier of −1 and +1, since only a classifier takes a threshold."""
@@ -51,10 +53,20 @@ def split_threshold(model: Any) -> tuple[Any, Threshold | None]:
     from sklearn.frozen import FrozenEstimator
 
     check_is_fitted(inner := getattr(model, "estimator_", model.estimator))
-    label, method = inner.classes_[1] if model.pos_label is None else model.pos_label, model.response_method
-    if method == "auto":
-        method = "predict_proba" if hasattr(inner, "predict_proba") else "decision_function"
-    value = 0.5 * (method == "predict_proba") if model.threshold == "auto" else float(model.threshold)
+    label = inner.classes_[1] if model.pos_label is None else model.pos_label
+    method = method_of(model, inner)
     inner = inner.estimator if isinstance(inner, FrozenEstimator) else inner
     inner = inner.detector if isinstance(inner, InlierClassifier) else inner
-    return split_threshold(inner)[0], Threshold(value, label, method)
+    return split_threshold(inner)[0], Threshold(level_of(model, method), label, method)
+
+
+def method_of(wrapper: Any, model: Any) -> str:
+    """The model's method whose scores one of scikit-learn's threshold classifiers cuts."""
+    if wrapper.response_method != "auto":
+        return str(wrapper.response_method)
+    return "predict_proba" if hasattr(model, "predict_proba") else "decision_function"
+
+
+def level_of(wrapper: Any, method: str) -> float:
+    """A FixedThresholdClassifier's threshold."""
+    return LEVEL[method] if wrapper.threshold == "auto" else float(wrapper.threshold)

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn import metrics
 
 from gpusvm.estimators.model import fitted_of
-from gpusvm.evaluation.models import LEVEL, Parts, parts_of
+from gpusvm.estimators.threshold import LEVEL
+from gpusvm.evaluation.models import Parts, parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe, observe_each
 from gpusvm.evaluation.report import Report
 

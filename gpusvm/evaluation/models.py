@@ -15,12 +15,11 @@ from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.schemes import most_voted
-from gpusvm.estimators.threshold import InlierClassifier
+from gpusvm.estimators.threshold import LEVEL, InlierClassifier, level_of, method_of
 from gpusvm.evaluation import pairs
 
 TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "novelty"}
 # The methods that give scores, the preferred one first, and the score at which two classes are level.
-LEVEL = {"decision_function": 0.0, "predict_proba": 0.5}
 
 
 class Decisions(NamedTuple):
@@ -133,11 +132,9 @@ def _task_of(model: Any) -> str:
 def _with_threshold(parts: Parts, cutter: Any) -> Parts:
     if len(parts.classes) != 2:
         raise ValueError(f"A threshold parts two classes, but the model has {len(parts.classes)}.")
-    method = cutter.response_method
-    if method == "auto":
-        method = "predict_proba" if hasattr(parts.final, "predict_proba") else "decision_function"
+    method = method_of(cutter, parts.final)
     if isinstance(cutter, FixedThresholdClassifier):
-        label, threshold = cutter.pos_label, LEVEL[method] if cutter.threshold == "auto" else cutter.threshold
+        label, threshold = cutter.pos_label, level_of(cutter, method)
     else:  # Only its scorer knows the positive class.
         check_is_fitted(cutter)
         label, threshold = cutter._curve_scorer._get_pos_label(), cutter.best_threshold_

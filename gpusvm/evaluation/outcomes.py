@@ -11,7 +11,8 @@ from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.inputs import checked_weights
 from gpusvm.estimators.labels import checked_column, indicators, like
-from gpusvm.evaluation.models import LEVEL, Parts, place_of
+from gpusvm.estimators.threshold import LEVEL
+from gpusvm.evaluation.models import Parts, place_of
 
 
 @dataclass(eq=False)

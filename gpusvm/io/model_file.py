@@ -52,7 +52,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     except ValueError as error:  # as after `set_params` with a value that `fit` would refuse
         raise ValueError(f"The model isn't saved, since it couldn't be loaded again: {error}") from error
     content = {"steps": states, **({"threshold": threshold._asdict()} if threshold else {})}
-    write_archive(path, FORMAT, _version(content), content)
+    write_archive(path, FORMAT, VERSION, content)
 
 
 def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
@@ -124,22 +124,7 @@ def _state(step: Any) -> dict[str, Any]:
     parameters = {key: value for key, value in step.get_params().items() if key not in LOCAL_PARAMETERS}
     if isinstance(parameters.get("random_state"), np.random.RandomState):
         parameters["random_state"] = None
-    if parameters["prediction_precision"] == "float64":  # so that the first release can still read the file
-        del parameters["prediction_precision"]
     return {"class": name, "parameters": parameters, **stored_state.of(step)}
-
-
-def _version(content: dict[str, Any]) -> int:
-    """The lowest that can hold it, so that an older release reads what it can, and says why where it can't."""
-    *steps, svm = content["steps"]
-    first = (
-        "threshold" not in content
-        and all(step["class"] != "Normalizer" for step in steps)
-        and "prediction_precision" not in svm["parameters"]
-        and "targets" not in svm["attributes"]
-        and Kind[svm["kernel"]["kind"].upper()] <= Kind.PRECOMPUTED
-    )
-    return 1 if first else VERSION
 
 
 def _restored(state: dict[str, Any]) -> Any:

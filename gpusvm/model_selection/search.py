@@ -229,7 +229,16 @@ class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
         keep_parameters(self, locals())
 
 
-class HalvingGridSearchCV(sklearn_private.HalvingGridSearchCV, BatchedSearch):
+class _OnTheHost:
+    """scikit-learn's halving reads the data before the engine does."""
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
+        """Score ever fewer candidates with ever more resources, then refit the best."""
+        params = {name: to_host(value) for name, value in params.items()}
+        return super().fit(to_host(X), to_host(y), **params)  # type: ignore[misc]
+
+
+class HalvingGridSearchCV(_OnTheHost, sklearn_private.HalvingGridSearchCV, BatchedSearch):
     """scikit-learn's `HalvingGridSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
     Parameters
@@ -280,12 +289,8 @@ class HalvingGridSearchCV(sklearn_private.HalvingGridSearchCV, BatchedSearch):
     ) -> None:
         keep_parameters(self, locals())
 
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """Score ever fewer candidates with ever more resources, then refit the best."""
-        return super().fit(to_host(X), to_host(y), **{name: to_host(value) for name, value in params.items()})
 
-
-class HalvingRandomSearchCV(sklearn_private.HalvingRandomSearchCV, BatchedSearch):
+class HalvingRandomSearchCV(_OnTheHost, sklearn_private.HalvingRandomSearchCV, BatchedSearch):
     """scikit-learn's `HalvingRandomSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
     Parameters
@@ -336,7 +341,3 @@ class HalvingRandomSearchCV(sklearn_private.HalvingRandomSearchCV, BatchedSearch
         client: Any = None,
     ) -> None:
         keep_parameters(self, locals())
-
-    def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
-        """Score ever fewer candidates with ever more resources, then refit the best."""
-        return super().fit(to_host(X), to_host(y), **{name: to_host(value) for name, value in params.items()})

@@ -1,6 +1,7 @@
 """Writing a file whole or not at all.
 
-A writer locks its draft, and the system lifts the lock when the process dies. That tells a stale draft from a live one.
+The content goes into a *draft* in the same folder, which is then renamed. A killed writer leaves its draft behind, so
+each finished write removes the other drafts of its file, and any draft that is a day old.
 """
 
 import io
@@ -8,18 +9,14 @@ import os
 import re
 import secrets
 import shutil
-import sys
 import time
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-if sys.platform != "win32":
-    import fcntl
-
-UNLOCKED = re.compile(r"\.gpusvm-[0-9a-f]{12}\.tmp")  # from the first release, or from a file system without locks
+DRAFT = re.compile(r"\.gpusvm-[0-9a-f]{12}(\.[0-9a-f]{8})?\.tmp")
 DAY = 86_400
 
 
@@ -35,7 +32,6 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             with open(path, "wb") as stream:
                 yield stream
         else:
-            remove_stale_drafts(path)
             yield from _replace(Path(path).resolve())
     except OSError as error:
         if error.errno and (error.filename is None or Path(error.filename).name.startswith(".gpusvm-")):
@@ -45,7 +41,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 def require_writable(folder: Path) -> None:
     """Raises OSError unless the folder takes a byte. On Windows, `tempfile` would try a protected one 2³¹ times."""
-    probe = _new_draft(folder)
+    probe = _new_draft(folder / "probe")
     try:
         with open(probe, "xb", buffering=0) as file:
             file.write(b"\0")
@@ -61,49 +57,44 @@ def descriptor_of(path: str | os.PathLike[str]) -> int | None:
     return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
-def remove_stale_drafts(path: str | os.PathLike[str]) -> None:
-    """Remove what killed writers of `path` left beside it. A draft that never had a lock must be a day old."""
+def remove_drafts(path: str | os.PathLike[str]) -> None:
+    """All those of `path`, and the day-old ones of other files in its folder."""
     target = Path(path).resolve()
     for draft in target.parent.glob(".gpusvm-*.tmp"):
-        with suppress(OSError):  # it is locked, already gone, or another user's
-            if draft.name.endswith(_locked_suffix(target)):
-                with _lock(draft):
-                    draft.unlink()
-            elif UNLOCKED.fullmatch(draft.name) and time.time() - draft.stat().st_mtime > DAY:
+        with suppress(OSError):  # It is already gone, or another user's.
+            is_old = time.time() - draft.stat().st_mtime > DAY
+            if DRAFT.fullmatch(draft.name) and (is_old or draft.name.endswith(_suffix(target))):
                 draft.unlink()
 
 
-def _new_draft(folder: Path) -> Path:
-    return folder / f".gpusvm-{secrets.token_hex(6)}.tmp"
+def _new_draft(target: Path) -> Path:
+    return target.parent / f".gpusvm-{secrets.token_hex(6)}{_suffix(target)}"
 
 
-def _replace(target: Path) -> Iterator[BinaryIO]:
-    draft = _new_draft(target.parent)
-    try:
-        with ExitStack() as held:
-            with open(draft, "xb") as file:
-                with suppress(OSError):  # The name follows the lock, so that a live draft never looks stale.
-                    held.enter_context(_lock(draft))
-                    draft = draft.rename(draft.with_suffix(_locked_suffix(target)))
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _locked_suffix(target: Path) -> str:
-    """Writers of other files are left alone, since a shared disk may not show another machine's locks."""
+def _suffix(target: Path) -> str:
     return f".{zlib.crc32(os.fsencode(target.name)):08x}.tmp"
 
 
-@contextmanager
-def _lock(draft: Path) -> Iterator[None]:
-    if sys.platform == "win32":
-        raise OSError("Windows has no flock.")
-    with open(draft, "r+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
+def _replace(target: Path) -> Iterator[BinaryIO]:
+    draft, before = _new_draft(target), _version(target)
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        except FileNotFoundError:
+            # Of two writes at once, the first to finish stands, and has removed the other's draft.
+            if _version(target) in (before, None):
+                raise
+    finally:
+        draft.unlink(missing_ok=True)
+    remove_drafts(target)
+
+
+def _version(path: Path) -> tuple[int, int] | None:
+    """Changes when the file is replaced."""
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpusvm.storage.archive import read_archive, write_archive
-from gpusvm.storage.atomic import remove_stale_drafts
+from gpusvm.storage.atomic import remove_drafts
 from gpusvm.storage.identity import digest, was_digest
 
 FORMAT, VERSION = "gpusvm checkpoint", 1
@@ -30,7 +30,6 @@ class Journal:
         self._path, self._interval = Path(path), interval
         free |= MEANS
         self._identity = {name: digest(part, free) for name, part in identity.items()}
-        remove_stale_drafts(path)
         self._written = time.monotonic()
         content = read_archive(path, FORMAT, VERSION) if self._path.exists() else {}
         self.found: Any = content.get("work")
@@ -56,6 +55,7 @@ class Journal:
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
+        remove_drafts(self._path)
 
     def _store(self, work: Any) -> None:
         write_archive(self._path, FORMAT, VERSION, {"identity": self._identity, "work": work})

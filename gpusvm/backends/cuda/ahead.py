@@ -5,6 +5,8 @@ CuPy's manual lists neither its binding of NVRTC nor `Module`. So they serve onl
 """
 
 import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,16 +32,27 @@ def build(cupy: Any, job: Job) -> None:
     if code_cache.read(job.file):
         return
     nvrtc = cupy.cuda.nvrtc
-    program = nvrtc.createProgram(job.code, "gpusvm.cu", [], [])
-    try:
-        if job.template:
-            nvrtc.addNameExpression(program, job.template)
-        nvrtc.compileProgram(program, (*job.options, *CUPY_OPTIONS, f"-arch=sm_{job.capability}"))
+    options = *job.options, *CUPY_OPTIONS, f"-arch=sm_{job.capability}"
+    with compiled(nvrtc, job.code, options, [job.template] if job.template else []) as program:
         symbol = nvrtc.getLoweredName(program, job.template) if job.template else ""
         code_cache.write(job.file, f"{symbol}\n".encode() + nvrtc.getCUBIN(program))
+
+
+@contextmanager
+def compiled(
+    nvrtc: Any, code: str, options: Sequence[str], templates: Sequence[str], headers: Mapping[str, str] | None = None
+) -> Iterator[Any]:
+    """NVRTC's program, with these instantiations. `headers` has each included file's text by its name."""
+    headers = headers or {}
+    texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
+    program = nvrtc.createProgram(code, "gpusvm.cu", texts, names)
+    try:
+        for template in templates:
+            nvrtc.addNameExpression(program, template)
+        nvrtc.compileProgram(program, tuple(options))
+        yield program
     except nvrtc.NVRTCError as error:
-        log = nvrtc.getProgramLog(program)
-        raise DeviceError(f"A kernel can't be compiled for sm_{job.capability}: {log}") from error
+        raise DeviceError(f"A kernel can't be compiled with {options[-1]}: {nvrtc.getProgramLog(program)}") from error
     finally:
         nvrtc.destroyProgram(program)
 
