@@ -24,6 +24,7 @@ from bench.trial import Trial, _analyse, run_trial
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Kernel, Kind
+from tests.reports import table_rows
 
 PROBLEMS = {
     "binary": lambda: (SVC(C=3), synthetic.clusters(600, 5)),
@@ -155,10 +156,6 @@ def test_an_unfitted_scikit_learn_has_an_estimated_prediction(tmp_path, capsys):
     fit, predict = [row for row in table_rows(capsys.readouterr().out) if row[0] == "synthetic-tiny"][:2]
     assert fit[2:] == ["–", "–"]
     assert [cell[0] for cell in predict[2:]] == ["≈", "≈"]
-
-
-def table_rows(text):
-    return [line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| ")]
 
 
 def test_fused_pass_sums_every_kernel_value(device):

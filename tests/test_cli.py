@@ -12,7 +12,7 @@ from unittest.mock import Mock
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.datasets import dump_svmlight_file, load_iris
+from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import mean_squared_error
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -21,31 +21,11 @@ from sklearn.svm import SVR
 
 import gpusvm
 from gpusvm.backends.kernel import BY_NAME
-from gpusvm.cli import main, options, predictions
+from gpusvm.cli import options, predictions
 from gpusvm.estimators import planning
+from tests.commands import NAMES, X, Y, files, run  # noqa: F401
 
-X, Y = load_iris(return_X_y=True)
-NAMES = np.array(["setosa", "versi, color", "<b>virginica"])
-
-
-@pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    dump_svmlight_file(X, Y - 1, "iris.txt", zero_based=False)
-    table = pd.DataFrame(X, columns=list("abcd")).assign(plot=np.resize(["north", "south"], 150), kind=NAMES[Y])
-    table.loc[3, "a"] = np.nan
-    table.to_csv("iris.csv", index=False)
-    return table
-
-
-@pytest.fixture
-def run(capsys):
-    def run(line, status=0):
-        code, output = main(line.split()), capsys.readouterr()
-        assert code == status, output.err
-        return output
-
-    return run
+# ruff: noqa: F811
 
 
 def saved(path):

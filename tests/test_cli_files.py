@@ -10,7 +10,7 @@ import pytest
 
 from gpusvm.cli.wording import with_flags
 from gpusvm.messages import argument
-from tests.test_cli import NAMES, X, Y, files, run  # noqa: F401
+from tests.commands import NAMES, X, Y, files, run  # noqa: F401
 
 # ruff: noqa: F811
 SPELLINGS = {

@@ -12,7 +12,7 @@ import pytest
 import gpusvm
 from gpusvm.cli import main
 from tests.bare import ROOT
-from tests.test_cli import X, Y, files, run  # noqa: F401
+from tests.commands import X, Y, files, run  # noqa: F401
 
 # ruff: noqa: F811
 

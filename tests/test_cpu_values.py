@@ -22,9 +22,9 @@ from gpusvm.backends.cpu.values.sinks import terms_of
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kernel, Kind
+from tests.grams import RBF, exact_gram, no_shift, points
 from tests.optimality import assert_optimal
 from tests.reference import blobs
-from tests.test_cuda_gram import RBF, exact_gram, no_shift, points
 
 
 def multiplier_of(X, precision):

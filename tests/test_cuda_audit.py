@@ -10,9 +10,9 @@ from gpusvm.backends import devices
 from gpusvm.estimators.audit import Audit
 from gpusvm.model_selection import cross_validate, fit_slack_budget
 from tests.emulator import emulate
+from tests.grams import stored
 from tests.reference import blobs, gram
-from tests.test_cuda_gram import stored
-from tests.test_emulator import plant
+from tests.tampering import plant
 
 X, y = blobs(90)
 FAULTS = {

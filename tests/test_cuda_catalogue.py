@@ -12,8 +12,8 @@ from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver import shrinking, stages
 from gpusvm.solver.finish import attempts
+from tests.grams import RBF, prepared, stored
 from tests.reference import blobs, gram
-from tests.test_cuda_gram import RBF, prepared, stored
 
 pytestmark = pytest.mark.usefixtures("small_sets")
 X, y = blobs(90, 3)

@@ -10,7 +10,7 @@ from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.protocol import Cells
 from gpusvm.solver.problem import Problem
 from tests.emulator import ORDERS, emulate
-from tests.test_cuda_gram import each_precision, points
+from tests.grams import each_precision, points
 from tests.waves import Fit
 
 

@@ -9,7 +9,7 @@ from sklearn.utils.multiclass import _ovr_decision_function
 
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
-from tests.test_cuda_gram import PRECOMPUTED, RBF, each_kernel, exact_gram, no_shift, points, stored
+from tests.grams import PRECOMPUTED, RBF, each_kernel, exact_gram, no_shift, points, stored
 
 each_class_count = pytest.mark.parametrize("classes", [2, 4])
 

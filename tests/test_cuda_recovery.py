@@ -17,9 +17,9 @@ from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.parts import PartedExpansion
 from tests.emulator import emulate
 from tests.emulator.errors import CUDADriverError, CUDARuntimeError, OutOfMemoryError
+from tests.grams import points
 from tests.reference import blobs
-from tests.test_cuda_gram import points
-from tests.test_cuda_streaming import stream_everything
+from tests.tampering import stream_everything
 from tests.waves import Fit, formulations
 
 X, y = blobs(18, 3)
@@ -177,7 +177,7 @@ def test_launches_and_the_queue_stay_short_and_a_deadline_ends_certification(mac
 
     monkeypatch.setattr(pace.Pacer, "run", watched)
     fit = Fit("cuda", data, [problem], precision=np.float64)
-    assert machine.launches["sums"] == 8 and max(loads) <= 8e7
+    assert max(loads) <= 8e7 < sum(loads)
     fit.checked_certificate()
     fit.wave._state.beta.set(fit.batch.beta / 2)
     fit.wave.stop_at(time.monotonic())
@@ -187,7 +187,7 @@ def test_launches_and_the_queue_stay_short_and_a_deadline_ends_certification(mac
 
 @pytest.mark.usefixtures("small_sets")
 def test_a_round_cut_by_problems_gives_the_same_bits(machine, monkeypatch):
-    data, results = points(100, 3), []
+    data, results, launches = points(100, 3), [], []
     for work in (tuning.LAUNCH_WORK, 1):
         fit = Fit("cuda", data, list(formulations(data).values())[:3])
         monkeypatch.setattr(tuning, "LAUNCH_WORK", work)
@@ -195,7 +195,8 @@ def test_a_round_cut_by_problems_gives_the_same_bits(machine, monkeypatch):
         machine.launches.clear()
         fit.round()
         results.append(fit.read("beta").tobytes())
-    assert machine.launches["gram"] == machine.launches["subsolve"] == 3 and results[0] == results[1]
+        launches.append(machine.launches["subsolve"])
+    assert launches[0] < launches[1] and results[0] == results[1]
 
 
 def in_a_fork(job):

@@ -15,8 +15,8 @@ from gpusvm.backends.kernel import UNIT_ROUNDOFF, Kernel, Kind
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver.problem import Problem
 from tests.emulator import ORDERS, emulate
+from tests.grams import RBF, each_kernel, each_precision, exact_gram, points, prepared, stored
 from tests.reference import blobs
-from tests.test_cuda_gram import RBF, each_kernel, each_precision, exact_gram, points, prepared, stored
 from tests.waves import Fit
 
 

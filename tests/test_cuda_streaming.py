@@ -9,24 +9,17 @@ import scipy.sparse as sp
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cuda import driver, placement, streamed_rows
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.rows import DENSE, SPARSE, CudaRows, layouts
+from gpusvm.backends.cuda.rows import DENSE, SPARSE, CudaRows
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.uploader import Uploader
 from tests.emulator import KernelFault, emulate
 from tests.emulator.streams import Event
+from tests.grams import RBF, points
 from tests.reference import blobs, gram
-from tests.test_cuda_gram import RBF, points
+from tests.tampering import stream_everything
 from tests.waves import Fit, formulations
 
 X, y = blobs(75, 3)
-
-
-def stream_everything(monkeypatch, layout=-1):
-    def streamed(device, X, kernel, shift, room):
-        return StreamedRows(device, X, kernel, shift, layouts(X, kernel)[layout], 32)
-
-    monkeypatch.setattr(placement, "place_rows", streamed)
-    monkeypatch.setattr(placement, "staged", lambda device, X, room, use: use(X))
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from bench.commands import sweep
 from gpusvm import SVC
 from gpusvm.backends.cuda import kernels, tuning
-from tests.test_cuda_gram import points
+from tests.grams import points
 
 
 def output(capsys, *arguments):

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from gpusvm.backends.cuda import driver, loader
+from gpusvm.backends.cuda import driver
 from tests.emulator import ORDERS, KernelFault, emulate
-from tests.test_cuda_gram import RBF, check_gram, points
+from tests.grams import RBF, check_gram, points
+from tests.tampering import plant
 from tests.waves import hinge_fit
 
 
@@ -18,13 +19,6 @@ def one_round():
     fit.round()
     np.testing.assert_allclose(fit.read("gradient"), fit.gradient(fit.read("beta")), rtol=0, atol=1e-3)
     assert fit.checked_certificate()[0] < 0.1
-
-
-def plant(folder, file, sound, faulty):
-    code = loader._read_file(file)
-    assert code.count(sound) == 1
-    (folder / file).write_text(code.replace(sound, faulty), encoding="utf-8")
-    return folder
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from bench.counting import counted
 from gpusvm import SVC
 from gpusvm.backends import devices
 from tests.emulator import emulate
+from tests.grams import stored
 from tests.reference import blobs
-from tests.test_cuda_gram import stored
 
 pytestmark = pytest.mark.usefixtures("fresh_devices")
 

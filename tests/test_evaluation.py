@@ -15,15 +15,10 @@ from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.evaluation import choose_threshold, evaluate, pairs
+from tests.reports import X, Y, line
 
 # line() has f(x) = (x − 3) / 2, which gives 4 true negatives, 2 false positives, 1 false negative and 3 true positives.
-X = np.array([-1, 0, 1, 2, 2.5, 3.5, 4, 5, 6, 7])[:, None]
-Y = np.array([0, 0, 0, 1, 0, 0, 0, 1, 1, 1])
 WEIGHT = np.array([1, 1, 1, 2, 1, 1, 1, 1, 1, 1])
-
-
-def line(labels=(0, 1)):
-    return SVC(kernel="linear", C=np.inf, tol=1e-9).fit([[1.0], [5.0]], np.array(labels))
 
 
 @pytest.mark.parametrize("labels", [(0, 1), ("ham", "spam"), (False, True)])

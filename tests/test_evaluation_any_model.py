@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from gpusvm import SVC, SVR
 from gpusvm import evaluation as ev
-from tests.test_evaluation_plots import pictures
+from tests.reports import pictures
 
 F1_OF_A = metrics.make_scorer(metrics.f1_score, pos_label="a")
 CLASSIFIERS = {

@@ -1,9 +1,6 @@
 """The plots draw the right numbers, and the page keeps labels as text."""
 
-import base64
-import re
 import sys
-from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -17,16 +14,12 @@ from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, SVR, OneClassSVM
 from gpusvm import evaluation as ev
-from tests.test_evaluation import X, Y, line
+from tests.reports import X, Y, line, pictures
 
 
 @pytest.fixture
 def ax():
     return Figure().subplots()
-
-
-def pictures(page):
-    return [ElementTree.fromstring(base64.b64decode(data)) for data in re.findall(r'base64,([^"]+)', page)]
 
 
 def test_labels_stay_text():

@@ -19,7 +19,7 @@ from bench.commands.gpu.process import Log, follow
 from bench.commands.gpu.suite import Suite
 from bench.trial import Trial
 from gpusvm.backends.cuda import driver
-from tests.test_bench import table_rows
+from tests.reports import table_rows
 
 HEAD = """
 import ctypes, os, sys, pytest

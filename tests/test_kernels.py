@@ -12,9 +12,9 @@ from gpusvm.backends.arrays import to_host
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
 from gpusvm.io import write_libsvm_model
+from tests.grams import no_shift, points, stored
 from tests.optimality import assert_optimal
 from tests.reference import gram
-from tests.test_cuda_gram import no_shift, points, stored
 
 each_name = pytest.mark.parametrize("name", [name for name in BY_NAME if name != "precomputed"])
 each_form = pytest.mark.parametrize("form", ["dense", "narrow", "wide"])

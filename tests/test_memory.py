@@ -1,8 +1,5 @@
 """A fit's plan of memory, on the host."""
 
-import tracemalloc
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,20 +9,9 @@ from gpusvm.backends import host_memory
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.estimators import inputs
+from tests.allocation import MB, allocating_under
 from tests.optimality import assert_optimal
 from tests.reference import blobs, wave
-
-MB = 2**20
-
-
-@contextmanager
-def allocating_under(limit):
-    tracemalloc.start()
-    try:
-        yield
-        assert tracemalloc.get_traced_memory()[1] < limit
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("classes", [2, 12])

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from gpusvm import SVC
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Kernel, Kind
+from tests.grams import exact_gram, stored
 from tests.optimality import assert_optimal
 from tests.reference import dense
-from tests.test_cuda_gram import exact_gram, stored
 
 
 def clusters(count, columns):

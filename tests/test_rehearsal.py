@@ -16,7 +16,7 @@ from bench.commands.gpu.steps import STEPS
 from gpusvm.backends import code_cache
 from tests.bare import bare_python, copy_tree
 from tests.emulator import build
-from tests.test_bench import table_rows
+from tests.reports import table_rows
 
 SANITIZER = """#!/bin/sh
 echo ========= COMPUTE-SANITIZER

@@ -16,7 +16,7 @@ from gpusvm.solver.balance import Balance
 from gpusvm.solver.sets import FIRST_SETS, TRIAL_ROUNDS, SetCounts
 from gpusvm.solver.shrinking import INTERVAL, Shrinking
 from tests.emulator import ORDERS, emulate
-from tests.test_cuda_gram import each_precision
+from tests.grams import each_precision
 from tests.waves import SMALL_SET, TARGET, Fit, formulations
 
 SETS, ROWS = 4, 400

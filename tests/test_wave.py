@@ -7,7 +7,7 @@ import pytest
 
 from gpusvm.backends import rules
 from gpusvm.solver.problem import Anchor
-from tests.test_cuda_gram import each_kernel, points
+from tests.grams import each_kernel, points
 from tests.waves import ROWS, SMALL_SET, TARGET, Fit, formulations, hinge_fit, mixed_fit
 
 

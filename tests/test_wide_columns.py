@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from gpusvm import SVC, SVR, io, kernel_matrix, load, save
 from gpusvm.backends import columns
 from gpusvm.model_selection import GridSearchCV
-from tests.test_memory import MB, allocating_under
+from tests.allocation import MB, allocating_under
 
 WIDTH = 2**31 - 1  # a byte for each would be 2 GB
 KERNELS = ["linear", "poly", "rbf", "sigmoid", "exponential"]

@@ -5,7 +5,7 @@ import numpy as np
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.solver.problem import Problem, pack
-from tests.test_cuda_gram import PRECOMPUTED, RBF, exact_gram, no_shift, points, stored
+from tests.grams import PRECOMPUTED, RBF, exact_gram, no_shift, points, stored
 
 TARGET, TOL, SMALL_SET, ROWS = 9e-4, 1e-3, 64, 170
 
