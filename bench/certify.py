@@ -62,7 +62,9 @@ def certify_coefficients(model: Coefficients, X: Any, y: Any, params: dict[str, 
         raise ValueError("NuSVC can't be certified.")
     if not (np.isfinite(model.dual).all() and np.isfinite(model.intercept).all()):
         raise ValueError("The model has a coefficient or an intercept that isn't finite.")
-    kernel, y, C = _Kernel(X, params), np.asarray(y), params["C"]
+    kernel = _Kernel(X, params)
+    y = np.asarray(y)
+    C = params["C"]
     if model.classes is None:
         beta = np.bincount(model.support, model.dual[0], y.size)
         f = kernel.times(model.support, model.dual)[:, 0]
@@ -96,7 +98,8 @@ def _check_nu(beta: np.ndarray, y: np.ndarray, f: np.ndarray, intercept: float, 
         """Of the tube on the side of the positive β: midway between what those that can rise and fall ask for."""
         return float(residual[beta < INSIDE * C].max() + residual[beta > 0].min()) / 2
 
-    size, bound = np.linalg.norm(beta, 1), C * nu * y.size
+    size = np.linalg.norm(beta, 1)
+    bound = C * nu * y.size
     tight = size >= INSIDE * bound and beta.min() < 0 < beta.max()
     epsilon = max(edge(beta, y - f) + edge(-beta, f - y), 0) / 2 if tight else 0.0
     objective, gap, infeasibility = _check(beta, y, f, intercept, -C, C, epsilon)
@@ -135,7 +138,8 @@ class _Kernel:
         tiles = [(self.X[support[part]], self.norms[support[part]], dual[:, part].T) for part in parts]
 
         def stripe(start: int) -> np.ndarray:
-            rows, norms = self.X[start : start + TILE], self.norms[start : start + TILE, None]
+            rows = self.X[start : start + TILE]
+            norms = self.norms[start : start + TILE, None]
             total = np.zeros((norms.size, len(dual)))
             for vectors, vector_norms, weights in tiles:
                 total += self._values(rows, norms, vectors, vector_norms) @ weights

@@ -49,7 +49,8 @@ class Counts:
 @contextmanager
 def counted(multiprocessors: int, memory: int, slowdown: int) -> Iterator[Counts]:
     """The counts of the block's work on such a device. They are complete when it ends."""
-    emulator, counts = import_module("tests.emulator"), Counts()
+    emulator = import_module("tests.emulator")
+    counts = Counts()
     machine = emulator.emulate(memory=memory, multiprocessors=multiprocessors, slowdown=slowdown, checked=False)
     with machine as gpu, patch.object(devices, "_gpus", {}), ExitStack() as patches:
         devices.choose_backend("cuda")  # Its self-check isn't counted.
@@ -71,12 +72,15 @@ def counted(multiprocessors: int, memory: int, slowdown: int) -> Iterator[Counts
         counts.host_seconds = -perf_counter()
         yield counts
         counts.host_seconds += perf_counter()
-        counts.waits, counts.copied_bytes = gpu.synchronisations, gpu.uploaded_bytes + gpu.downloaded_bytes
+        counts.waits = gpu.synchronisations
+        counts.copied_bytes = gpu.uploaded_bytes + gpu.downloaded_bytes
 
 
 class _Counter:
     def __init__(self, counts: Counts, multiprocessors: int, launch: Callable[..., None]) -> None:
-        self._counts, self._multiprocessors, self._launch = counts, multiprocessors, launch
+        self._counts = counts
+        self._multiprocessors = multiprocessors
+        self._launch = launch
         self._depth = 0
 
     def off_the_clock(self, function: Callable[..., Any], library_work: Any) -> Callable[..., Any]:
@@ -104,7 +108,8 @@ class _Counter:
             return self._tiles(source, side, *map(_unpacked, args))
         self._launch(device, source, name, grid, block, *args)
         if source == "subsolve.cu":
-            sets, state = _unpacked(args[0])[0], State._make(_unpacked(args[1]))
+            sets = _unpacked(args[0])[0]
+            state = State._make(_unpacked(args[1]))
             steps = state.set.view(np.int32).reshape(-1, SET_BYTES // 4)[sets, -2] * (state.chosen_count[sets] > 0)
             places = SOLVERS_PER_MULTIPROCESSOR * self._multiprocessors
             self._counts.serial_steps += int(max(steps.max(), steps.sum() // places))
@@ -112,7 +117,8 @@ class _Counter:
 
     def _tiles(self, source: str, side: int, covered: Any, function: Any, *operands: Any) -> None:
         source_rows, source_lists, target_rows, target_lists, *output = operands
-        values, tiles = _Values(function, source_rows, target_rows), 0
+        values = _Values(function, source_rows, target_rows)
+        tiles = 0
         for slot, problem in enumerate([0] if covered[0] is None else covered[0].tolist()):
             sources, coef, first_source = _list(source_lists, problem)
             targets, _, first_target = _list(target_lists, problem)
@@ -207,7 +213,9 @@ class _Values:
         from gpusvm.backends.cpu.values.computed import ComputedValues
 
         gamma, coef0, _, form, degree, term = function
-        self._sources, self._targets, self._stored = sources, targets, sources[1] is None
+        self._sources = sources
+        self._targets = targets
+        self._stored = sources[1] is None
         self.itemsize: int = sources[0].itemsize
         self.is_dense_float32 = self.itemsize == 4 and not self._stored and sources[4] > 0 and sources[5] is None
         if not self._stored:
@@ -256,7 +264,8 @@ class _Values:
         if self._stored:
             return [(self.itemsize, FUNCTION_COST[4])]
         values, _, starts, _, width, sums, _ = self._sources
-        function, term = FUNCTION_COST[self.itemsize], self._kernel.description.term.cost
+        function = FUNCTION_COST[self.itemsize]
+        term = self._kernel.description.term.cost
         if sums is not None:
             return [(4, 2 * tuning.READ_COST), (self.itemsize, function)]
         if width:

@@ -116,7 +116,8 @@ def news20(folders: Folders) -> Data:
 def covtype(folders: Folders, rows: int) -> Data:
     """Class 2 against the rest, with the whole file's columns scaled to [0, 1]. Unused rows are the test set."""
     whole = dense(folders, "covtype")
-    X, y = minmax_scale(whole.X), np.where(whole.y == 2, 1, -1)
+    X = minmax_scale(whole.X)
+    y = np.where(whole.y == 2, 1, -1)
     train, test, _ = np.split(np.random.default_rng(0).permutation(y.size), [rows, rows + TEST_ROWS])
     return Data(X[train], y[train], X[test], y[test]) if test.size else Data(X[train], y[train])
 
@@ -137,7 +138,8 @@ def garments(folders: Folders, classes: tuple[int, int], rows: int) -> Data:
     """Two classes of Fashion-MNIST."""
     data = _images(folders)
     assert data.y_test is not None
-    train, test = np.flatnonzero(np.isin(data.y, classes))[:rows], np.isin(data.y_test, classes)
+    train = np.flatnonzero(np.isin(data.y, classes))[:rows]
+    test = np.isin(data.y_test, classes)
     return Data(data.X[train], data.y[train], data.X_test[test], data.y_test[test]).map(lambda pixels: pixels / 255)
 
 
@@ -155,7 +157,8 @@ def bundled(name: str, rows: int | None = None) -> Data:
     """One of scikit-learn's own sets, unscaled. `rows` are drawn from it, with noise of 0.3 of each column's spread."""
     if name == "wine":  # its first column, from the others
         table = load_wine().data
-        X, y = table[:, 1:], table[:, 0]
+        X = table[:, 1:]
+        y = table[:, 0]
     else:
         X, y = load_breast_cancer(return_X_y=True) if name == "cancer" else load_diabetes(return_X_y=True, scaled=False)
     if rows is None:

@@ -23,7 +23,8 @@ def fused_pass(backend: Any, rows: Any, sources: Indices) -> Iterator[tuple[Call
     """A call that runs one pass with every c = 1, and the array of its sums. A GPU only queues the pass."""
     coef = np.ones(sources.size)
     if backend.name == "cpu":
-        jobs, sums = single_job(sources, np.arange(rows.count, dtype=np.int32)), np.zeros(rows.count)
+        jobs = single_job(sources, np.arange(rows.count, dtype=np.int32))
+        sums = np.zeros(rows.count)
         with closing(rows.pool):
             yield lambda: rows.computed(np.float32).sum(jobs, coef, sums), sums
         return

@@ -29,7 +29,9 @@ class Profile:
 
 class _TimedWave:
     def __init__(self, wave: Any, backend: Any, profile: Profile) -> None:
-        self._wave, self._backend, self._profile = wave, backend, profile
+        self._wave = wave
+        self._backend = backend
+        self._profile = profile
         self._steps = self._serial_steps = 0
         for phase in PHASES:
             setattr(self, phase, self._timed(phase))
@@ -38,7 +40,9 @@ class _TimedWave:
         return getattr(self._wave, name)
 
     def _timed(self, phase: str) -> Any:
-        step, backend, profile = getattr(self._wave, phase), self._backend, self._profile
+        step = getattr(self._wave, phase)
+        backend = self._backend
+        profile = self._profile
 
         def timed(*args: Any) -> Any:
             start = perf_counter()
@@ -52,7 +56,8 @@ class _TimedWave:
 
     def poll(self) -> Any:
         progress = self._wave.poll()
-        self._steps, self._serial_steps = progress.steps, progress.serial_steps
+        self._steps = progress.steps
+        self._serial_steps = progress.serial_steps
         return progress
 
     def close(self) -> None:
@@ -68,11 +73,14 @@ def profiled(device: str) -> Iterator[Profile]:
     from gpusvm.backends.devices import choose_backend
     from gpusvm.solver.finish.attempts import Finish
 
-    profile, kind = Profile(), type(choose_backend(device))
-    plain, attempt = kind.wave, Finish.attempt
+    profile = Profile()
+    kind = type(choose_backend(device))
+    plain = kind.wave
+    attempt = Finish.attempt
 
     def timed_attempt(*args: Any) -> int:
-        start, certifying = perf_counter(), profile.seconds["certify"]
+        start = perf_counter()
+        certifying = profile.seconds["certify"]
         profile.factorisations += (factorisations := attempt(*args))
         profile.seconds[FINISH] += perf_counter() - start - (profile.seconds["certify"] - certifying)
         return factorisations

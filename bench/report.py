@@ -105,7 +105,8 @@ def _times(cases: dict[str, dict[str, Record]], solvers: list[str], stage: str) 
         [name, *(figure(seconds(records[s], stage) if s in records else None) for s in solvers), figure(ratio, "×")]
         for (name, records), ratio in zip(cases.items(), ratios.values(), strict=True)
     ]
-    known, gaps = list(filter(None, ratios.values())), [""] * len(solvers)
+    known = list(filter(None, ratios.values()))
+    gaps = [""] * len(solvers)
     rows.append([f"geometric mean, {len(known)} of {len(cases)} cases", *gaps, figure(mean(known), "×")])
     rows.append(["worst case", *gaps, figure(min(known, default=None), "×")])
     return table(["case", *solvers, "fastest peer / gpusvm"], rows)

@@ -33,7 +33,8 @@ def fastest_peer(records: dict[str, Record], stage: str) -> Figure | None:
 
 def speed_up(records: dict[str, Record], stage: str) -> Figure | None:
     """The fastest peer's time over gpusvm's."""
-    ours, peer = seconds(records[OURS], stage) if OURS in records else None, fastest_peer(records, stage)
+    ours = seconds(records[OURS], stage) if OURS in records else None
+    peer = fastest_peer(records, stage)
     if ours is None or ours.at_least or peer is None:
         return None
     return peer._replace(value=peer.value / ours.value)

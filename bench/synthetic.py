@@ -23,7 +23,9 @@ def _split(X: Any, y: np.ndarray, rows: int) -> Data:
 
 def clusters(rows: int, columns: int, classes: int = 2, per_class: int = 50) -> Data:
     """Overlapping Gaussian clusters, `per_class` of them a class. Distances don't grow with `columns`."""
-    random, count, latent = np.random.default_rng(0), _total(rows), min(LATENT, columns)
+    random = np.random.default_rng(0)
+    count = _total(rows)
+    latent = min(LATENT, columns)
     centres = random.normal(size=(classes * per_class, latent))
     basis = np.linalg.qr(random.normal(size=(columns, latent)))[0]
     cluster = random.integers(len(centres), size=count)
@@ -34,7 +36,8 @@ def clusters(rows: int, columns: int, classes: int = 2, per_class: int = 50) -> 
 
 def documents(rows: int, columns: int, classes: int = 2, words: int = 60) -> Data:
     """Sparse word counts of unit length, by Zipf's law. A tenth of a row's words are typical of its class."""
-    random, count = np.random.default_rng(0), _total(rows)
+    random = np.random.default_rng(0)
+    count = _total(rows)
     y = random.integers(classes, size=count)
     rank = (columns ** random.random((count, words))).astype(np.int64)
     typical = random.random(rank.shape) < 0.1

@@ -26,7 +26,8 @@ from bench.timing import seconds_of
 WARM_UP_ROWS = 2000
 WARM_UP_LIMIT = 600  # seconds
 PREDICTED_ROWS = 10_000  # of the training set, where there is no test set
-GEMM_SIDE, GEMM_SECONDS = 8192, 0.2
+GEMM_SIDE = 8192
+GEMM_SECONDS = 0.2
 SLICE_SECONDS = 0.3  # scikit-learn's prediction time is scaled up from a slice of rows that takes this long
 
 
@@ -177,7 +178,8 @@ def _analyse(trial: Trial, model: Any, data: Data, queries: Any) -> None:
 
 def _scaled_prediction(model: Any, queries: Any) -> float:
     """The time for all the rows, from an even sample of them. LIBSVM predicts one row at a time."""
-    total, count = queries.shape[0], 16
+    total = queries.shape[0]
+    count = 16
     while True:
         sample = queries[:: max(1, total // count)]
         seconds = seconds_of(partial(model.predict, sample))

@@ -1,7 +1,7 @@
 // Step 1, for a problem with several working sets: deal its targets out to them. docs/architecture.md gives the reasons.
 // The targets are in cell order, if the rows have cells. They are closed into a ring and cut into arcs,
 // and each set gets two of them.
-#include "near.cuh"
+#include "cells.cuh"
 #include "wave.cuh"
 
 // The place in first..end that follows the shallowest split of the tree, and of several the most central.

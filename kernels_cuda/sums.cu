@@ -1,7 +1,7 @@
 // The fused pass Σⱼ coefⱼ·K(sourceⱼ, target), behind the gradient update, the float64 check and prediction.
 // A block takes one tile of targets and one split of the sources. Kernel values never leave its registers.
-// With SKIPS it fills its tiles with only those sources whose cell is near one of its targets' cells.
-#include "near.cuh"
+// With SKIPS it fills its tiles with only those sources whose cell is in reach of one of its targets' cells.
+#include "cells.cuh"
 #include "sweep.cuh"
 #include "tile.cuh"
 
@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>)
     __shared__ List sources;
     __shared__ double* out;
     __shared__ int targets_here;
-    __shared__ NearSources<SIDE, TILE_THREADS> near;
+    __shared__ SourcesInReach<SIDE, TILE_THREADS> in_reach;
 
     int first;
     {
@@ -53,14 +53,14 @@ __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>)
     __syncthreads();
 
     if constexpr (SKIPS) {
-        near.start(cells, shared.row[TARGET], first);
+        in_reach.start(cells, shared.row[TARGET], first);
         first = 0;  // now a place in the queue
     }
 
-    for (; SKIPS ? near.refill(cells, sources, first) : first < sources.count; first += SIDE) {
+    for (; SKIPS ? in_reach.refill(cells, sources, first) : first < sources.count; first += SIDE) {
         if (threadIdx.x < SIDE) {
-            const int place = first + threadIdx.x, count = SKIPS ? near.found : sources.count;
-            const int source = SKIPS ? near[place] : min(place, count - 1);
+            const int place = first + threadIdx.x, count = SKIPS ? in_reach.found : sources.count;
+            const int source = SKIPS ? in_reach[place] : min(place, count - 1);
             Values::stage_row(shared, SOURCE, source_rows, sources.row(source));
             coef[threadIdx.x] = place < count ? T(sources.coef[source]) : T(0);
         }
@@ -82,7 +82,7 @@ __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>)
         __syncthreads();
     }
 
-    if (SKIPS && threadIdx.x == 0) atomicAdd(cells.computed, 1ull * near.found * targets_here);
+    if (SKIPS && threadIdx.x == 0) atomicAdd(cells.computed, 1ull * in_reach.found * targets_here);
     if (int(threadIdx.x) < targets_here) {
         double sum = 0;
         for (int warp = 0; warp < SOURCE_WARPS; ++warp) sum += total[warp][threadIdx.x];

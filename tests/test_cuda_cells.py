@@ -44,12 +44,12 @@ def check_one_pass(precision):
 @each_precision
 @pytest.mark.parametrize("blocks", [0, 24], ids=["whole", "split"])
 def test_a_tile_takes_exactly_its_near_sources(gpu, monkeypatch, precision, blocks):
-    monkeypatch.setattr(tuning, "NEAR_BLOCKS_PER_MULTIPROCESSOR", blocks)
+    monkeypatch.setattr(tuning, "CELL_BLOCKS_PER_MULTIPROCESSOR", blocks)
     check_one_pass(precision)
 
 
 def test_the_order_of_threads_changes_no_bit_of_the_queue(monkeypatch):
-    monkeypatch.setattr(tuning, "NEAR_BLOCKS_PER_MULTIPROCESSOR", 0)
+    monkeypatch.setattr(tuning, "CELL_BLOCKS_PER_MULTIPROCESSOR", 0)
     results = set()
     for order in ORDERS:
         with emulate(order):

@@ -23,12 +23,16 @@ from gpusvm.solver.control import Control
 from gpusvm.solver.finish.active_set import ActiveSet
 from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.finish.face import Face
-from gpusvm.solver.finish.forecast import Forecast, Plan
-from gpusvm.solver.finish.point import Point
+from gpusvm.solver.finish.forecast import Allowance, Forecast
+from gpusvm.solver.finish.point import CertifiedPoint
 from tests.optimality import assert_optimal
 from tests.reference import blobs, gram, wave
 
-METHODS = {"low rank": Plan(rank=400), "active set": Plan(face=400, work=np.inf), "subset": Plan(face=1, subset=400)}
+METHODS = {
+    "low rank": Allowance(rank=400),
+    "active set": Allowance(face=400, work=np.inf),
+    "subset": Allowance(face=1, subset=400),
+}
 MODELS = [
     SVC(C=100),
     SVC(C=100, loss="squared_hinge"),
@@ -43,7 +47,7 @@ MODELS = [
 @pytest.fixture
 def attempts(monkeypatch):
     """For each attempt, its factorisations and the proposals that were taken."""
-    made, attempt, offer = [], Finish.attempt, Point.offer
+    made, attempt, offer = [], Finish.attempt, CertifiedPoint.offer
 
     def noting_attempt(*args):
         made.append(note := {"taken": 0, "solved": False})
@@ -56,7 +60,7 @@ def attempts(monkeypatch):
         return taken
 
     monkeypatch.setattr(Finish, "attempt", noting_attempt)
-    monkeypatch.setattr(Point, "offer", noting_offer)
+    monkeypatch.setattr(CertifiedPoint, "offer", noting_offer)
     return made
 
 
@@ -67,7 +71,7 @@ def force(monkeypatch):
     def forced(method):
         monkeypatch.setattr("gpusvm.solver.finish.attempts.FIRST_LOOK", 1)
         monkeypatch.setattr(cuda_tuning, "ROUNDS_PER_POLL", 1)
-        monkeypatch.setattr(Forecast, "plan", lambda *args: METHODS[method])
+        monkeypatch.setattr(Forecast, "allowance", lambda *args: METHODS[method])
 
     return forced
 
@@ -268,7 +272,7 @@ def test_ctrl_c_inside_a_method_leaves_no_thread_behind(monkeypatch):
 
 
 def test_a_certificate_that_runs_out_of_memory_midway_restarts_the_wave(force, monkeypatch):
-    certify, failures = Point.certify, [MemoryError]
+    certify, failures = CertifiedPoint.certify, [MemoryError]
 
     def half_done(wave, *args):
         wave._batch.anchor_gradient[::2] += 1
@@ -281,7 +285,7 @@ def test_a_certificate_that_runs_out_of_memory_midway_restarts_the_wave(force, m
             certify(point, *args)
 
     force("active set")
-    monkeypatch.setattr(Point, "certify", failing_once)
+    monkeypatch.setattr(CertifiedPoint, "certify", failing_once)
     X, y = blobs(400)
     assert_optimal(SVC(C=100, device="cpu").fit(X, y), X, y)
     assert not failures

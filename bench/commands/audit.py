@@ -13,8 +13,14 @@ from gpusvm.backends.cuda.ahead import CUPY_OPTIONS, compiled
 HEADINGS = ["kernel", "threads", "registers", "spilled bytes", "shared bytes", "resident blocks", "occupancy"]
 
 # An sm_90 multiprocessor. Each of its four schedulers has a quarter of the registers.
-SCHEDULERS, REGISTERS, REGISTER_STEP, MOST_WARPS, MOST_BLOCKS = 4, 65536, 8, 64, 32
-SHARED_BYTES, SHARED_STEP, RESERVED_BYTES = 228 * 1024, 128, 1024
+SCHEDULERS = 4
+REGISTERS = 65536
+REGISTER_STEP = 8
+MOST_WARPS = 64
+MOST_BLOCKS = 32
+SHARED_BYTES = 228 * 1024
+SHARED_STEP = 128
+RESERVED_BYTES = 1024
 
 
 class Usage(NamedTuple):

@@ -82,7 +82,8 @@ def _compare(name: str, options: Namespace) -> Iterator[dict[str, Any]]:
         yield entry | {"error": str(error)}
         return
     if options.rows:
-        data, case = data.sample(options.rows), case._replace(objective=None)
+        data = data.sample(options.rows)
+        case = case._replace(objective=None)
     entry |= {"shape": data.X.shape, "sparse": sp.issparse(data.X), "reference": case.objective}
     for solver in options.solvers:
         best = fastest_peer(records, "fit") if options.stop_slower and solver != OURS else None

@@ -31,7 +31,10 @@ CARDS = {
     "T4": Card(40, 15, 32, float32=2.3e12, float64=0.115e12, memory=0.25e12, step=1.4e-6),
 }
 # On every card: a launch with its small kernel, a wait for the device, a call of cuBLAS or cuSOLVER, and a copied byte.
-LAUNCH_SECONDS, WAIT_SECONDS, LIBRARY_SECONDS, COPY_SECONDS = 25e-6, 50e-6, 500e-6, 1e-10
+LAUNCH_SECONDS = 25e-6
+WAIT_SECONDS = 50e-6
+LIBRARY_SECONDS = 500e-6
+COPY_SECONDS = 1e-10
 
 DEFAULT_CASES = ["a9a", "embeddings-svr", "collisions-50k", "news20", "fashion-20k", "covtype-100k"]
 PARTS = ["host", "calls", "steps", "float32", "float64", "memory"]
@@ -67,7 +70,8 @@ def run(options: Namespace) -> int:
         except FileNotFoundError as error:
             sys.exit(str(error))
         data = data.sample(options.rows) if options.rows else data
-        estimator, few = getattr(gpusvm, case.estimator), data.sample(WARM_UP_ROWS)
+        estimator = getattr(gpusvm, case.estimator)
+        few = data.sample(WARM_UP_ROWS)
         for card_name in options.cards:
             card = CARDS[card_name]
             machine = card.multiprocessors, card.gigabytes << 30, card.slowdown

@@ -23,7 +23,7 @@ class Shape(NamedTuple):
     classes: int
 
 
-class Point(NamedTuple):
+class Measurement(NamedTuple):
     shape: Shape
     vectors: int
     seconds: float
@@ -31,7 +31,8 @@ class Point(NamedTuple):
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add, count = parser.add_argument, positive(int)
+    add = parser.add_argument
+    count = positive(int)
     for axis, values in SWEEPS.items():
         add(f"--{axis}", type=count, nargs="+", default=values, metavar="N", help="default: %(default)s")
     base = "the rows, columns and classes that stay fixed while one grows (default: %(default)s)"
@@ -42,7 +43,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    base, measure = Shape(*options.base), cache(lambda shape: _measure(shape, options))
+    base = Shape(*options.base)
+    measure = cache(lambda shape: _measure(shape, options))
     sweeps = {axis: [measure(base._replace(**{axis: n})) for n in sorted(getattr(options, axis))] for axis in SWEEPS}
     rows = (
         [*(f"{n:,}" for n in (*shape, vectors)), digits(seconds), BLANK if peak is None else f"{peak:,.0f}"]
@@ -54,17 +56,18 @@ def run(options: Namespace) -> int:
     return 0
 
 
-def _measure(shape: Shape, options: Namespace) -> Point:
+def _measure(shape: Shape, options: Namespace) -> Measurement:
     """In a fresh process, where no memory is left over from a larger fit."""
-    data, params = synthetic.clusters(*shape, CLUSTERS_PER_CLASS), PARAMS | {"device": options.device}
+    data = synthetic.clusters(*shape, CLUSTERS_PER_CLASS)
+    params = PARAMS | {"device": options.device}
     trial = run_trial(OURS, "SVC", params, data, options.timeout, options.timeout)
     if trial.fit is None or trial.coefficients is None:
         sys.exit(f"{shape}: {trial.error or 'the fit ran out of time'}")
     print(f"{shape}: fit in {digits(trial.fit)} s", file=sys.stderr)
-    return Point(shape, trial.coefficients.support.size, trial.fit, trial.peak_mb)
+    return Measurement(shape, trial.coefficients.support.size, trial.fit, trial.peak_mb)
 
 
-def _plot(sweeps: dict[str, list[Point]], base: Shape, path: Path) -> None:
+def _plot(sweeps: dict[str, list[Measurement]], base: Shape, path: Path) -> None:
     from bench import drawing
 
     figure = drawing.new_figure(9, 4.8)

@@ -34,12 +34,14 @@ def run(options: Namespace) -> int:
         X, y = datasets.joined(datasets.Folders(options.data), "cod-rna", "cod-rna.t")
     except FileNotFoundError as error:
         sys.exit(str(error))
-    X, model = scale(X), gpusvm.SVC(C=32, gamma=0.125, cache_size=options.cache_size, device=options.device)
+    X = scale(X)
+    model = gpusvm.SVC(C=32, gamma=0.125, cache_size=options.cache_size, device=options.device)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     model.fit(X[::50], y[::50])
     start = time.perf_counter()
     model.fit(X, y)
-    seconds, peak = time.perf_counter() - start, peak_above(0.0)
+    seconds = time.perf_counter() - start
+    peak = peak_above(0.0)
     gap = certify(model, X, y).gap
     late = np.max([_delays(model, X, y, share * seconds) for share in STOPS], axis=0)
     headings = ["rows", "fit, s", "peak of the process, MB", "true gap", "max_time overrun, s", "Ctrl-C delay, s"]
@@ -64,7 +66,8 @@ def _delays(model: gpusvm.SVC, X: np.ndarray, y: np.ndarray, seconds: float) -> 
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
         model.set_params(max_time=seconds).fit(X, y)
-    overrun, alarm = time.perf_counter() - start - seconds, threading.Timer(seconds, _thread.interrupt_main)
+    overrun = time.perf_counter() - start - seconds
+    alarm = threading.Timer(seconds, _thread.interrupt_main)
     start = time.perf_counter()
     alarm.start()
     try:

@@ -22,7 +22,8 @@ from bench.options import add_folder_arguments, positive
 from bench.report import digits, table
 from bench.timing import seconds_of
 
-GAMMA, TARGETS = 0.5, 10
+GAMMA = 0.5
+TARGETS = 10
 
 
 def _intersection(X: np.ndarray) -> np.ndarray:
@@ -64,10 +65,12 @@ def run(options: Namespace) -> int:
 
 
 def _kernel(name: str, data: Data) -> list[str]:
-    X, model = minmax_scale(data.X), gpusvm.SVC(kernel=name, gamma=GAMMA, device="cpu")
+    X = minmax_scale(data.X)
+    model = gpusvm.SVC(kernel=name, gamma=GAMMA, device="cpu")
     model.fit(X, data.y)  # compiles
     before = memory.reset_peak()
-    ours, peak = seconds_of(lambda: model.fit(X, data.y)), memory.peak_above(before)
+    ours = seconds_of(lambda: model.fit(X, data.y))
+    peak = memory.peak_above(before)
     theirs = seconds_of(lambda: svm.SVC(kernel="precomputed", cache_size=4000).fit(KERNELS[name][1](X), data.y))
     return [name, digits(ours), f"{peak or 0:,.0f}", digits(theirs), f"{theirs / ours:.1f}×"]
 

@@ -72,7 +72,8 @@ def _compare(search: Search, options: Namespace) -> Iterator[list[str]]:
     def timed(home: str, solver: str, rows: int) -> tuple[float, Any]:
         model = SOLVERS[solver].build(case.estimator, {"device": options.device} if solver == OURS else {})
         model = make_pipeline(StandardScaler(), model) if search.scaled else model
-        module, own = import_module(f"{home}.model_selection"), data.sample(rows)
+        module = import_module(f"{home}.model_selection")
+        own = data.sample(rows)
         kind = (
             partial(module.RandomizedSearchCV, n_iter=search.draws, random_state=0)
             if search.draws

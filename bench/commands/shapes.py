@@ -61,11 +61,9 @@ def _shapes(options: Namespace) -> Iterator[Shape]:
     yield "fit, callable, C = 100", partial(_fit, adult, {"kernel": tanimoto, "C": 100})
     yield "predict, callable", partial(_predict, adult, {"kernel": tanimoto}, adult.y.size)
     for rows, classes, probability in [(1500, 300, False), (3000, 1000, False), (3000, 100, True)]:
-        rows, classes, random = (
-            int(options.share * rows),
-            max(int(options.share * classes), 2),
-            np.random.default_rng(0),
-        )
+        rows = int(options.share * rows)
+        classes = max(int(options.share * classes), 2)
+        random = np.random.default_rng(0)
         y = np.arange(rows) % classes
         data = Data(random.normal(size=(classes, 20))[y] + 0.7 * random.normal(size=(rows, 20)), y)
         title = f"fit {rows:,} rows in {classes:,} classes{', with probabilities' * probability}"

@@ -37,7 +37,7 @@ KNOBS = {
     "TILES[Dense,8]": Knob([Tile(4, 8, 2), Tile(4, 16, 2), Tile(4, 16, 1), Tile(8, 8, 1)], "values", ("Dense", 8)),
     "TILES[Sparse,4]": Knob([Tile(4, 16, 2), Tile(4, 16, 3), Tile(4, 16, 4)], "text", ("Sparse", 4)),
     "BLOCKS_PER_MULTIPROCESSOR": Knob([4, 8, 24, 48], "binary"),
-    "NEAR_BLOCKS_PER_MULTIPROCESSOR": Knob([1, 2, 4, 8], "cells"),
+    "CELL_BLOCKS_PER_MULTIPROCESSOR": Knob([1, 2, 4, 8], "cells"),
     "PLACES_PER_THREAD": Knob([4, 8, 16], "binary"),
     "LARGEST_SET": Knob([512, 1024], "cells"),
     "MOST_BUCKETS": Knob([2048, 4096, 8192], "cells"),
@@ -51,7 +51,8 @@ THRESHOLD = "GPU_WORK"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add, names = parser.add_argument, [*KNOBS, THRESHOLD]
+    add = parser.add_argument
+    names = [*KNOBS, THRESHOLD]
     add("--only", nargs="+", choices=names, default=names, metavar="NAME", help=f"some of {', '.join(names)}")
     add("--rows", type=positive(int), default=40_000, help="of the binary fit; the rest scale (default: %(default)s)")
     add("--repeats", type=positive(int), default=2, help="timings after the warm-up (default: %(default)s)")
@@ -64,7 +65,8 @@ def run(options: Namespace) -> int:
         devices.choose_backend("cuda", None, None, inf)
     except DeviceError as error:
         sys.exit(f"This needs an NVIDIA GPU. {error}")
-    job, changes = cache(partial(make_job, rows=options.rows)), []
+    job = cache(partial(make_job, rows=options.rows))
+    changes = []
     print(table(["setting", "value", "time"], []), flush=True)
     for name in options.only:
         if monotonic() > deadline:
@@ -76,7 +78,8 @@ def run(options: Namespace) -> int:
             if not devices.GPU_WORK / 2 <= (work := break_even(ratios)) <= 2 * devices.GPU_WORK:
                 changes.append(f"gpusvm/backends/devices.py: {name} = {work:.1e}")
         else:
-            present, times = _present(name), {}
+            present = _present(name)
+            times = {}
             for value in dict.fromkeys([present, *KNOBS[name].values]):
                 with setting(name, value):
                     times[value] = seconds(job(KNOBS[name].job), options.repeats)

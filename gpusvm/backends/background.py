@@ -9,7 +9,9 @@ from typing import Any, Generic
 
 from gpusvm.backends.protocol import Result
 
-BACKGROUND_NAME, WORKER_NAME = "gpusvm-background", "gpusvm-worker"  # of the threads
+# The names of the threads.
+BACKGROUND_NAME = "gpusvm-background"
+WORKER_NAME = "gpusvm-worker"
 
 
 class Background(Generic[Result]):
@@ -31,7 +33,8 @@ class Workers:
     """What is needed of `ThreadPoolExecutor`. Its `threads` start with the first calls, and serve until `close`."""
 
     def __init__(self, threads: int) -> None:
-        self._most, self._threads = threads, list[Thread]()
+        self._most = threads
+        self._threads = list[Thread]()
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
 
     def submit(self, function: Callable[..., Result], *args: Any) -> Future[Result]:

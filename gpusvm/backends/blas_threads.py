@@ -29,7 +29,9 @@ class _ProcessLimit:
     """
 
     def __init__(self) -> None:
-        self._lock, self._users, self._undo = Lock(), 0, ExitStack()
+        self._lock = Lock()
+        self._users = 0
+        self._undo = ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:

@@ -11,7 +11,8 @@ from gpusvm.backends.protocol import Cells, Floats, Indices, Matrix
 
 # exp(−x) is below the roundoff of a float of this many bytes.
 NEGLIGIBLE = {4: 17, 8: 38}
-FEWEST_ROWS, MOST_COLUMNS = 4000, 128  # with fewer rows there is little to save; in more columns boxes say little
+FEWEST_ROWS = 4000  # With fewer, there is little to save.
+MOST_COLUMNS = 128  # In more, boxes say little about distances.
 CELL_ROWS = 128  # in a cell, about, unless that would make too many
 SAMPLED_PAIRS = 512
 WORTHWHILE_SHARE = 0.4  # of all values, that must be skipped

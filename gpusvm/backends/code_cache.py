@@ -84,7 +84,8 @@ def read(name: str) -> bytes | None:
             require_private(folder)
             with open(folder / name, "rb") as file:
                 _require_trusted(os.fstat(file.fileno()), folder / name)
-                checksum, content = file.read(32), file.read()
+                checksum = file.read(32)
+                content = file.read()
             if checksum == _checksum(name, content):
                 return content
     return None

@@ -24,7 +24,8 @@ from gpusvm.backends.self_check import self_check
 # Below this many multiply-adds, launches and copies take a GPU longer than the CPU needs for the whole job.
 GPU_WORK = 2e8
 # NumPy serves for so many nominal seconds, in place of compiling the CPU's code and of loading it from the disk.
-COMPILING_SECONDS, LOADING_SECONDS = 10.0, 1.0
+COMPILING_SECONDS = 10.0
+LOADING_SECONDS = 1.0
 
 
 class ColdStart:

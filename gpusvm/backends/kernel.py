@@ -227,7 +227,8 @@ class Kernel(NamedTuple):
         if not all(1 / FLOAT32_RANGE < x < FLOAT32_RANGE for x in (largest_norm, largest, self.gamma)):
             return None
         depth += 6 * (self.description.term == Term.HARMONIC)  # a sum, a quotient good to 2 ulp, and a product
-        summing, dot = (run + 2) * UNIT_ROUNDOFF, (depth + 2) * UNIT_ROUNDOFF / 2
+        summing = (run + 2) * UNIT_ROUNDOFF
+        dot = (depth + 2) * UNIT_ROUNDOFF / 2
         distance = 2 * dot + 6 * UNIT_ROUNDOFF
         match self.description.form:
             case Form.GIVEN:

@@ -21,7 +21,8 @@ def kernel_values(
 ) -> Floats:
     """K(a, b), for shifted float64 rows of one kind. It is quickest with the fewer rows in b."""
     term = kernel.description.term
-    down, across = (norms(a, term) if a_norms is None else a_norms)[:, None], norms(b, term)
+    down = (norms(a, term) if a_norms is None else a_norms)[:, None]
+    across = norms(b, term)
     if term != Term.PRODUCT:
         return kernel.values(np.column_stack([_sums(term, a, b[[j]]) for j in range(across.size)]), down, across)
     sums = dot_products(a, b)

@@ -19,7 +19,8 @@ def class_scores(values: Floats, n_classes: int) -> Floats:
 
 def _by_class(for_first: NDArray[Any], for_second: NDArray[Any], n_classes: int) -> Floats:
     """Each class's total of what the pairs give to their first and their second class."""
-    totals, pair = np.zeros((len(for_first), n_classes)), 0
+    totals = np.zeros((len(for_first), n_classes))
+    pair = 0
     for first in range(n_classes - 1):
         own = slice(pair, pair := pair + n_classes - 1 - first)
         totals[:, first] += for_first[:, own].sum(axis=1)

@@ -14,10 +14,12 @@ STEPS_PER_VARIABLE = 20
 SMALLEST_SET = 256  # On the host, a problem with no more variables is its own working set.
 USUAL_STEPS = 500  # Until rounds have been counted, one is taken to make so many steps, and to move as many variables.
 # A step's curvature is at least CURVATURE_FLOOR·|Kᵢᵢ| + TINY, for duplicate rows and indefinite kernels.
-CURVATURE_FLOOR, TINY = 1e-12, 1e-30
+CURVATURE_FLOOR = 1e-12
+TINY = 1e-30
 # A step leaves its two gradients equal but for rounding, which differs between the forms of one problem. So in float64
 # the contest for the next step ignores the lowest bits. The offset keeps round numbers away from where two ranks meet.
-IGNORED_BITS, RANK_OFFSET = 28, 0x5A5A5A5
+IGNORED_BITS = 28
+RANK_OFFSET = 0x5A5A5A5
 
 # A variable on a bound is shrunk when it is further from violating than so many goals.
 SHRINK_GOALS = 10.0
@@ -25,7 +27,8 @@ SHRINK_GOALS = 10.0
 # SAMPLING. Under a broad kernel the worst violators lie close together, and a few of them moving satisfies all the
 # others. The worst of a sample lie further apart, so more of them move, and there are fewer rounds.
 # The sample halves while under the first share of a set moves, and doubles above the second.
-FEW_MOVED, MANY_MOVED = 0.3, 0.6
+FEW_MOVED = 0.3
+MANY_MOVED = 0.6
 SAMPLING_GOALS = 100.0  # Once the gap is under so many goals, few move because few violate, and the sample doubles.
 SAMPLED_SETS = 2  # A sample has at least so many times the variables of a set.
 
@@ -40,5 +43,6 @@ TURN = 0.6180339887498949
 
 def most_sets(in_all: int, offsets: Counts, set_size: int, spare_blocks: int) -> int:
     """For each problem of a wave that may have `in_all`, and has memory for so many blocks beyond one a problem."""
-    problems, largest = offsets.size - 1, int(np.diff(offsets).max())
+    problems = offsets.size - 1
+    largest = int(np.diff(offsets).max())
     return max(1, min(in_all // problems, -(-largest // set_size), 1 + spare_blocks // problems))

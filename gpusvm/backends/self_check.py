@@ -11,12 +11,16 @@ from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend
 
-ROWS, COLUMNS, GAMMA, ALLOWED_ERROR = 12, 5, 0.25, 1e-12
+ROWS = 12
+COLUMNS = 5
+GAMMA = 0.25
+ALLOWED_ERROR = 1e-12
 
 
 def self_check(backend: Backend) -> None:
     random = np.random.default_rng(0)
-    X, coef = random.normal(size=(ROWS, COLUMNS)), random.normal(size=(ROWS, 1))
+    X = random.normal(size=(ROWS, COLUMNS))
+    coef = random.normal(size=(ROWS, 1))
     try:
         model = backend.expansion(X, Kernel(Kind.RBF, GAMMA), np.zeros(COLUMNS), sp.csr_array(coef), np.ones(1))
         values = model.evaluate(X)

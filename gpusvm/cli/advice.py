@@ -23,7 +23,8 @@ def check_cost(svm: Any, parts: list[tuple[Any, Any]]) -> None:
     spread = y.std()
     if spread < max(10 * svm.C, 2 * getattr(svm, "epsilon", 0)) or not moved.std():
         return
-    correlation, share = np.corrcoef(y, moved)[0, 1], moved.std() / spread
+    correlation = np.corrcoef(y, moved)[0, 1]
+    share = moved.std() / spread
     if correlation > max(0.4, 3 * share):
         console.tell(
             "warning",

@@ -16,7 +16,8 @@ from gpusvm.cli.options import Running
 
 
 def everything(capabilities: list[int] | None) -> dict[str, Any]:
-    start, advice = time.perf_counter(), "Set NUMBA_CACHE_DIR to a folder that only you can write."
+    start = time.perf_counter()
+    advice = "Set NUMBA_CACHE_DIR to a folder that only you can write."
     try:
         folder = code_cache.writable_folder()
     except OSError as error:
@@ -50,7 +51,8 @@ def _present() -> list[int]:
 def for_cpu() -> None:
     devices.use_compiled_code()
     random = np.random.default_rng(0)
-    X, classes = random.random((1200, 140)), np.arange(1200) % 3
+    X = random.random((1200, 140))
+    classes = np.arange(1200) % 3
     cpu: dict[str, Any] = {"device": "cpu", "max_iter": 3000}
     for rows in X, X.astype(np.float32):
         for kernel in {row.term: name for name, row in BY_NAME.items()}.values():

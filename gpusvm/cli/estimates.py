@@ -8,7 +8,8 @@ import numpy as np
 from gpusvm.cli import console
 from gpusvm.estimators.model import fitted_of, install
 
-SCALE, MARKS = "probA", "prob_density_marks"
+SCALE = "probA"
+MARKS = "prob_density_marks"
 HALF = 5  # marks on each side of the boundary
 
 

@@ -48,7 +48,8 @@ def check_libsvm_format(job: Job) -> None:
 
 
 def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running) -> dict[str, Any]:
-    svm, start = job.svm, time.perf_counter()
+    svm = job.svm
+    start = time.perf_counter()
     if fitting.checkpoint:
         svm.set_params(checkpoint=str(fitting.checkpoint))
     svm.set_params(verbose=console.shows_progress(running))
@@ -85,7 +86,8 @@ def _libsvm_order(y: Any) -> Any:
 
 def _by_id(job: Job) -> tuple[Any, Any, Any]:
     """Test rows have a column for every id, so each training row goes to its id's place. Absent ids weigh nothing."""
-    width, svm = job.X.shape[1], job.svm
+    width = job.X.shape[1]
+    svm = job.svm
     source = np.zeros(width, np.intp)
     source[job.ids] = np.arange(job.ids.size)
     if (job.y[source][job.ids] != job.y).any():
@@ -96,5 +98,6 @@ def _by_id(job: Job) -> tuple[Any, Any, Any]:
         svm.class_weight = dict(zip(classes.tolist(), weights.tolist(), strict=True))
     count = np.bincount(job.ids, minlength=width)
     gram = job.X[source]
-    gram[count == 0], gram[:, count == 0] = 0, 0
+    gram[count == 0] = 0
+    gram[:, count == 0] = 0
     return gram, job.y[source], count

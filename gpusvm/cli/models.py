@@ -93,7 +93,8 @@ def ready_to_predict(
     expect_one_job()
     if running.device.startswith("cuda"):  # a GPU that was asked for must work
         choose_backend(running.device)
-    svm, target = loaded.svm, loaded.target if reading.target is None else reading.columns
+    svm = loaded.svm
+    target = loaded.target if reading.target is None else reading.columns
     needs_labels &= not is_outlier_detector(svm)
     texts = [*loaded.preparation.text_columns_, *loaded.preparation.drop] if loaded.preparation else []
     if isinstance(getattr(svm, "classes_", [0])[0], str):
@@ -119,9 +120,11 @@ def ready_to_predict(
             f"The rows of {data} have the index 0, which those that {model} was trained on lacked. "
             "Add 1 to every index."
         )
-    rows, is_libsvm = dataset.X, dataset.zero_based is not None
+    rows = dataset.X
+    is_libsvm = dataset.zero_based is not None
     if loaded.is_libsvm and not is_libsvm:
-        svm, rows = read_libsvm_model(model), rows if sp.issparse(rows) else np.asarray(rows, float)
+        svm = read_libsvm_model(model)
+        rows = rows if sp.issparse(rows) else np.asarray(rows, float)
         if rows.shape[1] != svm.n_features_in_:
             counts = f"{data} has {rows.shape[1]} columns and {model} uses {svm.n_features_in_}"
             console.tell("warning", f"{counts}. They are matched by position; name any label column with --target.")

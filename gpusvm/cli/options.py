@@ -130,7 +130,8 @@ def with_long_weights(words: list[str]) -> list[str]:
     """LIBSVM's `-w1 2` has the label in the flag's name, which no parser takes."""
     if words[0] not in ("train", "tune"):
         return words
-    rest, result = iter(words), []
+    rest = iter(words)
+    result = []
     for word in rest:
         if word == "--":
             result += [word, *rest]

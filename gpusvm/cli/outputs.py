@@ -8,7 +8,9 @@ from pathlib import Path
 from gpusvm.cli.options import STREAM
 from gpusvm.storage.atomic import atomic_write, descriptor_of, require_writable
 
-MODEL, LIBSVM_MODEL, ONNX_MODEL = "a gpusvm model", "a LIBSVM model", "an ONNX model"
+MODEL = "a gpusvm model"
+LIBSVM_MODEL = "a LIBSVM model"
+ONNX_MODEL = "an ONNX model"
 
 
 def check_output(path: Path | None, *others: Path | str | None, replaces: tuple[str | None, ...] = (None,)) -> None:

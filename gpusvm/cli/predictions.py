@@ -49,7 +49,8 @@ def predicted(svm: Any, rows: Any, with_probabilities: bool, likeliest: bool = F
 def with_scores(found: Predictions, svm: Any, rows: Any) -> Predictions:
     """A regression's decision values are its predictions."""
     scores = (found.values if is_regressor(svm) else svm.decision_function(rows)).reshape(len(found.values), -1)
-    classes, names = getattr(svm, "classes_", np.empty(0)), None
+    classes = getattr(svm, "classes_", np.empty(0))
+    names = None
     if classes.ndim == 1 and classes.size > 2:
         pairs = [f"{a} vs {b}" for a, b in combinations(classes.tolist(), 2)]
         names = pairs if svm.decision_function_shape == "ovo" else classes.tolist()
@@ -77,7 +78,8 @@ def as_columns(found: Predictions, name: str | list[str], kept: dict[str, list[A
     names = (
         name if isinstance(name, list) else [name] if len(table) == 1 else [f"{name} {k}" for k in range(len(table))]
     )
-    head, columns = [*kept, *(f"predicted {own}" if own in kept else own for own in names)], [*kept.values(), *table]
+    head = [*kept, *(f"predicted {own}" if own in kept else own for own in names)]
+    columns = [*kept.values(), *table]
     if found.probabilities is not None:
         head += [f"P({label})" for label in (names if found.classes is None else found.classes.tolist())]
         columns += found.probabilities.T.tolist()

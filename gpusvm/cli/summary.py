@@ -7,7 +7,8 @@ from gpusvm.estimators.model import fitted_of
 
 
 def described(svm: Any) -> dict[str, Any]:
-    kernel, parameters = fitted_of(svm).kernel, svm.get_params()
+    kernel = fitted_of(svm).kernel
+    parameters = svm.get_params()
     fields = {"type": {name: word for word, name in ESTIMATORS.items()}[type(svm).__name__], "kernel": svm.kernel}
     fields |= {
         name: getattr(kernel, name) for name in ("gamma", "degree", "coef0") if name in kernel.description.parameters

@@ -15,7 +15,8 @@ def cross_validation(job: Job, folds: int, seed: int, running: Running) -> tuple
     """LIBSVM pools the folds' predictions, rather than averaging their scores."""
     if job.y is None:
         raise ValueError("-v needs labels: name their column with --target.")
-    cv, verbose = job.folds(folds, seed), console.shows_progress(running)
+    cv = job.folds(folds, seed)
+    verbose = console.shows_progress(running)
     splits = list(cv.split(job.y, job.y))
     model, X = job.for_folds()
     if hasattr(svm := final_step(model)[1], "probability"):  # Probabilities change no label.

@@ -22,7 +22,8 @@ def flag_of(name: str) -> str:
 
 
 def _as_flag(mention: Mention) -> str:
-    flag, value = flag_of(mention.name), mention.value
+    flag = flag_of(mention.name)
+    value = mention.value
     if mention.name in PYTHON_ONLY:
         return f"{mention.text} in Python"
     if value is None or value is True:

@@ -68,23 +68,24 @@ class Audit:
             self._check_gradient(solution, _sample(solution, random))
 
     def _check_constraints_and_gap(self, solution: Solution) -> None:
-        problem, beta, spans, claims = (
-            solution.problem,
-            solution.beta,
-            solution.problem.spans,
-            np.isfinite(solution.gap),
-        )
+        problem = solution.problem
+        beta = solution.beta
+        spans = solution.problem.spans
+        claims = np.isfinite(solution.gap)
         if spans.sum(~((problem.lower <= beta) & (beta <= problem.upper)))[claims].any():
             self.refuse("a coefficient lies outside its bounds")
         for member, ups, downs in _ends(solution) if claims.any() else []:
-            drift, gap = spans.sum((beta - problem.start) * member), spans.max(ups) + spans.max(downs)
+            drift = spans.sum((beta - problem.start) * member)
+            gap = spans.max(ups) + spans.max(downs)
             for k in np.flatnonzero(claims & ~(abs(drift) <= 1e-7 * _size(solution))):
                 self.refuse(f"the sum of the coefficients has moved by {drift[k]:.3g}")
             for k in np.flatnonzero(claims & ~(gap <= solution.gap)):
                 self.refuse(f"it reports a gap of {solution.gap[k]:.3g}, where its own gradient has {gap[k]:.3g}")
 
     def _check_gradient(self, solution: Solution, sample: Counts) -> None:
-        problem, beta, kernel = solution.problem, solution.beta, self.rows.kernel
+        problem = solution.problem
+        beta = solution.beta
+        kernel = self.rows.kernel
         support = np.flatnonzero(beta)
         linear, diagonal = (np.broadcast_to(part, beta.shape)[sample] for part in (problem.linear, problem.diagonal))
         expected = (
@@ -99,11 +100,13 @@ class Audit:
 
     def _sums(self, sources: Indices, coef: Floats, targets: Indices) -> Floats:
         """Σⱼ coefⱼ·K(sourceⱼ, target)."""
-        X, kernel = self.X, self.rows.kernel
+        X = self.X
+        kernel = self.rows.kernel
         if kernel.kind == Kind.PRECOMPUTED:
             return host_rows(X.T, targets)[:, sources] @ coef
         shift = self.shift if self.shift is not None and self.shift.any() else None
-        b, total = host_rows(X, targets), np.zeros(targets.size)
+        b = host_rows(X, targets)
+        total = np.zeros(targets.size)
         step = max(PIECE_VALUES * X.shape[0] // max(X.size, 1), 1)
         if shift is not None:
             b -= shift

@@ -40,8 +40,11 @@ def to_sklearn(ours: Any) -> Any:
     theirs.set_params(**params | {"cache_size": ours.cache_size or theirs.cache_size})
     _copy_attributes(ours, theirs, *SHARED_ATTRIBUTES, "support_", "intercept_", "offset_", "shape_fit_", "fit_status_")
 
-    sparse, table = sp.issparse(model.vectors), inputs.dense(ours.dual_coef_)
-    theirs._sparse, theirs._gamma, theirs._effective_probability = sparse, model.kernel.gamma, calibrated
+    sparse = sp.issparse(model.vectors)
+    table = inputs.dense(ours.dual_coef_)
+    theirs._sparse = sparse
+    theirs._gamma = model.kernel.gamma
+    theirs._effective_probability = calibrated
     theirs.support_vectors_ = _with_32_bit_indices(model.vectors) if sparse else ours.support_vectors_.copy()
     theirs.dual_coef_, theirs._dual_coef_ = (_table(sign * table, sparse) for sign in (1, model.scheme.sign))
     theirs._intercept_ = model.intercept.copy()
@@ -65,15 +68,18 @@ def from_sklearn(cls: Any, theirs: Any) -> Any:
     training_data = getattr(theirs, CALLED_KERNEL_DATA) if callable(theirs.kernel) else None
     kind = Kind.PRECOMPUTED if callable(theirs.kernel) else Kind[theirs.kernel.upper()]
     kernel = Kernel(kind, float(theirs._gamma), float(theirs.coef0), int(theirs.degree))
-    support, table = theirs.support_.astype(np.int32), inputs.dense(theirs._dual_coef_)
-    segment, classes = np.zeros(support.size, np.int32), 2
+    support = theirs.support_.astype(np.int32)
+    table = inputs.dense(theirs._dual_coef_)
+    segment = np.zeros(support.size, np.int32)
+    classes = 2
     if hasattr(theirs, "classes_"):
         classes = theirs.classes_.size
         if theirs.n_support_.size != classes:
             raise ValueError("This model was fitted with a weightless class, which scikit-learn records wrongly.")
         segment = np.repeat(np.arange(classes, dtype=np.int32), theirs.n_support_)
         ours.probability = bool(theirs._probA.size)
-        ours.probA_, ours.probB_ = theirs._probA.copy(), theirs._probB.copy()
+        ours.probA_ = theirs._probA.copy()
+        ours.probB_ = theirs._probB.copy()
     coef = labels.coefficients_by_pair(table.reshape(classes - 1, support.size), segment, classes)
     vectors = support if kind == Kind.PRECOMPUTED else theirs.support_vectors_.copy()
     record = Record.unknown(coef.shape[1], theirs.epsilon if cls._sklearn_name == "SVR" else np.nan)

@@ -120,7 +120,8 @@ def assembled(
     svm: Estimator, functions: Functions, basis: Basis, training: Training, timed_out: bool = False
 ) -> KernelModel:
     """The estimator takes its sigmoids."""
-    request, record = training.request, functions.record
+    request = training.request
+    record = functions.record
     support, coef = functions.support(request.targets.segment)
     gaps_are_sound = timed_out or np.isfinite(record.gap).all()
     if not (np.isfinite(coef.data).all() and np.isfinite(functions.intercept).all() and gaps_are_sound):

@@ -61,7 +61,8 @@ class MarginGeometry(BaseSVM):
         if model.squared_norm is None:
             if model.kernel.kind == Kind.PRECOMPUTED:
                 raise AttributeError("An imported model with a precomputed kernel doesn't hold its margin's width.")
-            expansion, total = model.on(self._prediction_backend(model.vectors)), np.zeros(model.intercept.size)
+            expansion = model.on(self._prediction_backend(model.vectors))
+            total = np.zeros(model.intercept.size)
             step = max(1, NORM_VALUES // total.size)
             for first in range(0, self.support_.size, step):
                 values = expansion.evaluate(model.vectors[first : first + step]) - model.intercept

@@ -59,7 +59,8 @@ def is_mapped(X: Any) -> bool:
 
 def _checked_in_blocks(X: np.ndarray, estimator: BaseEstimator | None) -> np.ndarray:
     """Block by block, so that Ctrl-C gets through. A mapped file of another type or order is converted into another."""
-    dtype, result = X.dtype if X.dtype in FLOATS else np.dtype(np.float64), X
+    dtype = X.dtype if X.dtype in FLOATS else np.dtype(np.float64)
+    result = X
     if dtype != X.dtype or not X.flags.c_contiguous:
         with tempfile.TemporaryFile() if is_mapped(X) else nullcontext() as file:
             result = np.memmap(file, dtype, "w+", shape=X.shape) if file else np.empty(X.shape, dtype)
@@ -145,7 +146,8 @@ def describe_kernel(
     X: Matrix, backend: Backend, name: str, gamma: float | str, coef0: float, degree: int
 ) -> tuple[Kernel, Floats | None]:
     """The kernel with gamma as a number, and the shift of X's columns."""
-    kind, entries = Kind[name.upper()], X.shape[0] * X.shape[1]
+    kind = Kind[name.upper()]
+    entries = X.shape[0] * X.shape[1]
     checked = kind == Kind.PRECOMPUTED and not is_device_array(X)
     moments = None if sp.issparse(X) or checked else finite_moments(X, backend)
     if kind == Kind.PRECOMPUTED:
@@ -154,7 +156,8 @@ def describe_kernel(
     if gamma == "scale":
         with np.errstate(over="ignore", invalid="ignore"):
             if moments:
-                mean, variance = moments[0].mean(), moments[1].mean() + (moments[0] - moments[0][0]).var()
+                mean = moments[0].mean()
+                variance = moments[1].mean() + (moments[0] - moments[0][0]).var()
             else:
                 values = X.data.astype(np.float64)
                 mean = values.sum() / entries

@@ -99,7 +99,8 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
 
         A multi-label model gives each label's own probability.
         """
-        outputs, scheme = self._outputs(X), self._scheme()
+        outputs = self._outputs(X)
+        scheme = self._scheme()
         if not self.probA_.size:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         parts = []

@@ -26,7 +26,10 @@ from gpusvm.solver.waves import Solver
 
 COPY_SHARE = 0.6  # of what is free beyond the least that a fit needs, for working copies of X
 BUDGET_SHARE = 0.9  # of what is left then, the most that the budget may be
-SMALL_VALUES, SMALL_ROWS, SMALL_FREE = 100_000, 1000, 1 << 29  # asking what is free takes longer than such a fit
+# Asking what memory is free takes longer than a fit with so few values and rows, so it assumes these bytes.
+SMALL_VALUES = 100_000
+SMALL_ROWS = 1000
+SMALL_FREE = 1 << 29
 MOMENT_VALUES = 100  # A row's part in the columns' moments takes NumPy as long as so many kernel values.
 LINEAR_ROWS = 500_000  # beyond these a dual solver is the wrong tool for the linear kernel
 
@@ -50,7 +53,8 @@ def set_up(
     settings: CommonParameters, X: Matrix, segment: Indices, variables: int, control: Control | None = None
 ) -> Iterator[Setup]:
     """`variables` is the most in one problem. However the block ends, the device's memory is given back."""
-    name, count = "precomputed" if callable(settings.kernel) else settings.kernel, X.shape[0]
+    name = "precomputed" if callable(settings.kernel) else settings.kernel
+    count = X.shape[0]
     if name == "linear" and count > LINEAR_ROWS:
         warnings.warn(
             f"With the linear kernel and {count:,} rows, a primal solver such as scikit-learn's LinearSVC, LinearSVR "

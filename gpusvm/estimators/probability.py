@@ -49,7 +49,8 @@ def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Float
         if any(isinstance(result, Fit) and result.solution.timed_out for result in results):
             yield fit, None
             continue
-        row, values = fit.task.row, np.zeros(fit.task.row.size)
+        row = fit.task.row
+        values = np.zeros(fit.task.row.size)
         for k, result in enumerate(results):
             if isinstance(result, Fit):  # a fold with no margin says nothing about its rows
                 np.copyto(values, result.values(), where=fold[row] == k)
@@ -73,10 +74,12 @@ def fit_sigmoids(values: Floats, positive: Mask, weight: Floats, spans: Spans) -
 
     prior = np.log((negatives + 1) / (positives + 1))
     point = np.stack([np.zeros(spans.count), prior])
-    (current, z), going = loss(point), np.ones(spans.count, bool)
+    (current, z) = loss(point)
+    going = np.ones(spans.count, bool)
     for _ in range(100):
         p = expit(-z)
-        residual, bend = weight * (target - p), weight * p * (1 - p)
+        residual = weight * (target - p)
+        bend = weight * p * (1 - p)
         slope = np.stack([spans.sum(residual * values), spans.sum(residual)])
         going &= np.abs(slope).max(axis=0) >= 1e-5
         if not going.any():
@@ -85,14 +88,16 @@ def fit_sigmoids(values: Floats, positive: Mask, weight: Floats, spans: Spans) -
         mass = spans.sum(bend) + 1e-12
         mean = spans.sum(bend * values) / mass
         along = (mean * slope[1] - slope[0]) / (spans.sum(bend * (values - spans.spread(mean)) ** 2) + 1e-12)
-        step, length = np.stack([along, -slope[1] / mass - mean * along]), 1.0 * going
+        step = np.stack([along, -slope[1] / mass - mean * along])
+        length = 1.0 * going
         while True:
             trial, z = loss(point + length * step)
             if not (failed := going & ~(trial < current + 1e-4 * length * (slope * step).sum(axis=0))).any():
                 break
             going &= ~failed | (length > 1e-10)
             length = np.where(failed, length / 2, length) * going
-        point, current = point + length * step, trial
+        point = point + length * step
+        current = trial
     # Held-out values may run against the labels, as when a class has one row. They then show that f tells little, and
     # not that its opposite is true. So the sigmoid stays near the prior, and still rises with f.
     nearly_flat = np.stack([-LEAST_SLOPE / np.maximum(spans.max(np.abs(values)), 1), prior])
@@ -106,7 +111,8 @@ def couple(pairwise: Floats, n_classes: int) -> Floats:
         return np.hstack([pairwise, 1 - pairwise])
     first, second = np.triu_indices(n_classes, 1)
     r = np.zeros((len(pairwise), n_classes, n_classes))
-    r[:, first, second], r[:, second, first] = pairwise, 1 - pairwise
+    r[:, first, second] = pairwise
+    r[:, second, first] = 1 - pairwise
     quadratic = -r * r.transpose(0, 2, 1)
     np.einsum("nii->ni", quadratic)[:] = np.square(r).sum(axis=1)
     # Adding (Σp)² moves no minimum on the simplex, and makes the matrix definite.

@@ -62,7 +62,8 @@ class Request(NamedTuple):
 
     def _with_feasible_nu(self, task: Task) -> Task:
         """Class weights only widen the heavier classes' bounds, so a ν that is feasible without them stays so."""
-        scheme, targets = self.scheme, self.targets
+        scheme = self.scheme
+        targets = self.targets
         if not (isinstance(task.formulation, NuHinge) and isinstance(scheme, ClassScheme)):
             return task
         if (targets.class_weight == 1).all() or not task.weight.any():

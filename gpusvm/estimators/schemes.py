@@ -262,7 +262,8 @@ class Pairs(ExclusiveClasses):
         self, formulation: Formulation, targets: Targets, rows: Indices, which: Counts, bundle_size: int
     ) -> Iterator[Task]:
         rows, starts = self._by_class(targets.y, rows)
-        pairs, class_sizes = self.segments()[which], np.diff(starts)
+        pairs = self.segments()[which]
+        class_sizes = np.diff(starts)
         for first in range(0, len(pairs), bundle_size):
             classes = pairs[first : first + bundle_size]
             sizes, begins = class_sizes[classes], starts[classes]

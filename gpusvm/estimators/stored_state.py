@@ -138,9 +138,13 @@ def check_consistency(svm: Any, model: KernelModel) -> None:
     if model.kernel.kind == Kind.PRECOMPUTED:
         sound = vectors.shape == (count,) and vectors.dtype.kind == "i" and ((vectors >= 0) & (vectors < width)).all()
     elif sp.issparse(vectors):
-        sound, floats, shapes = vectors.has_canonical_format, [*floats, vectors], [*shapes, (count, width)]
+        sound = vectors.has_canonical_format
+        floats = [*floats, vectors]
+        shapes = [*shapes, (count, width)]
     else:
-        sound, floats, shapes = True, [*floats, vectors, model.shift], [*shapes, (count, width), (width,)]
+        sound = True
+        floats = [*floats, vectors, model.shift]
+        shapes = [*shapes, (count, width), (width,)]
     typed = all(table.dtype == np.float64 and table.shape == shape for table, shape in zip(floats, shapes, strict=True))
     if not (sound and typed and segment.shape == (count,) and segment.max(initial=0) < classes):
         raise ValueError("its arrays don't fit each other")

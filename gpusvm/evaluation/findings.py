@@ -12,7 +12,9 @@ class Findings:
     per_target: Sequence[dict[str, float]] = ()
 
     def __init__(self, task: str, estimator: str, outcomes: Outcomes) -> None:
-        self.task, self.estimator, self.n_samples = task, estimator, outcomes.weight.size
+        self.task = task
+        self.estimator = estimator
+        self.n_samples = outcomes.weight.size
         self.metrics: dict[str, float] = {}
         self.labels: list[Any] = []
         self.per_class: dict[Any, dict[str, float]] = {}

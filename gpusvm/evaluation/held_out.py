@@ -39,7 +39,8 @@ def training_rows(parts: Parts, X: Any, y: Any) -> int:
 
 
 def _places_of_vectors(parts: Parts, rows: Any, as_many: bool) -> Counts | None:
-    svm, places = parts.final, parts.final.support_
+    svm = parts.final
+    places = parts.final.support_
     if callable(svm.kernel):
         same = parts.is_ours and joblib.hash(to_host(rows)) == joblib.hash(to_host(fitted_of(svm).training_data))
         return places if same else None
@@ -49,7 +50,8 @@ def _places_of_vectors(parts: Parts, rows: Any, as_many: bool) -> Counts | None:
         return places if np.allclose(square, square.T) else None
     # A random projection tells rows apart, and a transformer's rounding hardly moves it.
     direction = np.random.default_rng(0).normal(size=rows.shape[1])
-    wanted, allowed = svm.support_vectors_ @ direction, ROUNDING * (abs(svm.support_vectors_) @ np.abs(direction))
+    wanted = svm.support_vectors_ @ direction
+    allowed = ROUNDING * (abs(svm.support_vectors_) @ np.abs(direction))
     if as_many:
         found = to_host(rows) @ direction
         order = np.argsort(found)
@@ -60,7 +62,8 @@ def _places_of_vectors(parts: Parts, rows: Any, as_many: bool) -> Counts | None:
 def held_out_scores(parts: Parts, X: Any, y: Any, sample_weight: Any, count: int) -> Floats:
     """A column for each of the two classes, and a line for each of the first `count` rows that has weight."""
     weight = checked_weights(to_host(sample_weight), _num_samples(X))[:count]
-    X, y = _safe_indexing(to_host(X), np.arange(count)), as_array(to_host(y)).ravel()[:count]
+    X = _safe_indexing(to_host(X), np.arange(count))
+    y = as_array(to_host(y)).ravel()[:count]
     final = clone(parts.final)
     if parts.is_ours:
         final.set_params(checkpoint=None, verbose=False)

@@ -103,7 +103,8 @@ def _tube(seen: Outcomes) -> dict[str, float]:
 
 
 def _add_classes(report: Report, seen: Outcomes) -> None:
-    matrix, places = seen.confusion(), range(len(seen.labels))
+    matrix = seen.confusion()
+    places = range(len(seen.labels))
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         seen.truth, seen.predicted, labels=places, sample_weight=seen.weight, zero_division=np.nan
     )
@@ -115,7 +116,8 @@ def _add_classes(report: Report, seen: Outcomes) -> None:
     for name, metric in rankings.items() if seen.method else ():
         columns[name] = np.array([seen.ranked(metric, k) if seen.can_rank(k) else np.nan for k in places])
 
-    report.labels, report.confusion_matrix = list(seen.labels), matrix
+    report.labels = list(seen.labels)
+    report.confusion_matrix = matrix
     report.per_class = {
         label: {name: column[k].item() for name, column in (columns | {"support": support}).items()}
         for k, label in enumerate(seen.labels)

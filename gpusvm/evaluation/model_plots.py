@@ -34,14 +34,16 @@ def plot_calibration(model: Any, X: Any, y: Any, *, pos_label: Any = None, n_bin
     table = to_host(parts.final.predict_proba(parts.transform(X)))
     truth, labels = encode(parts, y, np.ones(len(table), bool))
     if pos_label is None and len(parts.classes) > 2:
-        place, name = table.argmax(axis=1), "the likeliest class"
+        place = table.argmax(axis=1)
+        name = "the likeliest class"
     else:
         place = parts.positive if pos_label is None else place_of(pos_label, parts.classes)
         name = literal(labels[place])
     claimed = table[np.arange(len(table)), place].clip(0, 1)
     observed, mean = calibration_curve(truth == place, claimed, pos_label=True, n_bins=n_bins, strategy="quantile")
     ax = axes(ax)
-    (curve,), (diagonal,) = ax.plot(mean, observed, "o-"), ax.plot([0, 1], [0, 1], ":", color="0.4")
+    (curve,) = ax.plot(mean, observed, "o-")
+    (diagonal,) = ax.plot([0, 1], [0, 1], ":", color="0.4")
     legend(ax, [(curve, "model"), (diagonal, "perfect")])
     ax.set(xlabel=f"predicted probability of {name}", ylabel="observed frequency", title="Calibration")
     return ax
@@ -63,7 +65,8 @@ def plot_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     components of the final estimator's input: the boundary is the model's on that plane, so a row that lies off the
     plane may appear on the wrong side.
     """
-    parts, X = parts_of(model), to_host(X)
+    parts = parts_of(model)
+    X = to_host(X)
     if parts.task == "regression":
         raise ValueError("A regression has no boundary. Use plot_residuals.")
     if get_tags(parts.final).input_tags.pairwise:
@@ -71,10 +74,13 @@ def plot_boundary(model: Any, X: Any, y: Any = None, *, ax: Any = None) -> Any:
     rows = parts.transform(X)
     place = parts.decide(rows).place
     place, labels = (place, parts.classes) if y is None else encode(parts, y, np.ones(place.size, bool))
-    view, ax = _view(parts, X, rows), axes(ax)
-    few, maps = len(labels) <= MOST_COLOURS, matplotlib_module("").colormaps
+    view = _view(parts, X, rows)
+    ax = axes(ax)
+    few = len(labels) <= MOST_COLOURS
+    maps = matplotlib_module("").colormaps
     colours = maps["tab10"](np.arange(len(labels))) if few else maps["turbo"](np.linspace(0, 1, len(labels)))
-    lines, entries = _regions(ax, parts, view, colours, np.prod(np.shape(rows)[1:])), []
+    lines = _regions(ax, parts, view, colours, np.prod(np.shape(rows)[1:]))
+    entries = []
     for k, name in enumerate(["outlier", "inlier"] if parts.task == "novelty" else labels):
         dots = ax.scatter(*view.points[place == k].T, s=14, color=colours[k], linewidths=0, zorder=3)
         if few and (place == k).any():

@@ -57,7 +57,8 @@ class Parts(NamedTuple):
 
     def decide(self, rows: Any) -> Decisions:
         """For transformed rows. Our own estimators' predictions follow from their scores, which saves a pass."""
-        final, (scores, leads) = self.final, self._scores(rows)
+        final = self.final
+        (scores, leads) = self._scores(rows)
         if self.threshold is not None or (self.is_ours and len(self.classes) == 2):
             detected = scores[:, self.positive] >= (self.threshold or 0.0)
             return Decisions(np.where(detected, self.positive, 1 - self.positive), scores)
@@ -103,12 +104,14 @@ def parts_of(model: Any, several_targets: bool = False) -> Parts:
             steps += [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
             model = model.steps[-1][1]
         elif isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
-            cutter, model = cutter or model, getattr(model, "estimator_", model.estimator)
+            cutter = cutter or model
+            model = getattr(model, "estimator_", model.estimator)
         elif hasattr(model, "best_estimator_"):
             model = model.best_estimator_
         else:
             break
-    task, ours = _task_of(model), isinstance(model, BaseSVM)
+    task = _task_of(model)
+    ours = isinstance(model, BaseSVM)
     if ours and fitted_of(model).scheme.targets > 1 and not (several_targets and cutter is None):
         raise ValueError(f"This needs a model with one target, but it has {fitted_of(model).scheme.targets}.")
     if not ours and task == "classification" and np.ndim(model.classes_[0]):
@@ -134,10 +137,12 @@ def _with_threshold(parts: Parts, cutter: Any) -> Parts:
         raise ValueError(f"A threshold parts two classes, but the model has {len(parts.classes)}.")
     method = method_of(cutter, parts.final)
     if isinstance(cutter, FixedThresholdClassifier):
-        label, threshold = cutter.pos_label, level_of(cutter, method)
+        label = cutter.pos_label
+        threshold = level_of(cutter, method)
     else:  # Only its scorer knows the positive class.
         check_is_fitted(cutter)
-        label, threshold = cutter._curve_scorer._get_pos_label(), cutter.best_threshold_
+        label = cutter._curve_scorer._get_pos_label()
+        threshold = cutter.best_threshold_
     positive = 1 if label is None else place_of(label, parts.classes)
     return parts._replace(method=method, positive=positive, threshold=float(threshold))
 

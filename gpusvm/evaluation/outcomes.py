@@ -81,7 +81,8 @@ def observe(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Outcomes:
     if parts.task == "regression":
         predicted = parts.predict(rows).astype(np.float64)
         weight = checked_weights(to_host(sample_weight), predicted.size)
-        truth, used = checked_column(to_host(y), predicted.size, parts.final).astype(np.float64), weight > 0
+        truth = checked_column(to_host(y), predicted.size, parts.final).astype(np.float64)
+        used = weight > 0
         epsilon = parts.final.epsilon_ if parts.is_ours else np.nan
         return Outcomes(truth[used], predicted[used], weight[used], epsilon=epsilon)
     predicted, scores, leads = parts.decide(rows)
@@ -96,9 +97,11 @@ def observe(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Outcomes:
 
 def observe_each(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Iterator[Outcomes]:
     """For each target of one of our models that has several."""
-    svm, rows = parts.final, parts.transform(X)
+    svm = parts.final
+    rows = parts.transform(X)
     values = to_host(svm.predict(rows) if parts.task == "regression" else svm.decision_function(rows))
-    truth, weight = like(values, to_host(y), svm), checked_weights(to_host(sample_weight), len(values))
+    truth = like(values, to_host(y), svm)
+    weight = checked_weights(to_host(sample_weight), len(values))
     used = weight > 0
     for k, (true, said) in enumerate(zip(truth[used].T, values[used].T, strict=True)):
         if parts.task == "regression":
@@ -111,7 +114,8 @@ def observe_each(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Iterator[O
 
 def encode(parts: Parts, y: Any, used: Any) -> tuple[Any, list[Any]]:
     """Each used row's place in a list of labels, which begins with the model's."""
-    values, classes = checked_column(to_host(y), used.size, parts.final)[used].tolist(), parts.classes
+    values = checked_column(to_host(y), used.size, parts.final)[used].tolist()
+    classes = parts.classes
     seen = set(values)
     unknown = sorted(seen.difference(classes), key=str)
     if unknown and parts.task == "novelty":

@@ -26,8 +26,10 @@ def by_class(model: Any, rows: Any) -> tuple[Floats, Floats]:
 def _tally(values: Floats, count: int) -> tuple[Floats, Floats]:
     first, second = np.triu_indices(count, 1)
     against = np.zeros((len(values), count, count))  # [row, class, rival], positive where the class wins
-    against[:, first, second], against[:, second, first] = values, -values
-    wins, sums = against > 0, against.sum(axis=2)
+    against[:, first, second] = values
+    against[:, second, first] = -values
+    wins = against > 0
+    sums = against.sum(axis=2)
     wins[:, second, first] = values <= 0  # as in `predict`
     scores = wins.sum(axis=2) + sums / (3 * (np.abs(sums) + 1))
     return scores, against.min(axis=2, where=~np.eye(count, dtype=bool), initial=np.inf)

@@ -15,7 +15,9 @@ LIMITS = -0.02, 1.02
 def plot_confusion_matrix(report: Findings, *, ax: Any = None) -> Any:
     """Draw the confusion matrix, shaded by share of the true class, on ``ax`` or a new figure. Returns the axes."""
     _labelled(report)
-    ax, matrix, names = axes(ax), report.confusion_matrix, class_names(report)
+    ax = axes(ax)
+    matrix = report.confusion_matrix
+    names = class_names(report)
     with np.errstate(invalid="ignore"):
         shares = matrix / matrix.sum(axis=1, keepdims=True)
     key = "share of the true class"
@@ -63,7 +65,9 @@ def plot_scores(report: Findings, *, pos_label: Any = None, ax: Any = None) -> A
         raise ValueError("A regression has no class scores. Use plot_residuals.")
     seen.require_scores()
     values, groups, cut, name = _score_groups(seen, class_names(report), pos_label)
-    ax, entries, edges = axes(ax), [], _bin_edges(values[np.isfinite(values)], cut or 0.0)
+    ax = axes(ax)
+    entries = []
+    edges = _bin_edges(values[np.isfinite(values)], cut or 0.0)
     for k, (label, rows) in enumerate(groups):
         if rows.any():
             heights = np.histogram(values[rows], edges, weights=seen.weight[rows] / seen.weight[rows].sum())[0]
@@ -112,7 +116,8 @@ def _bin_edges(values: Any, cut: float) -> Any:
 
 def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any, list[Any], float | None, str]:
     """The values, their named groups, the threshold and the axis's name."""
-    unit, classes = "probability" if seen.method == "predict_proba" else "decision value", len(seen.known)
+    unit = "probability" if seen.method == "predict_proba" else "decision value"
+    classes = len(seen.known)
     if pos_label is not None:
         k = seen.place(pos_label)
         groups = [("the rest", seen.truth != k), (names[k], seen.truth == k)]
@@ -125,7 +130,9 @@ def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any
     if classes == 2:
         groups = [(names[0], seen.truth == 0), (names[1], seen.truth == 1), ("other labels", ~known)]
         return seen.scores[:, 1], groups, seen.cut, f"{unit} for {names[1]}"
-    own, right, leads = seen.truth[:, None] == np.arange(classes), seen.truth == seen.predicted, seen.leads
+    own = seen.truth[:, None] == np.arange(classes)
+    right = seen.truth == seen.predicted
+    leads = seen.leads
     if leads is None:
         leads = seen.scores - seen.scores.max(axis=1, where=~own, initial=-np.inf, keepdims=True)
     groups = [("right", right), ("wrong", known & ~right)]
@@ -141,7 +148,10 @@ def _curves(report: Findings, pos_label: Any, ax: Any, trace: Any, key: str, sho
     places = list(filter(seen.can_rank, range(len(seen.known)))) if several else [seen.place(pos_label)]
     if not places:
         raise ValueError("A curve needs rows of at least two classes in y.")
-    ax, names, rows, entries = axes(ax), class_names(report), list(report.per_class.values()), []
+    ax = axes(ax)
+    names = class_names(report)
+    rows = list(report.per_class.values())
+    entries = []
     named = places if len(places) <= MOST_COLOURS else sorted(places, key=lambda k: rows[k][key])[:3]
     for k in named:
         x, y, *point = trace(seen.labels[k], rows[k])

@@ -17,7 +17,9 @@ def plot_parameter(search: Any, name: str = "C", *, metric: str | None = None, a
     results, metric = _results(search, metric)
     name, values, place = _parameter(results, name)
     best = _best(results[f"mean_test_{metric}"], place, len(values))
-    ax, entries, numeric = axes(ax), [], all(_is_number(value) and np.isfinite(value) for value in values)
+    ax = axes(ax)
+    entries = []
+    numeric = all(_is_number(value) and np.isfinite(value) for value in values)
     x = np.array(values if numeric else range(len(values)), float)
     for colour, (part, label) in enumerate({"test": "held out", "train": "training"}.items()):
         if f"mean_{part}_{metric}" in results:
@@ -45,8 +47,10 @@ def plot_heat_map(search: Any, x: str = "gamma", y: str = "C", *, metric: str | 
     are as in ``plot_parameter``.
     """
     results, metric = _results(search, metric)
-    (x, columns, column), (y, rows, row) = _parameter(results, x), _parameter(results, y)
-    mean, cell = results[f"mean_test_{metric}"], np.where((row < 0) | (column < 0), -1, row * len(columns) + column)
+    (x, columns, column) = _parameter(results, x)
+    (y, rows, row) = _parameter(results, y)
+    mean = results[f"mean_test_{metric}"]
+    cell = np.where((row < 0) | (column < 0), -1, row * len(columns) + column)
     table = _at(mean, _best(mean, cell, len(rows) * len(columns))).reshape(len(rows), -1)
     if np.isnan(table).all():
         raise ValueError(f"No candidate with both {x} and {y} has a score.")

@@ -71,7 +71,8 @@ def _figure(value: float, style: str = ".3f") -> str:
 
 
 def _classes(report: Findings) -> Table:
-    keys, title = list(report.averages["macro"]), "Each class against the rest"
+    keys = list(report.averages["macro"])
+    title = "Each class against the rest"
     classes = list(zip(class_names(report), report.per_class.values(), strict=True))
     if len(classes) > MOST_CLASSES:
         title = f"The {WORST} classes with the lowest F1, and the averages of all {len(classes)}"
@@ -82,7 +83,8 @@ def _classes(report: Findings) -> Table:
 
 
 def _confusion(report: Findings) -> Table:
-    names, matrix = class_names(report), report.confusion_matrix
+    names = class_names(report)
+    matrix = report.confusion_matrix
     if len(names) <= MOST_CLASSES:
         rows = [[name, *map(count, row)] for name, row in zip(names, matrix, strict=True)]
         table = Table("Confusion matrix (rows are true, columns predicted)", ["", *names], rows)

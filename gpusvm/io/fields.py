@@ -35,7 +35,8 @@ def _matches(words: pa.Array, pattern: str) -> np.ndarray:
 
 def _numbers(words: pa.Array, mark: str) -> np.ndarray:
     """The words' values under one decimal mark, with NaN for those that have none."""
-    group, point = ("[, ']" if mark == "." else "[. ']"), re.escape(mark)
+    group = "[, ']" if mark == "." else "[. ']"
+    point = re.escape(mark)
     whole = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
     valid = _matches(words, rf"(?i)^[+-]?(({whole}({point}\d*)?|{point}\d+)(e[+-]?\d+)?%?|inf|infinity)$")
     chosen = words.filter(valid)
@@ -49,7 +50,8 @@ class Column:
     """A column as its distinct spellings, each read once under both decimal marks."""
 
     def __init__(self, name: str, cells: pa.ChunkedArray, lines: np.ndarray) -> None:
-        self.name, self.lines = name, lines
+        self.name = name
+        self.lines = lines
         encoded = cells.combine_chunks().dictionary_encode()
         self.codes = encoded.indices.to_numpy()
         self.words = words = pc.utf8_trim_whitespace(encoded.dictionary)

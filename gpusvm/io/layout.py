@@ -91,7 +91,8 @@ def find_layout(start: list[Record], header: Header, target: str | int | None, n
     filled = [at for at, (_, row) in enumerate(start) if any(map(tidy, row))]
     if not filled:
         raise ValueError("the file has no rows")
-    lines, rows = [start[at][0] for at in filled], [[tidy(cell) for cell in start[at][1]] for at in filled]
+    lines = [start[at][0] for at in filled]
+    rows = [[tidy(cell) for cell in start[at][1]] for at in filled]
     width = Counter(map(len, rows)).most_common(1)[0][0]
     top, named = _top(rows, width, target)
     untitled = next((k for k, row in enumerate(rows[:top]) if not _is_title(row, width)), top)
@@ -134,7 +135,8 @@ def _is_title(row: list[str], width: int) -> bool:
 
 def _settled(rows: list[list[str]], line: int, by_position: bool, has_gaps_above: bool, notes: list[str]) -> bool:
     """Whether the first row is a header. Lines with gaps above it could be a title, or rows with missing values."""
-    row, verdict = rows[0], _is_header(rows[0], rows[1:])
+    row = rows[0]
+    verdict = _is_header(rows[0], rows[1:])
     if verdict:
         return True
     mostly_words = 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in row) <= sum(map(bool, row))

@@ -104,7 +104,8 @@ def _parse(text: list[str], first: int) -> tuple[np.ndarray, ...]:
     words = words.flatten()
     labelled = ~pc.match_substring(words.take(starts[:-1]), ":").to_numpy(zero_copy_only=False)
     label_lists = pc.split_pattern(words.take(starts[:-1][labelled]), ",")
-    labels, label_counts = label_lists.flatten().cast(pa.float64()).to_numpy(), np.zeros(len(filled), np.int64)
+    labels = label_lists.flatten().cast(pa.float64()).to_numpy()
+    label_counts = np.zeros(len(filled), np.int64)
     label_counts[labelled] = np.diff(label_lists.offsets.to_numpy())
     is_pair = np.ones(len(words), bool)
     is_pair[starts[:-1][labelled]] = False
@@ -129,7 +130,8 @@ def _fails(text: list[str]) -> bool:
 
 def _bisect(items: list[str], prefix: str = "") -> int:
     """The position of the first item that doesn't parse as a line."""
-    low, high = 0, len(items)
+    low = 0
+    high = len(items)
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if _fails([prefix + item for item in items[low:middle]]) else (middle, high)

@@ -27,7 +27,8 @@ KERNELS = {kind: (row.libsvm_name, row.parameters) for kind, row in TABLE.items(
 # A regression's error scale and a one-class model's density marks, which `predict -b 1` uses, and how many there are.
 CARRIED_KEYS = {"probA": 1, "prob_density_marks": 10}
 KEYS = {"svm_type", "kernel_type", "degree", "gamma", "coef0", "nr_class", "total_sv", "rho", "label", "probB", "nr_sv"}
-START, START_BYTES = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+svm_type"), 1 << 16  # Comments may come first.
+START = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+svm_type")
+START_BYTES = 1 << 16  # Comments may come first.
 WRITTEN_ROWS = 1024  # at a time
 
 
@@ -56,13 +57,17 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
     fitted = fitted_of(model)
     kernel = fitted.kernel
     segment: Any = fitted.segment
-    coef, intercept, classes = fitted.coef, fitted.intercept, 2
+    coef = fitted.coef
+    intercept = fitted.intercept
+    classes = 2
     tail: dict[str, Any] = dict(fitted.libsvm_header or {})
     if hasattr(model, "classes_"):
         classes = model.classes_.size
         order = np.arange(classes) if fitted.tie_order is None else fitted.tie_order
         pair, sign = _reordered_pairs(order)
-        coef, intercept, segment = sp.csr_array(coef[:, pair] * sign), sign * intercept[pair], order.argsort()[segment]
+        coef = sp.csr_array(coef[:, pair] * sign)
+        intercept = sign * intercept[pair]
+        segment = order.argsort()[segment]
         tail = {"label": _integer_labels(model.classes_)[order]}
         if model.probA_.size:
             tail |= {"probA": model.probA_[pair], "probB": sign * model.probB_[pair]}
@@ -74,7 +79,8 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
         **{key: [getattr(kernel, key)] for key in keys},
     }
     header |= {"nr_class": [classes], "total_sv": [segment.size], "rho": -intercept, **tail, "SV": []}
-    table, by_class = labels.pair_coefficients(coef, segment, classes).T, np.argsort(segment, kind="stable")
+    table = labels.pair_coefficients(coef, segment, classes).T
+    by_class = np.argsort(segment, kind="stable")
     with atomic_write(path) as file:
         file.write("".join(" ".join([key, *map(str, values)]) + "\n" for key, values in header.items()).encode())
         for first in range(0, segment.size, WRITTEN_ROWS):
@@ -121,7 +127,9 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False,
         tie_order = carried = None
         if isinstance(svm, SVC | NuSVC):
             order, pair, sign = _adopt_classes(svm, header, classes)
-            coef, intercept, segment = coef[:, pair] * sign, sign * intercept[pair], order.argsort()[segment]
+            coef = coef[:, pair] * sign
+            intercept = sign * intercept[pair]
+            segment = order.argsort()[segment]
             tie_order = None if np.array_equal(order, np.arange(classes)) else order.argsort()
         else:
             carried = {key: header[key] for key in CARRIED_KEYS if key in header}
@@ -245,13 +253,13 @@ def _adopt_classes(svm: Any, header: dict[str, list[str]], classes: int) -> tupl
     listed = _numbers(header, "label", classes).astype(np.int64)
     order = np.argsort(listed)
     pair, sign = _reordered_pairs(order)
-    svm.classes_, svm.class_weight_ = listed[order], np.ones(classes)
-    svm.probability, (svm.probA_, svm.probB_) = "probA" in header, np.empty((2, 0))
+    svm.classes_ = listed[order]
+    svm.class_weight_ = np.ones(classes)
+    svm.probability = "probA" in header
+    (svm.probA_, svm.probB_) = np.empty((2, 0))
     if svm.probability:
-        svm.probA_, svm.probB_ = (
-            _numbers(header, "probA", pair.size)[pair],
-            sign * _numbers(header, "probB", pair.size)[pair],
-        )
+        svm.probA_ = _numbers(header, "probA", pair.size)[pair]
+        svm.probB_ = sign * _numbers(header, "probB", pair.size)[pair]
     return order, pair, sign
 
 

@@ -90,17 +90,20 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
 
 def widened(estimator: Any, n_features: int) -> Any:
     """A copy that takes rows of this many columns. The support vectors are 0 in the new ones."""
-    model, extra = fitted_of(estimator), n_features - estimator.n_features_in_
+    model = fitted_of(estimator)
+    extra = n_features - estimator.n_features_in_
     if extra <= 0:
         return estimator
     wider = copy.copy(estimator)
     wider.n_features_in_ = n_features
     if model.kernel.kind != Kind.PRECOMPUTED:
-        vectors, shift = model.vectors, None
+        vectors = model.vectors
+        shift = None
         if sp.issparse(vectors):
             vectors = type(vectors)((vectors.data, vectors.indices, vectors.indptr), (vectors.shape[0], n_features))
         else:
-            vectors, shift = np.pad(vectors, [(0, 0), (0, extra)]), np.pad(np.asarray(model.shift), (0, extra))
+            vectors = np.pad(vectors, [(0, 0), (0, extra)])
+            shift = np.pad(np.asarray(model.shift), (0, extra))
         install(wider, replace(model, vectors=vectors, shift=shift))
     return wider
 

@@ -157,7 +157,8 @@ class Preparation(TransformerMixin, BaseEstimator):
     def _transform(self, X: Any) -> Any:
         if self._numeric_columns is not None:
             return self._transform_table(_in_pandas(X), self._numeric_columns)
-        X, width = _matrix(self._on_training_base(X)), self.n_features_in_
+        X = _matrix(self._on_training_base(X))
+        width = self.n_features_in_
         if not sparse.issparse(X):
             if X.shape[1] != width:
                 raise ValueError(f"X has {X.shape[1]} features, but Preparation is expecting {width} features as input")

@@ -35,7 +35,8 @@ def read_delimited(
             "NUL characters; if this is text, name its encoding (" + argument("encoding") + "), such as utf-16"
         )
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\n', head[0])):
-        delimiter, head[0] = delimiter or declared[1], "\n"
+        delimiter = delimiter or declared[1]
+        head[0] = "\n"
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter or find_delimiter(head, decimal)
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise ValueError(f"the delimiter must be one character other than a quote, or 'tab', not {delimiter!r}")
@@ -49,7 +50,8 @@ def read_delimited(
     if not (has_header or header) and not any(cell.strip() for cell in cells[-1].unique().to_pylist()):
         names = names[:-1]  # each line ends in a delimiter
 
-    columns, raw = {}, {}
+    columns = {}
+    raw = {}
     for j, name in enumerate(names):
         column = Column(name or f"column {j + 1}", cells[j], lines)
         if not name and column.missing.all():
@@ -93,7 +95,8 @@ def read_parquet(
     table = file.read()
     named = zip(map(tidy, table.column_names), table.columns, strict=True)
     columns = {name: column for name, column in named if not name.startswith("__index_level_")}
-    data, notes = {}, list[str]()
+    data = {}
+    notes = list[str]()
     label = _target(list(columns), target, for_prediction, notes)
     for name, column in columns.items():
         if pa.types.is_nested(column.type):
@@ -123,7 +126,11 @@ def _body(
     """The columns as text, and each row's line. With `keep_empty`, a row of empty fields keeps its place."""
     width = len(names)
     needed = max(j for j, name in enumerate(names) if name) + 1 if any(names) else width
-    blocks, cells, lines, empty, repeats = [], list[str](), list[int](), [], []
+    blocks = []
+    cells = list[str]()
+    lines = list[int]()
+    empty = []
+    repeats = []
     end = 0
     for line, row in rows:
         if not (row and (row[0].strip() or "".join(row).strip())):

@@ -19,7 +19,8 @@ from gpusvm.solver.formulations import Fit
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
 
-STRIDE, STRIDES = 4.0, 12  # C is sought within a factor of 4¹² = 1.7·10⁷ of the estimator's
+STRIDE = 4.0  # the factor between two values of C, until the budget is bracketed
+STRIDES = 12  # C is sought within a factor of 4¹² = 1.7·10⁷ of the estimator's
 CLOSENESS = 1e-3  # of the slack to its budget, or of two values of C that bracket it
 
 
@@ -82,12 +83,14 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
 def _search(model: SVC, solver: Solver, request: Request, budget: float) -> Fit:
     """Slack falls as C rises. Stride until the budget is bracketed, then halve the bracket. Sets the model's C."""
     start = C = model.C if np.isfinite(model.C) else 1.0
-    too_small, large_enough = 0.0, np.inf
+    too_small = 0.0
+    large_enough = np.inf
     fit: Fit | None = None
     best: Fit | None = None
     while large_enough > too_small * (1 + CLOSENESS):
         task = next(request._replace(formulation=model.set_params(C=C)._formulation()).tasks())
-        last, fit = fit, next(train(solver, [task._replace(previous=fit.solution if fit else None)]))
+        last = fit
+        fit = next(train(solver, [task._replace(previous=fit.solution if fit else None)]))
         if fit.solution.timed_out:  # the best so far, or else the last that was finished
             model.set_params(C=large_enough if best else too_small or C)
             return best or last or fit
@@ -95,7 +98,8 @@ def _search(model: SVC, solver: Solver, request: Request, budget: float) -> Fit:
         if slack > budget:
             too_small = C
         else:
-            large_enough, best = C, fit
+            large_enough = C
+            best = fit
         if budget * (1 - CLOSENESS) <= slack <= budget:
             break
         if best is None and (start * STRIDE**STRIDES <= C or fit.solution.gap > model.tol):

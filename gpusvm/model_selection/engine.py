@@ -35,7 +35,8 @@ def evaluate(
     """The outcomes, candidate by candidate and within each split by split. Those that `done` lacks are added to it."""
     if not (candidates and splits):
         raise ValueError("No fits were performed. Was the CV iterator empty? Were there no candidates?")
-    wanted, jobs = [(n, k) for n in candidates for k in range(len(splits))], []
+    wanted = [(n, k) for n in candidates for k in range(len(splits))]
+    jobs = []
     for group in study.groups(candidates):
         by_splits: dict[tuple[int, ...], dict[int, dict[str, Any]]] = {}
         for n, params in group.items():

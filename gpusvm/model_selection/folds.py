@@ -22,7 +22,8 @@ from gpusvm.estimators.schemes import Targets
 from gpusvm.model_selection.splits import Split
 
 WIDE_ROW = 100  # values. From here on, a fold's kernel values are worth keeping, and a stack would crowd them out.
-STACKED_VALUES, STACKED_FOLDS = 1 << 24, 16
+STACKED_VALUES = 1 << 24
+STACKED_FOLDS = 16
 STACKED_FUNCTIONS = 3  # A fold with more makes a wave by itself.
 
 
@@ -74,7 +75,8 @@ def learns_gamma(svm: Any) -> bool:
 
 
 def held_out(rows: CheckedData, splits: dict[int, Split]) -> Folds:
-    X, every = rows.training.X, np.arange(rows.training.X.shape[0], dtype=np.int32)
+    X = rows.training.X
+    every = np.arange(rows.training.X.shape[0], dtype=np.int32)
     each = []
     for number, split in splits.items():
         gamma = (
@@ -91,7 +93,8 @@ def can_stack(others: Sequence[CheckedData], rows: CheckedData) -> bool:
         X = one.training.X
         return type(X), X.dtype, X.shape[1], np.asarray(getattr(one.seen, "classes_", [])).tolist()
 
-    X, svm = rows.training.X, rows.seen
+    X = rows.training.X
+    svm = rows.seen
     if callable(svm.kernel) or svm.kernel == "precomputed" or is_device_array(X) or rows.is_wide:
         return False
     few = rows.training.request.scheme.functions <= STACKED_FUNCTIONS
@@ -101,17 +104,21 @@ def can_stack(others: Sequence[CheckedData], rows: CheckedData) -> bool:
 def stacked(parts: dict[int, CheckedData], splits: dict[int, Split]) -> Folds:
     """Each part holds the training rows of the split with its number."""
     source = np.concatenate([splits[number].train for number in parts])
-    rows, none = list(parts.values()), np.empty(0, np.int64)
+    rows = list(parts.values())
+    none = np.empty(0, np.int64)
     if len(rows) == 1:
         folds = held_out(rows[0], dict.fromkeys(parts, Split(source.size, none, None)))
         return folds._replace(source=source)
-    svm, matrices = rows[0].seen, [part.training.X for part in rows]
+    svm = rows[0].seen
+    matrices = [part.training.X for part in rows]
     gammas = [basis_of(svm, X).kernel.gamma if learns_gamma(svm) else None for X in matrices]
-    row, ends = BY_NAME[svm.kernel], np.cumsum([0, *(X.shape[0] for X in matrices)])
+    row = BY_NAME[svm.kernel]
+    ends = np.cumsum([0, *(X.shape[0] for X in matrices)])
     power = 0.5 if row.term == Term.PRODUCT and row.form != Form.ROOT_DECAY else 1.0
     each = []
     for k, (number, part) in enumerate(parts.items()):
-        own, stretch = np.arange(ends[k], ends[k + 1]), ((gammas[k] or 1) / (gammas[0] or 1)) ** power
+        own = np.arange(ends[k], ends[k + 1])
+        stretch = ((gammas[k] or 1) / (gammas[0] or 1)) ** power
         each.append(
             Fold(number, part.seen, Split(source.size, none, own), own.astype(np.int32), gammas[0], gammas[k], stretch)
         )

@@ -85,7 +85,8 @@ class Study:
 
     def run(self, job: Job, scored: Iterable[tuple[int, int]] = ()) -> Iterator[Outcome]:
         """A fit's time is the time since the outcome before it, so a batch's time falls on its first fold."""
-        clock, done = time.perf_counter(), set(scored)
+        clock = time.perf_counter()
+        done = set(scored)
         try:
             for candidate, number, model, values in self._fits(job):
                 if (candidate, number) not in done:
@@ -105,7 +106,9 @@ class Study:
                 svm.checkpoint = None  # one file can't serve every fold
         path = sorted((n for n in models if self._joins_path(models[n])), key=lambda n: _order(models[n]))
         if path:
-            steps, splits, starts = [models[n] for n in path], dict(job.splits), Starts(_num_samples(self.X))
+            steps = [models[n] for n in path]
+            splits = dict(job.splits)
+            starts = Starts(_num_samples(self.X))
             for svm in [] if self.n_jobs is None else [final_step(step)[1] for step in steps]:
                 svm.set_params(n_jobs=self.n_jobs)
             for way in self._fit_held_out, self._fit_stacked:
@@ -152,7 +155,8 @@ class Study:
 
     def _fit_stacked(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Model]:
         """Each fold's transformers and gamma are fitted once, for the whole path."""
-        (prefix, _), svms = final_step(steps[0]), [final_step(step)[1] for step in steps]
+        (prefix, _) = final_step(steps[0])
+        svms = [final_step(step)[1] for step in steps]
         parts: dict[int, folds.CheckedData] = {}
         heads: dict[int, list[Any]] = {}
 
@@ -184,7 +188,8 @@ class Study:
             if parts and not folds.can_stack(list(parts.values()), rows):
                 yield from fit_stack()
                 heads.clear()
-            parts[number], heads[number] = rows, head.steps if head else []
+            parts[number] = rows
+            heads[number] = head.steps if head else []
         if parts:
             yield from fit_stack()
 

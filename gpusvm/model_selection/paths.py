@@ -35,7 +35,8 @@ from gpusvm.solver.training import try_training
 PENALTIES = "C", "nu", "epsilon", "loss", "class_weight"  # These change neither the kernel nor the variables.
 KERNEL_PARAMETERS = "gamma", "degree", "coef0"  # These don't change the sums over the columns.
 MANY_FOLDS = 20
-HELD_VALUES, BLOCK_VALUES = 1 << 24, 1 << 19  # of a fold's functions on its test rows, and of the kernel at a time
+HELD_VALUES = 1 << 24  # the most values of a fold's functions on its test rows
+BLOCK_VALUES = 1 << 19  # kernel values at a time, for those
 SUMS_SHARE = 0.55  # of the budget, which leaves room to cache every value in float32
 
 
@@ -119,12 +120,15 @@ class _OneKernel:
     def fit(self, steps: dict[int, list[Fold]]) -> Iterator[Fitted]:
         lanes = np.array_split(list(steps), self._lane_count(steps))
         lasts: list[dict[int, list[Fit]]] = [{} for _ in lanes]
-        for abreast in zip_longest(*(lane.tolist() for lane in lanes)):
-            stops = [_Stop(k, steps[k], last, last) for k, last in zip(abreast, lasts, strict=True) if k is not None]
+        for one_of_each in zip_longest(*(lane.tolist() for lane in lanes)):
+            stops = [
+                _Stop(k, steps[k], last, last) for k, last in zip(one_of_each, lasts, strict=True) if k is not None
+            ]
             yield from self._fit_wave([self._from_all_rows(s) if len(s.folds) > MANY_FOLDS else s for s in stops])
 
     def _lane_count(self, steps: dict[int, list[Fold]]) -> int:
-        folds, solver = max(steps.values(), key=len), self._solver
+        folds = max(steps.values(), key=len)
+        solver = self._solver
         problems = solver.backend.side_by_side(solver.rows, folds[0].variables.size, solver.budget)
         return max(1, min(problems // (len(folds) * self._functions), len(steps)))
 
@@ -189,7 +193,8 @@ class _OneKernel:
 
     def _request(self, estimator: BaseSVM, train: Counts) -> Request:
         """Over all the rows, with no weight on the held-out ones. Class weights come from the training rows alone."""
-        y, whole = self._folds.y, self._folds.training.request.targets
+        y = self._folds.y
+        whole = self._folds.training.request.targets
         request = estimator._request(
             None if y is None else y[train], checked_weights(whole.sample_weight[train], train.size)
         )
@@ -203,7 +208,8 @@ class _OneKernel:
 
     def _finish(self, fold: Fold, estimator: BaseSVM, request: Request, functions: Functions) -> None:
         """Leave the estimator as a fit on the training rows alone would."""
-        basis, train = self._basis, fold.split.train
+        basis = self._basis
+        train = fold.split.train
         training = self._folds.training._replace(request=request)
         if fold.own_gamma and self._folds.X is not training.X:  # The solver's rows are stretched.
             shift = None if basis.shift is None else basis.shift / fold.stretch

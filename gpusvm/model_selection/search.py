@@ -38,7 +38,10 @@ class _Rounds:
     """What scikit-learn's `_run_search` calls with each list of candidates."""
 
     def __init__(self, search: "BatchedSearch", study: Study, split_params: dict[str, Any]) -> None:
-        self._search, self._given, self._split_params, self.study = search, study.X, split_params, study
+        self._search = search
+        self._given = study.X
+        self._split_params = split_params
+        self.study = study
         self._done: Outcomes = {}
         self._more = defaultdict[str, list[Any]](list)
         self.candidates: list[dict[str, Any]] = []
@@ -46,7 +49,9 @@ class _Rounds:
         self.journal: Journal | None = None
 
     def __call__(self, candidates: Iterable[dict[str, Any]], cv: Any = None, more_results: Any = None, **_: Any) -> Any:
-        search, candidates, study = self._search, list(candidates), self.study
+        search = self._search
+        candidates = list(candidates)
+        study = self.study
         if not self.candidates:
             X = placed(self._given, study.estimator, candidates, study.scorer, search.client)
             self.study = study = replace(study, X=indexable(X, study.y)[0])
@@ -80,17 +85,22 @@ class BatchedSearch(BaseSearchCV):
         self._validate_params()
         scorer, metric = self._get_scorers()
         routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
-        (y,), arguments = indexable(to_host(y)), (dict(routed.estimator.fit), dict(routed.scorer.score))
+        (y,) = indexable(to_host(y))
+        arguments = (dict(routed.estimator.fit), dict(routed.scorer.score))
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
         self._checked_cv_orig = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         if hasattr(self, "_check_input_parameters"):  # Halving sizes its resources there.
             self._check_input_parameters(X=X, y=y, split_params=routed.splitter.split)
-        rounds, self.n_splits_ = _Rounds(self, study, routed.splitter.split), 0
+        rounds = _Rounds(self, study, routed.splitter.split)
+        self.n_splits_ = 0
         reports = "callback_ctx" in signature(self._run_search).parameters
         self._run_search(rounds, **{"callback_ctx": _NoCallbacks()} if reports else {})
 
-        scores, results = rounds.outcomes[0]["test_scores"], rounds.results
-        self.n_splits_, self.multimetric_, self.cv_results_ = rounds.splits, isinstance(scores, dict), results
+        scores = rounds.outcomes[0]["test_scores"]
+        results = rounds.results
+        self.n_splits_ = rounds.splits
+        self.multimetric_ = isinstance(scores, dict)
+        self.cv_results_ = results
         self.scorer_ = scorer._scorers if isinstance(scorer, _MultimetricScorer) else scorer
         if self.multimetric_:
             self._check_refit_for_multimetric(scores)
@@ -101,7 +111,8 @@ class BatchedSearch(BaseSearchCV):
             if not callable(self.refit):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         if self.refit:
-            start, best = time.perf_counter(), clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+            start = time.perf_counter()
+            best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
             self.best_estimator_ = one_fit.fit_with(best, rounds.study.X, y, study.fit_params, self.client)
             self.refit_time_ = time.perf_counter() - start
             if hasattr(best, "feature_names_in_"):

@@ -18,7 +18,8 @@ class Split(NamedTuple):
     @classmethod
     def of(cls, count: int, train: Any, test: Any) -> "Split":
         rows = np.arange(count)
-        train, split = rows[to_host(train)], cls(count, rows[to_host(test)], None)
+        train = rows[to_host(train)]
+        split = cls(count, rows[to_host(test)], None)
         return split if np.array_equal(train, split.train) else split._replace(listed_train=train)
 
     @property

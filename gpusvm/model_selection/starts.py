@@ -15,8 +15,10 @@ from gpusvm.backends.protocol import Counts, Floats
 from gpusvm.estimators.functions import renumbered
 
 # Distances, where a factor of e in C is 1.
-OTHER_FOLD, FARTHEST = 1.0, 3.0
-KEPT, KEPT_VALUES = 512, 1 << 23
+OTHER_FOLD = 1.0
+FARTHEST = 3.0
+KEPT = 512
+KEPT_VALUES = 1 << 23
 
 
 class Solved(NamedTuple):
@@ -36,7 +38,9 @@ def place_of(svm: Any, kernel: Kernel) -> Floats:
 
 class Starts:
     def __init__(self, rows: int) -> None:
-        self._rows, self._solved, self._values = rows, deque[Solved](), 0
+        self._rows = rows
+        self._solved = deque[Solved]()
+        self._values = 0
 
     def note(self, place: Floats, fold: int, coef: sp.csr_array, source: Counts) -> None:
         """`source` has the number of each of the coefficients' rows."""

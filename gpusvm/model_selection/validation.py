@@ -149,7 +149,8 @@ def _study(search: GridSearchCV, scorer: Any, X: Any, y: Any, groups: Any, param
     search.set_params(refit=False)._validate_params()
     X, y, groups = indexable(placed(X, search.estimator, [{}], scorer, search.client), to_host(y), to_host(groups))
     fit_params = {name: to_host(value) for name, value in (params or {}).items()}
-    score_params, split_params = {}, {"groups": groups}
+    score_params = {}
+    split_params = {"groups": groups}
     if get_config()["enable_metadata_routing"]:
         routed = search._get_routed_params_for_fit(fit_params | ({} if groups is None else split_params))
         fit_params, score_params, split_params = map(

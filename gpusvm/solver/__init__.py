@@ -1,1 +1,1 @@
-"""The quadratic programs and their outer loop. Knows neither scikit-learn nor CuPy."""
+"""The problems and their outer loop. Knows neither scikit-learn nor CuPy."""

@@ -14,7 +14,8 @@ class Balance:
     """Both figures are for the rounds between the last two polls."""
 
     def __init__(self, wave: Wave, variables: int) -> None:
-        self._wave, self._variables = wave, variables
+        self._wave = wave
+        self._variables = variables
         self._steps: Counts | int = 0
         self._serial_steps: Counts | int = 0
         self._updated = 0
@@ -33,5 +34,8 @@ class Balance:
         serial_steps = max(int((progress.serial_steps - self._serial_steps).max()), steps / costs.side_by_side)
         update = costs.value * (progress.updated - self._updated)
         rest = costs.step * serial_steps + costs.round * self._wave.rounds_per_poll
-        self.ratio, self.step_seconds = update / rest, (update + rest) / max(steps, 1)
-        self._steps, self._serial_steps, self._updated = progress.steps, progress.serial_steps, progress.updated
+        self.ratio = update / rest
+        self.step_seconds = (update + rest) / max(steps, 1)
+        self._steps = progress.steps
+        self._serial_steps = progress.serial_steps
+        self._updated = progress.updated

@@ -25,7 +25,8 @@ class Checkpoint:
         if (point := self._points.get(_key(problem))) is None:
             return problem
         start = np.zeros(problem.row.size)
-        start[point[0]] = np.where(np.isfinite(point[1]), point[1], 0)
+        places, values = point
+        start[places] = np.where(np.isfinite(values), values, 0)
         return problem._replace(start=feasible(start, problem, np.zeros(start.size)), anchor=None)
 
     def note(self, problem: Problem, beta: Floats) -> None:

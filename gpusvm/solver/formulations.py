@@ -19,7 +19,8 @@ STEEPEST_TUBE = 1e5
 # A margin is known once it is this many times the gap.
 RESOLUTION = 10
 # SMO nears a vanishing margin ever more slowly, so by default it gets only so many more steps to find one.
-RESOLVING_STEPS, RESOLVING_STEPS_PER_VARIABLE = 3_000_000, 1_000
+RESOLVING_STEPS = 3_000_000
+RESOLVING_STEPS_PER_VARIABLE = 1_000
 # Of Σ|β|·max|K|: more than float64's error in a decision value.
 ROUNDING = 2.0**-36
 # Of the largest |y|: a regression's goal stays above this, which float64 can resolve.
@@ -94,7 +95,8 @@ class SquaredHinge(Formulation):
     def problem(self, task: Task, solver: Solver) -> Problem:
         diagonal = np.divide(0.5 / self.C, task.weight, out=np.zeros(task.row.size), where=task.weight > 0)
         # Under a positive semi-definite kernel, ½‖w‖² is at most the cost of w = 0.
-        box, limit = _signed_box(task.target, _unbounded(task.weight)), 2 * np.sqrt(2 * self.C * task.weight.sum())
+        box = _signed_box(task.target, _unbounded(task.weight))
+        limit = 2 * np.sqrt(2 * self.C * task.weight.sum())
         return Problem(task.row, task.target, *box, diagonal, norm_limit=float(limit))
 
     def fit(self, task: Task, solution: Solution, solver: Solver) -> Fit:
@@ -115,7 +117,8 @@ class HardMargin(Formulation):
     """
 
     def problem(self, task: Task, solver: Solver) -> Problem:
-        sign, box = task.target, _signed_box(task.target, _unbounded(task.weight))
+        sign = task.target
+        box = _signed_box(task.target, _unbounded(task.weight))
         corners = _two_sided_start(sign, np.sign(task.weight), 1.0)
         if task.guess is not None and (guess := np.clip(task.guess, *box)).min() < 0 < guess.max():
             corners = guess / np.where(sign > 0, guess[sign > 0].sum(), -guess[sign < 0].sum())
@@ -199,8 +202,10 @@ class NuTube(Formulation):
     nu: float
 
     def problem(self, task: Task, solver: Solver) -> Problem:
-        side, bound = np.tile([1.0, -1.0], task.row.size), (self.C * task.weight).repeat(2)
-        linear, start = task.target.repeat(2), _two_sided_start(side, bound, self.nu * bound.sum() / 4)
+        side = np.tile([1.0, -1.0], task.row.size)
+        bound = (self.C * task.weight).repeat(2)
+        linear = task.target.repeat(2)
+        start = _two_sided_start(side, bound, self.nu * bound.sum() / 4)
         anchor = Anchor(start, linear, np.zeros(side.size))  # a row's two coefficients cancel
         problem = Problem(task.row.repeat(2), linear, *_signed_box(side, bound), 0.0, side < 0, start, anchor)
         return problem._replace(tol_share=_target_unit(task, solver))
@@ -220,7 +225,8 @@ class OneClass(Formulation):
     def problem(self, task: Task, solver: Solver) -> Problem:
         # The decision values are about ρ in size, which is at least ν·weight·K(x, x) where no kernel value is negative.
         # `tol` must not dwarf that, and it must leave room for `fit` to move the boundary.
-        total, largest = self.nu * task.weight.sum(), solver.rows.kernel.largest_value(solver.rows.largest_norm) or 1.0
+        total = self.nu * task.weight.sum()
+        largest = solver.rows.kernel.largest_value(solver.rows.largest_norm) or 1.0
         least_rho = total / np.count_nonzero(task.weight) * largest
         share = min(min(total * largest, 1) / 4, least_rho / RESOLUTION / solver.tol)
         return Problem(task.row, 0.0, 0.0, task.weight, start=_fill(task.weight, total), tol_share=share)
@@ -230,7 +236,8 @@ class OneClass(Formulation):
 
         So the boundary goes just outside all the others, by more than a prediction's rounding.
         """
-        level, size = solution.level(), solution.beta.sum() * solver.rows.kernel.largest_value(solver.rows.largest_norm)
+        level = solution.level()
+        size = solution.beta.sum() * solver.rows.kernel.largest_value(solver.rows.largest_norm)
         clear = solution.top() + max(min(ROUNDING * size, solver.tol / 4), 1e-300)
         return Fit(task, solution, np.clip(clear, level, level + solver.tol), solution.objective)
 
@@ -280,9 +287,11 @@ def _resolve_margin(solution: Solution, solver: Solver) -> tuple[Solution, float
     budget = solution.steps.item() + max(RESOLVING_STEPS, RESOLVING_STEPS_PER_VARIABLE * solution.beta.size)
     max_steps = budget if solver.max_steps is None else solver.max_steps
     size = np.abs(solution.beta).sum() / 2 * solver.rows.kernel.largest_value(solver.rows.largest_norm)
-    least, tol = LEAST_DISTANCE**2 * size / 2, solver.tol
+    least = LEAST_DISTANCE**2 * size / 2
+    tol = solver.tol
     while True:
-        margin, gap = (solution.level(True) - solution.level(False)).item() / 2, solution.gap.item()
+        margin = (solution.level(True) - solution.level(False)).item() / 2
+        gap = solution.gap.item()
         if solution.timed_out:
             return solution, margin if margin > least else 1.0
         if margin + gap <= least or not np.isfinite(margin):
@@ -292,7 +301,8 @@ def _resolve_margin(solution: Solution, solver: Solver) -> tuple[Solution, float
         if gap > tol:
             margin = max(margin, gap)
             return solution if gap > solver.tol else solution._replace(gap=solution.gap / margin), margin
-        tol, before = gap / RESOLUTION, solution.steps.item()
+        tol = gap / RESOLUTION
+        before = solution.steps.item()
         tighter = replace(solver, tol=tol, max_steps=max(max_steps - before, 0))
         solution = next(tighter.solve([warm_started(solution.problem, solution)]))
         solution = solution._replace(steps=before + solution.steps)

@@ -21,7 +21,8 @@ def converge(
     between_rounds: Callable[[], None],
 ) -> None:
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
-    warm, balance = bool(batch.anchor_beta.any()), Balance(wave, batch.row.size)
+    warm = bool(batch.anchor_beta.any())
+    balance = Balance(wave, batch.row.size)
     sets = SetCounts(wave, balance, stages.steps.size)
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
         wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)

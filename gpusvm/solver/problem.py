@@ -1,4 +1,4 @@
-"""Quadratic programs (see `backends.protocol`), their solutions, and their packing into batches."""
+"""Problems (see `backends.protocol`), their solutions, and their packing into batches."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ class Anchor(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """One program, or a *bundle* of small ones. A number stands for the same value in every variable."""
+    """One problem, or a *bundle* of small ones. A number stands for the same value in every variable."""
 
     row: Indices
     linear: Floats | float
@@ -43,7 +43,7 @@ class Solution(NamedTuple):
     beta: Floats
     gradient: Floats
     error: Floats  # bounds each gradient's error; 0 for every variable that is free or could decide the gap
-    # For each program
+    # For each problem of a bundle
     gap: Floats
     objective: Floats
     steps: Counts
@@ -51,13 +51,24 @@ class Solution(NamedTuple):
     timed_out: bool = False  # then some weren't checked: their gap is infinite, and g is the running one
 
     def part(self, k: int) -> "Solution":
-        """That of one program of a bundle."""
-        own, problem = self.problem.spans.own(k), self.problem
+        """That of one problem of a bundle."""
+        own = self.problem.spans.own(k)
+        problem = self.problem
         anchor = problem.anchor and Anchor._make(values[own] for values in problem.anchor)
         fields = (values[own] if isinstance(values, np.ndarray) else values for values in problem)
         problem = Problem._make(fields)._replace(anchor=anchor, bundle=None)
-        figures = (values[k : k + 1] for values in self[4:-1])
-        return Solution._make([problem, *(values[own] for values in self[1:4]), *figures, self.timed_out])
+        one = slice(k, k + 1)
+        return Solution(
+            problem,
+            beta=self.beta[own],
+            gradient=self.gradient[own],
+            error=self.error[own],
+            gap=self.gap[one],
+            objective=self.objective[one],
+            steps=self.steps[one],
+            at_step_limit=self.at_step_limit[one],
+            timed_out=self.timed_out,
+        )
 
     def product(self) -> Floats:
         """Kβ."""
@@ -68,7 +79,8 @@ class Solution(NamedTuple):
 
         Under a hard margin that is infinite for a constraint that is met only to within the gap, which counts as met.
         """
-        problem, spans = self.problem, self.problem.spans
+        problem = self.problem
+        spans = self.problem.spans
         if problem.group is False:
             slope = self.gradient - spans.spread(level)
         else:
@@ -87,23 +99,28 @@ class Solution(NamedTuple):
 
     def level(self, group: bool = False) -> Floats:
         """The multiplier of a group's equality: the mean g of its free variables, or else the middle of its range."""
-        rises, falls, spans = self.beta < self.problem.upper, self.beta > self.problem.lower, self.problem.spans
+        rises = self.beta < self.problem.upper
+        falls = self.beta > self.problem.lower
+        spans = self.problem.spans
         if self.problem.group is not False:
             member = self.problem.group == group
             rises, falls = rises & member, falls & member
         free = rises & falls
-        total, count = spans.sum(np.where(free, self.gradient, 0)), spans.sum(free)
+        total = spans.sum(np.where(free, self.gradient, 0))
+        count = spans.sum(free)
         if not count.all():
             for end in spans.max(self.gradient, rises), -spans.max(-self.gradient, falls):
                 counts = np.isfinite(end) & ~np.logical_or.reduceat(free, spans.starts)
-                total, count = total + np.where(counts, end, 0), count + counts
+                total = total + np.where(counts, end, 0)
+                count = count + counts
         return total / np.maximum(count, 1)
 
 
 def exceeds_norm_limit(linear: Floats | float, beta: Floats, gradient: Floats, limit: float) -> bool:
     """With no box every multiple of β is feasible, so by weak duality ‖w‖ ≥ pᵀβ / √(βᵀKβ), with D as part of K."""
     with np.errstate(over="ignore", invalid="ignore"):
-        gain, curvature = np.sum(linear * beta), beta @ (linear - gradient)
+        gain = np.sum(linear * beta)
+        curvature = beta @ (linear - gradient)
         return bool(limit < np.inf and beta.any() and not gain <= limit * np.sqrt(curvature))
 
 
@@ -124,10 +141,20 @@ def pack(problems: Sequence[Problem]) -> Batch:
             joined[span] = part
         return joined
 
-    row, linear, lower, upper, diagonal, group, start, *_ = zip(*problems, strict=True)
-    anchors = zip(*(problem.anchor or (0.0, problem.linear, 0.0) for problem in problems), strict=True)
-    floats = map(join, (linear, diagonal, lower, upper, start, *anchors))
-    return Batch(offsets, join(row, np.int32), join(group, np.int8), *floats)
+    anchors = [problem.anchor or Anchor(0.0, problem.linear, 0.0) for problem in problems]  # type: ignore[arg-type]
+    return Batch(
+        offsets=offsets,
+        row=join([problem.row for problem in problems], np.int32),
+        group=join([problem.group for problem in problems], np.int8),
+        linear=join([problem.linear for problem in problems]),
+        diagonal=join([problem.diagonal for problem in problems]),
+        lower=join([problem.lower for problem in problems]),
+        upper=join([problem.upper for problem in problems]),
+        beta=join([problem.start for problem in problems]),
+        anchor_beta=join([anchor.beta for anchor in anchors]),
+        anchor_gradient=join([anchor.gradient for anchor in anchors]),
+        anchor_error=join([anchor.error for anchor in anchors]),
+    )
 
 
 def renumber(batch: Batch, place: Indices, segment: Indices) -> tuple[Batch, Counts]:
@@ -141,4 +168,5 @@ def renumber(batch: Batch, place: Indices, segment: Indices) -> tuple[Batch, Cou
     key = part * place.size + batch.row
     # NumPy's stable sort takes linear time on 16 bits, and is five times as slow on more.
     order = np.lexsort([(key >> low).astype(np.uint16) for low in range(0, int(key.max()).bit_length() + 1, 16)])
-    return Batch._make([batch.offsets, *(values[order] for values in batch[1:])]), order
+    by_variable = {name: values[order] for name, values in batch._asdict().items() if name != "offsets"}
+    return batch._replace(**by_variable), order

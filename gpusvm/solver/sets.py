@@ -12,15 +12,19 @@ from gpusvm.solver.balance import Balance
 FIRST_SETS = 4
 TRIAL_ROUNDS = 8  # a number of sets is judged after so many rounds
 # The number doubles if at most the first share of the joins were short, and halves if over the second were.
-FEW_SHORT, MANY_SHORT = 0.05, 0.25
+FEW_SHORT = 0.05
+MANY_SHORT = 0.25
 # The update is cheap from when it costs under the first share of the rest of a round, until it costs over the second.
 # They lie apart because the sets themselves raise that share.
-CHEAP_UPDATE, STILL_CHEAP = 0.5, 1.5
+CHEAP_UPDATE = 0.5
+STILL_CHEAP = 1.5
 
 
 class SetCounts:
     def __init__(self, wave: Wave, balance: Balance, problems: int) -> None:
-        self._wave, self._balance, self._cheap = wave, balance, False
+        self._wave = wave
+        self._balance = balance
+        self._cheap = False
         self._several = min(FIRST_SETS, wave.most_sets)
         self.counts = np.full(problems, self._several if wave.sets_are_local else 1)
         self._trial = np.full(problems, TRIAL_ROUNDS)
@@ -43,6 +47,7 @@ class SetCounts:
         if judged.any():
             more = judged & (short <= FEW_SHORT * joins)
             self._trial[fewer] *= 2  # A number that has failed is tried again ever more rarely.
-            self._joins[judged], self._short_joins[judged] = progress.joins[judged], progress.short_joins[judged]
+            self._joins[judged] = progress.joins[judged]
+            self._short_joins[judged] = progress.short_joins[judged]
             self.counts = np.where(fewer, -(-self.counts // 2), np.minimum(self.counts << more, self._wave.most_sets))
         self.apply()

@@ -8,7 +8,8 @@ from gpusvm.solver.balance import Balance
 INTERVAL = 4  # rounds
 DEAR_UPDATE = 1.0  # Variables are set aside only while the update costs more than so many times the rest of a round.
 # Shrinking is undone each time that the gap has fallen to this share, while that is above so many goals.
-STALE_SHARE, STALE_GOALS = 0.03, 3.0
+STALE_SHARE = 0.03
+STALE_GOALS = 3.0
 
 
 class Shrinking:
@@ -19,7 +20,10 @@ class Shrinking:
     """
 
     def __init__(self, wave: Wave, balance: Balance, enabled: bool, warm: bool, goal: Floats) -> None:
-        self._wave, self._balance, self._enabled, self._goal = wave, balance, enabled, goal
+        self._wave = wave
+        self._balance = balance
+        self._enabled = enabled
+        self._goal = goal
         self._rounds = -1 if warm else 0  # Near a solution most variables have settled, so it needn't wait.
         self._fresh_gap = np.zeros(goal.size)  # the largest since all variables were last active
         self._shrunk = np.zeros(goal.size, np.bool_)
@@ -37,4 +41,5 @@ class Shrinking:
         stale_gap = STALE_SHARE * self._fresh_gap
         stale = progress.running & self._shrunk & (progress.gap < stale_gap) & (stale_gap > STALE_GOALS * self._goal)
         if stale.any():
-            self._fresh_gap[stale], self._shrunk[stale] = self._wave.certify(stale, 0.0).gap[stale], False
+            self._fresh_gap[stale] = self._wave.certify(stale, 0.0).gap[stale]
+            self._shrunk[stale] = False

@@ -13,7 +13,8 @@ class Spans:
 
     def __init__(self, sizes: ArrayLike) -> None:
         self.sizes: Counts = np.asarray(sizes, np.int64)
-        self.starts, self.count = self.sizes.cumsum() - self.sizes, self.sizes.size
+        self.starts = self.sizes.cumsum() - self.sizes
+        self.count = self.sizes.size
 
     def own(self, k: int) -> slice:
         return slice(self.starts[k], self.starts[k] + self.sizes[k])

@@ -13,9 +13,11 @@ FLOAT32_NOISE = 0.05
 # On so few rows float64 costs next to nothing, and gives textbook problems their textbook numbers.
 FLOAT64_ROWS = 512
 # A stage ends with a certificate after this many steps, or as many as came before it.
-STAGE_STEPS, STAGE_STEPS_PER_VARIABLE = 20_000, 50
+STAGE_STEPS = 20_000
+STAGE_STEPS_PER_VARIABLE = 50
 # No problem takes more steps than this, so that an ill-scaled one ends with a warning.
-MOST_STEPS, MOST_STEPS_PER_VARIABLE = 100_000_000, 2_000
+MOST_STEPS = 100_000_000
+MOST_STEPS_PER_VARIABLE = 2_000
 # After so many stages in a row without progress, float64 takes over; after as many again, a problem is given up.
 PATIENCE = 3
 # Where float32 shows a gap of so many times `tol`, the rounds resume without asking float64.
@@ -24,13 +26,16 @@ FAR = 10
 
 class Stages:
     def __init__(self, rows: Rows, batch: Batch, tol: float, max_steps: int | None, problems: list[Problem]) -> None:
-        self._batch, sizes, counts = batch, np.diff(batch.offsets), [problem.spans.count for problem in problems]
+        self._batch = batch
+        sizes = np.diff(batch.offsets)
+        counts = [problem.spans.count for problem in problems]
         self.norm_limits = np.repeat([problem.norm_limit for problem in problems], counts)
         self._tol = tol * np.repeat([problem.tol_share for problem in problems], counts)
         self._stage_steps = np.maximum(STAGE_STEPS, STAGE_STEPS_PER_VARIABLE * sizes)
         default = np.maximum(MOST_STEPS, MOST_STEPS_PER_VARIABLE * sizes)
         self._max_steps = default if max_steps is None else np.full(sizes.size, max_steps)
-        self._best_gap, self._best_objective = np.full(sizes.size, np.inf), np.full(sizes.size, -np.inf)
+        self._best_gap = np.full(sizes.size, np.inf)
+        self._best_objective = np.full(sizes.size, -np.inf)
         self._idle = np.zeros(sizes.size, np.int64)
         self.precision: Precision = np.float32 if _suits_float32(rows, batch) else np.float64
         self.goal: Floats = GOAL_SHARE * self._tol
@@ -60,7 +65,8 @@ class Stages:
         progressed = (gap < self._best_gap / 2) | (gained & judged_by_objective)
         self._idle = np.where(progressed, 0, self._idle + 1)
         if self.precision == np.float32 and (self.unfinished & ((self._idle >= PATIENCE) | ~gained)).any():
-            self.precision, self._idle[:] = np.float64, 0
+            self.precision = np.float64
+            self._idle[:] = 0
         self.unfinished &= self._idle < PATIENCE
         self._best_gap, self._best_objective = np.fmin(gap, self._best_gap), np.fmax(objective, self._best_objective)
         self.step_limit = np.minimum(steps + np.maximum(self._stage_steps, steps), self._max_steps)
@@ -72,7 +78,8 @@ class Stages:
 
     def _give_up_on_unbounded(self, wave: Wave) -> None:
         if (limited := np.flatnonzero(self.unfinished & np.isfinite(self.norm_limits))).size:
-            (beta, gradient, _), offsets = wave.solution(), self._batch.offsets
+            (beta, gradient, _) = wave.solution()
+            offsets = self._batch.offsets
             for k in limited.tolist():
                 own = slice(offsets[k], offsets[k + 1])
                 self.unfinished[k] = not self.is_unbounded(k, beta[own], gradient[own])

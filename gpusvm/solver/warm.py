@@ -65,7 +65,8 @@ def feasible(beta: Floats, problem: Problem, gradient: Floats) -> Floats:
     lower, upper, group, start, _ = np.broadcast_arrays(
         problem.lower, problem.upper, problem.group, problem.start, beta
     )
-    beta, spans = np.clip(beta, lower, upper), problem.spans
+    beta = np.clip(beta, lower, upper)
+    spans = problem.spans
     for member in (~group,) if problem.group is False else (group, ~group):
         missing = spans.sum(start * member) - spans.sum(beta * member)
         missing[np.abs(missing) <= 1e-13 * spans.max(np.abs(beta))] = 0

@@ -11,7 +11,7 @@ from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Ma
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.loop import converge
-from gpusvm.solver.problem import Problem, Solution, pack, renumber, snapped
+from gpusvm.solver.problem import Anchor, Problem, Solution, pack, renumber, snapped
 from gpusvm.solver.stages import Stages
 
 WAVE_PROBLEMS = 16_384  # enough to fill any device
@@ -19,9 +19,8 @@ BUNDLE_VARIABLES = 2**16  # their arrays stay in the processor's cache
 WAVE_VARIABLES = 2**30  # back ends number a wave's variables in 32 bits
 # A variable within this share of Σ|β| from a bound is there by rounding, and must not pass for free: it would set the
 # intercept. It is put on the bound if that moves no gradient by more than the second share of `tol`.
-ROUNDING_SHARE, HARMLESS_SHARE = 1e-12, 1e-3
-
-Point = tuple[Floats, Floats, Floats]  # β, g and the error of g
+ROUNDING_SHARE = 1e-12
+HARMLESS_SHARE = 1e-3
 
 
 class Auditor(Protocol):
@@ -49,7 +48,7 @@ class Solver:
     fits: int = 1  # see `Backend.wave`
 
     def bundle_size(self, variables: int) -> int:
-        """How many programs of this size may be stated as one bundle. A checkpoint knows each one by itself."""
+        """How many problems of this size may be stated as one bundle. A checkpoint knows each one by itself."""
         most = min(BUNDLE_VARIABLES // variables, self.budget // 8 // self.backend.problem_bytes(variables))
         return 1 if self.control.checkpoint else max(most, 1)
 
@@ -69,11 +68,14 @@ class Solver:
         for problem in problems:
             spans = (problem if isinstance(problem, Problem) else problem.problem).spans
             size = int(spans.sizes.max())
-            largest, held = max(largest, size), held + spans.count
+            largest = max(largest, size)
+            held = held + spans.count
             full = held * self.backend.problem_bytes(largest) > self.budget / 2 or held * largest > WAVE_VARIABLES
             if waiting and (full or held > WAVE_PROBLEMS):
                 yield from self._in_order(waiting)
-                waiting, largest, held = [], size, spans.count
+                waiting = []
+                largest = size
+                held = spans.count
             waiting.append(problem)
         yield from self._in_order(waiting)
 
@@ -98,36 +100,49 @@ class Solver:
         return self._within_memory(problems[:half], budget // 2) + self._within_memory(problems[half:], budget // 2)
 
     def _solve_together(self, problems: list[Problem], budget: int) -> list[Solution]:
-        batch, order = pack(problems), None
+        batch = pack(problems)
+        order = None
         if self.place is not None:
             batch, order = renumber(batch, self.place, self.segment * (self.rows.cells is None))
         stages = Stages(self.rows, batch, self.tol, self.max_steps, problems)
-        point = batch.beta, batch.anchor_gradient, batch.anchor_error
         if self.control.admits_a_wave():
-            point = self._run(problems, batch, order, stages, budget)
+            reached = self._run(problems, batch, order, stages, budget)
+        else:
+            reached = Anchor(batch.beta, batch.anchor_gradient, batch.anchor_error)
         largest = self.rows.kernel.largest_value(self.rows.largest_norm)
         with np.errstate(over="ignore", invalid="ignore"):
-            sizes = np.add.reduceat(np.abs(point[0]), batch.offsets[:-1])
-            near = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.goal / (largest or 1))
-            near = np.maximum(near, sizes * np.finfo(float).eps)  # Keeping Σβ leaves crumbs of this size.
-            beta = snapped(point[0], batch.lower, batch.upper, near.repeat(np.diff(batch.offsets)))
+            sizes = np.add.reduceat(np.abs(reached.beta), batch.offsets[:-1])
+            distance = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.goal / (largest or 1))
+            distance = np.maximum(distance, sizes * np.finfo(float).eps)  # Keeping Σβ leaves errors of this size.
+            beta = snapped(reached.beta, batch.lower, batch.upper, distance.repeat(np.diff(batch.offsets)))
             # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.
             rounding = sizes * np.finfo(float).epsneg * largest
-        beta, gradient, error = (_as_given(values, order) for values in (beta, *point[1:]))
+        beta, gradient, error = (_as_given(values, order) for values in (beta, reached.gradient, reached.error))
         gaps = np.maximum(stages.certificate.gap, np.where(rounding > self.tol, rounding, 0))
         gaps[stages.unfinished] = np.inf
         objectives = np.where(stages.unfinished, np.nan, stages.certificate.objective)
-        solutions, figures, first = [], (gaps, objectives, stages.steps, stages.at_step_limit), 0
+        solutions = []
+        bundle = slice(0, 0)
         for problem in problems:
-            programs = slice(first, first := first + problem.spans.count)
-            own = slice(batch.offsets[programs.start], batch.offsets[first])
-            fields = *(x[own] for x in (beta, gradient, error)), *(x[programs] for x in figures)
-            solutions.append(Solution._make([problem, *fields, bool(stages.unfinished[programs].any())]))
+            bundle = slice(bundle.stop, bundle.stop + problem.spans.count)
+            own = slice(batch.offsets[bundle.start], batch.offsets[bundle.stop])
+            solution = Solution(
+                problem,
+                beta=beta[own],
+                gradient=gradient[own],
+                error=error[own],
+                gap=gaps[bundle],
+                objective=objectives[bundle],
+                steps=stages.steps[bundle],
+                at_step_limit=stages.at_step_limit[bundle],
+                timed_out=bool(stages.unfinished[bundle].any()),
+            )
+            solutions.append(solution)
         if self.audit:
             self.audit(solutions)
         return solutions
 
-    def _run(self, problems: list[Problem], batch: Batch, order: Counts | None, stages: Stages, budget: int) -> Point:
+    def _run(self, problems: list[Problem], batch: Batch, order: Counts | None, stages: Stages, budget: int) -> Anchor:
         # Two sizes only, so that one cache can serve wave after wave.
         state_bytes = stages.steps.size * self.backend.problem_bytes(int(np.diff(batch.offsets).max()))
         cache_bytes = max(0, min(int(budget * (0.9 if state_bytes < budget / 10 else 0.5)), budget - state_bytes))
@@ -148,7 +163,9 @@ class Solver:
             except TimeoutError:
                 self.control.timed_out = True
             keep(wave, finished=True)
-            return (*wave.snapshot(), np.zeros(batch.row.size)) if self.control.timed_out else wave.solution()
+            if self.control.timed_out:
+                return Anchor(*wave.snapshot(), error=np.zeros(batch.row.size))
+            return Anchor(*wave.solution())
 
 
 def _as_given(values: Floats, order: Counts | None) -> Floats:

@@ -10,7 +10,8 @@ from gpusvm.storage.archive import read_archive, write_archive
 from gpusvm.storage.atomic import remove_drafts
 from gpusvm.storage.identity import digest, was_digest
 
-FORMAT, VERSION = "gpusvm checkpoint", 1
+FORMAT = "gpusvm checkpoint"
+VERSION = 1
 # These say how to get a result, not which, so a resumed call may change them.
 MEANS = frozenset(
     {"device", "n_jobs", "cache_size", "verbose", "checkpoint", "checkpoint_interval", "prediction_precision"}
@@ -27,7 +28,8 @@ class Journal:
         free: frozenset[str] = frozenset(),
     ) -> None:
         """`identity` names what the job is made of. A file with work in it must agree on each part that it has."""
-        self._path, self._interval = Path(path), interval
+        self._path = Path(path)
+        self._interval = interval
         free |= MEANS
         self._identity = {name: digest(part, free) for name, part in identity.items()}
         self._written = time.monotonic()

@@ -27,7 +27,8 @@ EMULATOR_HOOK = machine.ROOT / "tests" / "rehearsal" / "sitecustomize.py"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add, workers = parser.add_argument, max(min(machine.CORES // 2, MOST_WORKERS), 1)
+    add = parser.add_argument
+    workers = max(min(machine.CORES // 2, MOST_WORKERS), 1)
     add("steps", nargs="*", type=_step, metavar="STEP", help=f"{', '.join(STEPS)} (default: {' '.join(DEFAULT_STEPS)})")
     add("--out", type=Path, default=Path("results/gpu"), metavar="FOLDER", help="(default: %(default)s)")
     add("--budget", type=positive(float), default=inf, help="seconds that the steps share (default: no limit)")
@@ -82,10 +83,12 @@ def run(options: Namespace) -> int:
 
 
 def _run_step(name: str, options: Namespace, seconds: float) -> bool:
-    start, where = monotonic(), machine.describe()
+    start = monotonic()
+    where = machine.describe()
     record = summary.Record(where, "unfinished", "", 0.0)
     summary.update(options.out, name, record)  # This stands if the process is killed.
-    path, tool = options.out / f"{name}.log", f", {options.tool}" * (name == "sanitizer")
+    path = options.out / f"{name}.log"
+    tool = f", {options.tool}" * (name == "sanitizer")
     heading = f"== {name}{tool} ==\n{machine.in_words(where)}"
     # A pass in the emulator, or under another tool, is no pass here.
     resume = options.resume and path.exists() and path.read_text(encoding="utf-8").startswith(heading)

@@ -93,7 +93,9 @@ class _Output:
     """Reads one worker's output. What isn't a message belongs to the test that is running."""
 
     def __init__(self, suite: Suite) -> None:
-        self.suite, self.test, self.start = suite, "", 0.0
+        self.suite = suite
+        self.test = ""
+        self.start = 0.0
         self.lines: list[str] = []
         self.has_collected = self.must_restart = False
 
@@ -107,9 +109,11 @@ class _Output:
             message = json.loads(line.removeprefix(MARK)) if line.startswith(MARK) else None
         match message:
             case {"collected": tests}:
-                self.suite.collected, self.has_collected = tests, True
+                self.suite.collected = tests
+                self.has_collected = True
             case {"started": test}:
-                self.test, self.start = test, monotonic()
+                self.test = test
+                self.start = monotonic()
             case {"outcome": outcome, "seconds": seconds, "detail": detail, "last": last}:
                 self.must_restart = last
                 self.finish("failed" if self.has_findings else outcome, seconds, detail)
@@ -121,4 +125,5 @@ class _Output:
     def finish(self, outcome: str, seconds: float, detail: str) -> None:
         printed = self.lines if outcome not in ("passed", "skipped") else []
         self.suite.record(self.test, outcome, seconds, "\n".join([*printed, detail]))
-        self.test, self.lines = "", []
+        self.test = ""
+        self.lines = []

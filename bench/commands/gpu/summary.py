@@ -9,7 +9,9 @@ from bench.report import BLANK, digits, figure, table
 from bench.results import save, seconds
 from bench.solvers import ON_THE_CPU, OURS
 
-STEPS, COMPARISON, REPORT = "steps.json", "benchmark.json", "report.md"
+STEPS = "steps.json"
+COMPARISON = "benchmark.json"
+REPORT = "report.md"
 # Seconds on one H100. The prediction is of 10,000 rows.
 FIT_TARGETS = {"covtype": 3.0, "fashion": 0.5, "a9a": 0.15, "news20": 0.3}
 PREDICT_TARGETS = {"fashion": 0.03}
@@ -45,12 +47,15 @@ def _read(path: Path) -> dict[str, Any]:
 
 def baselines(comparison: dict[str, Any]) -> list[str]:
     """Tables of the fits and the predictions. Only a whole case on a real GPU is set against its target."""
-    emulated, fits, predictions = comparison["machine"]["emulated"], [], []
+    emulated = comparison["machine"]["emulated"]
+    fits = []
+    predictions = []
     counts = not emulated and not comparison["settings"]["rows"]
     for name, case in comparison["cases"].items():
         if not (ours := case["solvers"].get(OURS)):
             continue
-        cpu, label = case["solvers"].get(ON_THE_CPU), [name + " (emulated)" * emulated, f"{case['shape'][0]:,}"]
+        cpu = case["solvers"].get(ON_THE_CPU)
+        label = [name + " (emulated)" * emulated, f"{case['shape'][0]:,}"]
         fit, predict = (
             [
                 figure(seconds(ours, stage)),

@@ -33,7 +33,8 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class Worker:
     def __init__(self, config: pytest.Config) -> None:
-        self._claims, self._limit = config.getoption("claims"), config.getoption("test_seconds")
+        self._claims = config.getoption("claims")
+        self._limit = config.getoption("test_seconds")
         self._out = os.fdopen(os.dup(1), "w")  # pytest will capture the original
         self._reports: list[pytest.TestReport] = []
         faulthandler.enable(self._out)
@@ -64,7 +65,8 @@ class Worker:
         """False if this process can't go on: once a kernel has failed, every later CUDA call does."""
         self._say(started=item.nodeid)
         self._start_clock()
-        self._reports, start = [], monotonic()
+        self._reports = []
+        start = monotonic()
         item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         outcomes = {report.outcome for report in self._reports}
         details = [_detail(report) for report in self._reports if not report.passed]

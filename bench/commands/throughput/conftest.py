@@ -80,7 +80,8 @@ def rate(benchmark: Any, backend: Any, gemm_rate: float | None) -> Callable[...,
         else:
             benchmark(finished)
         best = benchmark.stats["min"]
-        per_second, compiling = (count() if callable(count) else count) / best, max(first - best, 0)
+        per_second = (count() if callable(count) else count) / best
+        compiling = max(first - best, 0)
         share = 2 * columns * per_second / gemm_rate if columns and gemm_rate else None
         benchmark.extra_info.update(unit=unit, per_second=per_second, gemm_share=share, compilation=compiling)
         cells = digits(1e3 * best), _rate(per_second, unit), f"{share:.0%}" if share else BLANK, f"{compiling:.1f}"

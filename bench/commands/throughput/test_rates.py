@@ -57,7 +57,9 @@ def test_fused_update(rate: Rate, backend: Any, scaled: Scaled, columns: int) ->
 def test_subsolver(rate: Rate, backend: Any, scaled: Scaled, problems: int) -> None:
     """The first working set of each problem."""
     data = synthetic.clusters(scaled(8000), 16)
-    rows, y, index = _rows(backend, data.X), 2.0 * data.y - 1, np.arange(data.y.size, dtype=np.int32)
+    rows = _rows(backend, data.X)
+    y = 2.0 * data.y - 1
+    index = np.arange(data.y.size, dtype=np.int32)
     batch = pack([Problem(index, y, np.minimum(0, 100 * y), np.maximum(0, 100 * y))] * problems)
     wave: Any = None
 
@@ -80,7 +82,8 @@ def test_subsolver(rate: Rate, backend: Any, scaled: Scaled, problems: int) -> N
 @pytest.mark.parametrize("name", MODELS)
 def test_model(rate: Rate, backend: Any, scaled: Scaled, name: str, stage: str) -> None:
     estimator, make, rows = MODELS[name]
-    data, model = make(scaled(rows)), SOLVERS[OURS].build(estimator, {"device": backend.name})
+    data = make(scaled(rows))
+    model = SOLVERS[OURS].build(estimator, {"device": backend.name})
     if stage == "fit":
         rate(f"fit {data.y.size:,} rows, {name}", lambda: model.fit(data.X, data.y), data.y.size, "rows")
     else:

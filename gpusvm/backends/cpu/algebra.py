@@ -16,9 +16,10 @@ from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
 SOLVED_TOGETHER = 128  # right-hand sides in one thread's share
-# Seconds on one core with AVX-512: a step for each place in its working set; a
-# multiply-add of a kernel value; and one of a factorisation.
-STEP_SECONDS, VALUE_SECONDS, FACTOR_SECONDS = 1.6e-9, 3e-11, 2.5e-11
+# Seconds on one core with AVX-512.
+STEP_SECONDS = 1.6e-9  # for a step of SMO, for each place in its working set
+VALUE_SECONDS = 3e-11  # for a multiply-add of a kernel value
+FACTOR_SECONDS = 2.5e-11  # for a multiply-add of a factorisation
 SIDE_BY_SIDE = 4  # stands for the number of threads, on which no decision may depend
 
 
@@ -26,7 +27,8 @@ class CpuAlgebra:
     def __init__(self, values: KernelValues, room: int, deadline: float) -> None:
         self._values = values
         self._pool = values.pool
-        self._earlier_deadline, self._pool.deadline = self._pool.deadline, deadline
+        self._earlier_deadline = self._pool.deadline
+        self._pool.deadline = deadline
         self.room = room - values.stored_bytes
 
     def costs(self, variables: int) -> Costs:
@@ -63,7 +65,8 @@ class CpuFactor:
     """L in strips of columns, each from its diagonal down. Threads share out whole strips, so the bits never differ."""
 
     def __init__(self, strips: list[NDArray[Any]], pool: Pool) -> None:
-        self._strips, self._pool = strips, pool
+        self._strips = strips
+        self._pool = pool
         self._complete(strips[0])
         for done, strip in enumerate(strips[:-1]):
             self._share_out(partial(self._eliminate, done), range(done + 1, len(strips)), len(strip) * strip.size / 2)
@@ -77,7 +80,8 @@ class CpuFactor:
     def backward(self, vector: NDArray[Any]) -> NDArray[Any]:
         solved = vector.astype(self._strips[0].dtype)
         for strip in reversed(self._strips):
-            width, rest = strip.shape[1], solved[-len(strip) :]
+            width = strip.shape[1]
+            rest = solved[-len(strip) :]
             rest[:width] -= rest[width:] @ strip[width:]
             lapack.solve_rows(strip[:width], rest[None, :width], transposed=True)
         return solved
@@ -85,7 +89,8 @@ class CpuFactor:
     def _eliminate(self, done: int, later: int) -> None:
         """The strip next to the finished one is completed at once, while other threads go on with the rest."""
         strip = self._strips[later]
-        width, left = strip.shape[1], self._strips[done][-len(strip) :]
+        width = strip.shape[1]
+        left = self._strips[done][-len(strip) :]
         lapack.subtract_square(strip[:width], left[:width])
         lapack.subtract_product(strip[width:], left[width:], left[:width])
         if later == done + 1:
@@ -98,7 +103,8 @@ class CpuFactor:
 
     def _substitute(self, rows: NDArray[Any]) -> None:
         for strip in self._strips:
-            width, rest = strip.shape[1], rows[:, -len(strip) :]
+            width = strip.shape[1]
+            rest = rows[:, -len(strip) :]
             lapack.solve_rows(strip[:width], rest[:, :width])
             if len(rows) == 1:  # a matrix product would first copy the strip
                 rest[0, width:] -= strip[width:] @ rest[0, :width]

@@ -14,7 +14,8 @@ from gpusvm.backends.cpu.runtime.memory import frozen
 from gpusvm.backends.cpu.tuning import PASS_VALUES
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix
 
-MOST_CELLS, MOST_DEPTH = 2048, 200
+MOST_CELLS = 2048
+MOST_DEPTH = 200
 SAMPLED_ROWS = 16 * MOST_CELLS  # the tree is grown on these, with up to 64 in a leaf
 
 
@@ -23,7 +24,9 @@ def leaves(X: Matrix, cell_rows: int) -> tuple[NDArray[np.uint16], Floats, NDArr
     count, width = X.shape
     tree, seam = _sampled_tree(X, cell_rows)
     cells = seam.size
-    cell, low, high = np.empty(count, np.uint16), np.full((cells, width), np.inf), np.full((cells, width), -np.inf)
+    cell = np.empty(count, np.uint16)
+    low = np.full((cells, width), np.inf)
+    high = np.full((cells, width), -np.inf)
     step = PASS_VALUES // width  # Ctrl-C gets through between calls.
     for first in range(0, count, step):
         _route(_read_only(X[first : first + step]), *tree, cell[first : first + step], low, high)
@@ -63,7 +66,8 @@ def _widen(values: Floats, low: Floats, high: Floats) -> None:
 def _enclose(X: Matrix, rows: Indices, low: Floats, high: Floats) -> int:
     """Find the rows' box, and return its longest side."""
     for k in range(low.size):
-        low[k], high[k] = np.inf, -np.inf
+        low[k] = np.inf
+        high[k] = -np.inf
     for row in rows:
         _widen(X[row], low, high)
     longest = 0
@@ -85,27 +89,49 @@ def _grow(
     box: Floats,
 ) -> int:
     """Split depth first, and return the number of leaves. `pending` is a stack of (node, depth, start, end, seam)."""
-    pending[0, 0], pending[0, 1], pending[0, 2], pending[0, 3], pending[0, 4] = 0, 0, 0, len(X), 0
-    waiting, nodes, cells = 1, 1, 0
+    pending[0, 0] = 0
+    pending[0, 1] = 0
+    pending[0, 2] = 0
+    pending[0, 3] = len(X)
+    pending[0, 4] = 0
+    waiting = 1
+    nodes = 1
+    cells = 0
     while waiting:
         waiting -= 1
-        node, depth, start, end = pending[waiting, 0], pending[waiting, 1], pending[waiting, 2], pending[waiting, 3]
+        node = pending[waiting, 0]
+        depth = pending[waiting, 1]
+        start = pending[waiting, 2]
+        end = pending[waiting, 3]
         border = start
         if end - start > leaf_rows and depth + 2 < len(pending) and nodes + 2 <= column.size:
             side = _enclose(X, order[start:end], box[0], box[1])
-            column[node], cut[node], link[node] = side, box[0, side] / 2 + box[1, side] / 2, nodes
+            column[node] = side
+            cut[node] = box[0, side] / 2 + box[1, side] / 2
+            link[node] = nodes
             for i in range(start, end):
                 if X[order[i], side] < cut[node]:
                     order[i], order[border] = order[border], order[i]
                     border += 1
         if start < border < end:
-            above, below = pending[waiting], pending[waiting + 1]
-            below[4], above[4] = above[4], depth
-            above[0], above[1], above[2], above[3] = nodes + 1, depth + 1, border, end
-            below[0], below[1], below[2], below[3] = nodes, depth + 1, start, border
-            waiting, nodes = waiting + 2, nodes + 2
+            above = pending[waiting]
+            below = pending[waiting + 1]
+            below[4] = above[4]
+            above[4] = depth
+            above[0] = nodes + 1
+            above[1] = depth + 1
+            above[2] = border
+            above[3] = end
+            below[0] = nodes
+            below[1] = depth + 1
+            below[2] = start
+            below[3] = border
+            waiting = waiting + 2
+            nodes = nodes + 2
         else:
-            column[node], link[node], seam[cells] = -1, cells, pending[waiting, 4]
+            column[node] = -1
+            link[node] = cells
+            seam[cells] = pending[waiting, 4]
             cells += 1
     return cells
 
@@ -127,7 +153,10 @@ def _box_distances(low: Floats, high: Floats, squared: Floats) -> None:
     for a in range(len(squared)):
         totals = squared[a]
         for k in range(len(low)):
-            lows, highs, own_low, own_high = low[k], high[k], low[k, a], high[k, a]
+            lows = low[k]
+            highs = high[k]
+            own_low = low[k, a]
+            own_high = high[k, a]
             for b in range(totals.size):
                 apart = max(own_low - highs[b], lows[b] - own_high, 0.0)
                 totals[b] += apart * apart

@@ -16,7 +16,8 @@ PROBES = 8  # places in the table that a row tries. One that finds no room stand
 
 @inlined
 def _hash(data: Data, row: int, segment: int) -> np.uint64:
-    (start, end), mixed = extent(data, row), np.uint64(segment)
+    (start, end) = extent(data, row)
+    mixed = np.uint64(segment)
     for k in range(start, end):
         bits = np.float64(value(data, k)).view(np.uint64) + np.uint64(at(data.columns, k) if data.sparse else 0)
         mixed = (mixed ^ bits) * MIXER
@@ -26,7 +27,8 @@ def _hash(data: Data, row: int, segment: int) -> np.uint64:
 
 @inlined
 def _equal(data: Data, a: int, b: int) -> bool:
-    (i, end_a), (j, end_b) = extent(data, a), extent(data, b)
+    (i, end_a) = extent(data, a)
+    (j, end_b) = extent(data, b)
     for k in range(min(end_a - i, end_b - j)):
         if value(data, i + k) != value(data, j + k) or (data.sparse and data.columns[i + k] != data.columns[j + k]):
             return False
@@ -47,7 +49,8 @@ def _find(data: Data, segment: Indices, table: NDArray[np.int32], first: Indices
 
 def first_copies(rows: CpuRows, segment: Indices) -> Indices | None:
     """For each row, the first equal one in its segment. None where that would save too few kernel values."""
-    count, most = rows.count, (1 - tuning.COPIES_SHARE) * rows.count
+    count = rows.count
+    most = (1 - tuning.COPIES_SHARE) * rows.count
     computed = rows.kernel.kind not in (Kind.PRECOMPUTED, Kind.LINEAR)
     if not computed or count < tuning.COPIES_ROWS or np.unique(rows.data.norms).size > most:
         return None

@@ -25,29 +25,37 @@ class CpuExpansion:
     def __init__(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats, threads: int
     ) -> None:
-        self._kernel, self._shift, self._intercept, self._threads = kernel, shift, intercept, threads
+        self._kernel = kernel
+        self._shift = shift
+        self._intercept = intercept
+        self._threads = threads
         self._functions = coef.shape[1]
         self._weights: tuple[Counts, Indices, Floats] | None = None
         products = self._functions * (
             vectors.nnz / max(coef.shape[0], 1) / tuning.WEIGHT_COST if sp.issparse(vectors) else 1
         )
         if kernel.kind == Kind.LINEAR and products < coef.shape[0]:
-            vectors, coef = weighted_sums(coef, vectors), sp.csr_array(sp.identity(self._functions))
+            vectors = weighted_sums(coef, vectors)
+            coef = sp.csr_array(sp.identity(self._functions))
             if sp.issparse(vectors):
                 self._numbering = (
                     Numbering(vectors.indices) if worth_renumbering(vectors.shape[1], vectors.nnz) else None
                 )
                 table = (self._numbering.applied_to(vectors) if self._numbering else vectors).T.tocsr()
                 self._weights = table.indptr.astype(np.int64), table.indices.astype(np.int32), table.data
-                vectors, coef = vectors[:0], coef[:0]
-        self._coef, self._by_function = coef, coef.T
+                vectors = vectors[:0]
+                coef = coef[:0]
+        self._coef = coef
+        self._by_function = coef.T
         if kernel.kind == Kind.PRECOMPUTED:
-            self._vectors, self._source_rows = None, np.array(vectors, np.int32)
+            self._vectors = None
+            self._source_rows = np.array(vectors, np.int32)
         else:
             self._vectors = CpuRows(vectors, kernel, shift, room=sys.maxsize)
             self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
             sizes = abs(coef).T
-            self._total_size, self._total_norm = sizes @ np.ones(coef.shape[0]), sizes @ self._vectors.data.norms
+            self._total_size = sizes @ np.ones(coef.shape[0])
+            self._total_norm = sizes @ self._vectors.data.norms
 
     @cached_property
     def _terms(self) -> Terms:
@@ -89,10 +97,12 @@ class CpuExpansion:
         return (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost > tuning.THREAD_WORK
 
     def _vote(self, rows: CpuRows, n_classes: int, pool: Pool, screen: bool) -> Indices:
-        error, norms = np.zeros((2, self._functions)), np.zeros(rows.count)
+        error = np.zeros((2, self._functions))
+        norms = np.zeros(rows.count)
         precision: Precision = np.float64
         if screen and (bound := self._float32_error(rows)):
-            precision, norms = np.float32, rows.data.norms
+            precision = np.float32
+            norms = rows.data.norms
             error[0] = bound.constant * self._total_size + bound.per_norm * self._total_norm
             error[1] = bound.per_norm * self._total_size
             if np.median(error[0] + error[1] * norms.mean()) > tuning.SCREENING_ERROR:
@@ -115,7 +125,8 @@ class CpuExpansion:
 
     def _sums(self, rows: CpuRows, precision: Precision, pool: Pool) -> Floats:
         """A line for each function, without its intercept, and a column for each row. More columns may follow."""
-        vectors, every_row = self._vectors, np.arange(rows.count, dtype=np.int32)
+        vectors = self._vectors
+        every_row = np.arange(rows.count, dtype=np.int32)
         if self._weights:
             values = np.zeros((rows.count, self._functions))
             data = renumbered(rows.data, self._numbering) if self._numbering else rows.data

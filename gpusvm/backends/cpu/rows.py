@@ -66,7 +66,8 @@ def direct_distance(a: Data, row_a: int, b: Data, row_b: int) -> float:
     """‖a − b‖² in float64, from differences, which don't cancel. Near rows share long runs of columns."""
     i, end_a = extent(a, row_a)
     j, end_b = extent(b, row_b)
-    squares, unshared = filled(_values(a, i, 0), 0), 0.0
+    squares = filled(_values(a, i, 0), 0)
+    unshared = 0.0
     if not a.sparse:
         for k in range(0, a.width, lanes(squares)):
             squares = _add_squares(a, i + k, b, j + k, a.width - k, squares)
@@ -75,14 +76,20 @@ def direct_distance(a: Data, row_a: int, b: Data, row_b: int) -> float:
         count = min(end_a - i, end_b - j, lanes(squares))
         parted = simd.unequal(simd.load_as_doubles(a.columns, i, count), simd.load_as_doubles(b.columns, j, count))
         if not parted:
-            squares, i, j = _add_squares(a, i, b, j, count, squares), i + count, j + count
+            squares = _add_squares(a, i, b, j, count, squares)
+            i = i + count
+            j = j + count
             continue
         count = simd.lowest_bit(parted)
-        squares, i, j = _add_squares(a, i, b, j, count, squares), i + count, j + count
+        squares = _add_squares(a, i, b, j, count, squares)
+        i = i + count
+        j = j + count
         if at(a.columns, i) < at(b.columns, j):
-            unshared, i = unshared + value(a, i) ** 2, i + 1
+            unshared = unshared + value(a, i) ** 2
+            i = i + 1
         else:
-            unshared, j = unshared + value(b, j) ** 2, j + 1
+            unshared = unshared + value(b, j) ** 2
+            j = j + 1
     for k in range(i, end_a):
         unshared += value(a, k) ** 2
     for k in range(j, end_b):
@@ -95,12 +102,14 @@ def _measure(data: Data, squared: bool, lengths: Counts, first: int, end_row: in
     """Fill in the norms and each row's count of non-zeros."""
     for row in range(first, end_row):
         start, end = extent(data, row)
-        norm, length = 0.0, 0
+        norm = 0.0
+        length = 0
         for k in range(end - start):
             x = value(data, start + k) - (0.0 if data.sparse else at(data.shift, k))
             norm += x * x if squared else abs(x)
             length += data.sparse or x != 0
-        data.norms[row], lengths[row + 1] = norm, length
+        data.norms[row] = norm
+        lengths[row + 1] = length
 
 
 @compiled
@@ -110,7 +119,8 @@ def _compress(data: Data, values: Floats, columns: Indices, starts: Counts, firs
     for row in range(first, end):
         for k in range(data.width):
             x = value(data, row * data.width + k) - at(data.shift, k)
-            values[count], columns[count] = x, k
+            values[count] = x
+            columns[count] = k
             count += x != 0
 
 
@@ -145,7 +155,9 @@ def renumbered(data: Data, numbering: Numbering) -> Data:
 
 def column_moments(X: Matrix) -> tuple[Floats, Floats]:
     # Moments about a data row don't cancel as those about zero would.
-    origin, first, second = X[0].astype(np.float64), np.zeros(X.shape[1]), np.zeros(X.shape[1])
+    origin = X[0].astype(np.float64)
+    first = np.zeros(X.shape[1])
+    second = np.zeros(X.shape[1])
     data = _wrap(X, None)
     for block in _blocks(X):
         _sum_moments(data, origin, first, second, *block)
@@ -180,27 +192,33 @@ class CpuRows:
         self.count, width = X.shape
         self.data = _wrap(X, shift)
         if kernel.kind == Kind.PRECOMPUTED:
-            self.longest_row, self.value_cost = 0, float(tuning.VARIABLE_COST)
+            self.longest_row = 0
+            self.value_cost = float(tuning.VARIABLE_COST)
             return
         starts = np.zeros(self.count + 1, np.int64)
-        term, norms = kernel.description.term, self.data.norms
+        term = kernel.description.term
+        norms = self.data.norms
         for block in _blocks(X):
             _measure(self.data, term == Term.PRODUCT, starts, *block)
         self.largest_norm = kernel.largest_norm(norms)
-        self.longest_row, starts = int(starts.max()), starts.cumsum()
+        self.longest_row = int(starts.max())
+        starts = starts.cumsum()
         stored = int(starts[-1])
         if compress is None:
             compress = stored < tuning.SPARSE_DENSITY * self.count * width and (room is None or 12 * stored <= room)
         if compress and not self.data.sparse:
-            values, columns = np.empty(stored + 1), np.empty(stored + 1, np.int32)
+            values = np.empty(stored + 1)
+            columns = np.empty(stored + 1, np.int32)
             for block in _blocks(X):
                 _compress(self.data, values, columns, starts, *block)
             index = frozen(columns, np.int32), frozen(starts, np.int64)
             self.data = Data(_NO_SINGLES, frozen(values, np.float64), True, width, *index, _NO_DOUBLES, self.data.norms)
         if self.data.sparse:
-            depth, terms = self.longest_row, stored / max(self.count, 1)
+            depth = self.longest_row
+            terms = stored / max(self.count, 1)
         else:
-            depth, terms = min(width, tuning.FEATURE_BLOCK) + width // tuning.FEATURE_BLOCK, width
+            depth = min(width, tuning.FEATURE_BLOCK) + width // tuning.FEATURE_BLOCK
+            terms = width
             self.longest_row = width
         self.depth = depth
         self.value_cost = terms * term.cost + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
@@ -221,7 +239,8 @@ class CpuRows:
     def largest_norm(self) -> float:
         """For a precomputed kernel, where only a fit needs it. Other rows have measured it."""
         values = self.given_values.reshape(-1)
-        parts, ends = [values[k : k + tuning.SCANNED_VALUES] for k in range(0, values.size, tuning.SCANNED_VALUES)], []
+        parts = [values[k : k + tuning.SCANNED_VALUES] for k in range(0, values.size, tuning.SCANNED_VALUES)]
+        ends = []
         with closing(Pool(self._threads)) as pool:  # The second pass over a part finds it in the cache.
             pool.each(lambda part, _: ends.append(max(part.max(), -part.min())), parts, values.size * tuning.READ_COST)
         return float(max(ends))
@@ -229,7 +248,8 @@ class CpuRows:
     @cached_property
     def _rounded(self) -> Data:
         """Long dense rows in half the bytes, already shifted. Reading them is what packing a panel waits for."""
-        X, data = self.source, self.data
+        X = self.source
+        data = self.data
         if data.sparse or data.singles.size or self.longest_row < tuning.LONG_ROW or 4 * X.size > (self._room or 0):
             return data
         singles = np.empty(X.shape, np.float32)

@@ -22,15 +22,20 @@ def _elect(
         start = take_ticket(tickets) * VOTE_STRIP
         if start >= winner.size:
             break
-        count, pair = min(VOTE_STRIP, winner.size - start), 0
+        count = min(VOTE_STRIP, winner.size - start)
+        pair = 0
         for k in range(classes):
             for row in range(count):
                 wins[k, row] = losses[k, row] = 0
         for first in range(classes):
             for second in range(first + 1, classes):
-                line, offset, constant, per_norm = sums[pair], intercept[pair], error[0, pair], error[1, pair]
+                line = sums[pair]
+                offset = intercept[pair]
+                constant = error[0, pair]
+                per_norm = error[1, pair]
                 for row in range(count):
-                    value, doubt = at(line, start + row) + offset, constant + per_norm * at(norms, start + row)
+                    value = at(line, start + row) + offset
+                    doubt = constant + per_norm * at(norms, start + row)
                     first_won, second_won = value > doubt, not value > -doubt
                     wins[np.uint64(first), row] += first_won
                     losses[np.uint64(first), row] += second_won
@@ -55,7 +60,8 @@ def _score(tickets: Counts, sums: Floats, intercept: Floats, scores: Floats, tal
         start = take_ticket(tickets) * VOTE_STRIP
         if start >= len(scores):
             break
-        count, pair = min(VOTE_STRIP, len(scores) - start), 0
+        count = min(VOTE_STRIP, len(scores) - start)
+        pair = 0
         for k in range(classes):
             for row in range(count):
                 votes[k, row] = totals[k, row] = 0.0
@@ -80,13 +86,15 @@ def _workers(sums: Floats, rows: int, pool: Pool) -> int:
 
 def winners(sums: Floats, intercept: Floats, error: Floats, norms: Floats, classes: int, pool: Pool) -> Indices:
     """Each row's winner, or −1 if it could change when each pair's value is off by error[0] + error[1]·norm."""
-    winner, shape = np.empty(norms.size, np.int32), (2, classes, min(VOTE_STRIP, norms.size))
+    winner = np.empty(norms.size, np.int32)
+    shape = (2, classes, min(VOTE_STRIP, norms.size))
     args = sums, intercept, error, norms, winner
     pool.run(_elect, _workers(sums, norms.size, pool), *args, scratch=lambda _: np.empty(shape, np.int32))
     return winner
 
 
 def class_scores(sums: Floats, intercept: Floats, rows: int, classes: int, pool: Pool) -> Floats:
-    scores, shape = np.empty((rows, classes)), (2, classes, min(VOTE_STRIP, rows))
+    scores = np.empty((rows, classes))
+    shape = (2, classes, min(VOTE_STRIP, rows))
     pool.run(_score, _workers(sums, rows, pool), sums, intercept, scores, scratch=lambda _: np.empty(shape))
     return scores

@@ -40,7 +40,8 @@ class CpuWave:
 
         regressions = int(np.count_nonzero(np.diff(batch.offsets) > values.count))  # They have two variables a row.
         values.prepare(segment, regressions, fits, cache_bytes - sizes.extra_bytes)
-        starts, items = batch.offsets[:-1], np.zeros(problems + 1, np.int64)
+        starts = batch.offsets[:-1]
+        items = np.zeros(problems + 1, np.int64)
         self._updates = Jobs(
             state.source_rows, starts, state.source_count, state.target_rows, starts, state.target_count, items
         )
@@ -56,7 +57,9 @@ class CpuWave:
 
     def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
         state = self._state
-        state.running[:], state.goal[:], state.step_limit[:] = which, goal, step_limit
+        state.running[:] = which
+        state.goal[:] = goal
+        state.step_limit[:] = step_limit
         if self._blocks is None or precision != self._precision:
             self._precision = precision
             self._blocks = Blocks(state, self._sizes.block_room, self._pool.threads, precision)
@@ -71,7 +74,8 @@ class CpuWave:
 
     def block(self) -> None:
         """Many sets take turns, and are solved here: each by the thread that has its block in its cache."""
-        blocks, values = self._blocks, self._values
+        blocks = self._blocks
+        values = self._values
         assert blocks is not None
         turns, workers = blocks.turns()
         if len(turns) == 1:
@@ -117,13 +121,15 @@ class CpuWave:
         self._state.flags[:] = flags_of(self._batch)
 
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
-        values, state = self._values, self._state
+        values = self._values
+        state = self._state
         screens = self._precision == np.float32 and values.plan.float64_cost > 1
         bound = (screens and values.float32_error) or ErrorBound(np.inf, 0.0)
         in_float32 = np.zeros(self._problems, np.int64)
         workers = self._pool.workers_for(self._batch.row.size * tuning.VARIABLE_COST, int(np.count_nonzero(which)))
         run = partial(self._pool.run, items=self._problems)
-        args, operands = (self._batch, state, which), (state.source_coef, state.sums)
+        args = (self._batch, state, which)
+        operands = (state.source_coef, state.sums)
 
         run(certify.plan_move, workers, *args, values.rows.data.norms, bound, values.plan.float64_cost, in_float32)
         values.sums(self._updates._replace(source_count=in_float32), *operands, np.float32)

@@ -44,7 +44,8 @@ def compiled(
 ) -> Iterator[Any]:
     """NVRTC's program, with these instantiations. `headers` has each included file's text by its name."""
     headers = headers or {}
-    texts, names = [text.encode() for text in headers.values()], [name.encode() for name in headers]
+    texts = [text.encode() for text in headers.values()]
+    names = [name.encode() for name in headers]
     program = nvrtc.createProgram(code, "gpusvm.cu", texts, names)
     try:
         for template in templates:

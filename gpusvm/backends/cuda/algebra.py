@@ -23,7 +23,9 @@ WAIT_LAUNCHES = 4  # a factorisation can't be interrupted, and may last as long 
 
 class CudaAlgebra:
     def __init__(self, rows: CudaRows, room: int, deadline: float) -> None:
-        self._rows, self._device, self._pacer = rows, rows.device, Pacer(rows.device)
+        self._rows = rows
+        self._device = rows.device
+        self._pacer = Pacer(rows.device)
         self._pacer.deadline = deadline
         self.room = room - (rows.cache.bytes if rows.cache else 0)
 
@@ -48,7 +50,9 @@ class CudaAlgebra:
         return self._device.download(self._block(down, across, precision)).astype(precision, copy=False)
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        device, sums, step = self._device, np.zeros(targets.size), STRIP_VALUES // max(sources.size, 1) + 1
+        device = self._device
+        sums = np.zeros(targets.size)
+        step = STRIP_VALUES // max(sources.size, 1) + 1
         for first in range(0, targets.size if sources.size else 0, step):
             self._pacer.check_deadline()
             block = self._block(targets[first : first + step], sources, precision)
@@ -72,11 +76,10 @@ class CudaAlgebra:
 
     def _block(self, down: Indices, across: Indices, precision: Precision, diagonal: DeviceArray = None) -> DeviceArray:
         """A precomputed kernel's values are float64 whatever is asked for."""
-        device, product = self._device, Product(self._rows, self._rows, precision)
-        out, targets = (
-            device.empty((down.size, across.size), product.precision),
-            Lists(across.size, device.upload(across)),
-        )
+        device = self._device
+        product = Product(self._rows, self._rows, precision)
+        out = device.empty((down.size, across.size), product.precision)
+        targets = Lists(across.size, device.upload(across))
         step = max(values_per_launch(self._rows, precision) // max(across.size, 1), tuning.WARP)
         for first in range(0, down.size, step):
             some = down[first : first + step]
@@ -92,7 +95,8 @@ class CudaAlgebra:
 
 class CudaFactor:
     def __init__(self, device: Device, lower: DeviceArray) -> None:
-        self._device, self._upper = device, lower.T  # in Fortran's order, which cuBLAS takes without a copy
+        self._device = device
+        self._upper = lower.T  # in Fortran's order, which cuBLAS takes without a copy
 
     def forward(self, rows: NDArray[Any]) -> NDArray[Any]:
         return self._solve(rows, "T")

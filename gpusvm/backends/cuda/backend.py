@@ -29,7 +29,8 @@ from gpusvm.backends.protocol import Array, Batch, Cells, Expansion, Floats, Ind
 
 
 class CudaBackend:
-    on_host, uses_cells = False, True
+    on_host = False
+    uses_cells = True
     memory_share = tuning.MEMORY_SHARE
 
     def __init__(self, index: int) -> None:
@@ -87,7 +88,8 @@ class CudaBackend:
 
     def _matrix(self, a: Any, b: Any, precision: Precision, form: Form | None = None) -> Array:
         device = self.device
-        product, pacer = Product(a, b, precision, form=form), Pacer(device)
+        product = Product(a, b, precision, form=form)
+        pacer = Pacer(device)
         out = device.empty((a.count, b.count), product.precision)
         step = max(values_per_launch(a, precision) // max(b.count, 1), WARP)
         for first in range(0, a.count, step):

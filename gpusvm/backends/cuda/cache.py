@@ -58,39 +58,50 @@ class KernelCache:
         self._allocate(rows)
         if not self.is_whole:
             return 0
-        count, width, matrix = rows.count, self.sources.width, self.sources.values[np.float32]
-        product, listed = Product(rows, rows, np.float32), rows.device.upload(self._order)
+        count = rows.count
+        width = self.sources.width
+        matrix = self.sources.values[np.float32]
+        product = Product(rows, rows, np.float32)
+        listed = rows.device.upload(self._order)
         step = max(values_per_launch(rows, np.float32) // count // tuning.LEAST_WINDOW, 1) * tuning.LEAST_WINDOW
         for first in range(0, count, step):
-            down, across = Lists(min(step, count - first), listed[first:]), Lists(count - first, listed[first:])
+            down = Lists(min(step, count - first), listed[first:])
+            across = Lists(count - first, listed[first:])
             corner = matrix[first * (width + 1) :]
             launch = product.gram(Coverage(rows.device), down, across, corner, width, symmetric=True)
             pacer.run([(launch, down.longest * across.longest * product.work_per_value)])
-        self.sources.columns, self.filled = self.targets.columns, count
+        self.sources.columns = self.targets.columns
+        self.filled = count
         return count * (count + 1) // 2
 
     def extend(self, rows: CudaRows, free_rows: Callable[[], Indices], pacer: Pacer) -> int:
         """Give lines to the rows of the free variables, once the rounds have cost enough to show that they repay."""
         if self.is_whole or self.filled == self.lines or self._asked <= tuning.LOOK_GROWTH * self._asked_at_last_look:
             return 0
-        self._asked_at_last_look, wanted = self._asked, free_rows()
+        self._asked_at_last_look = self._asked
+        wanted = free_rows()
         new = wanted[self._line_of[wanted] == NO_LINE][: self.lines - self.filled]
         if not new.size or self._asked < tuning.USES_OF_A_LINE * (self.filled + new.size) * rows.count:
             return 0
         self._allocate(rows)
         if not (new := new[: self.lines - self.filled]).size:
             return 0
-        device, width, matrix = rows.device, self.sources.width, self.sources.values[np.float32]
-        product, across = Product(rows, rows, np.float32), Lists(rows.count, device.upload(self._order))
+        device = rows.device
+        width = self.sources.width
+        matrix = self.sources.values[np.float32]
+        product = Product(rows, rows, np.float32)
+        across = Lists(rows.count, device.upload(self._order))
         step = max(values_per_launch(rows, np.float32) // rows.count, WARP)
         for first in range(0, new.size, step):
-            some, out = new[first : first + step], matrix[(self.filled + first) * width :]
+            some = new[first : first + step]
+            out = matrix[(self.filled + first) * width :]
             launch = product.gram(Coverage(device), Lists(some.size, device.upload(some)), across, out, width)
             pacer.run([(launch, some.size * rows.count * product.work_per_value)])
         line_of = self._line_of.copy()
         line_of[new] = self.filled + np.arange(new.size)
         self.sources.columns = device.upload(line_of)  # Until this has succeeded, the new lines don't exist.
-        self._line_of, self.filled = line_of, self.filled + new.size
+        self._line_of = line_of
+        self.filled = self.filled + new.size
         return new.size * rows.count
 
     def _allocate(self, rows: CudaRows) -> None:

@@ -94,7 +94,8 @@ class Event:
     """A point in a stream's work."""
 
     def __init__(self, device: "Device", handle: Any) -> None:
-        self._device, self.handle = device, handle
+        self._device = device
+        self.handle = handle
 
     def synchronize(self) -> None:
         with self._device.selected():

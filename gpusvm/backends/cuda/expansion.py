@@ -48,17 +48,23 @@ class CudaExpansion:
     def __init__(self, device: Device, model: HostModel, kept: CudaRows | None = None) -> None:
         """`kept` holds the model's vectors, if they are on the device already."""
         vectors, kernel, shift, coef, intercept = model
-        self._device, self._kernel, self._shift = device, kernel, shift
+        self._device = device
+        self._kernel = kernel
+        self._shift = shift
         self._functions = int(coef.shape[1])
         upload = device.upload
         self._intercept = upload(np.asarray(intercept, np.float64))
         if kernel.kind == Kind.PRECOMPUTED:
-            self._vectors, self._sources = None, Lists(len(vectors), upload(np.asarray(vectors, np.int32)))
+            self._vectors = None
+            self._sources = Lists(len(vectors), upload(np.asarray(vectors, np.int32)))
         else:
-            self._vectors, self._sources = kept or CudaRows(device, vectors, kernel, shift), Lists(int(coef.shape[0]))
-            sizes, norms = abs(coef).T, device.download(self._vectors.norms)
+            self._vectors = kept or CudaRows(device, vectors, kernel, shift)
+            self._sources = Lists(int(coef.shape[0]))
+            sizes = abs(coef).T
+            norms = device.download(self._vectors.norms)
             totals = sizes @ np.ones(norms.size)
-            self._error_weights, self._suits_float32 = (upload(totals), upload(sizes @ norms)), suit_float32(totals)
+            self._error_weights = (upload(totals), upload(sizes @ norms))
+            self._suits_float32 = suit_float32(totals)
 
         if self._functions == 1:
             self._sources = self._sources._replace(coef=upload(coef.toarray().astype(np.float64).reshape(-1)))
@@ -105,7 +111,8 @@ class CudaExpansion:
 
     def _screen(self, rows: CudaRows, bound: ErrorBound, n_classes: int, out: DeviceArray) -> Lists:
         """Vote in float32, and list the rows whose winner that leaves in doubt."""
-        doubtful, count = self._device.empty(rows.count, np.int32), self._device.zeros(1, np.int32)
+        doubtful = self._device.empty(rows.count, np.int32)
+        count = self._device.zeros(1, np.int32)
         doubt = driver.struct(*self._error_weights, rows.norms, *map(np.float64, bound), doubtful, count)
         every = Lists(rows.count)
         launch_vote(self._device, self._values(rows, every, np.float32), every, n_classes, doubt, out)
@@ -113,7 +120,10 @@ class CudaExpansion:
 
     def _values(self, rows: CudaRows, which: Lists, precision: Precision, out: DeviceArray = None) -> DeviceArray:
         """f on the listed rows, shaped (listed rows, functions)."""
-        device, sources, count, alone = self._device, self._sources, which.longest, Coverage(self._device)
+        device = self._device
+        sources = self._sources
+        count = which.longest
+        alone = Coverage(self._device)
         product = Product(self._vectors, rows, precision)
         if out is None:
             out = device.empty((count, self._functions), np.float64)
@@ -134,7 +144,8 @@ class CudaExpansion:
         return out
 
     def _chunk_rows(self, X: Matrix) -> int:
-        vectors, count = self._vectors, self._sources.longest
+        vectors = self._vectors
+        count = self._sources.longest
         stored = max(X.size // max(X.shape[0], 1), vectors.width if vectors else 0)  # a sparse size counts non-zeros
         stored = stored if vectors else X.shape[1]
         row_bytes = (COPY_BYTES + 12) * (stored + 2) + 16 * self._functions + (8 * count if self._functions > 1 else 0)
@@ -147,10 +158,14 @@ class CudaExpansion:
     def _by_chunks(
         self, X: Matrix, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[CudaRows, DeviceArray], None]
     ) -> Array:
-        device, count, step = self._device, X.shape[0], self._chunk_rows(X)
+        device = self._device
+        count = X.shape[0]
+        step = self._chunk_rows(X)
         allocate = device.empty if driver.is_device_array(X) else np.empty
         result = first_that_fits(device, [partial(allocate, (count, *shape), dtype)])
-        first, step, last_chance = 0, min(step, count), False
+        first = 0
+        step = min(step, count)
+        last_chance = False
         while first < count:
             try:
                 self._fill_chunk(X if count <= step else X[first : first + step], result[first : first + step], fill)
@@ -165,7 +180,8 @@ class CudaExpansion:
         return result
 
     def _fill_chunk(self, X: Matrix, result: Array, fill: Callable[[CudaRows, DeviceArray], None]) -> None:
-        device, layout = self._device, self._vectors.layout if self._vectors else PRECOMPUTED
+        device = self._device
+        layout = self._vectors.layout if self._vectors else PRECOMPUTED
         out = result if driver.is_device_array(result) else device.empty(result.shape, result.dtype)
         fill(CudaRows(device, X, self._kernel, self._shift, layout), out)
         if out is not result:

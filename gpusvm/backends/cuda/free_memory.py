@@ -18,7 +18,8 @@ def free_bytes(cupy: Any) -> int:
 
 def _free_beyond(cupy: Any, pool: Any) -> int:
     """Within any limit that is set on the pool."""
-    free, limit = cupy.cuda.runtime.memGetInfo()[0], pool.get_limit()
+    free = cupy.cuda.runtime.memGetInfo()[0]
+    limit = pool.get_limit()
     return int(min(free, max(limit - pool.total_bytes(), 0)) if limit else free)
 
 
@@ -28,7 +29,9 @@ def _largest_idle_block(cupy: Any) -> int:
     So blocks are asked for. Each is larger than what the driver has free, so that the pool can't grow to serve it.
     """
     free, total = cupy.cuda.runtime.memGetInfo()
-    largest, low, high = 0, free, total - free
+    largest = 0
+    low = free
+    high = total - free
     for _ in range(TRIALS if low < high else 0):
         size = (low + high) // 2
         try:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cuda import driver, tuning
+from gpusvm.backends.cuda.cells import DeviceCells
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.near import DeviceCells
 from gpusvm.backends.cuda.pace import CostedLaunch, launch_work
 from gpusvm.backends.cuda.product import Product, new_partial_sums, sweep_struct, work_per_value
 from gpusvm.backends.cuda.rows import DENSE, CudaRows
@@ -52,9 +52,11 @@ class Subtraction:
         self, product: Product, subwave: SubWave, sources: Lists, targets: Lists, gradient: DeviceArray
     ) -> Iterator[CostedLaunch]:
         """In windows of sources and, where a tile's side of them is still too much work, of targets."""
-        covered, least = subwave.covered, tuning.LEAST_WINDOW
+        covered = subwave.covered
+        least = tuning.LEAST_WINDOW
         values = int(launch_work(covered.device) / product.work_per_value)
-        window, span = min(max(values // subwave.variables, least), sources.longest), targets.longest
+        window = min(max(values // subwave.variables, least), sources.longest)
+        span = targets.longest
         if window * subwave.variables > values:
             span = min(max(values // (window * covered.size), least), span)
         work = window * min(span * covered.size, subwave.variables) * product.work_per_value
@@ -83,9 +85,12 @@ class GradientPass:
     """For rows that are all on the device."""
 
     def __init__(self, rows: CudaRows, state: State, cells: DeviceCells | None) -> None:
-        self._rows, self._state, self._subtraction = rows, state, Subtraction(rows.device, state)
+        self._rows = rows
+        self._state = state
+        self._subtraction = Subtraction(rows.device, state)
         self._partial = self._subtraction.partial
-        weights, self.cells = state.source_count.size * rows.width, cells
+        weights = state.source_count.size * rows.width
+        self.cells = cells
         self.collapses = rows.kernel.kind == Kind.LINEAR and rows.layout == DENSE and 8 * weights <= rows.scratch
         self._weights = rows.device.empty(weights, np.float64) if self.collapses else None
 
@@ -109,7 +114,8 @@ class GradientPass:
     def launches(
         self, subwave: SubWave, most_sources: int, precision: Precision, gradient: DeviceArray
     ) -> Iterator[CostedLaunch]:
-        state, cache = self._state, self._rows.cache
+        state = self._state
+        cache = self._rows.cache
         sources = Lists(most_sources, state.source_row, state.source_coef, state.offsets, state.source_count)
         targets = Lists(subwave.largest, state.target_row, None, state.offsets, state.target_count)
         if self.collapses:
@@ -127,7 +133,9 @@ class GradientPass:
 
     @cached_property
     def _separated(self) -> Separated:
-        empty, variables, problems = self._rows.device.empty, self._state.row.size, self._state.source_count.size
+        empty = self._rows.device.empty
+        variables = self._state.row.size
+        problems = self._state.source_count.size
         lists = empty(variables, np.int32), empty(variables, np.float64)
         return Separated(*lists, empty(problems, np.int32), empty(problems, np.int32), empty(problems, np.int64))
 
@@ -142,7 +150,8 @@ class GradientPass:
             yield self._subtraction.finish(covered, sources, targets, single_split, gradient, counted=False), 0
 
     def _collapsed_sums(self, covered: Coverage, sources: Lists, targets: Lists) -> tuple[Launch, Launch]:
-        rows, weights = self._rows.struct(np.float64), self._weights
+        rows = self._rows.struct(np.float64)
+        weights = self._weights
         column_blocks = ceil_div(self._rows.width, tuning.WARP)
         threads = min(tuning.COLLAPSE_THREADS, tuning.threads_for(sources.longest, each=1))
         target_blocks = ceil_div(targets.longest * PROJECT_LANES, tuning.THREADS)

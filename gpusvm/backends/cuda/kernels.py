@@ -47,7 +47,7 @@ def catalogue() -> dict[Key, tuple[str, str]]:
         entries["gram", layout, size] = "gram.cu", f"gram<{arguments}>"
         entries["sums", layout, size] = "sums.cu", f"sums<{arguments}, false>"
         if layout == "Dense":
-            entries["near_sums", layout, size] = "sums.cu", f"sums<{arguments}, true>"
+            entries["cell_sums", layout, size] = "sums.cu", f"sums<{arguments}, true>"
     return entries
 
 

@@ -34,7 +34,8 @@ class Coverage(NamedTuple):
 
     def split(self, most: int) -> list["Coverage"]:
         """Coverages of at most so many problems, and at least one."""
-        parts, most = [], max(most, 1)
+        parts = []
+        most = max(most, 1)
         for first in range(0, self.size, most):
             parts.append(Coverage(self.device, min(most, self.size - first), self.problems[first : first + most]))
         return parts

@@ -47,7 +47,10 @@ class Loader:
     def __init__(
         self, cupy: Any, index: int, capability: int, selected: Callable[[], AbstractContextManager[None]]
     ) -> None:
-        self._cupy, self._index, self._capability, self._selected = cupy, index, capability, selected
+        self._cupy = cupy
+        self._index = index
+        self._capability = capability
+        self._selected = selected
         self._kernels = _kernel_table(cupy, index)
 
     def kernel(self, entry: Entry) -> RawKernel:
@@ -63,7 +66,8 @@ class Loader:
                 missing[Unit.of(*entry)].append(entry[1])
         if not missing:
             return
-        start, cores = monotonic(), Semaphore(joblib.cpu_count())
+        start = monotonic()
+        cores = Semaphore(joblib.cpu_count())
         jobs = [Background(functools.partial(self._load, unit, names, cores)) for unit, names in missing.items()]
         for job in jobs:  # None may still be at work when an error is raised.
             job.wait()

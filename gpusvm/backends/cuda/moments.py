@@ -30,8 +30,10 @@ def column_moments(device: Device, X: Matrix) -> tuple[Floats, Floats]:
 
 def _all_bands(device: Device, X: Matrix, strips: int) -> Floats:
     """In chunks of at most `strips` columns of one band each. The result doesn't depend on the chunks."""
-    (count, columns), band = X.shape, tuning.MOMENT_ROWS
-    bands, across = min(max(strips // columns, 1), MOST_BANDS), min(strips, columns)
+    (count, columns) = X.shape
+    band = tuning.MOMENT_ROWS
+    bands = min(max(strips // columns, 1), MOST_BANDS)
+    across = min(strips, columns)
     out = np.empty((2, tuning.ceil_div(count, band), columns))
     for first in range(0, out.shape[1], bands):
         for left in range(0, columns, across):

@@ -19,10 +19,14 @@ from gpusvm.backends.protocol import Array, Expansion, Matrix, Precision
 def new_expansion(device: Device, model: HostModel, kept: CudaRows | None = None) -> Expansion:
     if kept:
         return first_that_fits(device, [partial(CudaExpansion, device, model, kept)])
-    vectors, kernel, coef, functions = model.vectors, model.kernel, model.coef, model.coef.shape[1]
+    vectors = model.vectors
+    kernel = model.kernel
+    coef = model.coef
+    functions = model.coef.shape[1]
     if kernel.kind == Kind.LINEAR and functions < coef.shape[0]:
         # Each function is one dot product with w = Σⱼ coefⱼ·vectorⱼ.
-        vectors, coef = weighted_sums(coef, vectors), sp.csr_array(sp.identity(functions))
+        vectors = weighted_sums(coef, vectors)
+        coef = sp.csr_array(sp.identity(functions))
         model = model._replace(vectors=vectors, coef=coef)
     if coef.shape[0] < 2:
         return first_that_fits(device, [partial(CudaExpansion, device, model)])
@@ -42,7 +46,9 @@ class PartedExpansion:
     """Holds nothing on the device between calls. All values are float64."""
 
     def __init__(self, device: Device, model: HostModel, parts: int) -> None:
-        self._device, self._model, self._coef = device, model, model.coef
+        self._device = device
+        self._model = model
+        self._coef = model.coef
         self._step = tuning.ceil_div(model.coef.shape[0], parts)
 
     def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Array:
@@ -59,14 +65,17 @@ class PartedExpansion:
         return first_that_fits(self._device, [partial(self._by_chunks, X, n_classes, scores=True)])
 
     def _part(self, X: Matrix, first: int) -> Array:
-        model, own = self._model, slice(first, first + self._step)
+        model = self._model
+        own = slice(first, first + self._step)
         part = model._replace(
             vectors=model.vectors[own], coef=model.coef[own], intercept=model.intercept * (first == 0)
         )
         return new_expansion(self._device, part).evaluate(X)
 
     def _by_chunks(self, X: Matrix, n_classes: int, scores: bool) -> Array:
-        device, count, stays = self._device, X.shape[0], driver.is_device_array(X)
+        device = self._device
+        count = X.shape[0]
+        stays = driver.is_device_array(X)
         shape, dtype = ((count, n_classes), np.float64) if scores else ((count,), np.int32)
         result = device.empty(shape, dtype) if stays else np.empty(shape, dtype)
         step = max(tuning.chunk_bytes(device.free_bytes()) // (16 * self._coef.shape[1] + 8 * n_classes), 1)

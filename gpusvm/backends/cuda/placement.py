@@ -46,7 +46,8 @@ def _placements(
     device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int, cells: Cells | None
 ) -> Iterator[Callable[[], CudaRows | StreamedRows]]:
     """From the quickest to the smallest."""
-    choices, on_device = layouts(X, kernel), driver.is_device_array(X)
+    choices = layouts(X, kernel)
+    on_device = driver.is_device_array(X)
     for layout in choices:
         if on_device or resident_bytes(X, layout) <= room:
             yield partial(CudaRows, device, X, kernel, shift, layout, cells)

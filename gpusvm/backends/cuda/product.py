@@ -3,10 +3,10 @@
 import numpy as np
 
 from gpusvm.backends.cuda import driver, tuning
+from gpusvm.backends.cuda.cells import DeviceCells, no_cells
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.near import DeviceCells, no_cells
 from gpusvm.backends.cuda.pace import launch_work
 from gpusvm.backends.cuda.rows import PRECOMPUTED, RowBuffers
 from gpusvm.backends.cuda.tuning import ceil_div
@@ -65,10 +65,11 @@ class Product:
         self._sources = (
             sources.struct(precision) if sources else driver.struct(*4 * [None], np.int64(0), None, np.int64(0))
         )
-        self.cells, self.work_per_value = cells, work_per_value(targets, precision)
+        self.cells = cells
+        self.work_per_value = work_per_value(targets, precision)
         # Whether each pair of a source and a target counts as a computed value. Cells keep their own count.
         self.counts_in_full = not cells and self.variant != (PRECOMPUTED, 4)
-        self.sums_key = "near_sums" if cells else "sums", *self.variant
+        self.sums_key = "cell_sums" if cells else "sums", *self.variant
         kernel = targets.kernel
         share = kernel.near_pair_share(max(targets.largest_norm, (sources or targets).largest_norm))
         reals = map(precision, (kernel.gamma, kernel.coef0, share))
@@ -108,7 +109,7 @@ class Product:
         """The fused pass over a window of each problem's sources, and the `Sweep` that says where its sums are."""
         wanted = _wanted_blocks(covered.device)
         if self.cells and window <= tuning.LARGEST_SET * tuning.MOST_SETS:
-            wanted = min(wanted, tuning.NEAR_BLOCKS_PER_MULTIPROCESSOR * covered.device.multiprocessors)
+            wanted = min(wanted, tuning.CELL_BLOCKS_PER_MULTIPROCESSOR * covered.device.multiprocessors)
         wanted //= covered.size
         sweep = sweep_struct(partial, first_source, window, wanted, self._side)
         target_tiles = ceil_div(targets.longest, self._side)

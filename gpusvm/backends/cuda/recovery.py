@@ -21,7 +21,8 @@ def first_that_fits(device: Device, attempts: Iterable[Callable[[], Result]]) ->
 
 def clear_failed_frames() -> None:
     """Drop the back end's locals from the exception being handled. A notebook keeps the last one indefinitely."""
-    error, seen = sys.exc_info()[1], set()
+    error = sys.exc_info()[1]
+    seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         link = error.__traceback__

@@ -4,10 +4,10 @@ import numpy as np
 
 from gpusvm.backends import rules
 from gpusvm.backends.cuda import driver, tuning
+from gpusvm.backends.cuda.cells import DeviceCells, no_cells
 from gpusvm.backends.cuda.driver import DeviceArray
 from gpusvm.backends.cuda.gradient import SubWave
 from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.near import DeviceCells, no_cells
 from gpusvm.backends.cuda.pace import CostedLaunch, launch_work
 from gpusvm.backends.cuda.product import Product
 from gpusvm.backends.cuda.state import State
@@ -17,8 +17,12 @@ from gpusvm.backends.protocol import Indices
 
 class RoundSteps:
     def __init__(self, state: State, subwave: SubWave, allowed_sets: Indices) -> None:
-        self._state, self._wave, self._device = state, state.struct, subwave.covered.device
-        self._problems, self._largest, self._sets_each = subwave.covered, subwave.largest, int(allowed_sets.max())
+        self._state = state
+        self._wave = state.struct
+        self._device = subwave.covered.device
+        self._problems = subwave.covered
+        self._largest = subwave.largest
+        self._sets_each = int(allowed_sets.max())
         self._chosen = min(state.set_size, subwave.largest)
         self.most_sources = min(self._sets_each * state.set_size, subwave.largest)
         problem, own = np.nonzero(np.arange(self._sets_each) < allowed_sets[:, None])
@@ -26,9 +30,13 @@ class RoundSteps:
         self._sets = Coverage(self._device, numbers.size, self._device.upload(numbers))
 
     def select(self, cells: DeviceCells | None) -> list[CostedLaunch]:
-        state, wave, launches, arcs = self._state, self._wave, [], 2 * self._sets_each
+        state = self._state
+        wave = self._wave
+        launches = []
+        arcs = 2 * self._sets_each
         if self._sets_each > 1:
-            surveyors, turn = tuning.threads_for(self._largest // arcs), np.float64(rules.TURN)
+            surveyors = tuning.threads_for(self._largest // arcs)
+            turn = np.float64(rules.TURN)
             tables = cells.struct(np.float32) if cells else no_cells()
             launches.append(self._problems.bind("survey", arcs, surveyors, wave, tables, turn))
             launches.append(self._problems.bind("deal", 1, tuning.round_up(arcs, WARP), wave))
@@ -39,7 +47,8 @@ class RoundSteps:
         return [(launch, 0) for launch in launches]
 
     def block(self, product: Product, blocks: DeviceArray) -> list[CostedLaunch]:
-        state, work = self._state, self._chosen**2 * product.work_per_value
+        state = self._state
+        work = self._chosen**2 * product.work_per_value
         offsets = self._device.upload(state.set_size * np.arange(state.chosen_count.size, dtype=np.int64))
         lists = Lists(self._chosen, state.chosen_row, state.chosen_diagonal, offsets, state.chosen_count)
         shares = self._sets.split(int(launch_work(self._device) / work))
@@ -52,8 +61,10 @@ class RoundSteps:
         constants = driver.struct(
             *map(np.float64, (*shares, rules.CURVATURE_FLOOR, rules.TINY, *steps, tuning.OVERSHOOT))
         )
-        q, jobs = self._state.set_size, []
-        work, solvers = steps[0] * q * tuning.STEP_WORK, tuning.threads_for(self._chosen, tuning.PLACES_PER_THREAD)
+        q = self._state.set_size
+        jobs = []
+        work = steps[0] * q * tuning.STEP_WORK
+        solvers = tuning.threads_for(self._chosen, tuning.PLACES_PER_THREAD)
         for some in self._sets.split(int(launch_work(self._device) / work)):
             launch = some.bind(("subsolve", blocks.dtype.itemsize), 1, solvers, self._wave, constants, blocks)
             jobs.append((launch, work * max(some.size, self._device.multiprocessors)))
@@ -65,7 +76,8 @@ class RoundSteps:
     def join(self) -> list[CostedLaunch]:
         if self._sets_each == 1:
             return []
-        threads, whole_step = tuning.threads_for(self.most_sources), np.float64(rules.WHOLE_STEP)
+        threads = tuning.threads_for(self.most_sources)
+        whole_step = np.float64(rules.WHOLE_STEP)
         return [
             (self._problems.bind("search_line", 1, threads, self._wave, whole_step), 0),
             (self._problems.bind("shorten", ceil_div(self._largest, tuning.THREADS), tuning.THREADS, self._wave), 0),

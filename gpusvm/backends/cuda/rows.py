@@ -12,7 +12,11 @@ from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.kernel import NEAR_PAIR, ErrorBound, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Floats, Indices, Matrix, Precision
 
-DENSE, BLOCKED, SPARSE, PRECOMPUTED = "Dense", "Blocked", "Sparse", "Precomputed"  # the layouts of rows.cuh
+# The layouts of rows.cuh.
+DENSE = "Dense"
+BLOCKED = "Blocked"
+SPARSE = "Sparse"
+PRECOMPUTED = "Precomputed"
 SUMMED = "Summed"
 COPY_BYTES = 4 + 8  # a value in both precisions
 FUNCTION_ROUNDOFFS = 4  # see function.cuh
@@ -46,7 +50,8 @@ def scratch_bytes(count: int, width: int) -> int:
 
 def resident_bytes(X: Matrix, layout: str) -> int:
     """The most that `CudaRows` takes, with its scratch space."""
-    count, width = X.shape[0], padded_width(X.shape[1])
+    count = X.shape[0]
+    width = padded_width(X.shape[1])
     total = count * (row_bytes(X, layout) + COPY_BYTES) + 24
     if layout != SPARSE:
         total += scratch_bytes(count, width) + 8 * width
@@ -75,11 +80,15 @@ class RowBuffers:
     """Room for prepared rows, and the launches that fill it from raw values on the device."""
 
     def __init__(self, device: Device, kernel: Kernel, layout: str, features: int, mean_stored: float) -> None:
-        self.device, self.kernel, self.layout, self._features = device, kernel, layout, int(features)
+        self.device = device
+        self.kernel = kernel
+        self.layout = layout
+        self._features = int(features)
         self.width = {DENSE: padded_width(self._features), SPARSE: 0, PRECOMPUTED: self._features}[layout]
         product = {DENSE: self.width, SPARSE: sparse_cost(mean_stored), PRECOMPUTED: 0}[layout]
         self.value_cost = tuning.FUNCTION_COST + product * kernel.description.term.cost  # in multiply-adds
-        self.largest_norm, self.non_zeros = 0.0, 0.0  # the most in a row
+        self.largest_norm = 0.0
+        self.non_zeros = 0.0  # the most in a row
         self.values: dict[Precision, DeviceArray] = {np.float32: None, np.float64: None}
         self._norms = self.values.copy()
         self.starts: DeviceArray = None
@@ -97,7 +106,8 @@ class RowBuffers:
             self.values[precision] = empty(stored if self.layout == SPARSE else count * self.width, precision)
             self._norms[precision] = None if self.layout == PRECOMPUTED else empty(count, precision)
         if self.layout == SPARSE:
-            self.starts, self.columns = empty(count + 1, np.int64), empty(stored, np.int32)
+            self.starts = empty(count + 1, np.int64)
+            self.columns = empty(stored, np.int32)
 
     def close(self) -> None:
         self.values, self._norms = dict.fromkeys(self.values), dict.fromkeys(self._norms)
@@ -125,7 +135,8 @@ class RowBuffers:
 
     def error_against(self, other: "RowBuffers") -> ErrorBound | None:
         """Of the float32 fused pass. Adding a zero is exact, so a product meets at most a rounding a term."""
-        variant, depth = self.variant(np.float32), int(max(self.non_zeros, other.non_zeros))
+        variant = self.variant(np.float32)
+        depth = int(max(self.non_zeros, other.non_zeros))
         if variant[0] == SUMMED:
             depth = int(depth * NEAR_PAIR)  # of a near pair, which is summed anew
         elif variant[0] == BLOCKED:
@@ -158,10 +169,8 @@ class RowBuffers:
         copies = [None if array is None else array[first * self.width :] for array in self.values.values()]
         copies += [None if array is None else array[first:] for array in self._norms.values()]
         modes = np.int32(self.kernel.description.term == Term.PRODUCT), np.int32(self.kernel.divides)
-        blocks, out = (
-            tuning.ceil_div(count, tuning.THREADS // tuning.WARP),
-            driver.struct(*copies, self._largest, *modes),
-        )
+        blocks = tuning.ceil_div(count, tuning.THREADS // tuning.WARP)
+        out = driver.struct(*copies, self._largest, *modes)
         kernels.launch(self.device, (name, values.itemsize), blocks, tuning.THREADS, values, *args, out)
 
 
@@ -201,9 +210,12 @@ class CudaRows(RowBuffers):
 
     def subset(self, places: Indices) -> "CudaRows":
         """These dense rows, bit for bit as if they had been prepared from the host, and with nothing else."""
-        device, part = self.device, copy.copy(self)
+        device = self.device
+        part = copy.copy(self)
         RowBuffers.__init__(part, device, self.kernel, DENSE, self._features, self._features)
-        part.count, part.cells, part.cache = places.size, None, None
+        part.count = places.size
+        part.cells = None
+        part.cache = None
         part.allocate(places.size, 0)
         no_shift = device.zeros(self.width, np.float64)
         part._put_picked(self.values[np.float64], self.width, device.upload(places), no_shift, places.size)
@@ -216,11 +228,13 @@ class CudaRows(RowBuffers):
         return bool(here and X.dtype == np.float64 and X.flags.c_contiguous)
 
     def _prepare_in_pieces(self, X: Matrix, shift: Floats | None) -> None:
-        device, step = self.device, max(tuning.PIECE_BYTES // (8 * max(self.width, 1)), 1)
+        device = self.device
+        step = max(tuning.PIECE_BYTES // (8 * max(self.width, 1)), 1)
         self.allocate(self.count, 0)
         shift = device.upload(np.zeros(X.shape[1]) if shift is None else shift) if self.layout == DENSE else None
         for first in range(0, self.count, step):
-            piece, count = X[first : first + step], min(step, self.count - first)
+            piece = X[first : first + step]
+            count = min(step, self.count - first)
             if self.layout == DENSE:
                 self.put_dense(on_device(device, piece), shift, count, first)
             else:
@@ -230,9 +244,11 @@ class CudaRows(RowBuffers):
         device = self.device
         self.allocate(self.count, X.data.size)
         if self.layout == SPARSE:
-            starts, columns = self.starts, self.columns
+            starts = self.starts
+            columns = self.columns
         else:
-            starts, columns = device.empty(self.count + 1, np.int64), device.empty(X.indices.size, np.int32)
+            starts = device.empty(self.count + 1, np.int64)
+            columns = device.empty(X.indices.size, np.int32)
         device.write(starts, X.indptr)
         device.write(columns, X.indices)
         self.put_sparse(device.upload(X.data), starts, columns)

@@ -18,7 +18,8 @@ STATUS = np.dtype(
         *((name, np.int32) for name in ("thinning", "free", "unsettled", "support")),
     ]
 )
-SET_BYTES, ARC_BYTES = 32, 64
+SET_BYTES = 32
+ARC_BYTES = 64
 
 
 class State(NamedTuple):
@@ -64,8 +65,12 @@ class State(NamedTuple):
 
 
 def new_state(device: Device, batch: Batch, most_sets: int) -> State:
-    problems, variables, largest = batch.offsets.size - 1, batch.row.size, int(np.diff(batch.offsets).max())
-    sets, set_size, buckets = problems * most_sets, tuning.set_size(largest), tuning.buckets(largest)
+    problems = batch.offsets.size - 1
+    variables = batch.row.size
+    largest = int(np.diff(batch.offsets).max())
+    sets = problems * most_sets
+    set_size = tuning.set_size(largest)
+    buckets = tuning.buckets(largest)
     return State(
         **{name: device.upload(array) for name, array in batch._asdict().items()},
         status=device.zeros(problems * STATUS.itemsize, np.uint8),

@@ -33,14 +33,22 @@ class Blocks:
 
 class StreamedPass:
     def __init__(self, rows: StreamedRows, state: State, batch: Batch, pacer: Pacer) -> None:
-        self._rows, self._state, self._device, self._pacer = rows, state, rows.device, pacer
-        self._offsets, self._row = batch.offsets, batch.row
+        self._rows = rows
+        self._state = state
+        self._device = rows.device
+        self._pacer = pacer
+        self._offsets = batch.offsets
+        self._row = batch.row
         self._subtraction = Subtraction(rows.device, state)
 
     def block(self, subwave: SubWave, precision: Precision, out: DeviceArray) -> None:
         """K + D on each working set, in squares of a block's side."""
-        rows, state, device, q = self._rows, self._state, self._device, self._state.set_size
-        product, step = Product(rows.sources, rows.targets, precision), rows.block_rows
+        rows = self._rows
+        state = self._state
+        device = self._device
+        q = self._state.set_size
+        product = Product(rows.sources, rows.targets, precision)
+        step = rows.block_rows
         counts, chosen = device.download(state.chosen_count), device.download(state.chosen_row)
         for problem in subwave.problems.tolist():
             members = chosen[problem, : counts[problem]]
@@ -48,7 +56,8 @@ class StreamedPass:
                 down = members[i : i + step]
                 rows.load(rows.sources, down)
                 for j in range(0, members.size, step):
-                    across, listed = members[j : j + step], state.chosen_row[problem, j:]
+                    across = members[j : j + step]
+                    listed = state.chosen_row[problem, j:]
                     if rows.layout != PRECOMPUTED:
                         rows.load(rows.targets, across)
                         listed = None
@@ -59,7 +68,9 @@ class StreamedPass:
 
     def subtract(self, subwave: SubWave, precision: Precision, gradient: DeviceArray) -> None:
         """For each block of sources, one sweep over the blocks of targets."""
-        rows, state, download = self._rows, self._state, self._device.download
+        rows = self._rows
+        state = self._state
+        download = self._device.download
         source_count, target_count = download(state.source_count), download(state.target_count)
         problems = subwave.problems[(source_count * 1.0 * target_count)[subwave.problems] > 0]
         if not problems.size:
@@ -84,7 +95,9 @@ class StreamedPass:
 
     def _sort(self, problems: Indices, counts: Indices, listed_rows: DeviceArray, companion: DeviceArray) -> Blocks:
         """Put each list in the order of its rows, and replace these by their places in their blocks."""
-        device, spans, lists = self._device, [], []
+        device = self._device
+        spans = []
+        lists = []
         for first, count in zip(self._offsets[problems].tolist(), counts[problems].tolist(), strict=True):
             spans.append(slice(first, first + count))
             values: NDArray[Any] = device.download(companion[spans[-1]])
@@ -103,7 +116,8 @@ class StreamedPass:
 
     def _lists(self, problems: Indices, cuts: Counts, rows: DeviceArray, coef: DeviceArray) -> Lists:
         """The part of each problem's list between two cuts."""
-        offsets, counts = self._offsets[:-1].copy(), np.zeros(self._offsets.size - 1, np.int32)
+        offsets = self._offsets[:-1].copy()
+        counts = np.zeros(self._offsets.size - 1, np.int32)
         offsets[problems] += cuts[0]
         counts[problems] = cuts[1] - cuts[0]
         return Lists(int(counts.max()), rows, coef, self._device.upload(offsets), self._device.upload(counts))

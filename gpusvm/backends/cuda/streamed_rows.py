@@ -23,7 +23,8 @@ def streaming_bytes(X: Matrix, layout: str, block_rows: int) -> int:
 
 def rows_in_a_block(X: Matrix, layout: str, room: int) -> int:
     """A power of two, so that a small change in the free memory seldom changes the order of the sums."""
-    rows, room = tuning.LEAST_BLOCK_ROWS, min(room, tuning.STREAM_BYTES + 8 * X.shape[0])
+    rows = tuning.LEAST_BLOCK_ROWS
+    room = min(room, tuning.STREAM_BYTES + 8 * X.shape[0])
     while rows < X.shape[0] and streaming_bytes(X, layout, 2 * rows) <= room:
         rows *= 2
     return rows
@@ -42,8 +43,12 @@ class StreamedRows:
     def __init__(
         self, device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, layout: str, block_rows: int
     ) -> None:
-        self.device, self.kernel, self.layout, self.block_rows = device, kernel, layout, block_rows
-        self.count, self._X = int(X.shape[0]), X
+        self.device = device
+        self.kernel = kernel
+        self.layout = layout
+        self.block_rows = block_rows
+        self.count = int(X.shape[0])
+        self._X = X
         self.cells: Cells | None = None  # unused: blocks have row numbers of their own
         depth = longest_row(X)
         self.sources, self.targets = (RowBuffers(device, kernel, layout, X.shape[1], depth) for _ in range(2))

@@ -19,8 +19,9 @@ class Tile(NamedTuple):
         return TILE_LANES * self.per_thread
 
 
-# By layout and bytes a value. Dense float32 makes 64 multiply-adds for four shared loads, in 128 registers.
-# Blocked sums take twice the registers. Sparse rows and stored values wait on memory instead, and want more blocks.
+# The tile for each layout of the rows and each size of a value, in bytes. Dense float32 makes 64 multiply-adds for four
+# loads from shared memory, in 128 registers. Blocked sums take twice the registers, so half as many blocks fit. Sparse
+# rows and stored values wait for global memory, which more resident blocks hide.
 TILES = {
     ("Dense", 4): Tile(8, 8, 2),
     ("Dense", 8): Tile(4, 8, 2),
@@ -36,70 +37,81 @@ TILES = {
     ("Precomputed", 4): Tile(4, 8, 4),
     ("Precomputed", 8): Tile(4, 8, 3),
 }
-# Dense float32 rows wider than this are summed in blocks of so many columns, as in tile.cuh. They never have cells.
-BLOCKED_WIDTH, BLOCK_COLUMNS = 128, 32
-# The fused pass splits its sources until a multiprocessor gets about this many blocks, so that the last wave is small.
+# Dense float32 rows with more columns than this are summed in blocks, which shortens the chain of roundings.
+BLOCKED_WIDTH = 128
+BLOCK_COLUMNS = 32  # in such a block, as in tile.cuh
+# The fused pass divides its sources among blocks until each multiprocessor gets about this many. The last blocks to
+# run then leave the device idle only briefly.
 BLOCKS_PER_MULTIPROCESSOR = 24
-# With cells, a working set has about one tile of sources near a tile of targets, and each split would pay for it anew.
-NEAR_BLOCKS_PER_MULTIPROCESSOR = 2
+# The same with cells. There a tile of targets has only about one tile of sources in reach, and dividing those would
+# leave tiles mostly empty.
+CELL_BLOCKS_PER_MULTIPROCESSOR = 2
 
-# In multiply-adds of the dense product: a kernel function, a sparse product with each non-zero of its rows,
-# and reading a stored value.
-FUNCTION_COST = 16
-SPARSE_COST, NON_ZERO_COST = 256, 16
-READ_COST = 64
-# A value whose float64 sum over the columns is read. A search keeps the sums if they save this factor.
-SUMMED_COST, SUMMED_SAVING = 2 * READ_COST + FUNCTION_COST, 2
-# Values are stored only if they cost so many reads, or half as many where each row serves SHARED_USES problems.
-# After shrinking a read may fetch eight values to use one, so a smaller saving could turn into a loss.
-STORED_READS, SHARED_USES = 4, 4
-# Where the whole matrix doesn't fit, part of it is stored if this share of the rows can have a line.
+# COSTS of one kernel value, in multiply-adds of the dense product.
+FUNCTION_COST = 16  # of the kernel's function, once the sum over the columns is known
+SPARSE_COST = 256  # of a product of two sparse rows, whatever their length
+NON_ZERO_COST = 16  # for each non-zero of those rows
+READ_COST = 64  # of reading a stored float32 value
+SUMMED_COST = 2 * READ_COST + FUNCTION_COST  # of reading its float64 sum over the columns, and applying the function
+# A float64 value costs this many times what the device's peak rates suggest, for its smaller tile and its longer exp.
+FLOAT64_OVERHEAD = 1.5
+
+# STORED VALUES
+SUMMED_SAVING = 2  # A search keeps the sums over the columns if that makes a value this many times cheaper.
+# Values are stored only if computing one costs as much as this many reads. After shrinking, a read may fetch eight
+# values to use one, so a smaller saving could turn into a loss.
+STORED_READS = 4
+SHARED_USES = 4  # Where each row is in this many problems, half of that saving is enough.
+# Where the whole matrix doesn't fit, some rows get a line of stored values, if at least this share of them can.
 LEAST_STORED_SHARE = 1 / 64
-PARTIAL_SHARE = 0.75  # of the room, that such a part takes. The rest is for the finish, and for larger waves.
-# Lines are added once the rounds have needed so many times their values. The host looks for rows to add each time that
-# this need has grown by the second factor.
-USES_OF_A_LINE, LOOK_GROWTH = 2, 1.25
+PARTIAL_SHARE = 0.75  # of the room, for those lines. The rest is left for the finish, and for larger waves.
+USES_OF_A_LINE = 2  # Lines are added once the rounds have computed this many times the values that they would hold.
+LOOK_GROWTH = 1.25  # The host looks for lines to add whenever the values computed have grown by this factor.
 # Of the free memory, for stored values and the problems' state when `cache_size` is None. Little else wants a GPU's.
 MEMORY_SHARE = 0.85
-# Seconds, for the policy of the rounds and of the finish.
-STEP_SECONDS = 1e-6  # of SMO
-MULTIPLY_SECONDS = 1e-11  # a multiply-add on one multiprocessor
-ROUND_SECONDS = 2e-4  # a round's launches
-FINISH_START_SECONDS = 0.1  # the least that the finish's calls of cuSOLVER and cuBLAS take, each with its wait
-FINISH_EFFORT = 2.7  # It starts from a rougher point than on the CPU, and takes about 8 factorisations in place of 3.
-# A float64 value costs this much more than the ratio of the device's peak rates, for its smaller tile and longer exp.
-FLOAT64_OVERHEAD = 1.5
-# The most multiply-adds in a launch or in the queue, for each multiprocessor: about 0.2 s. A watchdog allows 2 s.
-LAUNCH_WORK = 2e10
-STEP_WORK = 1e5  # a step of the sub-solver holds its share of a multiprocessor for as long as these multiply-adds
-LEAST_WINDOW = 128  # sources or targets in a launch: a tile's side
 
+# SECONDS, by which the rounds and the finish choose what to do.
+STEP_SECONDS = 1e-6  # for a step of SMO
+MULTIPLY_SECONDS = 1e-11  # for a multiply-add on one multiprocessor
+ROUND_SECONDS = 2e-4  # for a round's launches
+FINISH_START_SECONDS = 0.1  # at least, for the finish's calls of cuSOLVER and cuBLAS, since the host waits for each
+# The finish starts from a rougher point than on the CPU, and takes about 8 factorisations in place of 3.
+FINISH_EFFORT = 2.7
+
+# LAUNCHES. A display's watchdog ends a kernel after 2 s, so long passes are cut up.
+LAUNCH_WORK = 2e10  # the most multiply-adds for each multiprocessor, in a launch or in the queue: about 0.2 s
+STEP_WORK = 1e5  # multiply-adds that take as long as a step of the sub-solver
+LEAST_WINDOW = 128  # sources or targets in a launch, which is a tile's side
+ROUNDS_PER_POLL = 8  # rounds that are queued before the host waits for their progress
+THREADS = 256  # in a block, where nothing else decides
+COLLAPSE_THREADS = 512  # in a block that forms the linear kernel's weights
+SHRINK_STRETCH = 1024  # variables that one block checks for shrinking
+MOMENT_ROWS = 1024  # rows that one block adds to the columns' moments
+
+# WORKING SETS
 # The sub-solver stops when its gap falls to this share. Its steps are serial, so it stops sooner than on the CPU.
 LOCAL_GAP_SHARE = 0.15
 OVERSHOOT = 0.7  # A step is up to 1 + OVERSHOOT times the best length; see `relaxation` in subsolve.cu.
-LARGEST_SET = 1024  # a power of two; selection gives each place a thread
-MOST_SETS = 32  # for a whole wave, if its problems are fewer; at most a warp
-MOST_COUPLED_SETS = 4  # for a problem without cells, whose sets interact; more only shorten each other's moves
-SETS_SHARE = 0.25  # of the room for stored values, that the blocks of such sets may take
+LARGEST_SET = 1024  # variables. It is a power of two, and selection gives each a thread.
+MOST_SETS = 32  # shared among the problems of a wave. One warp deals them out, so there can't be more.
+MOST_COUPLED_SETS = 4  # for a problem without cells. Its sets interact, and more would only shorten each other's moves.
+SETS_SHARE = 0.25  # of the room for stored values, that the kernel values of those sets may take
 PLACES_PER_THREAD = 8  # in the sub-solver, which then has one warp for each scheduler of a multiprocessor
-MOST_BUCKETS = 4096  # the worst 256 of an end then lose 3% of their number to shared buckets
-TARGETS_PER_NOMINATOR = 4
-ROUNDS_PER_POLL = 8
-SHRINK_STRETCH = 1024  # targets a block
+# Selection spreads the variables over buckets, and takes at most one from each. With this many, about 3% of the worst
+# 256 violators are missed because they share a bucket with a worse one.
+MOST_BUCKETS = 4096
+TARGETS_PER_NOMINATOR = 4  # variables that each thread looks at to fill the buckets
 
-THREADS = 256  # in a block, where nothing else decides
-COLLAPSE_THREADS = 512
-MOMENT_ROWS = 1024  # in a band
-# Prediction and column moments work in chunks of at most these bytes, and this share of the free memory.
-CHUNK_BYTES = 1 << 30
-CHUNK_SHARE = 0.25
-# CSR rows become dense where that is faster and takes at most this share of the free memory.
-EXPANDED_SHARE = 0.5
-MODEL_SHARE = 0.6  # of the free memory, for support vectors; more are taken in parts
-KEPT_BYTES = 1 << 20  # Support vectors that take less travel again for prediction, which takes under 0.1 ms.
-PIECE_BYTES = 1 << 26  # of X in one upload
-STREAM_BYTES = 1 << 30  # the most that the blocks of streamed rows take in all
-LEAST_BLOCK_ROWS = 32  # a power of two, and whole packs of a working set's block
+# MEMORY
+CHUNK_BYTES = 1 << 30  # Prediction and the columns' moments work in chunks of at most this size,
+CHUNK_SHARE = 0.25  # and of at most this share of the free memory.
+EXPANDED_SHARE = 0.5  # of the free memory, that CSR rows may take if they are faster as dense ones
+MODEL_SHARE = 0.6  # of the free memory, for support vectors. More than that are taken in parts.
+# A fit leaves its support vectors on the device only above this size. Uploading fewer again takes under 0.1 ms.
+KEPT_BYTES = 1 << 20
+PIECE_BYTES = 1 << 26  # of X, in one upload
+STREAM_BYTES = 1 << 30  # for all the blocks of streamed rows together
+LEAST_BLOCK_ROWS = 32  # in such a block. It is a power of two, so a block holds whole packs of a working set's values.
 
 
 def ceil_div(a: int, b: int) -> int:

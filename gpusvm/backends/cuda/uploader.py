@@ -22,7 +22,9 @@ class Uploader:
     """Carries a few arrays at a time, each of at most a given size and converted to a given type."""
 
     def __init__(self, device: Device, parts: Sequence[tuple[int, DTypeLike]]) -> None:
-        self._device, self._stream, self._turn = device, device.new_stream(), 0
+        self._device = device
+        self._stream = device.new_stream()
+        self._turn = 0
         self._lanes: list[Lane] = []
         for _ in range(LANES):
             pinned, arrived = [device.pinned(*part) for part in parts], [device.empty(*part) for part in parts]
@@ -32,9 +34,11 @@ class Uploader:
 
     def send(self, arrays: Sequence[NDArray[Any]]) -> list[DeviceArray]:
         """The arrays, flat, for the kernels that are queued before the next call."""
-        device, last = self._device, self._lanes[self._turn]
+        device = self._device
+        last = self._lanes[self._turn]
         self._turn = (self._turn + 1) % LANES
-        lane, views = self._lanes[self._turn], []
+        lane = self._lanes[self._turn]
+        views = []
         lane.copied.synchronize()
         device.wait(lane.used, self._stream)
         for array, pinned, arrived in zip(arrays, lane.pinned, lane.arrived, strict=True):

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from gpusvm.backends import rules
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.cache import shared_cache
+from gpusvm.backends.cuda.cells import DeviceCells
 from gpusvm.backends.cuda.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage
-from gpusvm.backends.cuda.near import DeviceCells
 from gpusvm.backends.cuda.pace import CostedLaunch, Pacer
 from gpusvm.backends.cuda.product import float64_cost
 from gpusvm.backends.cuda.round import RoundSteps
@@ -43,8 +43,10 @@ class CudaWave:
         self.rounds_per_poll = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1
         self.kernel_values = 0
         self._fits = fits
-        self._rows, self._device = rows, rows.device
-        self._batch, self._sizes = batch, np.diff(batch.offsets)
+        self._rows = rows
+        self._device = rows.device
+        self._batch = batch
+        self._sizes = np.diff(batch.offsets)
         tables = (
             rows.cells
             if isinstance(rows, CudaRows) and sum(x.nbytes for x in rows.cells or ()) <= rows.scratch
@@ -82,15 +84,18 @@ class CudaWave:
     def costs(self) -> RoundCosts | None:
         if not (isinstance(self._pass, GradientPass) and isinstance(self._rows, CudaRows)):
             return None  # Each active row travels in every round.
-        work, multiprocessors = self._pass.work_per_value(self._precision), self._device.multiprocessors
+        work = self._pass.work_per_value(self._precision)
+        multiprocessors = self._device.multiprocessors
         value = tuning.MULTIPLY_SECONDS * work / multiprocessors
         return RoundCosts(tuning.ROUND_SECONDS, tuning.STEP_SECONDS, value, multiprocessors)
 
     def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
-        device, problems = self._device, self._sizes.size
+        device = self._device
+        problems = self._sizes.size
         self._precision = np.float64 if self._rows.layout == PRECOMPUTED else precision
         if self._blocks is None or self._blocks.dtype != self._precision:
-            self._blocks, self._round = None, {}  # frees the old blocks first
+            self._blocks = None
+            self._round = {}  # frees the old blocks first
             self._blocks = device.empty(problems * self.most_sets * self._state.set_size**2, self._precision)
         self._load_kernels(which)
         orders = (which, np.int8), (goal, np.float64), (step_limit, np.int64)
@@ -165,7 +170,8 @@ class CudaWave:
         self.kernel_values = self._stored + int(self._status()["kernel_values"].sum())
         if self._cells:
             self.kernel_values += self._cells.kernel_values()
-        download, state = self._device.download, self._state
+        download = self._device.download
+        state = self._state
         return download(state.anchor_beta), download(state.anchor_gradient), download(state.anchor_error)
 
     def snapshot(self) -> tuple[Floats, Floats]:
@@ -234,14 +240,17 @@ class CudaWave:
         return stored > 0
 
     def _free_rows(self) -> Indices:
-        beta, batch = self._device.download(self._state.beta), self._batch
+        beta = self._device.download(self._state.beta)
+        batch = self._batch
         return np.unique(batch.row[(batch.lower < beta) & (beta < batch.upper)])
 
     def _bind_round(self, running: Mask) -> None:
-        self._running, self._round = running.copy(), {}
+        self._running = running.copy()
+        self._round = {}
         if not running.any():
             return
-        subwave, precision = self._subwave(running), self._precision
+        subwave = self._subwave(running)
+        precision = self._precision
         steps = RoundSteps(self._state, subwave, self._allowed_sets[running])
         stored = isinstance(self._pass, GradientPass) and self._pass.reads_all(precision)
         self._round = {
@@ -269,7 +278,8 @@ class CudaWave:
         which = which & (sources > 0)
         if not which.any():
             return
-        subwave, gradient = self._subwave(which), self._state.anchor_gradient
+        subwave = self._subwave(which)
+        gradient = self._state.anchor_gradient
         if isinstance(self._pass, StreamedPass):
             self._pass.subtract(subwave, precision, gradient)
         else:

@@ -10,7 +10,8 @@ from scipy.linalg import cholesky, solve_triangular
 from gpusvm.backends.plain.costs import Meter, step_seconds
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
-READ_SECONDS, FACTOR_SECONDS = 5e-9, 5e-11
+READ_SECONDS = 5e-9
+FACTOR_SECONDS = 5e-11
 
 
 @dataclass

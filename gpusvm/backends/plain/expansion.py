@@ -23,7 +23,10 @@ class PlainExpansion:
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats, meter: Meter
     ) -> None:
         self._meter = meter
-        self._kernel, self._shift, self._intercept, self._by_function = kernel, shift, intercept, coef.T
+        self._kernel = kernel
+        self._shift = shift
+        self._intercept = intercept
+        self._by_function = coef.T
         self._vectors = vectors if kernel.kind == Kind.PRECOMPUTED else PlainRows(vectors, kernel, shift, meter)
         few_functions = kernel.kind == Kind.LINEAR and coef.shape[1] < coef.shape[0]
         self._weights = weighted_sums(coef, vectors) if few_functions else None

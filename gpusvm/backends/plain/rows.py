@@ -12,7 +12,8 @@ from gpusvm.backends.numpy_values import kernel_values, norms
 from gpusvm.backends.plain.costs import Meter, values_seconds
 from gpusvm.backends.protocol import Cells, Floats, Matrix
 
-BLOCK_VALUES, FEWEST_TARGETS = 1 << 17, 64  # in the processor's cache, but wide enough for BLAS
+BLOCK_VALUES = 1 << 17  # computed at a time, so that they stay in the processor's cache
+FEWEST_TARGETS = 64  # in a block, or BLAS would be slow
 
 
 class PlainRows:

@@ -45,7 +45,8 @@ class Table(NamedTuple):
 class PlainWave:
     rounds_per_poll = most_sets = 1
     kernel_values = 0
-    costs, sets_are_local = None, False
+    costs = None
+    sets_are_local = False
 
     def __init__(self, matrix: Floats, batch: Batch, meter: Meter) -> None:
         self._matrix = matrix
@@ -55,7 +56,8 @@ class PlainWave:
         columns = (getattr(batch, name) for name in Table._fields[1:-1])
         self._table = Table._make(map(self._padded, (batch.row.astype(np.int64), *columns, batch.anchor_gradient)))
         self._anchor = self._padded(batch.anchor_beta), self._padded(batch.anchor_gradient)
-        self._running, self._steps = np.zeros(sizes.size, np.bool_), np.zeros(sizes.size, np.int64)
+        self._running = np.zeros(sizes.size, np.bool_)
+        self._steps = np.zeros(sizes.size, np.int64)
         self._gap, self._objective = np.zeros((2, sizes.size))
         self._deadline = np.inf
 
@@ -65,7 +67,9 @@ class PlainWave:
         return table
 
     def resume(self, which: Mask, goal: Floats, step_limit: Counts, precision: Precision) -> None:
-        self._running, self._goal, self._step_limit = which.copy(), goal.copy(), step_limit.copy()
+        self._running = which.copy()
+        self._goal = goal.copy()
+        self._step_limit = step_limit.copy()
 
     @np.errstate(all="ignore")
     def select(self) -> None:
@@ -84,7 +88,8 @@ class PlainWave:
         )
         self._running[running] = (table.beta != self._table.beta[running]).any(axis=1)
         self._running &= self._steps < self._step_limit
-        self._table.beta[running], self._table.gradient[running] = table.beta, table.gradient
+        self._table.beta[running] = table.beta
+        self._table.gradient[running] = table.gradient
 
     def _nothing(self, *arguments: Any) -> None:
         """The whole matrix is at hand, and `subsolve` keeps every gradient up to date."""
@@ -135,21 +140,28 @@ def _best(values: Floats) -> Counts:
 
 def _iterate(matrix: Floats, whole: Table, stop: Floats, limit: Counts, deadline: float, meter: Meter) -> Counts:
     """Moves the table's β and g, and returns the steps. With two groups the steps alternate between them."""
-    groups, (top, bottom) = 1 + whole.group.max(axis=1), whole.ends()
+    groups = 1 + whole.group.max(axis=1)
+    (top, bottom) = whole.ends()
     middle = np.take_along_axis(np.nan_to_num((top + bottom).T / 2, posinf=0, neginf=0), whole.group, axis=1)
     whole.gradient[:] -= middle
-    (steps, settled), turn, going = np.zeros((2, stop.size), np.int64), 0, limit > 0
+    (steps, settled) = np.zeros((2, stop.size), np.int64)
+    turn = 0
+    going = limit > 0
     while going.any():  # Problems that are done stay in the table until they are a quarter of it.
         own = np.flatnonzero(going)
         row, group, _, extra, lower, upper, beta, gradient = whole.lines(own)
-        line, diagonal, on = np.arange(own.size), matrix[row, row] + extra, going[own]
+        line = np.arange(own.size)
+        diagonal = matrix[row, row] + extra
+        on = going[own]
         member = group == np.arange(groups.max()).reshape(-1, 1, 1)
         rise, fall = HUGE * ~(member & (beta < upper)), HUGE * ~(member & (beta > lower))  # penalties, by group
         while 4 * np.count_nonzero(on) > 3 * own.size:
             meter.spend_on_fit(step_seconds(beta.size))
-            side, turn = turn % len(member), turn + 1
+            side = turn % len(member)
+            turn = turn + 1
             i = line, _best(gradient - rise[side])
-            row_i, floor = matrix[row[i][:, None], row], rules.CURVATURE_FLOOR * np.abs(diagonal[i]) + rules.TINY
+            row_i = matrix[row[i][:, None], row]
+            floor = rules.CURVATURE_FLOOR * np.abs(diagonal[i]) + rules.TINY
             row_i[i] = diagonal[i]
             excess = np.maximum((gradient[i] - rise[side][i])[:, None] - gradient - fall[side], 0)
             curvature = np.maximum(diagonal + diagonal[i][:, None] - 2 * row_i, floor[:, None])
@@ -160,13 +172,16 @@ def _iterate(matrix: Floats, whole: Table, stop: Floats, limit: Counts, deadline
             beta[i] = np.where(delta == room_i, upper[i], np.minimum(beta[i] + delta, upper[i]))
             beta[j] = np.where(delta == room_j, lower[j], np.maximum(beta[j] - delta, lower[j]))
             for k in i, j:
-                rise[group[k], *k], fall[group[k], *k] = HUGE * (beta[k] >= upper[k]), HUGE * (beta[k] <= lower[k])
+                rise[group[k], *k] = HUGE * (beta[k] >= upper[k])
+                fall[group[k], *k] = HUGE * (beta[k] <= lower[k])
             row_j = matrix[row[j][:, None], row]
             row_j[j] = diagonal[j]
             gradient += delta[:, None] * (row_j - row_i)
             steps[own] += moves
             settled[own] = np.where(moves, 0, settled[own] + 1)
             on &= (settled[own] < len(member)) & (steps[own] < limit[own]) & (time.monotonic() <= deadline)
-        going[own], whole.beta[own], whole.gradient[own] = on, beta, gradient
+        going[own] = on
+        whole.beta[own] = beta
+        whole.gradient[own] = gradient
     whole.gradient[:] += middle
     return steps

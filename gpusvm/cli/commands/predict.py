@@ -53,7 +53,8 @@ def predict(
         if (scale := estimates.stored(job.svm, estimates.SCALE)) is None:
             console.tell("warning", "-b 1 has no effect: the model has no error scale. Train it with -b 1.")
         else:
-            text, fields = (estimates.error_model(scale) + text).strip(), fields | {"sigma": scale.squeeze()}
+            text = (estimates.error_model(scale) + text).strip()
+            fields = fields | {"sigma": scale.squeeze()}
     if out:
         if out.suffix.lower() == ".parquet":
             predictions.write_parquet(out, predictions.as_columns(found, job.target or "prediction", job.kept))

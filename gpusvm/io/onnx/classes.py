@@ -27,13 +27,15 @@ def scores(graph: Graph, svm: Any, values: str) -> str:
         return values
     if svm.classes_.size == 2:
         return str(graph.Concat(values, graph.Neg(values), axis=1))
-    sums, lost = _by_class(graph, svm, values, graph.Neg(values)), graph.double(graph.Less(values, 0.0))
+    sums = _by_class(graph, svm, values, graph.Neg(values))
+    lost = graph.double(graph.Less(values, 0.0))
     votes = _by_class(graph, svm, graph.Sub(1.0, lost), lost)
     return str(graph.Add(votes, graph.Div(sums, graph.Mul(graph.Add(graph.Abs(sums), 1.0), 3.0))))
 
 
 def predictions(graph: Graph, svm: Any, values: str) -> str:
-    fitted, order = fitted_of(svm), np.arange(svm.classes_.size)
+    fitted = fitted_of(svm)
+    order = np.arange(svm.classes_.size)
     if fitted.scheme.targets > 1:
         return str(graph.Cast(graph.Greater(values, 0.0), to=INT64))
     if fitted.scheme.against_rest or (svm.break_ties and order.size > 2):
@@ -74,7 +76,8 @@ def _by_class(graph: Graph, svm: Any, for_first: str, for_second: str) -> str:
 
 def _coupled(graph: Graph, pairwise: str, present: Any) -> str:
     """As `probability.couple`, but not yet summing to 1. The matrix is definite, so elimination needs no pivoting."""
-    count, places = int(present.sum()), _pair_table(present.size)[np.ix_(present, present)]
+    count = int(present.sum())
+    places = _pair_table(present.size)[np.ix_(present, present)]
     identity = np.eye(count)
     r = graph.Mul(graph.take(graph.Concat(pairwise, graph.Sub(1.0, pairwise), axis=1), places), 1 - identity)
     diagonal = graph.Mul(graph.total(graph.Mul(r, r), 1), identity)

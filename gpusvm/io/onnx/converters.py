@@ -16,7 +16,8 @@ from gpusvm.io.onnx import classes, functions
 from gpusvm.io.onnx.graph import INT64, Graph
 from gpusvm.io.preparation import Preparation
 
-SVM, PREPARATION = "GpusvmEstimator", "GpusvmPreparation"
+SVM = "GpusvmEstimator"
+PREPARATION = "GpusvmPreparation"
 # Only `write_onnx_model` gives a threshold.
 OPTIONS = {
     "zipmap": [True, False, "columns"],
@@ -65,7 +66,8 @@ def _parse_svm(scope: Any, svm: Any, inputs: list[Any], custom_parsers: Any = No
 
 
 def _shape_svm(operator: Any) -> None:
-    svm, rows = operator.raw_operator, operator.inputs[0].get_first_dimension()
+    svm = operator.raw_operator
+    rows = operator.inputs[0].get_first_dimension()
     targets = fitted_of(svm).scheme.targets
     columns = svm.classes_.size if is_classifier(svm) and targets == 1 else targets
     operator.outputs[-1].type = real_type(operator)([rows, columns])
@@ -75,7 +77,8 @@ def _shape_svm(operator: Any) -> None:
 
 
 def _convert_svm(scope: Any, operator: Any, container: Any) -> None:
-    svm, graph = operator.raw_operator, Graph(scope, container)
+    svm = operator.raw_operator
+    graph = Graph(scope, container)
     options = container.get_options(svm, {"raw_scores": False, "threshold": None})
     X = graph.finite(graph.Concat(*(graph.double(x.full_name) for x in operator.inputs), axis=1))
     result = values = functions.values(graph, svm, X)
@@ -103,7 +106,8 @@ def _labels(graph: Graph, svm: Any, values: str, threshold: Threshold | None) ->
 
 def convert_normalizer(scope: Any, operator: Any, container: Any) -> None:
     """A zero row stays zero, as in scikit-learn. skl2onnx's own converter makes it NaN."""
-    graph, norm = Graph(scope, container), operator.raw_operator.norm
+    graph = Graph(scope, container)
+    norm = operator.raw_operator.norm
     X = graph.Concat(*(graph.double(x.full_name) for x in operator.inputs), axis=1)
     if norm == "max":
         size = graph.Reshape(graph.GatherElements(graph.Abs(X), graph.ArgMax(graph.Abs(X), axis=1), axis=1), [-1, 1])
@@ -120,8 +124,10 @@ def _shape_preparation(operator: Any) -> None:
 
 def _convert_preparation(scope: Any, operator: Any, container: Any) -> None:
     """A table has an input for each column. A missing number is NaN, and missing text is empty."""
-    state, graph = operator.raw_operator._get_state(), Graph(scope, container)
-    given, names = {x.raw_name: x.full_name for x in operator.inputs}, state["numeric_columns"]
+    state = operator.raw_operator._get_state()
+    graph = Graph(scope, container)
+    given = {x.raw_name: x.full_name for x in operator.inputs}
+    names = state["numeric_columns"]
     names = list(given) if names is None else names
     if absent := [name for name in (*names, *dict(state["levels"])) if name not in given]:
         raise ValueError(f"This Preparation needs an input for each column of its table, such as {absent[0]!r}.")

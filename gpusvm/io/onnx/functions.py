@@ -65,19 +65,22 @@ def _by_pair(graph: Graph, K: str, model: KernelModel, table: Any) -> str:
         else graph.Mul(graph.take(K, [0]), np.zeros(classes - 1))
         for own in members
     ]
-    sums, (first, second) = graph.Concat(*parts, axis=1), np.triu_indices(classes, 1)
+    sums = graph.Concat(*parts, axis=1)
+    (first, second) = np.triu_indices(classes, 1)
     return str(
         graph.Add(graph.take(sums, first * len(table) + second - 1), graph.take(sums, second * len(table) + first))
     )
 
 
 def _kernel_values(graph: Graph, model: KernelModel, X: str) -> str:
-    kernel, term = model.kernel, model.kernel.description.term
+    kernel = model.kernel
+    term = model.kernel.description.term
     if kernel.kind == Kind.PRECOMPUTED:
         return graph.take(X, model.vectors)
     vectors = inputs.dense(model.float64_vectors())
     if model.shift is not None and model.shift.any():
-        X, vectors = graph.Sub(X, model.shift), vectors - model.shift
+        X = graph.Sub(X, model.shift)
+        vectors = vectors - model.shift
     own = graph.total(graph.Mul(X, X) if term == Term.PRODUCT else graph.Abs(X))
     sums = graph.MatMul(X, vectors.T) if term == Term.PRODUCT else _column_by_column(graph, term, X, own, vectors)
     return _form(graph, kernel, sums, own, norms(vectors, term))
@@ -86,12 +89,15 @@ def _kernel_values(graph: Graph, model: KernelModel, X: str) -> str:
 def _column_by_column(graph: Graph, term: Term, X: str, own: str, vectors: Any) -> str:
     """A loop, since all the terms at once would take rows × vectors × columns of memory."""
     body = Body(graph, [2, 1, 1])
-    total, a, b = body.inputs[0], body.column(body.inputs[1]), body.inputs[2]
+    total = body.inputs[0]
+    a = body.column(body.inputs[1])
+    b = body.inputs[2]
     if term == Term.OVERLAP:
         added = body.Abs(body.Min(body.Max(a, body.Min(b, 0.0)), body.Max(b, 0.0)))
     else:
         added = body.Mul(b, _ratio(body, body.Add(a, a), body.Add(a, b), 0.0))
-    zeros, loop = graph.Mul(own, np.zeros(len(vectors))), body.finished(body.Add(total, added))
+    zeros = graph.Mul(own, np.zeros(len(vectors)))
+    loop = body.finished(body.Add(total, added))
     return str(graph.Scan(zeros, graph.Transpose(X), vectors.T, body=loop, num_scan_inputs=2))
 
 

@@ -17,7 +17,8 @@ class Graph:
     def __init__(self, scope: Any, container: Any) -> None:
         if container.target_opset < OLDEST_OPSET:
             raise ValueError(f"gpusvm's models need target_opset={OLDEST_OPSET} or later.")
-        self._scope, self._container = scope, container
+        self._scope = scope
+        self._container = container
 
     def __getattr__(self, operator: str) -> Any:
         def add(*operands: Any, to_name: str | None = None, domain: str = "", **attributes: Any) -> str:
@@ -51,7 +52,9 @@ class Graph:
 
     def in_blocks(self, x: str, rows: int, widths: tuple[int, int], function: Callable[["Graph", str], str]) -> str:
         """function(x), on at most so many rows at a time. `widths` are those of x and of the result."""
-        count, zero, one = self.take(self.Shape(x), [0], 0), np.array([0]), np.array([1])
+        count = self.take(self.Shape(x), [0], 0)
+        zero = np.array([0])
+        one = np.array([1])
         blocks = self.Max(self.Div(self.Add(count, rows - one), rows * one), one)
         size = self.Max(self.Div(self.Add(count, self.Sub(blocks, one)), blocks), one)
         padded = self.Pad(x, self.Concat(zero, zero, self.Sub(self.Mul(blocks, size), count), zero, axis=0))
@@ -76,7 +79,9 @@ class Body(Graph):
     """A loop's own graph, from float64 inputs of these ranks to one float64 matrix."""
 
     def __init__(self, outer: Graph, ranks: list[int]) -> None:
-        self._scope, self._nodes, self._ranks = outer._scope, list[Any](), ranks
+        self._scope = outer._scope
+        self._nodes = list[Any]()
+        self._ranks = ranks
         self.inputs = [self._scope.get_unique_variable_name("looped") for _ in ranks]
 
     def finished(self, output: str) -> Any:

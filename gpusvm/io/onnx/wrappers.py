@@ -59,7 +59,8 @@ def parse(scope: Any, wrapper: Any, inputs: list[Any], custom_parsers: Any = Non
 
 
 def shape(operator: Any) -> None:
-    wrapper, rows = operator.raw_operator, operator.inputs[0].get_first_dimension()
+    wrapper = operator.raw_operator
+    rows = operator.inputs[0].get_first_dimension()
     label_type = StringTensorType if classes.labels_of(wrapper).dtype == object else Int64TensorType
     several = getattr(wrapper, "multilabel_", False)
     operator.outputs[0].type = label_type([rows, wrapper.classes_.size] if several else [rows])
@@ -67,7 +68,8 @@ def shape(operator: Any) -> None:
 
 
 def convert(scope: Any, operator: Any, container: Any) -> None:
-    wrapper, graph = operator.raw_operator, Graph(scope, container)
+    wrapper = operator.raw_operator
+    graph = Graph(scope, container)
     scores = [graph.double(x.full_name) for x in operator.inputs]
     if isinstance(wrapper, OneVsRestClassifier):
         merit, result = _against_rest(graph, wrapper, scores)
@@ -88,7 +90,8 @@ def _against_rest(graph: Graph, wrapper: Any, scores: list[str]) -> tuple[str, s
     def by_class(tables: list[str]) -> str:
         return tables[0] if len(tables) == 1 else graph.Concat(*(graph.take(table, [1]) for table in tables), axis=1)
 
-    svms, merit = svms_in(wrapper), by_class(scores)
+    svms = svms_in(wrapper)
+    merit = by_class(scores)
     if not is_calibrated(svms[0]):
         return merit, merit
     p = by_class(

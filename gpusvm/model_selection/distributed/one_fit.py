@@ -25,7 +25,8 @@ from gpusvm.solver.control import Control
 from gpusvm.solver.training import train
 
 TRIAL_ROWS = 5 * shares.SAMPLED_ROWS  # On so many, a trial on a sample costs little beside the fit.
-TRIAL_STEPS, TRIAL_TOL = 2000, 0.1
+TRIAL_STEPS = 2000
+TRIAL_TOL = 0.1
 
 
 def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Any:
@@ -61,7 +62,8 @@ def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, cli
         )
     if prefix and len(estimator) > 1:
         head = estimator[:-1]
-        X, estimator.steps = head.fit_transform(to_host(X), to_host(y)), [*head.steps, estimator.steps[-1]]
+        X = head.fit_transform(to_host(X), to_host(y))
+        estimator.steps = [*head.steps, estimator.steps[-1]]
     if client is None or svm.max_time or svm.checkpoint or svm.warm_start:
         svm.fit(X, y, sample_weight)
     else:
@@ -149,7 +151,8 @@ def _support_on(whole: Share, rows: Counts) -> Mask:
 def _solve(parcel: Opaque) -> tuple[Functions, str]:
     from distributed import get_worker
 
-    share, worker = parcel.content, get_worker()
+    share = parcel.content
+    worker = get_worker()
     if share.svm.n_jobs is None:
         share.svm.n_jobs = worker.state.nthreads
     try:
@@ -161,7 +164,8 @@ def _solve(parcel: Opaque) -> tuple[Functions, str]:
 
 
 def _gathered(futures: dict[int, Any]) -> list[tuple[Functions, str]]:
-    results, errors = [], []
+    results = []
+    errors = []
     for number in sorted(futures):
         try:
             results.append(result_of(futures[number]))

@@ -35,7 +35,8 @@ class Calls:
     """Each runs on the worker that it prefers, or on another if that one is busy or gone."""
 
     def __init__(self, client: Any) -> None:
-        self._client, self._shared = client, list[Any]()
+        self._client = client
+        self._shared = list[Any]()
         self._waiting: dict[Any, _Call] = {}
         self.workers = list(client.nthreads()) or [None]  # A cluster may have none yet.
 
@@ -46,7 +47,8 @@ class Calls:
 
     def add(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Left alone, Dask would keep the calls where their data is. So they are dealt out to the workers in turn."""
-        number, caller = len(self._waiting), Opaque((_this_process(), get_config()))
+        number = len(self._waiting)
+        caller = Opaque((_this_process(), get_config()))
         self._start(_Call(number, self.workers[number % len(self.workers)], (caller, function, *arguments)))
 
     def completed(self) -> Iterator[tuple[int, Any]]:
@@ -103,7 +105,8 @@ def _this_process() -> tuple[Any, int]:
 def _as_if_local(caller: Opaque, function: Callable[..., Any], *arguments: Any) -> tuple[Any, list[Any]]:
     from distributed import get_worker
 
-    (process, config), worker = caller.content, get_worker()
+    (process, config) = caller.content
+    worker = get_worker()
     caught: dict[Any, Any] = {}
     with config_context(**config), ExitStack() as undo:
         if process != _this_process():  # In the caller's own process, warnings reach it by themselves.
@@ -117,7 +120,8 @@ class _Recorder:
     """`catch_warnings` changes the whole process, so a worker's threads share one, which the last of them leaves."""
 
     def __init__(self) -> None:
-        self._lock, self._undo = threading.Lock(), ExitStack()
+        self._lock = threading.Lock()
+        self._undo = ExitStack()
         self._caught: dict[int, dict[Any, Any]] = {}  # by thread
 
     @contextmanager
@@ -125,7 +129,8 @@ class _Recorder:
         with self._lock:
             if not self._caught:
                 self._undo.enter_context(warnings.catch_warnings(action="always"))
-                self._shown, warnings.showwarning = warnings.showwarning, self._note
+                self._shown = warnings.showwarning
+                warnings.showwarning = self._note
             self._caught[threading.get_ident()] = caught
         try:
             yield

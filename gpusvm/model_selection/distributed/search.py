@@ -14,7 +14,8 @@ JOBS_PER_WORKER = 2
 
 def run_on_cluster(client: Any, study: Study, jobs: list[Job]) -> Iterator[Outcome]:
     with closing(Calls(client)) as calls:
-        pieces, shared = -(-JOBS_PER_WORKER * len(calls.workers) // max(len(jobs), 1)), calls.share(study)
+        pieces = -(-JOBS_PER_WORKER * len(calls.workers) // max(len(jobs), 1))
+        shared = calls.share(study)
         for job in jobs:
             for piece in _cut(study, job, pieces):
                 calls.add(_run, shared, Opaque(piece))
@@ -24,7 +25,8 @@ def run_on_cluster(client: Any, study: Study, jobs: list[Job]) -> Iterator[Outco
 
 def _cut(study: Study, job: Job, pieces: int) -> Iterator[Job]:
     """Between kernels first, since the folds of one kernel share the most."""
-    kernels, splits = study.groups(job.candidates, shared=()), list(job.splits.items())
+    kernels = study.groups(job.candidates, shared=())
+    splits = list(job.splits.items())
     runs = np.array_split(np.arange(len(kernels)), min(pieces, len(kernels)))
     shares = min(-(-pieces // len(runs)), len(splits))
     for run in runs:

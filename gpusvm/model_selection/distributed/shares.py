@@ -21,7 +21,8 @@ def divide(opponents: Counts, segment: Indices, workers: int, support: Callable[
     blocks = min(classes, max(MOST_BLOCKS, int(2 * workers**0.5)))
     block = np.arange(classes) * blocks // classes
     pairs, item = np.unique(block[opponents] @ [blocks, 1], return_inverse=True)
-    sizes, order = np.bincount(block[segment], minlength=blocks), np.argsort(segment, kind="stable")
+    sizes = np.bincount(block[segment], minlength=blocks)
+    order = np.argsort(segment, kind="stable")
     sample = np.union1d(order[:: -(-order.size // SAMPLED_ROWS)], np.unique(segment, return_index=True)[1])
     touches = (pairs[:, None] // blocks == np.arange(blocks)) | (pairs[:, None] % blocks == np.arange(blocks))
     sources = support(sample) if support and blocks == classes else touches[:, block[segment[sample]]]
@@ -32,7 +33,8 @@ def divide(opponents: Counts, segment: Indices, workers: int, support: Callable[
 
 def _balanced(needs: Mask, sizes: Counts, shares: int) -> Counts:
     """Each item's share. The largest are dealt first, and then items are moved while that evens out the costs."""
-    owner, users = np.full(len(needs), -1), np.zeros((shares, *needs.shape[1:]), np.int16)
+    owner = np.full(len(needs), -1)
+    users = np.zeros((shares, *needs.shape[1:]), np.int16)
     order = np.argsort(-needs.sum(axis=1) @ sizes, kind="stable")
     for item in np.tile(order, 3):
         if owner[item] >= 0:

@@ -11,11 +11,12 @@ import numpy as np
 
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Precision, Rows
 from gpusvm.solver.finish.face import Face
-from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.single_problem import SingleProblem
 from gpusvm.solver.finish.slopes import Slopes
 
 # After so many iterations no variable is freed, and so many more may go into reaching a point inside the box.
-MOST_ITERATIONS, RETREAT_ITERATIONS = 40, 15
+MOST_ITERATIONS = 40
+RETREAT_ITERATIONS = 15
 REFRESH_INTERVAL = 3  # iterations
 # δ starts at the free variables' mean slope over a coefficient's mean size, and falls by this much an iteration ...
 DAMPING_FALL = 0.4
@@ -32,12 +33,17 @@ class ActiveSet:
     """Keeps its factor and its damping from one call of `improved` to the next."""
 
     def __init__(
-        self, algebra: Algebra, rows: Rows, program: Program, precision: Precision, check_time: Callable[[], None]
+        self, algebra: Algebra, rows: Rows, problem: SingleProblem, precision: Precision, check_time: Callable[[], None]
     ) -> None:
-        self._algebra, self._program, self._precision, self._check_time = algebra, program, precision, check_time
+        self._algebra = algebra
+        self._problem = problem
+        self._precision = precision
+        self._check_time = check_time
         self._kernel_size = rows.kernel.largest_value(rows.largest_norm)
         self._face: Face | None = None
-        self._damping, self._iterations, self._work = np.inf, 0, 0.0
+        self._damping = np.inf
+        self._iterations = 0
+        self._work = 0.0
         self.factorisations = 0
 
     def improved(self, start: Floats, gradient: Floats, goal: float, largest: int, work: float) -> Floats | None:
@@ -46,10 +52,15 @@ class ActiveSet:
         It factors at most `largest` variables, and retreats after `work` multiply-adds of that.
         Raises LinAlgError if K is indefinite on them.
         """
-        program, beta, first = self._program, start.copy(), self._iterations
-        slopes = Slopes(self._algebra, program, beta, gradient)
-        sums, size = program.sums(beta), np.abs(beta).sum() / max(np.count_nonzero(beta), 1) or 1.0
-        free, gap, before = slopes.unsettled(beta), slopes.gap(beta), np.inf
+        problem = self._problem
+        beta = start.copy()
+        first = self._iterations
+        slopes = Slopes(self._algebra, problem, beta, gradient)
+        sums = problem.sums(beta)
+        size = np.abs(beta).sum() / max(np.count_nonzero(beta), 1) or 1.0
+        free = slopes.unsettled(beta)
+        gap = slopes.gap(beta)
+        before = np.inf
         self._damping = min(self._damping, np.abs(slopes.values[free]).sum() / max(free.size, 1) / size)
         advancing = self._can_advance(free, largest, work)
         last = MOST_ITERATIONS + RETREAT_ITERATIONS if advancing else 0
@@ -58,29 +69,32 @@ class ActiveSet:
             self._iterations += 1
             self._damping = max(self._damping, DAMPING_GAP_SHARE * gap / size)
             face = self._face_of(free, slow=gap > before / STALE)
-            step, levels = face.step(free, slopes.values, sums - program.sums(beta))
+            step, levels = face.step(free, slopes.values, sums - problem.sums(beta))
             if not (np.isfinite(step).all() and np.isfinite(levels).all()):
                 raise np.linalg.LinAlgError("Newton's equations are singular, or the method has diverged.")
             precision = np.float64 if first else face.precision  # a second call has to remove the first's rounding
             beta[free] += step
-            slopes.values -= levels[program.group]
+            slopes.values -= levels[problem.group]
             slopes.follow(free, step, precision)
-            inside = np.clip(beta, program.lower, program.upper)
+            inside = np.clip(beta, problem.lower, problem.upper)
             out = np.flatnonzero(inside != beta)
             if (self._iterations + 1) % REFRESH_INTERVAL == 0 or (not out.size and slopes.gap(inside) <= goal):
                 slopes.refresh(beta, precision)
             # The slopes at the end of the Newton step decide who is freed. Clipping only disturbs them.
-            earlier, free = free, np.setdiff1d(slopes.unsettled(inside), out, assume_unique=True)
+            earlier = free
+            free = np.setdiff1d(slopes.unsettled(inside), out, assume_unique=True)
             if not (advancing := advancing and self._can_advance(free, largest, work)):
                 free = np.setdiff1d(earlier, out, assume_unique=True)
-            before, gap = gap if np.array_equal(free, earlier) else np.inf, slopes.gap(inside)
+            before = gap if np.array_equal(free, earlier) else np.inf
+            gap = slopes.gap(inside)
             if out.size:
                 slopes.follow(out, (inside - beta)[out], precision)
-                beta, gap = inside, max(gap, 2 * goal)
+                beta = inside
+                gap = max(gap, 2 * goal)
             elif not advancing:
                 break
             self._damping *= DAMPING_FALL
-        return program.repaired(beta, slopes.values, start) if self._iterations > first else None
+        return problem.repaired(beta, slopes.values, start) if self._iterations > first else None
 
     def release(self) -> None:
         """Give back the factor's memory."""
@@ -102,7 +116,7 @@ class ActiveSet:
             self.factorisations += 1
             self._work += free.size**3 / 6
             try:
-                self._face = Face(self._algebra, self._program, free, self._damping, self._precision)
+                self._face = Face(self._algebra, self._problem, free, self._damping, self._precision)
             except np.linalg.LinAlgError:
                 if self._precision == np.float64:
                     raise

@@ -11,14 +11,15 @@ from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.protocol import Algebra, Backend, Batch, Census, Mask, Progress, Rows, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.active_set import ActiveSet
-from gpusvm.solver.finish.forecast import Forecast, Plan
+from gpusvm.solver.finish.forecast import Allowance, Forecast
 from gpusvm.solver.finish.interior import InteriorPoint
-from gpusvm.solver.finish.point import Point
-from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.point import CertifiedPoint
+from gpusvm.solver.finish.single_problem import SingleProblem
 from gpusvm.solver.stages import Stages
 
 # A problem is first looked at after so many steps, and again whenever they have grown by this factor.
-FIRST_LOOK, LOOK_GROWTH = 10_000, 1.2
+FIRST_LOOK = 10_000
+LOOK_GROWTH = 1.2
 # They must grow by this much more after a method has run, so that failures take a bounded share of the time ...
 RETRY_GROWTH = 1.7
 # ... and by this much more after one has broken down.
@@ -32,8 +33,12 @@ BREAKDOWNS = ValueError, ArithmeticError, IndexError, MemoryError
 class Finish:
     def __init__(self, backend: Backend, rows: Rows, batch: Batch, stages: Stages, room: int, control: Control) -> None:
         """`room` is the bytes that it and the kernel cache may take."""
-        self._backend, self._rows, self._batch = backend, rows, batch
-        self._stages, self._room, self._control = stages, room, control
+        self._backend = backend
+        self._rows = rows
+        self._batch = batch
+        self._stages = stages
+        self._room = room
+        self._control = control
         self._next_look = np.full(batch.offsets.size - 1, float(FIRST_LOOK))
         self._forecasts: dict[int, Forecast] = {}
 
@@ -51,37 +56,44 @@ class Finish:
             for k, census in zip(np.flatnonzero(due).tolist(), self._census(wave, due), strict=True):
                 forecast = self._forecast(k)
                 forecast.note(progress, k, stages.goal[k], step_seconds)
-                plan = forecast.plan(algebra, census)
-                if plan.rank or plan.face:
-                    self.attempt(wave, algebra, k, plan)
+                allowance = forecast.allowance(algebra, census)
+                if allowance.rank or allowance.face:
+                    self.attempt(wave, algebra, k, allowance)
                     wave.resume(progress.running, stages.goal, stages.step_limit, stages.precision)
 
-    def attempt(self, wave: Wave, algebra: Algebra, k: int, plan: Plan) -> int:
-        """Try the methods that the plan allows on problem k. Returns the number of factorisations."""
-        stages, program, check_time = self._stages, Program.of(self._batch, self._own(k)), self._control.check_time
-        point, goal = Point(wave, algebra, stages, program, k, self._own(k)), float(stages.goal[k])
-        interior = InteriorPoint(algebra, program, check_time)
-        active_set = ActiveSet(algebra, self._rows, program, stages.precision, check_time)
+    def attempt(self, wave: Wave, algebra: Algebra, k: int, allowance: Allowance) -> int:
+        """Try the allowed methods on problem k. Returns the number of factorisations."""
+        stages = self._stages
+        problem = SingleProblem.of(self._batch, self._own(k))
+        check_time = self._control.check_time
+        point = CertifiedPoint(wave, algebra, stages, problem, k, self._own(k))
+        goal = float(stages.goal[k])
+        interior = InteriorPoint(algebra, problem, check_time)
+        active_set = ActiveSet(algebra, self._rows, problem, stages.precision, check_time)
         try:
             with one_blas_thread():
                 # 1. Where K has low rank, the interior-point method solves the whole problem.
-                low_rank = plan.rank > 0 and interior.prepare(program.movable, plan.rank)
-                if not (low_rank or plan.face):
+                low_rank = allowance.rank > 0 and interior.prepare(problem.movable, allowance.rank)
+                if not (low_rank or allowance.face):
                     return 0
                 point.certify(stages.far)
                 if low_rank and point.unsolved:
                     point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k]))
-                # The plan went by the running gradient, which is stale where it was shrunk.
-                plan = self._forecast(k).plan(algebra, program.census(point.beta, point.gradient))
+                # The allowance went by the running gradient, which is stale where it was shrunk.
+                allowance = self._forecast(k).allowance(algebra, problem.census(point.beta, point.gradient))
                 # 2. The active-set method is the quickest where it converges.
-                while plan.face and point.unsolved:
-                    if not point.offer(active_set.improved(point.beta, point.gradient, goal, plan.face, plan.work)):
+                while allowance.face and point.unsolved:
+                    if not point.offer(
+                        active_set.improved(point.beta, point.gradient, goal, allowance.face, allowance.work)
+                    ):
                         break
                 active_set.release()
                 # 3. The interior-point method is the surer one, on as many variables as can be afforded.
-                for _ in range(0 if low_rank or not plan.subset else MOST_SUBSETS):
-                    near = program.nearest(point.beta, program.slope(point.beta, point.gradient), plan.subset)
-                    if not (point.unsolved and interior.prepare(near, plan.subset)):
+                for _ in range(0 if low_rank or not allowance.subset else MOST_SUBSETS):
+                    subset = problem.closest_to_violating(
+                        point.beta, problem.slope(point.beta, point.gradient), allowance.subset
+                    )
+                    if not (point.unsolved and interior.prepare(subset, allowance.subset)):
                         break
                     if not point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k])):
                         break
@@ -98,11 +110,11 @@ class Finish:
             return counted
         beta, gradient = wave.snapshot()
         spans = map(self._own, np.flatnonzero(which).tolist())
-        return [Program.of(self._batch, own).census(beta[own], gradient[own]) for own in spans]
+        return [SingleProblem.of(self._batch, own).census(beta[own], gradient[own]) for own in spans]
 
     def _forecast(self, k: int) -> Forecast:
         if k not in self._forecasts:
-            self._forecasts[k] = Forecast(Program.of(self._batch, self._own(k)), self._batch.row.size)
+            self._forecasts[k] = Forecast(SingleProblem.of(self._batch, self._own(k)), self._batch.row.size)
         return self._forecasts[k]
 
     def _own(self, k: int) -> slice:

@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack, lu_solve
 
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Mask, Precision
-from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.single_problem import SingleProblem
 
 # A border costs size² multiply-adds for each two variables, and a factorisation size³/6.
-BORDER_SHARE, LONGEST_BORDER = 0.25, 768
+BORDER_SHARE = 0.25
+LONGEST_BORDER = 768
 
 
 def face_bytes(algebra: Algebra, size: int) -> float:
@@ -32,18 +33,24 @@ def _border_room(size: int) -> int:
 
 
 class Face:
-    def __init__(self, algebra: Algebra, program: Program, base: Counts, damping: float, precision: Precision) -> None:
+    def __init__(
+        self, algebra: Algebra, problem: SingleProblem, base: Counts, damping: float, precision: Precision
+    ) -> None:
         """Raises LinAlgError unless H is positive definite in this precision."""
-        self._algebra, self._program, self._base = algebra, program, base
-        self.damping, self.precision = damping, precision
-        self._factor = algebra.factor(program.row[base], program.diagonal[base] + damping, precision)
-        self._place = np.full(program.row.size, -1)  # in the base
+        self._algebra = algebra
+        self._problem = problem
+        self._base = base
+        self.damping = damping
+        self.precision = precision
+        self._factor = algebra.factor(problem.row[base], problem.diagonal[base] + damping, precision)
+        self._place = np.full(problem.row.size, -1)  # in the base
         self._place[base] = np.arange(base.size)
-        self._groups = groups = program.groups
+        self._groups = groups = problem.groups
         self._bordered = np.empty(0, np.int64)  # the variables of the border's entries that follow the groups'
         room = groups + _border_room(base.size)
-        self._border, self._schur = np.empty((room, base.size), precision), np.zeros((room, room))
-        self._append(0, program.membership(base).T)
+        self._border = np.empty((room, base.size), precision)
+        self._schur = np.zeros((room, room))
+        self._append(0, problem.membership(base).T)
 
     def reaches(self, free: Counts) -> bool:
         """Whether the border has room for this face."""
@@ -55,15 +62,20 @@ class Face:
         In exact arithmetic the slopes of those that have left the base don't matter. But zeros in their place would
         make H⁻¹·slope huge, and the border would have to cancel it.
         """
-        changed, groups, place = self._changed(free), self._groups, self._place[free]
+        changed = self._changed(free)
+        groups = self._groups
+        place = self._place[free]
         if (new := np.setdiff1d(changed, self._bordered)).size:
             self._extend(new)
         order = np.argsort(self._bordered)
         entries = groups + order[np.searchsorted(self._bordered, changed, sorter=order)]
-        used, kept, added = np.r_[:groups, entries], place >= 0, entries[self._place[changed] < 0]
+        used = np.r_[:groups, entries]
+        kept = place >= 0
+        added = entries[self._place[changed] < 0]
         border = self._border[: groups + self._bordered.size]
         on_border, solved = np.zeros((2, len(border)))
-        on_border[:groups], on_border[added] = missing, slope[free[~kept]]
+        on_border[:groups] = missing
+        on_border[added] = slope[free[~kept]]
 
         schur = self._schur[np.ix_(used, used)]
         scale = 1 / np.sqrt(np.abs(schur).diagonal() + self.damping)  # entries range from δ to 1/δ
@@ -79,7 +91,8 @@ class Face:
         step = on_base(half, on_border - border @ half)
         if (gone := self._place[changed] >= 0).any():
             # Rounding lets these move a little, and just to ignore that would upset their neighbours' slopes.
-            on_border[:], on_border[entries[gone]] = 0, -step[self._place[changed[gone]]]
+            on_border[:] = 0
+            on_border[entries[gone]] = -step[self._place[changed[gone]]]
             step += on_base(0 * half, on_border)
         step = step[place]
         step[~kept] = solved[added]
@@ -90,19 +103,22 @@ class Face:
 
     def _extend(self, new: Counts) -> None:
         """A variable that has come brings its column of H. One that has gone brings the constraint dᵢ = 0."""
-        program, groups, first = self._program, self._groups, self._groups + self._bordered.size
+        problem = self._problem
+        groups = self._groups
+        first = self._groups + self._bordered.size
         self._bordered = np.r_[self._bordered, new]
         comes: Mask = self._place[new] < 0
-        added, own = new[comes], first + np.flatnonzero(comes)
+        added = new[comes]
+        own = first + np.flatnonzero(comes)
         earlier = np.flatnonzero(self._place[self._bordered] < 0)  # with these
-        across = program.row[np.r_[self._base, self._bordered[earlier]]]
-        values = self._algebra.values(program.row[added], across, self.precision)
+        across = problem.row[np.r_[self._base, self._bordered[earlier]]]
+        values = self._algebra.values(problem.row[added], across, self.precision)
         columns = np.zeros((new.size, self._base.size), self.precision)
         columns[comes] = values[:, : self._base.size]
         columns[~comes, self._place[new[~comes]]] = 1
         self._schur[np.ix_(own, groups + earlier)] = values[:, self._base.size :]
-        self._schur[own, own] += program.diagonal[added] + self.damping
-        self._schur[own, :groups] = program.membership(added)
+        self._schur[own, own] += problem.diagonal[added] + self.damping
+        self._schur[own, :groups] = problem.membership(added)
         self._append(first, columns)
 
     def _append(self, first: int, columns: NDArray[Any]) -> None:

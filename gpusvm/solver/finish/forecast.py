@@ -14,30 +14,40 @@ from gpusvm.backends.protocol import Algebra, Census, Costs, Progress
 from gpusvm.solver.finish.active_set import REFRESH_INTERVAL
 from gpusvm.solver.finish.face import face_bytes
 from gpusvm.solver.finish.low_rank import DIAGONAL_BLOCK
-from gpusvm.solver.finish.single_problem import Program
-from gpusvm.solver.finish.slopes import NEAR_EXTRA, NEAR_SHARE
+from gpusvm.solver.finish.single_problem import SingleProblem
+from gpusvm.solver.finish.slopes import WATCHED_EXTRA, WATCHED_SHARE
 
 # The steps to come, in units of those so far: at most, and where the gap shows no trend.
-LONGEST_FORECAST, STALLED_FORECAST = 4, 0.5
+LONGEST_FORECAST = 4
+STALLED_FORECAST = 0.5
 RELAPSE = 10  # a gap that grows so many times shows that the earlier ones missed shrunk variables
 # What the active-set method takes as a rule: factorisations and iterations, and for each iteration, blocks of kernel
 # values on the unsettled variables and seconds on the host.
-FACTORISATIONS, ITERATIONS, ITERATION_BLOCKS, ITERATION_SECONDS = 3, 8, 2, 2e-3
+FACTORISATIONS = 3
+ITERATIONS = 8
+ITERATION_BLOCKS = 2
+ITERATION_SECONDS = 2e-3
 VIOLATOR_EFFORT = 3  # that much more again if all the unsettled variables are still on their bounds
 # It needs room for so many variables for each that is unsettled, and so many more.
-SWELLING, SPARE_VARIABLES = 2, 200
+SWELLING = 2
+SPARE_VARIABLES = 200
 OVERRUN = 2  # times what SMO would cost, that its factorisations may
 INTERIOR_ITERATIONS = 30
 LARGEST_RANK = 3000  # keeps the calls of LAPACK on the host short
-FIRST_RANK, RANK_GROWTH = 8, 1.5  # a rank that was too low is tried again once so much more can be afforded
+FIRST_RANK = 8
+RANK_GROWTH = 1.5  # a rank that was too low is tried again once so much more can be afforded
 # An interior-point iteration: in all, for each variable, for each entry of Z, and for a multiply-add.
-CALL_SECONDS, VARIABLE_SECONDS, ENTRY_SECONDS, HOST_SECONDS = 5e-4, 2e-7, 8e-9, 4e-11
+CALL_SECONDS = 5e-4
+VARIABLE_SECONDS = 2e-7
+ENTRY_SECONDS = 8e-9
+HOST_SECONDS = 4e-11
 PASSES = 3  # of the support vectors over all rows, that an attempt and its certificates add
 BATCH_SECONDS = 1e-7  # for each variable of the wave, which is copied at each certificate
-VARIABLE_BYTES, ENTRY_BYTES = 400, 32  # of the methods' vectors, and of the copies of Z
+VARIABLE_BYTES = 400  # in the methods' vectors
+ENTRY_BYTES = 32  # in the copies of Z
 
 
-class Plan(NamedTuple):
+class Allowance(NamedTuple):
     """What each method may take on, or 0 if it isn't worth trying."""
 
     rank: int = 0  # columns of Z, for the interior-point method on all the variables
@@ -47,11 +57,14 @@ class Plan(NamedTuple):
 
 
 class Forecast:
-    def __init__(self, program: Program, wave_variables: int) -> None:
-        self._variables, self._wave_variables = program.row.size, wave_variables
-        self._rows = 1 + int(np.count_nonzero(np.diff(program.row)))
+    def __init__(self, problem: SingleProblem, wave_variables: int) -> None:
+        self._variables = problem.row.size
+        self._wave_variables = wave_variables
+        self._rows = 1 + int(np.count_nonzero(np.diff(problem.row)))
         self._history: list[tuple[int, float]] = []  # steps, and the least gap until then
-        self._steps_left, self._running, self._next_rank = 0.0, 1, float(FIRST_RANK)
+        self._steps_left = 0.0
+        self._running = 1
+        self._next_rank = float(FIRST_RANK)
         self._step_seconds: float | None = None
         self._cost = self._earlier_cost = 0, 0.0  # steps, and the active-set method's seconds then
 
@@ -61,24 +74,29 @@ class Forecast:
         `step_seconds` is what a step has cost lately, with its share of the rounds, where the back end counts that.
         """
         self._step_seconds = step_seconds
-        steps, gap, history = int(progress.steps[k]), float(progress.gap[k]), self._history
+        steps = int(progress.steps[k])
+        gap = float(progress.gap[k])
+        history = self._history
         self._earlier_cost = self._cost
         if history and gap > RELAPSE * history[-1][1]:
             history.clear()
         history.append((steps, min(gap, history[-1][1]) if history else gap))
         then, earlier = next((past for past in reversed(history) if 2 * past[0] <= steps), history[0])
-        self._steps_left, self._running = STALLED_FORECAST * steps, max(int(np.count_nonzero(progress.running)), 1)
+        self._steps_left = STALLED_FORECAST * steps
+        self._running = max(int(np.count_nonzero(progress.running)), 1)
         if (fall := earlier / history[-1][1]) > 2:
             self._steps_left = min((steps - then) * math.log(gap / goal) / math.log(fall), LONGEST_FORECAST * steps)
 
-    def plan(self, algebra: Algebra, census: Census) -> Plan:
-        costs, rows, (free, size, support) = algebra.costs(self._variables), self._rows, census
+    def allowance(self, algebra: Algebra, census: Census) -> Allowance:
+        costs = algebra.costs(self._variables)
+        rows = self._rows
+        (free, size, support) = census
         step = self._step_seconds or (costs.step + costs.value * free) / min(self._running, costs.side_by_side)
         seconds = self._steps_left * step - costs.start - BATCH_SECONDS * self._wave_variables
         seconds -= PASSES * costs.value * rows * support
         if seconds <= ITERATIONS * ITERATION_SECONDS:
-            return Plan()
-        # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a plan.
+            return Allowance()
+        # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a allowance.
         room = 2 ** (max(algebra.room, 1).bit_length() - 1) - VARIABLE_BYTES * self._variables
 
         def too_costly(variables: int, rank: int) -> bool:
@@ -91,14 +109,15 @@ class Forecast:
 
         face = bisect_right(range(1, SWELLING * size + SPARE_VARIABLES + 1), room, key=partial(face_bytes, algebra))
         # While SMO lowers the method's cost by more than its own, it is better to wait.
-        (then, before), steps = self._earlier_cost, self._history[-1][0]
+        (then, before) = self._earlier_cost
+        steps = self._history[-1][0]
         self._cost = steps, (cost := _active_set_seconds(costs, rows, size, free))
         if size > face or cost > seconds or before - cost > (steps - then) * step:
             face = 0
-        subset = min(int(NEAR_SHARE * size) + NEAR_EXTRA, self._variables)
+        subset = min(int(WATCHED_SHARE * size) + WATCHED_EXTRA, self._variables)
         if subset > LARGEST_RANK or too_costly(subset, subset):
             subset = 0
-        return Plan(rank, face, OVERRUN * seconds / costs.factor, subset)
+        return Allowance(rank, face, OVERRUN * seconds / costs.factor, subset)
 
 
 def _interior_seconds(costs: Costs, variables: int, rank: int) -> float:

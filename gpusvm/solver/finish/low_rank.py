@@ -26,7 +26,9 @@ def low_rank_factor(algebra: Algebra, rows: Indices, most: int, check_time: Call
             return None
     blocks = np.split(rows, range(DIAGONAL_BLOCK, rows.size, DIAGONAL_BLOCK))
     left = np.concatenate([algebra.values(block, block, np.float64).diagonal().copy() for block in blocks])
-    diagonal, columns, rank = left.copy(), np.empty((min(most, rows.size), rows.size)), 0  # Zᵀ
+    diagonal = left.copy()
+    columns = np.empty((min(most, rows.size), rows.size))
+    rank = 0  # Zᵀ
     while (open_rows := np.flatnonzero(left > ROUNDING * (1 + rank) ** 0.5 * diagonal)).size:
         check_time()
         offered = open_rows[np.argsort(-left[open_rows], kind="stable")[:BLOCK]]
@@ -40,7 +42,8 @@ def low_rank_factor(algebra: Algebra, rows: Indices, most: int, check_time: Call
         rest = algebra.values(rows[offered[chosen]], rows, np.float64) - known[:, chosen].T @ columns[:rank]
         new = columns[rank : rank + found] = solve_triangular(lower[:found, :found], rest, lower=True)
         left -= np.einsum("ij,ij->j", new, new)
-        left[offered[chosen]], rank = 0, rank + found
+        left[offered[chosen]] = 0
+        rank = rank + found
         if left.min() < -INDEFINITE * diagonal.max():
             raise np.linalg.LinAlgError("The kernel is not positive semi-definite.")
     return columns[:rank].T

@@ -3,27 +3,35 @@
 import numpy as np
 
 from gpusvm.backends.protocol import Algebra, Floats, Wave
-from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.single_problem import SingleProblem
 from gpusvm.solver.stages import Stages
 
 
-class Point:
+class CertifiedPoint:
     """`beta`, `gradient` and `unsolved` are those of the last certificate."""
 
-    def __init__(self, wave: Wave, algebra: Algebra, stages: Stages, program: Program, k: int, own: slice) -> None:
-        self._wave, self._algebra, self._stages = wave, algebra, stages
-        self._program, self._k, self._own = program, k, own
+    def __init__(
+        self, wave: Wave, algebra: Algebra, stages: Stages, problem: SingleProblem, k: int, own: slice
+    ) -> None:
+        self._wave = wave
+        self._algebra = algebra
+        self._stages = stages
+        self._problem = problem
+        self._k = k
+        self._own = own
         self.sound = True  # False if a certificate broke off, which leaves the wave's anchor half moved
 
     def certify(self, far: float = np.inf) -> None:
-        stages, k = self._stages, self._k
+        stages = self._stages
+        k = self._k
         self.sound = False
         gap = self._wave.certify(np.arange(stages.goal.size) == k, far).gap[k]
         self.sound = True
         self.beta, self.gradient, _ = (values[self._own].copy() for values in self._wave.solution())
         self.unsolved = bool(gap > stages.goal[k])
         if self.unsolved and stages.is_unbounded(k, self.beta, self.gradient):
-            self.unsolved, stages.step_limit[k] = False, stages.steps[k]  # The stage ends, and its review gives up.
+            self.unsolved = False
+            stages.step_limit[k] = stages.steps[k]  # The stage ends, and its review gives up.
 
     def offer(self, beta: Floats | None) -> bool:
         """Move to a feasible β and certify it, if it raises the objective.
@@ -42,10 +50,12 @@ class Point:
 
     def _rise(self, beta: Floats) -> float:
         """From the move alone, since the difference of two objectives would lose a small one."""
-        program, moved = self._program, np.flatnonzero(beta != self.beta)
-        move, rows = (beta - self.beta)[moved], program.row[moved]
-        bend = self._algebra.product(rows, rows, move, np.float64) + program.diagonal[moved] * move
-        return float(move @ (program.slope(self.beta, self.gradient)[moved] - bend / 2))
+        problem = self._problem
+        moved = np.flatnonzero(beta != self.beta)
+        move = (beta - self.beta)[moved]
+        rows = problem.row[moved]
+        bend = self._algebra.product(rows, rows, move, np.float64) + problem.diagonal[moved] * move
+        return float(move @ (problem.slope(self.beta, self.gradient)[moved] - bend / 2))
 
     def _move(self, beta: Floats) -> None:
         whole = self._wave.snapshot()[0].copy()

@@ -10,7 +10,7 @@ from gpusvm.solver.problem import Problem
 from gpusvm.solver.warm import feasible
 
 
-class Program(NamedTuple):
+class SingleProblem(NamedTuple):
     row: Indices
     group: NDArray[np.int8]
     linear: Floats
@@ -19,11 +19,11 @@ class Program(NamedTuple):
     upper: Floats
 
     @classmethod
-    def of(cls, batch: Batch, own: slice) -> "Program":
+    def of(cls, batch: Batch, own: slice) -> "SingleProblem":
         return cls._make(getattr(batch, name)[own] for name in cls._fields)
 
-    def part(self, variables: Counts) -> "Program":
-        return Program._make(values[variables] for values in self)
+    def part(self, variables: Counts) -> "SingleProblem":
+        return SingleProblem._make(values[variables] for values in self)
 
     @property
     def groups(self) -> int:
@@ -49,7 +49,8 @@ class Program(NamedTuple):
 
     def slope(self, beta: Floats, gradient: Floats) -> Floats:
         """g less its group's level, as far as a point that isn't optimal shows that."""
-        free, ends = self.free(beta), np.nan_to_num(self._ends(beta, gradient), posinf=0, neginf=0)
+        free = self.free(beta)
+        ends = np.nan_to_num(self._ends(beta, gradient), posinf=0, neginf=0)
         inside = [gradient[free & (self.group == group)] for group in range(self.groups)]
         levels = np.array([np.median(g if g.size else end) for g, end in zip(inside, ends.T, strict=True)])
         return gradient - levels[self.group]
@@ -60,14 +61,15 @@ class Program(NamedTuple):
 
     def unsettled(self, beta: Floats, slope: Floats) -> Counts:
         """The free variables, and those that violate by more than the free ones do on average."""
-        violation, free = self.violation(beta, slope), self.free(beta)
+        violation = self.violation(beta, slope)
+        free = self.free(beta)
         return np.flatnonzero(free | (violation > violation[free].sum() / max(np.count_nonzero(free), 1)))
 
     def census(self, beta: Floats, gradient: Floats) -> Census:
         unsettled = self.unsettled(beta, self.slope(beta, gradient))
         return Census(int(np.count_nonzero(self.free(beta))), unsettled.size, int(np.count_nonzero(beta)))
 
-    def nearest(self, beta: Floats, slope: Floats, count: int) -> Mask:
+    def closest_to_violating(self, beta: Floats, slope: Floats, count: int) -> Mask:
         """The variables that aren't held by a bound, and up to `count` in all, those that are closest to violating."""
         violation = np.where((beta < self.lower) | (beta > self.upper), np.inf, self.violation(beta, slope))
         count = min(max(count, 1), beta.size)
@@ -75,11 +77,12 @@ class Program(NamedTuple):
 
     def repaired(self, beta: Floats, gradient: Floats, start: Floats) -> Floats:
         """In the box, and with the sums of `start`."""
-        problem = Problem(self.row, self.linear, self.lower, self.upper, group=self.group > 0, start=start)
-        return feasible(beta, problem, gradient)
+        stated = Problem(self.row, self.linear, self.lower, self.upper, group=self.group > 0, start=start)
+        return feasible(beta, stated, gradient)
 
     def _ends(self, beta: Floats, gradient: Floats) -> tuple[Floats, Floats]:
-        high, low = np.where(beta < self.upper, gradient, -np.inf), np.where(beta > self.lower, gradient, np.inf)
+        high = np.where(beta < self.upper, gradient, -np.inf)
+        low = np.where(beta > self.lower, gradient, np.inf)
         members = [self.group == group for group in range(self.groups)]
         top = np.array([high[member].max(initial=-np.inf) for member in members])
         return top, np.array([low[member].min(initial=np.inf) for member in members])

@@ -24,7 +24,8 @@ _I32 = ir.IntType(32)
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = dtype, lanes
+        self.dtype = dtype
+        self.lanes = lanes
         super().__init__(f"Vector({dtype}, {lanes})")
 
     @property
@@ -103,7 +104,8 @@ def _widening_loader(lanes: int) -> Any:
     return load
 
 
-load_as_doubles, load_eight = _widening_loader(VECTOR_BYTES // 8), _widening_loader(8)
+load_as_doubles = _widening_loader(VECTOR_BYTES // 8)
+load_eight = _widening_loader(8)
 
 
 @intrinsic
@@ -340,9 +342,11 @@ def tagged(_: Any, vector: Any, tags: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = vector.integers
-        bits, ignored = builder.bitcast(args[0], kind), TAG_BITS
+        bits = builder.bitcast(args[0], kind)
+        ignored = TAG_BITS
         if vector.dtype.bitwidth == 64:
-            bits, ignored = builder.add(bits, _constant(kind, RANK_OFFSET)), IGNORED_BITS
+            bits = builder.add(bits, _constant(kind, RANK_OFFSET))
+            ignored = IGNORED_BITS
         cleared = builder.and_(bits, _constant(kind, -(1 << ignored)))
         return builder.bitcast(builder.or_(cleared, args[1]), args[0].type)
 

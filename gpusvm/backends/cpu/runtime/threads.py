@@ -42,7 +42,8 @@ class Pool:
     """Workers draw tickets for independent items, so results don't depend on how many take part."""
 
     def __init__(self, threads: int) -> None:
-        self.threads, self.deadline = threads, math.inf
+        self.threads = threads
+        self.deadline = math.inf
         self._executor: Workers | None = None
         self._in_task = threading.local()
 

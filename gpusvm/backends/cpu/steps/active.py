@@ -10,7 +10,9 @@ from gpusvm.backends.protocol import Batch, Counts, Floats, Indices
 @inlined
 def list_targets(batch: Batch, state: State, problem: int) -> None:
     """Neighbours that share a data row, as in regression or among copies, need its kernel values once."""
-    rows, count, last = state.target_rows[batch.offsets[problem] :], 0, -1
+    rows = state.target_rows[batch.offsets[problem] :]
+    count = 0
+    last = -1
     for variable in active_of(batch, state, problem):
         row = at(batch.row, variable)
         count += row != last
@@ -28,7 +30,8 @@ def activate_all(batch: Batch, state: State, problem: int) -> None:
 
 @internal
 def subtract_sums(active: Indices, rows: Indices, sums: Floats, gradient: Floats) -> None:
-    target, last = -1, -1
+    target = -1
+    last = -1
     for variable in active:
         target += at(rows, variable) != last
         last = at(rows, variable)
@@ -63,7 +66,8 @@ def shrink(tickets: Counts, batch: Batch, state: State, goals: float) -> None:
             continue
         margin = goals * state.goal[problem]
         top, bottom = state.top[problem], state.bottom[problem]
-        active, count = active_of(batch, state, problem), 0
+        active = active_of(batch, state, problem)
+        count = 0
         for variable in active:
             flags, gradient = at(state.flags, variable), at(state.gradient, variable)
             rises, falls = flags & RISES != 0, flags & FALLS != 0

@@ -27,7 +27,8 @@ class Turn(NamedTuple):
 class Blocks:
     def __init__(self, state: State, room: int, threads: int, precision: Precision) -> None:
         """`room` is in bytes, and holds one problem's largest blocks at least."""
-        self._state, self._threads = state, threads
+        self._state = state
+        self._threads = threads
         largest = state.chosen_count.size // state.sets.size * block_bytes(state.chosen.shape[1]) // 8
         wanted = min(threads * max(tuning.TURNS * largest, tuning.BLOCK_VALUES), state.sets.size * largest)
         # Only what is used gets committed. A block's padding holds zeros or old values, so it is finite.
@@ -35,11 +36,15 @@ class Blocks:
 
     def turns(self) -> tuple[list[Turn], int]:
         """This round's, and how many have room side by side. A problem's sets share a turn."""
-        state, room, turns = self._state, self._memory.size, []
-        waiting, height = np.flatnonzero(state.sets), max(int(state.chosen_count.max()), 1)
+        state = self._state
+        room = self._memory.size
+        turns = []
+        waiting = np.flatnonzero(state.sets)
+        height = max(int(state.chosen_count.max()), 1)
         stride = (-(-height // LINE) | 1) * LINE  # An odd number of lines spreads the rows over the cache.
         sets = state.chosen_count.size // state.sets.size
-        size, span = sets * height * stride, int(waiting[-1] + 1 - waiting[0]) if waiting.size else 0
+        size = sets * height * stride
+        span = int(waiting[-1] + 1 - waiting[0]) if waiting.size else 0
         together = min(max(tuning.BLOCK_VALUES // size, tuning.TURNS * self._threads), room // size)
         if span > together:  # Each thread then takes whole turns, so there must be several for each.
             share = min(tuning.BLOCK_VALUES, room // self._threads) // size

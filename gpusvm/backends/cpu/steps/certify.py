@@ -54,7 +54,8 @@ def plan_move(
         if not which[problem]:
             continue
         activate_all(batch, state, problem)
-        start, end = batch.offsets[problem], batch.offsets[problem + 1]
+        start = batch.offsets[problem]
+        end = batch.offsets[problem + 1]
         moved = state.source_count[problem] = _list_sources(batch, state, problem, 1.0)
         if moved == 0 or np.isinf(bound.constant):
             continue
@@ -72,7 +73,8 @@ def plan_move(
             more_doubtful -= _doubtful(state, problem, variable, gradient, error)
             support += batch.beta[variable] != 0
         if float64_cost * more_doubtful * support < (float64_cost - 1) * moved * state.target_count[problem]:
-            state.source_count[problem], in_float32[problem] = 0, moved
+            state.source_count[problem] = 0
+            in_float32[problem] = moved
             for variable in range(start, end):
                 batch.anchor_error[variable] += constant + per_norm * norms[batch.row[variable]]
 
@@ -92,7 +94,8 @@ def list_doubtful(
             break
         if not which[problem]:
             continue
-        start, end = batch.offsets[problem], batch.offsets[problem + 1]
+        start = batch.offsets[problem]
+        end = batch.offsets[problem + 1]
         if summed[problem]:
             subtract_sums(active_of(batch, state, problem), batch.row, state.sums[start:], batch.anchor_gradient)
         top, bottom = state.top[problem], state.bottom[problem]
@@ -105,19 +108,20 @@ def list_doubtful(
             batch.anchor_gradient[variable] -= batch.diagonal[variable] * change
             batch.anchor_beta[variable] = batch.beta[variable]
             # The least that the top can be, and the most that the bottom can.
-            flags, gradient, error = (
-                state.flags[variable],
-                batch.anchor_gradient[variable],
-                batch.anchor_error[variable],
-            )
+            flags = state.flags[variable]
+            gradient = batch.anchor_gradient[variable]
+            error = batch.anchor_error[variable]
             group = group_of(flags)
             top[group] = max(top[group], gradient - error if flags & RISES else -np.inf)
             bottom[group] = min(bottom[group], gradient + error if flags & FALLS else np.inf)
-            high, low = gradient if flags & RISES else -np.inf, gradient if flags & FALLS else np.inf
+            high = gradient if flags & RISES else -np.inf
+            low = gradient if flags & FALLS else np.inf
             if group:
-                top1, bottom1 = max(top1, high), min(bottom1, low)
+                top1 = max(top1, high)
+                bottom1 = min(bottom1, low)
             else:
-                top0, bottom0 = max(top0, high), min(bottom0, low)
+                top0 = max(top0, high)
+                bottom0 = min(bottom0, low)
         count = 0
         for variable in range(start, start if max(top0 - bottom0, top1 - bottom1) > far else end):
             gradient, error = batch.anchor_gradient[variable], batch.anchor_error[variable]
@@ -141,7 +145,8 @@ def measure(tickets: Counts, batch: Batch, state: State, which: Mask) -> None:
             break
         if not which[problem]:
             continue
-        start, end = batch.offsets[problem], batch.offsets[problem + 1]
+        start = batch.offsets[problem]
+        end = batch.offsets[problem + 1]
         if state.source_count[problem]:
             subtract_sums(active_of(batch, state, problem), batch.row, state.sums[start:], batch.anchor_gradient)
         activate_all(batch, state, problem)

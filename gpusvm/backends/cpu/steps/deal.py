@@ -31,18 +31,18 @@ def _on_ring(active: Indices, place: int) -> int:
 @internal
 def _cut(batch: Batch, active: Indices, cells: Cells, first: int, end: int) -> int:
     """The place in first:end that follows the shallowest split of the tree, and of several the most central."""
-    least, found = 1 << 62, first
+    least = 1 << 62
+    found = first
     for place in range(first, end):
-        before, cell = (
-            cells.of_row[batch.row[_on_ring(active, place - 1)]],
-            cells.of_row[batch.row[_on_ring(active, place)]],
-        )
+        before = cells.of_row[batch.row[_on_ring(active, place - 1)]]
+        cell = cells.of_row[batch.row[_on_ring(active, place)]]
         depth = 0 if cell < before else 255
         for between in range(before + 1, cell + 1):
             depth = min(depth, cells.seam[between])
         key = (depth << 32) + abs(place - (first + end) // 2)
         if key < least:
-            least, found = key, place
+            least = key
+            found = place
     return found
 
 
@@ -50,7 +50,8 @@ def _cut(batch: Batch, active: Indices, cells: Cells, first: int, end: int) -> i
 def _level(state: State, problem: int, group: int, active: Indices, first: int, end: int) -> tuple[float, float, float]:
     """Where an arc's gradients would settle on their own, and its top and bottom."""
     top, bottom = state.bottom[problem, group], state.top[problem, group]
-    total, free = 0.0, 0
+    total = 0.0
+    free = 0
     for place in range(first, end):
         variable = _on_ring(active, place)
         flags, gradient = state.flags[variable], state.gradient[variable]
@@ -58,7 +59,8 @@ def _level(state: State, problem: int, group: int, active: Indices, first: int, 
             top = max(top, gradient) if flags & RISES else top
             bottom = min(bottom, gradient) if flags & FALLS else bottom
             if flags & FREE == FREE:
-                total, free = total + gradient, free + 1
+                total = total + gradient
+                free = free + 1
     return total / free if free else (top + bottom) / 2, top, bottom
 
 
@@ -66,7 +68,8 @@ def _level(state: State, problem: int, group: int, active: Indices, first: int, 
 def deal(batch: Batch, state: State, problem: int, active: Indices, cells: Cells, sets: int, arcs: Arcs) -> None:
     """Cut and rank the arcs, measure the gap, and note the gradient for the line search."""
     cuts, level, order = arcs
-    count, turn = 2 * sets, state.joins[problem] * rules.TURN % 1.0
+    count = 2 * sets
+    turn = state.joins[problem] * rules.TURN % 1.0
     start = int(turn * (active.size // count))
     for k in range(count):
         cuts[k] = _cut(batch, active, cells, start + k * active.size // count, start + (k + 1) * active.size // count)
@@ -86,24 +89,29 @@ def deal(batch: Batch, state: State, problem: int, active: Indices, cells: Cells
     for k in range(count):
         rank = k
         while rank and level[order[rank - 1]] < level[k]:
-            order[rank], rank = order[rank - 1], rank - 1
+            order[rank] = order[rank - 1]
+            rank = rank - 1
         order[rank] = k
 
 
 @internal
 def list_share(active: Indices, arcs: Arcs, sets: int, own: int, members: Indices) -> int:
     """List one set's share: the arcs that rank `own` from each end. Returns its length."""
-    high, low, count = arcs.order[own], arcs.order[2 * sets - 1 - own], 0
+    high = arcs.order[own]
+    low = arcs.order[2 * sets - 1 - own]
+    count = 0
     for arc in (min(high, low), max(high, low)):
         for place in range(arcs.cuts[arc], arcs.cuts[arc + 1]):
-            members[count], count = _on_ring(active, place), count + 1
+            members[count] = _on_ring(active, place)
+            count = count + 1
     return count
 
 
 @internal
 def in_share(active: Indices, arcs: Arcs, sets: int, own: int, variable: int) -> bool:
     for arc in (arcs.order[own], arcs.order[2 * sets - 1 - own]):
-        first, end = _on_ring(active, arcs.cuts[arc]), _on_ring(active, arcs.cuts[arc + 1])
+        first = _on_ring(active, arcs.cuts[arc])
+        end = _on_ring(active, arcs.cuts[arc + 1])
         if np.uint32(variable - first) < np.uint32(end - first):
             return True
     return False

@@ -13,7 +13,8 @@ from gpusvm.backends.protocol import Batch
 @inlined
 def gather(batch: Batch, state: State, problem: int) -> None:
     """Count the steps, and list the variables that changed as the update's sources."""
-    first, longest = problem * most_sets(state), 0
+    first = problem * most_sets(state)
+    longest = 0
     start = source = batch.offsets[problem]
     for number in range(first, first + state.sets[problem]):
         state.steps[problem] += state.set_steps[number]
@@ -31,7 +32,9 @@ def search_line(batch: Batch, state: State) -> None:
     for problem in range(state.running.size):
         if state.sets[problem] < 2:
             continue
-        first, slope, curvature = problem * most_sets(state), 0.0, 0.0
+        first = problem * most_sets(state)
+        slope = 0.0
+        curvature = 0.0
         for number in range(first, first + state.sets[problem]):
             for k, variable in enumerate(state.chosen[number, : state.chosen_count[number]]):
                 before = state.gradient_before[variable]

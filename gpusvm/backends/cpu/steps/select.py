@@ -33,16 +33,20 @@ class Candidates(NamedTuple):
 
 
 def new_candidates(set_size: int, sets: int) -> Candidates:
-    variables, free = np.empty(2 * set_size, np.int32), np.empty(sets * set_size, np.int32)
+    variables = np.empty(2 * set_size, np.int32)
+    free = np.empty(sets * set_size, np.int32)
     return Candidates(np.empty(2 * set_size), variables, np.empty(2 * CHOSEN), free, new_arcs(sets))
 
 
 @internal
 def _keep_largest(keys: Floats, variables: Indices, count: int, keep: int) -> float:
     """Hoare's selection: move the `keep` largest keys to the front, and return the least of them."""
-    low, high = 0, count - 1
+    low = 0
+    high = count - 1
     while low < high:
-        pivot, i, j = keys[keep - 1], low, high
+        pivot = keys[keep - 1]
+        i = low
+        j = high
         while i <= j:
             while at(keys, i) > pivot:
                 i += 1
@@ -51,7 +55,8 @@ def _keep_largest(keys: Floats, variables: Indices, count: int, keep: int) -> fl
             if i <= j:
                 keys[i], keys[j] = keys[j], keys[i]
                 variables[i], variables[j] = variables[j], variables[i]
-                i, j = i + 1, j - 1
+                i = i + 1
+                j = j - 1
         if j < keep - 1:
             low = i
         if keep - 1 < i:
@@ -74,15 +79,19 @@ def _choose_worst(
     keys, variables, penalty = candidates.keys, candidates.variables, candidates.penalty
     for bits in range(penalty.size):
         penalty[bits] = 0.0 if bits & (side | SECOND_GROUP | CHOSEN) == side | group * SECOND_GROUP else -np.inf
-    sign, threshold, count = 1.0 if side == RISES else -1.0, -np.inf, 0
+    sign = 1.0 if side == RISES else -1.0
+    threshold = -np.inf
+    count = 0
     for place in range(0, active.size, stride):
         variable = at(active, place)
         key = sign * at(gradient, variable) + at(penalty, at(flags, variable))
         if key > threshold:
-            keys[count], variables[count] = key, variable
+            keys[count] = key
+            variables[count] = variable
             count += 1
             if count == keys.size:
-                threshold, count = _keep_largest(keys, variables, count, chosen.size), chosen.size
+                threshold = _keep_largest(keys, variables, count, chosen.size)
+                count = chosen.size
     if count > chosen.size:
         _keep_largest(keys, variables, count, chosen.size)
         count = chosen.size
@@ -94,7 +103,8 @@ def _choose_worst(
 
 @inlined
 def _list_free(state: State, problem: int, free: Indices) -> int:
-    first, count = problem * most_sets(state), 0
+    first = problem * most_sets(state)
+    count = 0
     for back in range(1, state.arrivals.shape[1] + 1):
         for number in range(first, first + state.sets[problem]):
             if back <= state.chosen_count[number]:
@@ -109,7 +119,8 @@ def _keep_free(active: Indices, free: Indices, arcs: Arcs, sets: int, own: int, 
     kept = 0
     for variable in free:
         if kept < chosen.size // 2 and (sets == 1 or in_share(active, arcs, sets, own, variable)):
-            chosen[kept], kept = variable, kept + 1
+            chosen[kept] = variable
+            kept = kept + 1
     for k in range(kept // 2):
         chosen[k], chosen[kept - 1 - k] = chosen[kept - 1 - k], chosen[k]
     return kept
@@ -118,17 +129,21 @@ def _keep_free(active: Indices, free: Indices, arcs: Arcs, sets: int, own: int, 
 @inlined
 def _fill(state: State, problem: int, number: int, members: Indices, kept: int, candidates: Candidates) -> int:
     """Fill a set with the worst violators among its members. Returns its size."""
-    chosen, in_order = state.arrivals[number, : state.set_size[problem]], state.chosen[number]
+    chosen = state.arrivals[number, : state.set_size[problem]]
+    in_order = state.chosen[number]
     if members.size <= chosen.size:
         for k in range(members.size):
             chosen[k] = in_order[k] = members[k]
         return members.size
-    count, ends, stride = kept, 2 * state.groups[problem], state.stride[problem]
+    count = kept
+    ends = 2 * state.groups[problem]
+    stride = state.stride[problem]
     for variable in chosen[:count]:
         state.flags[variable] |= CHOSEN
     for sampled in range(1 + (stride > 1)):
         full = chosen.size if sampled or stride == 1 else count + (chosen.size - count) // tuning.WORST_ONE_IN
-        among, step = members[sampled * (state.steps[problem] % stride) :], stride if sampled else 1
+        among = members[sampled * (state.steps[problem] % stride) :]
+        step = stride if sampled else 1
         for end in range(ends):
             room = chosen[count : count + (full - count) // (ends - end)]
             side = FALLS if end % 2 else RISES
@@ -161,7 +176,8 @@ def _next_size(state: State, problem: int, active: Indices) -> int:
     One that holds all the active variables needs just one more round, and no update.
     """
     crawls = state.set_steps[problem] >= tuning.CRAWLING_STEPS * state.source_count[problem]
-    fits, free = active.size <= state.chosen.shape[1], 0
+    fits = active.size <= state.chosen.shape[1]
+    free = 0
     for variable in active[: active.size * (crawls or fits)]:
         free += at(state.flags, variable) & FREE == FREE
     if fits and active.size <= state.whole_per_free * free:
@@ -172,7 +188,8 @@ def _next_size(state: State, problem: int, active: Indices) -> int:
 @inlined
 def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: Candidates) -> int:
     """Returns the number of sets."""
-    active, arcs = active_of(batch, state, problem), candidates.arcs
+    active = active_of(batch, state, problem)
+    arcs = candidates.arcs
     free = candidates.free[: _list_free(state, problem, candidates.free)]
     sets = max(1, min(state.allowed_sets[problem], -(-active.size // state.chosen.shape[1])))
     state.stride[problem] = _next_stride(state, problem) if sets == 1 else 1
@@ -181,7 +198,8 @@ def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: 
     if sets > 1:
         deal(batch, state, problem, active, cells, sets, arcs)
     for own in range(sets):
-        members, number = active, problem * most_sets(state) + own
+        members = active
+        number = problem * most_sets(state) + own
         if sets > 1:  # Between rounds the sources are spent, and lend their room.
             members = state.source_rows[batch.offsets[problem] :]
             members = members[: list_share(active, arcs, sets, own, members)]

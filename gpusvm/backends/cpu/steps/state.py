@@ -10,7 +10,10 @@ from gpusvm.backends.cpu.steps.sizes import SetSizes
 from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
 
 # The bits of a variable's `flags`.
-RISES, FALLS, SECOND_GROUP, CHOSEN = 1, 2, 4, 8
+RISES = 1
+FALLS = 2
+SECOND_GROUP = 4
+CHOSEN = 8
 FREE = RISES | FALLS
 
 
@@ -143,7 +146,8 @@ def add_source(state: State, first: int, end: int, row: int, coef: float) -> int
     if end > first and state.source_rows[end - 1] == row:
         state.source_coef[end - 1] += coef
         return end
-    state.source_rows[end], state.source_coef[end] = row, coef
+    state.source_rows[end] = row
+    state.source_coef[end] = coef
     return end + (coef != 0)
 
 

@@ -57,7 +57,8 @@ def _move_and_find_top(local: Local, size: int, group: int, block: Any, row_i: i
     for k in range(0, size, lanes(best)):
         gradient = fma(load(block, row_j + k) - load(block, row_i + k), delta, load(local.gradient, k))
         store(local.gradient, k, gradient)
-        best, tags = maximum(simd.tagged(gradient - load(penalty, k), tags), best), simd.next_tags(tags)
+        best = maximum(simd.tagged(gradient - load(penalty, k), tags), best)
+        tags = simd.next_tags(tags)
     return min(simd.tag_of_largest(best), size - 1)
 
 
@@ -65,7 +66,8 @@ def _move_and_find_top(local: Local, size: int, group: int, block: Any, row_i: i
 def _find_partner(local: Local, size: int, group: int, block: Any, row_i: int, i: int) -> tuple[int, float]:
     """The j with the largest gain (gᵢ − gⱼ)²/curvature, and the group's gap."""
     penalty = local.fall_penalty[group]
-    top, own = local.gradient[i] - local.rise_penalty[group, i], local.diagonal[i]
+    top = local.gradient[i] - local.rise_penalty[group, i]
+    own = local.diagonal[i]
     floor = CURVATURE_FLOOR * abs(own) + TINY
     best = gap = filled(load(penalty, 0), 0)
     tags = simd.first_tags(best)
@@ -73,7 +75,9 @@ def _find_partner(local: Local, size: int, group: int, block: Any, row_i: int, i
         excess = maximum(top - load(local.gradient, k) - load(penalty, k), 0)
         curvature = maximum(fma(load(block, row_i + k), -2, load(local.diagonal, k) + own), floor)
         gain = simd.minimum(excess * excess / curvature, HUGE)
-        best, gap, tags = maximum(simd.tagged(gain, tags), best), maximum(excess, gap), simd.next_tags(tags)
+        best = maximum(simd.tagged(gain, tags), best)
+        gap = maximum(excess, gap)
+        tags = simd.next_tags(tags)
     return min(simd.tag_of_largest(best), size - 1), simd.largest(gap)
 
 
@@ -85,7 +89,8 @@ def _iterate(local: Local, size: int, groups: int, block: Any, stride: int, stop
     i = _move_and_find_top(local, size, group, block, 0, 0, 0.0)
     while steps < limit and settled < groups:
         j, gap = _find_partner(local, size, group, block, i * stride, i)
-        excess, delta = np.float64(local.gradient[i]) - local.gradient[j], 0.0
+        excess = np.float64(local.gradient[i]) - local.gradient[j]
+        delta = 0.0
         if gap > stop and excess > 0 and local.fall_penalty[group, j] == 0:
             own = np.float64(local.diagonal[i])
             curvature = max(
@@ -97,7 +102,8 @@ def _iterate(local: Local, size: int, groups: int, block: Any, stride: int, stop
             beta[j] = lower[j] if delta == room_j else max(beta[j] - delta, lower[j])
             _set_penalties(local, group, i)
             _set_penalties(local, group, j)
-            steps, settled = steps + 1, 0
+            steps = steps + 1
+            settled = 0
         else:
             settled += 1
         group = groups - 1 - group
@@ -109,19 +115,24 @@ def _iterate(local: Local, size: int, groups: int, block: Any, stride: int, stop
 def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], stride: int, local: Local) -> int:
     """Move one working set's β, and return the number of steps."""
     problem, own = divmod(number, most_sets(state))
-    chosen, step = state.chosen[number, : state.chosen_count[number]], lanes(load(block, 0))
+    chosen = state.chosen[number, : state.chosen_count[number]]
+    step = lanes(load(block, 0))
     for k in range(-(-chosen.size // step) * step):
-        local.gradient[k], local.diagonal[k] = 0.0, 0.0
+        local.gradient[k] = 0.0
+        local.diagonal[k] = 0.0
         for group in range(2):
             local.rise_penalty[group, k] = local.fall_penalty[group, k] = HUGE
     for k, variable in enumerate(chosen):
         local.gradient[k] = state.gradient[variable] - middle_of(state, problem, variable)
         block[k * stride + k] += batch.diagonal[variable]
-        local.diagonal[k], local.beta[k] = block[k * stride + k], batch.beta[variable]
-        local.lower[k], local.upper[k] = batch.lower[variable], batch.upper[variable]
+        local.diagonal[k] = block[k * stride + k]
+        local.beta[k] = batch.beta[variable]
+        local.lower[k] = batch.lower[variable]
+        local.upper[k] = batch.upper[variable]
         _set_penalties(local, group_of(state.flags[variable]), k)
 
-    sets, steps_left = state.sets[problem], state.step_limit[problem] - state.steps[problem]
+    sets = state.sets[problem]
+    steps_left = state.step_limit[problem] - state.steps[problem]
     whole = is_whole(state, problem)
     share = rules.WHOLE_GAP_SHARE if whole else rules.LOCAL_GAP_SHARE
     stop = max(share * state.set_gap[number], rules.LEAST_GAP_SHARE * state.goal[problem])
@@ -149,7 +160,8 @@ def subsolve(tickets: Counts, batch: Batch, state: State, turn: Turn, blocks: ND
             break
         problem, own = divmod(number, most_sets(state))
         if own < state.sets[problem]:
-            block, size = blocks[(number - first) * height * stride :], state.chosen_count[number]
+            block = blocks[(number - first) * height * stride :]
+            size = state.chosen_count[number]
             state.set_steps[number] = _solve_set(batch, state, number, block, stride, local) if size else 0
             if simd.fetch_add(state.solved_sets[problem:], 1) == state.sets[problem] - 1:
                 gather(batch, state, problem)

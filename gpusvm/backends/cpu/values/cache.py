@@ -24,7 +24,7 @@ from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 ABSENT = -1
 
 
-class Split(NamedTuple):
+class Lookup(NamedTuple):
     """Each job's sources, reordered so that the cached ones come first, with what goes with them."""
 
     rows: Indices
@@ -50,38 +50,45 @@ def _segments_of(store: Store, targets: Indices, wanted: Indices) -> int:
 
 
 @compiled
-def _plan(store: Store, size: Counts, used: Counts, jobs: Jobs, split: Split, value_cost: float, summing: bool) -> int:
+def _look_up(
+    store: Store, size: Counts, used: Counts, jobs: Jobs, lookup: Lookup, value_cost: float, summing: bool
+) -> int:
     """Returns the number of new entries. Only a sum makes any."""
     new = 0
     for job in range(jobs.source_count.size):
         start, count = jobs.source_start[job], jobs.source_count[job]
         targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job] if count else 0]
-        wanted = split.wanted[: _segments_of(store, targets, split.wanted)]
+        wanted = lookup.wanted[: _segments_of(store, targets, lookup.wanted)]
         whole = 0
         for segment in wanted:
             whole += size[segment]
         reads = not summing or READ_COST * whole < value_cost * targets.size
         fills = summing and reads and targets.size > tuning.CACHE_FILL_SHARE * whole
-        front, back = start, start + count
+        front = start
+        back = start + count
         for source in range(start, start + count):
-            row, needed = jobs.source_rows[source], 0
+            row = jobs.source_rows[source]
+            needed = 0
             for segment in wanted:
                 needed += size[segment] + LINE if store.entry[row, segment] == ABSENT else 0
-            room = used[0] + needed <= store.values.size and new + wanted.size <= split.new_rows.size
+            room = used[0] + needed <= store.values.size and new + wanted.size <= lookup.new_rows.size
             if needed and fills and room:
                 needed = 0
                 for segment in wanted:
                     if store.entry[row, segment] == ABSENT:
                         store.entry[row, segment] = used[0]
                         used[0] += -(-size[segment] // LINE) * LINE
-                        split.new_rows[new], split.new_segments[new] = row, segment
+                        lookup.new_rows[new] = row
+                        lookup.new_segments[new] = segment
                         new += 1
             if reads and not needed:
-                place, front = front, front + 1
+                place = front
+                front = front + 1
             else:
                 place = back = back - 1
-            split.rows[place], split.origin[place] = row, source
-        split.cached[job] = front - start
+            lookup.rows[place] = row
+            lookup.origin[place] = source
+        lookup.cached[job] = front - start
     return new
 
 
@@ -113,13 +120,12 @@ class KernelCache:
 
     def fill(self, computed: ComputedValues, rows: Indices, segments: Indices) -> None:
         """Compute these new entries, and complete the blocks for which that has become the cheaper way."""
-        store, sizes = self.store, self.sizes
+        store = self.store
+        sizes = self.sizes
         by_symmetry = self._by_symmetry
         left = np.flatnonzero(self._fill_from_others(computed, rows, segments) if by_symmetry else rows >= 0)
-        order, counts = (
-            left[np.argsort(segments[left], kind="stable")],
-            np.bincount(segments[left], minlength=sizes.size),
-        )
+        order = left[np.argsort(segments[left], kind="stable")]
+        counts = np.bincount(segments[left], minlength=sizes.size)
         items = np.zeros(counts.size + 1, np.int64)
         jobs = Jobs(rows[order], np.cumsum(counts) - counts, counts, self.order, self.starts, sizes, items)
         computed.store(jobs, store.entry[rows[order], segments[order]], store.values)
@@ -136,8 +142,11 @@ class KernelCache:
 
     def _fill_from_others(self, computed: ComputedValues, rows: Indices, segments: Indices) -> Mask:
         """Where many targets have entries that hold the new rows' values, copy those. Returns the entries left."""
-        store, count, left = self.store, self.sizes.size, np.ones(rows.size, np.bool_)
-        block, parts = store.segment[rows] * count + segments, []
+        store = self.store
+        count = self.sizes.size
+        left = np.ones(rows.size, np.bool_)
+        block = store.segment[rows] * count + segments
+        parts = []
         for number in np.flatnonzero(np.bincount(block) >= tuning.MIRRORED_ROWS):
             own, other = divmod(number, count)
             if self._entries[other, own] >= tuning.MIRRORED_SHARE * self.sizes[other]:
@@ -150,7 +159,8 @@ class KernelCache:
 
     def complete(self, computed: ComputedValues, a: int, b: int) -> None:
         """Give all rows of two segments their entries against each other, if there is room. Those that exist help."""
-        entry, sides = self.store.entry, [(a, b), (b, a)][: 1 + (a != b)]
+        entry = self.store.entry
+        sides = [(a, b), (b, a)][: 1 + (a != b)]
         members = [self.order[self.starts[own] :][: self.sizes[own]] for own, _ in sides]
         absent = [entry[rows, other] == ABSENT for rows, (_, other) in zip(members, sides, strict=True)]
         new = [rows[lacks] for rows, lacks in zip(members, absent, strict=True)]
@@ -169,7 +179,9 @@ class CachedValues:
     """A float32 `ComputedValues` that looks in the cache first."""
 
     def __init__(self, cache: KernelCache, direct: ComputedValues) -> None:
-        self._cache, self._direct, self._stored = cache, direct, StoredValues(cache.store, direct.pool)
+        self._cache = cache
+        self._direct = direct
+        self._stored = StoredValues(cache.store, direct.pool)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
         """This leaves the cache as it is, so threads may call it side by side."""
@@ -179,17 +191,21 @@ class CachedValues:
         self._stored.store(hits, place, values)
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
-        (hits, misses, origin), reordered = self._divide(jobs, summing=True), np.empty_like(coef)
+        (hits, misses, origin) = self._divide(jobs, summing=True)
+        reordered = np.empty_like(coef)
         _reorder_and_clear(jobs, origin, coef, reordered, sums)
         self._direct.sum(misses, reordered, sums)
         self._stored.sum(hits, reordered, sums, adding=True)
 
     def _divide(self, jobs: Jobs, summing: bool) -> tuple[Jobs, Jobs, Counts]:
-        cache, places = self._cache, jobs.source_rows.size
-        rows, origin, cached = np.empty(places, np.int32), np.zeros(places, np.int64), np.empty_like(jobs.source_count)
+        cache = self._cache
+        places = jobs.source_rows.size
+        rows = np.empty(places, np.int32)
+        origin = np.zeros(places, np.int64)
+        cached = np.empty_like(jobs.source_count)
         new_rows, new_segments = np.empty((2, 2 * places * summing), np.int32)
-        split = Split(rows, origin, cached, new_rows, new_segments, np.empty(cache.sizes.size, np.int32))
-        if new := _plan(cache.store, cache.sizes, cache.used, jobs, split, self._direct.value_cost, summing):
+        lookup = Lookup(rows, origin, cached, new_rows, new_segments, np.empty(cache.sizes.size, np.int32))
+        if new := _look_up(cache.store, cache.sizes, cache.used, jobs, lookup, self._direct.value_cost, summing):
             cache.fill(self._direct, new_rows[:new], new_segments[:new])
         hits = jobs._replace(source_rows=rows, source_count=cached)
         return (

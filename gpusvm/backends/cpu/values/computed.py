@@ -34,27 +34,28 @@ class Scratch(NamedTuple):
     tile: NDArray[Any]
     sums: Floats  # of one function, for a panel
     picks: Indices  # the gathered sources that a panel needs
-    nearest: NDArray[np.uint8]  # for each cell, its least exponent against a panel
+    least_exponent: NDArray[np.uint8]  # for each cell, its least exponent against a panel
     known: Floats  # every pair's sum over the columns, or empty
 
 
 @internal
-def _pick_near(
-    cells: Cells, limit: int, source_rows: Indices, target_rows: Indices, nearest: Any, picks: Indices
+def _pick_in_reach(
+    cells: Cells, limit: int, source_rows: Indices, target_rows: Indices, least_exponent: Any, picks: Indices
 ) -> int:
     """List the sources whose values against these targets aren't all negligible."""
-    previous, count = -1, 0
-    for k in range(nearest.size):
-        nearest[k] = 255
+    previous = -1
+    count = 0
+    for k in range(least_exponent.size):
+        least_exponent[k] = 255
     for row in target_rows:
         if at(cells.of_row, row) != previous:
             previous = at(cells.of_row, row)
             exponent = cells.exponent[previous]
-            for k in range(nearest.size):
-                nearest[k] = min(nearest[k], exponent[k])
+            for k in range(least_exponent.size):
+                least_exponent[k] = min(least_exponent[k], exponent[k])
     for s in range(source_rows.size):
         picks[np.uint64(count)] = s
-        count += at(nearest, at(cells.of_row, at(source_rows, s))) < limit
+        count += at(least_exponent, at(cells.of_row, at(source_rows, s))) < limit
     return count
 
 
@@ -69,7 +70,10 @@ def _compute_tile(
     in_place: bool,
     scratch: Scratch,
 ) -> None:
-    sources, panel, values, targets = scratch.sources, scratch.panel, scratch.tile, target_rows.size
+    sources = scratch.sources
+    panel = scratch.panel
+    values = scratch.tile
+    targets = target_rows.size
     if function.form == Form.GIVEN.value:
         if b.singles.size:
             tile.look_up(b.singles, b.width, source_rows, run, target_rows, values)
@@ -105,9 +109,12 @@ def _multiply(
     scratch: Scratch,
 ) -> int:
     """With a `limit`, values below exp(−limit) may be left out. Returns the number of values computed."""
-    sources, panel, lists, values, sums, picks, nearest, known = scratch
-    precomputed, wide = function.form == Form.GIVEN.value, lists.term_of.size > 0
-    gathered, slots, computed = -1, 0, 0
+    sources, panel, lists, values, sums, picks, least_exponent, known = scratch
+    precomputed = function.form == Form.GIVEN.value
+    wide = lists.term_of.size > 0
+    gathered = -1
+    slots = 0
+    computed = 0
     while True:
         ticket = take_ticket(tickets)
         if ticket >= jobs.first_item[-1]:
@@ -115,7 +122,8 @@ def _multiply(
         job, first_target, end_target = find_job(jobs, ticket, item)
         for i in range(first_target, end_target if sink.kind == SUM else 0):
             sink.sums[np.uint64(i)] = 0.0
-        next_source, end_source = jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]
+        next_source = jobs.source_start[job]
+        end_source = jobs.source_start[job] + jobs.source_count[job]
         while next_source < end_source:
             first_source = next_source
             next_source += tile.rows_that_fit(a, jobs.source_rows[first_source:end_source], sources)
@@ -143,7 +151,7 @@ def _multiply(
                     tile.pack(b, target_rows, panel, in_place or known.size > 0)
                 picked = source_rows.size
                 if limit:
-                    picked = _pick_near(cells, limit, source_rows, target_rows, nearest, picks)
+                    picked = _pick_in_reach(cells, limit, source_rows, target_rows, least_exponent, picks)
                 computed += picked * targets
                 for s in range(0, picked, RUN):
                     run = picks[s : min(s + RUN, picked)]
@@ -174,7 +182,8 @@ def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
         stored = indexed = min(rows * a.longest_row, room)
     else:
         rows = whole_runs(room // max(a.longest_row, 1))
-        stored, indexed = rows * a.longest_row, 0
+        stored = rows * a.longest_row
+        indexed = 0
     starts = np.zeros(rows + 1, np.int64)
     return tile.Sources(np.empty(stored, dtype), np.empty(indexed, np.int32), starts, np.empty(rows, dtype))
 
@@ -192,7 +201,8 @@ class ComputedValues:
         column_sums: Floats | None = None,
     ) -> None:
         """A `form` replaces the kernel's. `column_sums` has each pair's sum over the columns, if that is known."""
-        self._a, self._b = a, b
+        self._a = a
+        self._b = b
         self.precision = precision
         self.pool = pool
         self.value_cost = a.value_cost if column_sums is None else tuning.LOOKED_UP_COST
@@ -215,7 +225,8 @@ class ComputedValues:
         self._scratch: dict[int, Scratch] = {}
         self._blocks: dict[int, NDArray[Any]] = {}
         self._weights: dict[int, Floats] = {}
-        self.kernel_values, self._counting = 0, Lock()
+        self.kernel_values = 0
+        self._counting = Lock()
 
     @cached_property
     def _data(self) -> tuple[Data, Data]:
@@ -236,7 +247,8 @@ class ComputedValues:
         """K[down, across] within a worker's task, in memory that its next block reuses. Rows are padded by a line."""
         if worker not in self._blocks:
             self._blocks[worker] = aligned_zeros(SQUARE_SIDE * (SQUARE_SIDE + LINE), self.precision)
-        stride, values = across.size + LINE, self._blocks[worker]
+        stride = across.size + LINE
+        values = self._blocks[worker]
         self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * stride, values)
         return values[: down.size * stride].reshape(down.size, stride)
 
@@ -291,20 +303,29 @@ class ComputedValues:
         return self._scratch[worker]
 
     def _new_scratch(self) -> Scratch:
-        a, b, width, dtype = self._a, self._b, self._data[0].width, self.precision
+        a = self._a
+        b = self._b
+        width = self._data[0].width
+        dtype = self.precision
         few_targets = b.count <= tuning.FEW_TARGETS and b.count * b.longest_row <= tuning.PANEL_FEATURES
         posted = a.data.sparse and width > tuning.WIDE_COLUMNS and not few_targets
         sources = _new_sources(a, tuning.POSTED_ROWS if posted else tuning.GATHER_ROWS, dtype)
-        rows, lists = sources.norms.size, postings.new_postings(0, 0, 0, dtype)
+        rows = sources.norms.size
+        lists = postings.new_postings(0, 0, 0, dtype)
         if not a.data.sparse or self._column_sums.size:
-            slots, mapped = b.longest_row, 0
+            slots = b.longest_row
+            mapped = 0
         elif not posted:
-            slots, mapped = 1 + min(width, min(PANEL, b.count) * b.longest_row), width
+            slots = 1 + min(width, min(PANEL, b.count) * b.longest_row)
+            mapped = width
         else:
-            slots, mapped = 1 + min(width, tuning.COMMON_ONE_IN * a.longest_row, tuning.PANEL_FEATURES), 0
+            slots = 1 + min(width, tuning.COMMON_ONE_IN * a.longest_row, tuning.PANEL_FEATURES)
+            mapped = 0
             lists = postings.new_postings(width, rows, sources.values.size, dtype)
         floats = aligned_zeros((RUN + 1 + slots) * PANEL, dtype)
-        values, norms = floats[: RUN * PANEL], floats[RUN * PANEL : (RUN + 1) * PANEL]
+        values = floats[: RUN * PANEL]
+        norms = floats[RUN * PANEL : (RUN + 1) * PANEL]
         panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))
-        sums, nearest = aligned_zeros(PANEL, np.float64), np.empty(len(self._cells.exponent), np.uint8)
-        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), nearest, self._column_sums)
+        sums = aligned_zeros(PANEL, np.float64)
+        least_exponent = np.empty(len(self._cells.exponent), np.uint8)
+        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), least_exponent, self._column_sums)

@@ -25,14 +25,17 @@ class Jobs(NamedTuple):
 
 
 def single_job(source_rows: Indices, target_rows: Indices) -> Jobs:
-    start, counts = np.zeros(1, np.int64), np.array([source_rows.size, target_rows.size], np.int64)
+    start = np.zeros(1, np.int64)
+    counts = np.array([source_rows.size, target_rows.size], np.int64)
     return Jobs(source_rows, start, counts[:1], target_rows, start, counts[1:], np.zeros(2, np.int64))
 
 
 @compiled
 def share_out(jobs: Jobs, value_cost: float, shortest: int, threads: int) -> tuple[int, int, int]:
     """Number the items. Returns the counts of kernel values and of targets, and the targets in an item."""
-    values, targets, sources = 0, 0, 1
+    values = 0
+    targets = 0
+    sources = 1
     for job in range(jobs.source_count.size):
         values += jobs.source_count[job] * jobs.target_count[job]
         targets += jobs.target_count[job] if jobs.source_count[job] else 0
@@ -51,9 +54,11 @@ def share_out(jobs: Jobs, value_cost: float, shortest: int, threads: int) -> tup
 @inlined
 def find_job(jobs: Jobs, ticket: int, item: int) -> tuple[int, int, int]:
     """An item's job, and the range of its targets."""
-    job, beyond = 0, jobs.source_count.size
+    job = 0
+    beyond = jobs.source_count.size
     if ticket < beyond and jobs.first_item[ticket] == ticket < jobs.first_item[ticket + 1]:  # as with an item a job
-        job, beyond = ticket, ticket + 1
+        job = ticket
+        beyond = ticket + 1
     while beyond - job > 1:
         middle = (job + beyond) // 2
         if jobs.first_item[middle] <= ticket:

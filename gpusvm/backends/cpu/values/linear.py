@@ -59,6 +59,7 @@ def apply_weights(
             break
         out = values[row]
         for k in range(rows.starts[row], rows.starts[row + 1]):
-            x, column = value(rows, k), at(rows.columns, k)
+            x = value(rows, k)
+            column = at(rows.columns, k)
             for entry in range(at(starts, column), at(starts, column + 1)):
                 out[np.uint64(at(function, entry))] += x * at(weights, entry)

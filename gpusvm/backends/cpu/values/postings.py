@@ -58,7 +58,8 @@ def index(sources: Sources, count: int, postings: Postings, room: int) -> int:
         uses = at(ends, term + 1)
         common = ((uses - 1) * COMMON_ONE_IN >= count) & (slots < room)
         slots += common
-        slot[term], ends[term + 1] = common * slots, start
+        slot[term] = common * slots
+        ends[term + 1] = start
         start += uses
 
     kept = start = 0
@@ -67,11 +68,14 @@ def index(sources: Sources, count: int, postings: Postings, room: int) -> int:
         for k in range(start, end):
             term, x = at(sources.columns, k), at(sources.values, k)
             posting = np.uint64(at(ends, term + 1))
-            postings.source[posting], postings.value[posting] = s, x
+            postings.source[posting] = s
+            postings.value[posting] = x
             ends[np.uint64(term + 1)] += 1
-            sources.columns[np.uint64(kept)], sources.values[np.uint64(kept)] = at(slot, term), x
+            sources.columns[np.uint64(kept)] = at(slot, term)
+            sources.values[np.uint64(kept)] = x
             kept += at(slot, term) > 0
-        sources.starts[s + 1], start = kept, end
+        sources.starts[s + 1] = kept
+        start = end
     return slots
 
 
@@ -84,7 +88,8 @@ def pack(kind: Any, data: Data, rows: Indices, postings: Postings, slots: int, p
     for lane in range(rows.size):
         start, end = extent(data, rows[lane])
         for k in range(start, end):
-            term, x = at(postings.term_of, at(data.columns, k)), value(data, k)
+            term = at(postings.term_of, at(data.columns, k))
+            x = value(data, k)
             slot, first = at(postings.slot, term), at(postings.ends, term)
             panel.values[np.uint64(slot * PANEL + lane)] = x
             for p in range(first, first if slot else at(postings.ends, term + 1)):

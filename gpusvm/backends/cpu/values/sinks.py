@@ -44,7 +44,8 @@ NO_TERMS = Terms(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.in
 
 def terms_of(coef: sp.csr_array) -> Terms:
     """`coef` is (sources, functions)."""
-    by_function, runs = coef.tocsc(), -(-coef.shape[0] // RUN)
+    by_function = coef.tocsc()
+    runs = -(-coef.shape[0] // RUN)
     source = by_function.indices
     # Transposing is a stable counting sort.
     by_run = sp.csc_array((np.arange(source.size), source // RUN, by_function.indptr), (runs, coef.shape[1])).tocsr()
@@ -55,8 +56,12 @@ def terms_of(coef: sp.csr_array) -> Terms:
 @inlined
 def _add_four(values: NDArray[Any], lines: Any, coef: Any, targets: int, sums: Floats, first: int) -> None:
     """SUM_RUN terms are summed in the tile's precision."""
-    like, (a, b, c, d) = load(values, 0), lines
-    of_a, of_b, of_c, of_d = filled(like, coef[0]), filled(like, coef[1]), filled(like, coef[2]), filled(like, coef[3])
+    like = load(values, 0)
+    (a, b, c, d) = lines
+    of_a = filled(like, coef[0])
+    of_b = filled(like, coef[1])
+    of_c = filled(like, coef[2])
+    of_d = filled(like, coef[3])
     for lane in range(0, targets, lanes(like)):
         total = fma(load(values, b + lane), of_b, load(values, a + lane) * of_a)
         total = fma(load(values, d + lane), of_d, fma(load(values, c + lane), of_c, total))
@@ -84,7 +89,8 @@ def _next_term(function: Indices, term: int, last: int) -> int:
 def _sum_terms(terms: Terms, run: int, targets: int, values: NDArray[Any], stride: int, sums: Floats) -> None:
     """A function's sums stay in the first-level cache through all its terms in this run."""
     starts, function, line, coef = terms
-    a, last = starts[run], starts[run + 1] - 1
+    a = starts[run]
+    last = starts[run + 1] - 1
     while a <= last:
         b = _next_term(function, a, last)
         c = _next_term(function, b, last)

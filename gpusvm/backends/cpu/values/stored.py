@@ -76,13 +76,16 @@ def _four_starts(store: Store, rows: Indices, s: int, segment: int, low: int) ->
 @inlined
 def _sum_span(store: Store, rows: Indices, coef: Floats, segment: int, low: int, span: int, totals: Floats) -> None:
     """Four sources at a time, while the next four are fetched. The last one repeats, with no weight."""
-    step, last, ahead = lanes(load(totals, 0)), rows.size - 1, _four_starts(store, rows, 0, segment, low)
+    step = lanes(load(totals, 0))
+    last = rows.size - 1
+    ahead = _four_starts(store, rows, 0, segment, low)
     line = CACHE_LINE // store.values.itemsize
     for k in range(span):
         totals[k] = 0.0
     for s in range(0, rows.size, 4):
         b, c, d = min(s + 1, last), min(s + 2, last), min(s + 3, last)
-        starts, ahead = ahead, _four_starts(store, rows, s + 4, segment, low)
+        starts = ahead
+        ahead = _four_starts(store, rows, s + 4, segment, low)
         weights = at(coef, s), at(coef, b) * (b > s), at(coef, c) * (c > b), at(coef, d) * (d > c)
         for k in range(0, span - step + 1, step):
             if not k & (line - 1):
@@ -125,18 +128,21 @@ def _copy(
         if job >= jobs.source_count.size:
             break
         base, sources = jobs.source_start[job], jobs.source_count[job]
-        start, end = base + part * COPIED_ROWS, base + min((part + 1) * COPIED_ROWS, sources)
+        start = base + part * COPIED_ROWS
+        end = base + min((part + 1) * COPIED_ROWS, sources)
         targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job]]
         mirrored = sources == targets.size > 2 * COPIED_ROWS
         first = start - base if mirrored else 0
         while first < targets.size and start < end:
             beyond = _span_end(store, targets, first, min(targets.size, first + positions.size), CACHE_SPAN)
-            segment, count = store.segment[targets[first]], beyond - first
+            segment = store.segment[targets[first]]
+            count = beyond - first
             for t in range(count):
                 positions[t] = at(store.position, at(targets, first + t))
             for s in range(start, end):
                 entry = _start(store, at(jobs.source_rows, s), segment)
-                ahead, out = _start(store, at(jobs.source_rows, min(s + 2, end - 1)), segment), at(place, s) + first
+                ahead = _start(store, at(jobs.source_rows, min(s + 2, end - 1)), segment)
+                out = at(place, s) + first
                 for t in range(count):
                     simd.prefetch(store.values, ahead + at(positions, t))
                     values[np.uint64(out + t)] = at(store.values, entry + at(positions, t))
@@ -151,12 +157,14 @@ class StoredValues:
     """Serves as `ComputedValues` does, for sources that all have their entries. Sums are float64 throughout."""
 
     def __init__(self, store: Store, pool: Pool) -> None:
-        self._store, self._pool = store, pool
+        self._store = store
+        self._pool = pool
         self._totals = cache(lambda worker: np.zeros(CACHE_SPAN + LINE))
         self._positions = cache(lambda worker: np.empty(CACHE_SPAN, np.int32))
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
-        work, parts = int(jobs.source_count @ jobs.target_count), -(-int(jobs.source_count.max()) // COPIED_ROWS)
+        work = int(jobs.source_count @ jobs.target_count)
+        parts = -(-int(jobs.source_count.max()) // COPIED_ROWS)
         if work:
             items = parts * jobs.source_count.size
             workers = self._pool.workers_for(work * tuning.VARIABLE_COST, items)
@@ -167,6 +175,7 @@ class StoredValues:
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats, adding: bool = False) -> None:
         values, targets, item = share_out(jobs, float(READ_COST), CACHE_SPAN // 2, self._pool.threads)
         if work := values * READ_COST + targets * tuning.VARIABLE_COST:
-            items, args = int(jobs.first_item[-1]), (self._store, jobs, item, coef, sums, adding)
+            items = int(jobs.first_item[-1])
+            args = (self._store, jobs, item, coef, sums, adding)
             workers = self._pool.workers_for(work, items)
             self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK, items=items)

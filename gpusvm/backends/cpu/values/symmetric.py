@@ -32,7 +32,8 @@ def _place(to: Any, to_down: Counts, to_across: Counts, values: Any, down: Count
 @compiled
 def _both_sums(block: Floats, down: Floats, across: Floats, down_sums: Floats, across_sums: Floats) -> None:
     """block·across, and down·block. `across` and its sums are padded with zeros to whole vectors."""
-    zero, width = filled(load(across, 0), 0), block.shape[1] - LINE
+    zero = filled(load(across, 0), 0)
+    width = block.shape[1] - LINE
     for i in range(down.size):
         row = zero
         for j in range(0, width, lanes(zero)):
@@ -66,7 +67,9 @@ def _each_square(
 
 def mutual_sums(computed: ComputedValues, targets: Indices, weight: Floats) -> Floats:
     """K[targets, :]·weight in float64."""
-    is_target, is_source, sums = np.bincount(targets, minlength=weight.size) > 0, weight != 0, np.zeros(weight.size)
+    is_target = np.bincount(targets, minlength=weight.size) > 0
+    is_source = weight != 0
+    sums = np.zeros(weight.size)
     both, only_sources, only_targets = (
         np.flatnonzero(kind).astype(np.int32)
         for kind in (is_source & is_target, is_source & ~is_target, is_target & ~is_source)
@@ -94,8 +97,11 @@ def fill_between(computed: ComputedValues, kept: Store, a: Indices, b: Indices) 
     """Compute the values between two lists of rows, each within one segment, into the entries of both."""
 
     def use(block: NDArray[Any], down: Part, across: Part) -> None:
-        i, j, flat = a[down[1]], b[across[1]], block.reshape(-1)
-        starts, columns = np.arange(i.size) * block.shape[1], np.arange(j.size)
+        i = a[down[1]]
+        j = b[across[1]]
+        flat = block.reshape(-1)
+        starts = np.arange(i.size) * block.shape[1]
+        columns = np.arange(j.size)
         _place(kept.values, *_places(kept, i, j), flat, starts, columns)
         if a is not b or down != across:
             _place(kept.values, *_places(kept, j, i), flat, columns, starts)
@@ -124,7 +130,8 @@ def mirror(computed: ComputedValues, kept: Store, new: Indices, old: Indices) ->
 
 def fill_partly(computed: ComputedValues, kept: Store, parts: list[tuple[Indices, Indices, Indices]]) -> None:
     """Each part has new rows, the targets to compute, and the old rows from whose entries the rest is copied."""
-    side, pieces = _side(computed), []
+    side = _side(computed)
+    pieces = []
     for new, others, old in parts:
         for targets in others, old:
             squares = product(_parts(new.size, side), _parts(targets.size, side))

@@ -60,7 +60,8 @@ class Panel(NamedTuple):
 @internal
 def rows_that_fit(data: Data, rows: Indices, sources: Sources) -> int:
     """How many of the first rows can be gathered: all of them, or else whole runs."""
-    count, used = min(rows.size, sources.norms.size), 0
+    count = min(rows.size, sources.norms.size)
+    used = 0
     for s in range(count if data.sparse else 0):
         start, end = extent(data, rows[s])
         used += end - start
@@ -78,12 +79,14 @@ def gather(data: Data, rows: Indices, sources: Sources) -> None:
         if data.sparse:
             columns = sources.columns[used:]
             for k in range(end - start):
-                values[k], columns[k] = value(data, start + k), at(data.columns, start + k)
+                values[k] = value(data, start + k)
+                columns[k] = at(data.columns, start + k)
         else:
             for k in range(end - start):
                 values[k] = value(data, start + k) - at(data.shift, k)
         used += end - start
-        sources.starts[s + 1], sources.norms[s] = used, data.norms[rows[s]]
+        sources.starts[s + 1] = used
+        sources.norms[s] = data.norms[rows[s]]
 
 
 @internal
@@ -104,10 +107,13 @@ def pack(data: Data, rows: Indices, panel: Panel, in_place: bool) -> None:
 @internal
 def _pack_dense(values: NDArray[Any], shift: Floats, rows: Indices, panel: NDArray[Any]) -> None:
     """Eight rows by eight columns at a time. The last eight columns overlap those before, and the last row repeats."""
-    strip, width, last = lanes(simd.load_dense_strip(panel, 0)), shift.size, rows.size - 1
+    strip = lanes(simd.load_dense_strip(panel, 0))
+    width = shift.size
+    last = rows.size - 1
     for lane in range(0, rows.size, 8):
         out = (lane - lane % strip) * width + lane % strip
-        a, b = at(rows, lane) * width, at(rows, min(lane + 1, last)) * width
+        a = at(rows, lane) * width
+        b = at(rows, min(lane + 1, last)) * width
         c, d = at(rows, min(lane + 2, last)) * width, at(rows, min(lane + 3, last)) * width
         e, f = at(rows, min(lane + 4, last)) * width, at(rows, min(lane + 5, last)) * width
         g, h = at(rows, min(lane + 6, last)) * width, at(rows, min(lane + 7, last)) * width
@@ -136,7 +142,8 @@ def _pack_dense(values: NDArray[Any], shift: Floats, rows: Indices, panel: NDArr
 def _pack_sparse(data: Data, rows: Indices, panel: Panel) -> None:
     for slot in range(1, panel.column_of[0] + 1):
         panel.slot_of[panel.column_of[slot]] = 0
-    slots, zero = 0, filled(load(panel.values, 0), 0)
+    slots = 0
+    zero = filled(load(panel.values, 0), 0)
     for lane in range(rows.size):
         start, end = extent(data, rows[lane])
         for k in range(start, end):
@@ -170,10 +177,12 @@ def dense_products(
     term: Any, values: NDArray[Any], width: int, run: Indices, panel: NDArray[Any], targets: int, tile: NDArray[Any]
 ) -> None:
     """Six sources share each load from the panel. A ragged last six repeats the last source."""
-    zero, last = filled(simd.load_dense_strip(tile, 0), 0), run.size - 1
+    zero = filled(simd.load_dense_strip(tile, 0), 0)
+    last = run.size - 1
     for first in range(0, width, FEATURE_BLOCK):
         for s in range(0, run.size, 6):
-            row0, row1 = at(run, s) * width, at(run, min(s + 1, last)) * width
+            row0 = at(run, s) * width
+            row1 = at(run, min(s + 1, last)) * width
             row2, row3 = at(run, min(s + 2, last)) * width, at(run, min(s + 3, last)) * width
             row4, row5 = at(run, min(s + 4, last)) * width, at(run, min(s + 5, last)) * width
             for lane in range(0, targets, lanes(zero)):
@@ -203,7 +212,8 @@ def _store_sum(tile: NDArray[Any], index: int, total: Any, add: bool) -> None:
 
 @inlined
 def _dot(term: Any, source: NDArray[Any], start: int, values: NDArray[Any], first: int, shift: Floats) -> float:
-    width, step = shift.size, lanes(load_as_doubles(shift, 0, 0))
+    width = shift.size
+    step = lanes(load_as_doubles(shift, 0, 0))
     even = odd = filled(load_as_doubles(shift, 0, 0), 0)
     for k in range(0, width - 2 * step + 1, 2 * step):
         even = add_term(term, _shifted(values, first, shift, k, step), load_as_doubles(source, start + k, step), even)
@@ -241,7 +251,8 @@ def look_up(
     """A precomputed kernel: a target is a row of the matrix, a source is a column."""
     last = target_rows.size - 1
     for lane in range(target_rows.size):
-        start, ahead = at(target_rows, lane) * width, at(target_rows, min(lane + 8, last)) * width
+        start = at(target_rows, lane) * width
+        ahead = at(target_rows, min(lane + 8, last)) * width
         for s in range(run.size):
             column = at(source_rows, at(run, s))
             simd.prefetch(values, ahead + column)
@@ -250,12 +261,14 @@ def look_up(
 
 @internal
 def look_up_sums(sums: Floats, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]) -> None:
-    count, first = target_rows.size, at(target_rows, 0)
+    count = target_rows.size
+    first = at(target_rows, 0)
     in_order = True
     for lane in range(count):
         in_order &= at(target_rows, lane) == first + lane
     for s in range(run.size):
-        start, out = at(source_rows, at(run, s)) * sums.shape[1], tile[s * PANEL :]
+        start = at(source_rows, at(run, s)) * sums.shape[1]
+        out = tile[s * PANEL :]
         for lane in range(0, count, LINE // 2):  # for the next panel
             simd.prefetch(sums, start + at(target_rows, lane) + count)
         if in_order:
@@ -281,7 +294,8 @@ def repair_near_pairs(
     """Replace dot products with squared distances, from direct differences where the expansion cancels."""
     step = lanes(load(tile, 0))
     for s in range(run.size):
-        row, norm = at(source_rows, at(run, s)), at(sources.norms, at(run, s))
+        row = at(source_rows, at(run, s))
+        norm = at(sources.norms, at(run, s))
         for first in range(0, target_rows.size, step):
             norms = load(panel.norms, first) + norm
             distances = fma(load(tile, s * PANEL + first), -2, norms)
@@ -327,7 +341,8 @@ def apply_function(
                 store(tile, i, simd.copysign((one - decay) / (one + decay), x))
         elif function.form == Form.SHARE.value:
             for s in range(run.size):
-                norms, sums = load_wide(across, lane) + at(down, at(run, s)), load_wide(tile, s * PANEL + lane)
+                norms = load_wide(across, lane) + at(down, at(run, s))
+                sums = load_wide(tile, s * PANEL + lane)
                 store(tile, s * PANEL + lane, simd.ratio(sums, norms - sums, 1))
         elif function.form == Form.ANGLE.value:
             lengths = simd.sqrt(load_wide(across, lane))

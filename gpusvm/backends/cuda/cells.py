@@ -1,4 +1,4 @@
-"""The device's copy of the rows' cells, for near.cuh."""
+"""The device's copy of the rows' cells, for cells.cuh."""
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from gpusvm.backends.protocol import Cells, Precision
 
 class DeviceCells:
     def __init__(self, device: Device, cells: Cells) -> None:
-        self._device, self._count = device, len(cells.exponent)
+        self._device = device
+        self._count = len(cells.exponent)
         self._tables = [device.upload(table) for table in cells]
         self._computed = device.zeros(1, np.uint64)
 

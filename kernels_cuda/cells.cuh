@@ -1,4 +1,4 @@
-// Finds the sources that are near enough to matter to one tile of targets; see gpusvm/backends/cells.py.
+// Finds the sources in reach of a tile of targets: those whose values matter; see gpusvm/backends/cells.py.
 #pragma once
 #include "collective.cuh"
 #include "rows.cuh"
@@ -14,7 +14,7 @@ struct Cells {
 
 // A queue, in shared memory, of places in the list of sources. They keep their order, so sums repeat bit for bit.
 // A whole block of THREADS makes each call.
-template <int SIDE, int THREADS> struct NearSources {
+template <int SIDE, int THREADS> struct SourcesInReach {
     static constexpr int ROOM = 2 * THREADS;
     static_assert(SIDE <= THREADS, "less than a tile waits when THREADS more arrive");
     int ring[ROOM];
@@ -37,10 +37,10 @@ template <int SIDE, int THREADS> struct NearSources {
     __device__ bool refill(const Cells& cells, const List& sources, int taken) {
         while (found - taken < SIDE && scanned < sources.count) {
             const int source = scanned + threadIdx.x, before = found;
-            const bool near = source < sources.count && is_near(cells, cells.of_row[sources.row(source)]);
+            const bool reached = source < sources.count && is_in_reach(cells, cells.of_row[sources.row(source)]);
             int total;
-            const int place = before + block_sum_before(near, total);
-            if (near) ring[place % ROOM] = source;
+            const int place = before + block_sum_before(reached, total);
+            if (reached) ring[place % ROOM] = source;
             if (threadIdx.x == 0) found += total, scanned += THREADS;
             __syncthreads();
         }
@@ -52,11 +52,11 @@ template <int SIDE, int THREADS> struct NearSources {
 
   private:
     // No early exit, so that the loads overlap.
-    __device__ bool is_near(const Cells& cells, int cell) const {
-        bool near = false;
+    __device__ bool is_in_reach(const Cells& cells, int cell) const {
+        bool reached = false;
 #pragma unroll 4
         for (int k = 0; k < target_cells; ++k)
-            near |= cells.exponent[target_cell[k] * cells.count + cell] < cells.negligible;
-        return near;
+            reached |= cells.exponent[target_cell[k] * cells.count + cell] < cells.negligible;
+        return reached;
     }
 };
