@@ -15,13 +15,12 @@ from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values import symmetric
-from gpusvm.backends.cpu.values.cache import ABSENT, CachedValues, KernelCache
+from gpusvm.backends.cpu.values.cache import ABSENT, KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.jobs import share_out, single_job
 from gpusvm.backends.cpu.values.sinks import terms_of
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.wave import CpuWave
-from gpusvm.backends.kernel import Kernel, Kind
 from tests.grams import RBF, exact_gram, no_shift, points
 from tests.optimality import assert_optimal
 from tests.reference import blobs
@@ -176,19 +175,6 @@ def test_sampling_the_violators_saves_rounds_under_a_broad_kernel(monkeypatch):
         monkeypatch.setattr(CpuWave, "select", counted)
         objectives.append(SVC(gamma=0.05, device="cpu").fit(X, y).dual_objective_[0])
     assert 2 * rounds[0] < rounds[1] and objectives[0] == pytest.approx(objectives[1], rel=1e-5)
-
-
-def test_new_entries_copy_what_the_old_ones_hold():
-    X, segment = np.random.default_rng(0).normal(size=(1800, 130)), np.arange(1800, dtype=np.int32) % 2
-    rows = CpuRows(X, Kernel(Kind.RBF, 0.004), np.zeros(130))
-    multiplier, cache = ComputedValues(rows, rows, np.float32, Pool(2)), KernelCache(segment, 1 << 26, True)
-    cached, every = CachedValues(cache, multiplier), np.arange(1800, dtype=np.int32)
-    gram, coef, sums, computed = kernel_matrix(X, gamma=0.004), np.linspace(-1, 1, 400), np.empty(1800), []
-    for sources in every[:400], every[-400:]:
-        cached.sum(single_job(sources, every), coef, sums)
-        assert_allclose(sums, coef @ gram[sources], atol=1e-4)
-        computed.append(multiplier.kernel_values - sum(computed))
-    assert computed == [400 * 1800, 400 * 1400]
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])

@@ -58,8 +58,6 @@ CACHE_SPAN, CACHE_GAP = 2048, 64  # values read from an entry at a time, and the
 # Where a value costs this much, the block between two segments is computed whole, by symmetry, once this share of its
 # rows have entries and a round still adds the second share of them.
 DEAR_VALUE_COST, COMPLETED_SHARE, COMPLETED_GROWTH = 128, 0.5, 0.02
-# Before that, so many new entries at a time copy what the targets' own entries hold, once this share of those exist.
-MIRRORED_ROWS, MIRRORED_SHARE = 24, 0.15
 # With segments of at most so many rows on average, the first working sets need most of the matrix, so it is computed at
 # once if values are worth keeping. Those of the second size would leave a tile nearly empty, so then it always is.
 SMALL_SEGMENT, TINY_SEGMENT = 256, 32

@@ -19,7 +19,7 @@ from gpusvm.backends.cpu.values import symmetric
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.jobs import Jobs
 from gpusvm.backends.cpu.values.stored import Store, StoredValues
-from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
+from gpusvm.backends.protocol import Counts, Floats, Indices
 
 ABSENT = -1
 
@@ -122,40 +122,20 @@ class KernelCache:
         """Compute these new entries, and complete the blocks for which that has become the cheaper way."""
         store = self.store
         sizes = self.sizes
-        by_symmetry = self._by_symmetry
-        left = np.flatnonzero(self._fill_from_others(computed, rows, segments) if by_symmetry else rows >= 0)
-        order = left[np.argsort(segments[left], kind="stable")]
-        counts = np.bincount(segments[left], minlength=sizes.size)
+        order = np.argsort(segments, kind="stable")
+        counts = np.bincount(segments, minlength=sizes.size)
         items = np.zeros(counts.size + 1, np.int64)
         jobs = Jobs(rows[order], np.cumsum(counts) - counts, counts, self.order, self.starts, sizes, items)
         computed.store(jobs, store.entry[rows[order], segments[order]], store.values)
-        if not by_symmetry:
+        if not self._by_symmetry:
             return
         new = np.bincount(store.segment[rows] * sizes.size + segments, minlength=sizes.size**2).reshape(-1, sizes.size)
         self._entries += new
         both = sizes + sizes[:, None]
-        due = (self._entries + self._entries.T > tuning.COMPLETED_SHARE * both) & (
-            new + new.T > tuning.COMPLETED_GROWTH * both
-        )
-        for a, b in np.argwhere(np.triu(due)):
+        mostly_cached = self._entries + self._entries.T > tuning.COMPLETED_SHARE * both
+        still_growing = new + new.T > tuning.COMPLETED_GROWTH * both
+        for a, b in np.argwhere(np.triu(mostly_cached & still_growing)):
             self.complete(computed, a, b)
-
-    def _fill_from_others(self, computed: ComputedValues, rows: Indices, segments: Indices) -> Mask:
-        """Where many targets have entries that hold the new rows' values, copy those. Returns the entries left."""
-        store = self.store
-        count = self.sizes.size
-        left = np.ones(rows.size, np.bool_)
-        block = store.segment[rows] * count + segments
-        parts = []
-        for number in np.flatnonzero(np.bincount(block) >= tuning.MIRRORED_ROWS):
-            own, other = divmod(number, count)
-            if self._entries[other, own] >= tuning.MIRRORED_SHARE * self.sizes[other]:
-                targets = self.order[self.starts[other] :][: self.sizes[other]]
-                known = (store.entry[targets, own] != ABSENT) & ~np.isin(targets, rows[segments == own])
-                parts.append((rows[block == number], targets[~known], targets[known]))
-                left &= block != number
-        symmetric.fill_partly(computed, store, parts)
-        return left
 
     def complete(self, computed: ComputedValues, a: int, b: int) -> None:
         """Give all rows of two segments their entries against each other, if there is room. Those that exist help."""

@@ -1,7 +1,6 @@
 """Large blocks of the kernel matrix that are needed both ways round. Each value is computed once."""
 
 from collections.abc import Callable
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -126,28 +125,6 @@ def mirror(computed: ComputedValues, kept: Store, new: Indices, old: Indices) ->
 
     if old.size:
         computed.pool.each(copy, _parts(new.size, PANEL), new.size * old.size * VARIABLE_COST)
-
-
-def fill_partly(computed: ComputedValues, kept: Store, parts: list[tuple[Indices, Indices, Indices]]) -> None:
-    """Each part has new rows, the targets to compute, and the old rows from whose entries the rest is copied."""
-    side = _side(computed)
-    pieces = []
-    for new, others, old in parts:
-        for targets in others, old:
-            squares = product(_parts(new.size, side), _parts(targets.size, side))
-            pieces += [(new[i], targets[j], targets is old) for (_, i), (_, j) in squares]
-
-    def fill(piece: tuple[Indices, Indices, bool], worker: int) -> None:
-        i, j, copied = piece
-        if copied:
-            _place(kept.values, *_places(kept, i, j), kept.values, *_places(kept, j, i)[::-1])
-        else:
-            block = computed.block(i, j, worker)
-            starts = np.arange(i.size) * block.shape[1]
-            _place(kept.values, *_places(kept, i, j), block.reshape(-1), starts, np.arange(j.size))
-
-    values = sum(new.size * others.size for new, others, _ in parts)
-    computed.pool.each(fill, pieces, values * computed.cost)
 
 
 def _places(kept: Store, sources: Indices, targets: Indices) -> tuple[Counts, Counts]:
