@@ -175,13 +175,3 @@ def test_sampling_the_violators_saves_rounds_under_a_broad_kernel(monkeypatch):
         monkeypatch.setattr(CpuWave, "select", counted)
         objectives.append(SVC(gamma=0.05, device="cpu").fit(X, y).dual_objective_[0])
     assert 2 * rounds[0] < rounds[1] and objectives[0] == pytest.approx(objectives[1], rel=1e-5)
-
-
-@pytest.mark.parametrize("precision", [np.float32, np.float64])
-def test_the_float32_copy_of_long_rows_changes_no_bit(precision):
-    X, every, values = np.random.default_rng(0).normal(size=(150, 70)) / 8 + 1e6, np.arange(150, dtype=np.int32), []
-    for room in (X.nbytes, X.nbytes // 4):
-        rows = CpuRows(X, RBF, X.mean(axis=0), room=room)
-        assert rows.paired_with(rows, rounded=True)[0].singles.size == (X.size if room == X.nbytes else 0)
-        values.append(ComputedValues(rows, rows, precision, Pool(1)).matrix(every, every))
-    assert_array_equal(*values)

@@ -1,6 +1,5 @@
 """Prediction on the CPU."""
 
-import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
@@ -51,7 +50,7 @@ class CpuExpansion:
             self._vectors = None
             self._source_rows = np.array(vectors, np.int32)
         else:
-            self._vectors = CpuRows(vectors, kernel, shift, room=sys.maxsize)
+            self._vectors = CpuRows(vectors, kernel, shift)
             self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
             sizes = abs(coef).T
             self._total_size = sizes @ np.ones(coef.shape[0])

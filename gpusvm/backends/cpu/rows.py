@@ -179,15 +179,11 @@ class CpuRows:
         threads: int = 1,
         cells: Cells | None = None,
     ) -> None:
-        """`compress` says whether dense rows are to be held as sparse ones; by default, if it pays and has `room`.
-
-        Rows that are given `room` will be read many times, and may use it for a copy.
-        """
+        """`compress` says whether dense rows are to be held as sparse ones; by default, if it pays and has `room`."""
         self.source = X
         self.kernel = kernel
         self.shift = shift
         self.cells = cells
-        self._room = room
         self._threads = threads
         self.count, width = X.shape
         self.data = _wrap(X, shift)
@@ -245,24 +241,9 @@ class CpuRows:
             pool.each(lambda part, _: ends.append(max(part.max(), -part.min())), parts, values.size * tuning.READ_COST)
         return float(max(ends))
 
-    @cached_property
-    def _rounded(self) -> Data:
-        """Long dense rows in half the bytes, already shifted. Reading them is what packing a panel waits for."""
-        X = self.source
-        data = self.data
-        if data.sparse or data.singles.size or self.longest_row < tuning.LONG_ROW or 4 * X.size > (self._room or 0):
-            return data
-        singles = np.empty(X.shape, np.float32)
-        for first, end in _blocks(X):
-            np.subtract(X[first:end], data.shift, out=singles[first:end])
-        return _wrap(singles, 0 * data.shift)._replace(norms=data.norms)
-
-    def paired_with(self, other: "CpuRows", rounded: bool) -> tuple[Data, Data]:
-        """Both sets of rows, with so few columns that a table of them is no larger than the data.
-
-        They may be `rounded` to float32.
-        """
-        a, b = (self._rounded, other._rounded) if rounded else (self.data, other.data)
+    def paired_with(self, other: "CpuRows") -> tuple[Data, Data]:
+        """Both sets of rows, with so few columns that a table of them is no larger than the data."""
+        a, b = self.data, other.data
         if not (a.sparse and worth_renumbering(a.width, a.columns.size + b.columns.size)):
             return a, b
         numbering, a = self._renumbered

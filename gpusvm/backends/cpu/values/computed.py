@@ -230,9 +230,7 @@ class ComputedValues:
 
     @cached_property
     def _data(self) -> tuple[Data, Data]:
-        """The repair of near pairs and the linear kernel's weights are float64, so they need the rows' own digits."""
-        exact = self._function.near_pair_share or self._a.kernel.kind == Kind.LINEAR or self._column_sums.size
-        return self._a.paired_with(self._b, rounded=self.precision == np.float32 and not exact)
+        return self._a.paired_with(self._b)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
         self._run(jobs, Sink(STORE, place, values, _NO_FLOATS, NO_TERMS, 0, _NO_FLOATS))
