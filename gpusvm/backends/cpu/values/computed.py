@@ -276,10 +276,7 @@ class ComputedValues:
         return sums.reshape(functions, stride)
 
     def _run(self, jobs: Jobs, sink: Sink, sink_cost: float = 0.0) -> None:
-        # Among cells a stored block is mostly cleared, which is quicker in long stretches.
-        clears = self._cells is not NO_CELLS and sink.kind == STORE
-        shortest = tuning.LONG_ITEM if clears else PANEL
-        values, targets, item = share_out(jobs, self.cost + sink_cost, shortest, self.pool.threads)
+        values, targets, item = share_out(jobs, self.cost + sink_cost, PANEL, self.pool.threads)
         if values:
             work = (values + tuning.PACK_COST * targets) * self.value_cost + values * sink_cost
             workers = self.pool.workers_for(work, jobs.first_item[-1])

@@ -122,7 +122,6 @@ def _sums(
 def _copy(
     tickets: Counts, store: Store, jobs: Jobs, parts: int, place: Counts, values: NDArray[Any], positions: Indices
 ) -> None:
-    """The sources are some of the targets. Where they are all, a long list reads one triangle and mirrors it."""
     while True:
         job, part = divmod(take_ticket(tickets), parts)
         if job >= jobs.source_count.size:
@@ -131,8 +130,7 @@ def _copy(
         start = base + part * COPIED_ROWS
         end = base + min((part + 1) * COPIED_ROWS, sources)
         targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job]]
-        mirrored = sources == targets.size > 2 * COPIED_ROWS
-        first = start - base if mirrored else 0
+        first = 0
         while first < targets.size and start < end:
             beyond = _span_end(store, targets, first, min(targets.size, first + positions.size), CACHE_SPAN)
             segment = store.segment[targets[first]]
@@ -147,10 +145,6 @@ def _copy(
                     simd.prefetch(store.values, ahead + at(positions, t))
                     values[np.uint64(out + t)] = at(store.values, entry + at(positions, t))
             first = beyond
-        for later in range(end, base + sources if mirrored else end):
-            out = at(place, later) - base
-            for s in range(start, end):
-                values[np.uint64(out + s)] = at(values, at(place, s) + later - base)
 
 
 class StoredValues:
