@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,15 +13,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR, kernel_matrix
 from gpusvm.backends.cpu import tuning
+from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.cpu.values import symmetric
+from gpusvm.backends.cpu.values import owner, symmetric
 from gpusvm.backends.cpu.values.cache import ABSENT, KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.jobs import share_out, single_job
+from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values
 from gpusvm.backends.cpu.values.sinks import terms_of
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.wave import CpuWave
+from gpusvm.backends.kernel import Kind
 from tests.grams import RBF, exact_gram, no_shift, points
 from tests.optimality import assert_optimal
 from tests.reference import blobs
@@ -175,3 +179,57 @@ def test_sampling_the_violators_saves_rounds_under_a_broad_kernel(monkeypatch):
         monkeypatch.setattr(CpuWave, "select", counted)
         objectives.append(SVC(gamma=0.05, device="cpu").fit(X, y).dual_objective_[0])
     assert 2 * rounds[0] < rounds[1] and objectives[0] == pytest.approx(objectives[1], rel=1e-5)
+
+
+PLANS = {
+    "computed": Plan(Route.COMPUTED),
+    "symmetric sums": Plan(Route.COMPUTED, symmetric_sums=True, float64_cost=2.0),
+    "matrix": Plan(Route.MATRIX, reads_blocks=True),
+    "cache": Plan(Route.CACHE, float64_cost=2.0),
+    "symmetric cache": Plan(Route.CACHE, reads_blocks=True, symmetric_fill=True, float64_cost=9.0),
+}
+
+
+@pytest.mark.parametrize("plan", PLANS)
+@pytest.mark.parametrize(("estimator", "classes"), [(SVC, 3), (SVR, 2)])
+def test_any_plan_reaches_the_optimum(monkeypatch, plan, estimator, classes):
+    monkeypatch.setattr(tuning, "SQUARE_SIDE", 128)
+    monkeypatch.setattr(owner, "plan_values", planner := Mock(return_value=PLANS[plan]))
+    X, y = blobs(900, classes)
+    assert_optimal(estimator(device="cpu").fit(X, y), X, y)
+    assert planner.called
+
+
+@pytest.mark.parametrize(
+    ("changes", "route"),
+    [
+        ({}, Route.CACHE),
+        ({"value_cost": 30}, Route.COMPUTED),
+        ({"value_cost": 30, "fits": 40}, Route.CACHE),
+        ({"has_cells": True}, Route.COMPUTED),
+        ({"kind": Kind.LINEAR}, Route.COMPUTED),
+        ({"kind": Kind.PRECOMPUTED}, Route.GIVEN),
+        ({"segments": 100}, Route.MATRIX),
+        ({"regressions": 5}, Route.MATRIX),
+        ({"regressions": 5, "budget": 10**7}, Route.CACHE),
+        ({"budget": 0}, Route.COMPUTED),
+    ],
+)
+def test_the_route_of_a_workload(changes, route):
+    work = Workload(Kind.RBF, rows=5000, value_cost=800, has_cells=False, allows_float32=True, budget=10**9)
+    assert plan_values(work._replace(**changes)).route == route
+
+
+@pytest.mark.parametrize("plan", ["matrix", "symmetric cache"])
+def test_the_finish_reads_stored_values(monkeypatch, plan):
+    monkeypatch.setattr(owner, "plan_values", lambda work: PLANS[plan])
+    random, X, every = np.random.default_rng(0), points(600), np.arange(600, dtype=np.int32)
+    values = owner.KernelValues(CpuRows(X, RBF, no_shift(X)), threads=2)
+    values.prepare(every % 2, regressions=0, fits=1, budget=10**8)
+    values.product(every, every, np.ones(600), np.float32)  # as a round would, which fills a cache
+    computed, algebra = values.computed_count, CpuAlgebra(values, 10**8, np.inf)
+    down, across = random.integers(600, size=(2, 200), dtype=np.int32)
+    exact, coef = exact_gram(RBF, X[down], X[across]), random.normal(size=200)
+    assert_allclose(algebra.values(down, across, np.float32), exact, atol=1e-6)
+    assert_allclose(algebra.product(down, across, coef, np.float32), exact @ coef, atol=1e-4)
+    assert values.computed_count == computed > 0

@@ -8,76 +8,92 @@ from gpusvm.backends import rules
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 _AVX512, _AVX = "+avx512f" in _FEATURES, "+avx" in _FEATURES
 
+# VECTORS AND TILES
 VECTOR_BYTES = 64 if _AVX512 else 32 if _AVX else 16
-# Eight accumulators in flight hide the latency of two FMA units.
+# A sparse source meets eight vectors of targets at a time, since eight accumulators hide the latency of two FMA units.
 SPARSE_STRIP_BYTES = 8 * VECTOR_BYTES
-# Six sources share each dense strip; their accumulators take three quarters of the registers.
+# Six dense sources meet so many bytes of targets at a time. Their accumulators take three quarters of the registers.
 DENSE_STRIP_BYTES = 256 if _AVX512 else 64
 # A kernel function is one long chain of dependent operations, so four vectors go through it side by side.
 WIDE_BYTES = 4 * VECTOR_BYTES
-
-PANEL = SPARSE_STRIP_BYTES // 4  # target rows that are transposed together
-LONG_ITEM = 8 * PANEL  # targets in a thread's item that repay gathering its sources again, or clearing its block
-VOTE_STRIP = 256  # rows whose votes are counted together
 LINE = 16  # float32 values in a cache line
-RUN = 24  # source rows whose values against a panel sit in the first-level cache
-SUM_RUN = 4  # terms summed in float32; a short run tightens the error bound, and so saves float64 passes
-FEATURE_BLOCK = 128  # dense columns summed on their own, which shortens the chain of roundings
+PANEL = SPARSE_STRIP_BYTES // 4  # target rows that are transposed together
+RUN = 24  # source rows in a tile, so that their values against a panel stay in the first-level cache
+SUM_RUN = 4  # terms that are added in float32. So few keep the error bound tight, which saves float64 passes.
+FEATURE_BLOCK = 128  # dense columns that are summed on their own, which shortens the chain of roundings
+SQUARE_SIDE = 768  # rows each way, in one piece of a symmetric block
+VOTE_STRIP = 256  # rows whose votes are counted together
+GATHER_ROWS = 65_536  # the most source rows that a thread converts at a time
+GATHER_VALUES = 1 << 20  # and the most values in them, unless one tile's rows have more
+
+# SPARSE ROWS
+SPARSE_DENSITY = 0.3  # Dense data with a smaller share of non-zeros is held as sparse, so that its zeros are skipped.
+WIDE_COLUMNS = 1024  # With more, a panel wouldn't fit the second-level cache, so rare columns go through postings.
+COMMON_ONE_IN = 20  # A column stays in the panel if at least one source in so many uses it.
 PANEL_FEATURES = 16_384  # the most columns in a sparse panel
-WIDE_COLUMNS = 1024  # beyond these, a sparse panel no longer fits the second-level cache
-COMMON_ONE_IN = 20  # a wide panel holds the columns that one source in so many uses
-FEW_TARGETS = 32  # so few don't repay listing the postings of wide sources
-FEW_SOURCES, LONG_ROW = 3, 32  # so few dense sources of so many columns are multiplied with their targets in place
-GATHER_ROWS = 65_536  # source rows converted at a time ...
-GATHER_VALUES = 1 << 20  # ... and their values, unless RUN rows have more
-POSTED_ROWS = 2048  # of wide sparse rows instead, whose products with a panel should stay in the second-level cache
+POSTED_ROWS = 2048  # sources that are indexed at a time, so that their products stay in the second-level cache
 
-SPARSE_DENSITY = 0.3  # dense data with fewer non-zeros than this skips its zeros
-COPIES_ROWS, COPIES_SHARE = 2000, 0.1  # Among so many rows, this share of repeated ones repays sorting the variables.
-KERNEL_FUNCTION_COST = 14  # of one value after its dot product, in multiply-adds
-FLOAT64_COST = 2.3  # of a float64 value, in float32 values
-COEFFICIENT_COST = 3  # of adding a value to one of many functions, in multiply-adds
-PAIR_COST = 30  # of counting one row's vote for a pair, in multiply-adds
-REPAIR_COST = 4  # of a value that is checked for being a near pair, in plain values
-PACK_COST = 12  # of reading a target row and putting it in a panel, in its kernel values
-THREAD_WORK = 4e6  # multiply-adds that are worth waking a thread for
-ITEM_WORK = 5e9  # multiply-adds, about 0.2 s: the most in an item, and in a call that doesn't watch for Ctrl-C
-PASS_VALUES = 1 << 24  # of X, read in one call
-SCANNED_VALUES = 1 << 18  # of a precomputed kernel, in a thread's item
-VARIABLE_COST = 100  # of one variable in a scalar pass, in vectorised multiply-adds
-WEIGHT_COST = 16  # sparse linear models form w unless that makes so many more products a row than support vectors
-SCREENING_ERROR = 1.0  # above this float32 error bound, too many votes would need float64 anyway
-PREDICTION_VALUES = 1 << 23  # decision values and converted features held at a time
+# PREDICTION
+FEW_TARGETS = 32  # So few rows don't repay indexing the postings of the support vectors.
+FEW_SOURCES = 3  # So few dense rows are multiplied with the support vectors in place, without a panel,
+LONG_ROW = 32  # if they have at least this many columns.
+WEIGHT_COST = 16  # A sparse linear model forms w unless that takes this many times the support vectors' products.
+SCREENING_ERROR = 1.0  # With a larger bound on float32's error, most votes would have to be repeated in float64.
+PREDICTION_VALUES = 1 << 23  # decision values and converted features that are held at a time
 
-READ_COST = 12  # of one cached value, in multiply-adds
-CHEAP_VALUE_COST = 64  # a value is worth keeping if its cost exceeds this ...
+# COSTS, in vectorised float32 multiply-adds unless they say otherwise.
+KERNEL_FUNCTION_COST = 14  # of a value, once its sum over the columns is known
 LOOKED_UP_COST = 70  # of a value whose sum over the columns is read from a matrix
-MANY_FITS = 10  # ... or if so many fits share it, as in a search
-CACHE_FILL_SHARE = 0.1  # no entry is made for a problem whose active targets are a smaller share of its segments
-CACHE_SPAN, CACHE_GAP = 2048, 64  # values read from an entry at a time, and the most unwanted ones in a row among them
-# Where a value costs this much, the block between two segments is computed whole, by symmetry, once this share of its
-# rows have entries and a round still adds the second share of them.
-DEAR_VALUE_COST, COMPLETED_SHARE, COMPLETED_GROWTH = 128, 0.5, 0.02
-# With segments of at most so many rows on average, the first working sets need most of the matrix, so it is computed at
-# once if values are worth keeping. Those of the second size would leave a tile nearly empty, so then it always is.
-SMALL_SEGMENT, TINY_SEGMENT = 256, 32
-FEW_SEGMENTS = 8  # so few share too little for that
-SEVERAL_REGRESSIONS = 3  # So many on the same costly rows get the whole matrix too.
-SQUARE_SIDE = 768  # rows each way in a piece of a symmetric block
+READ_COST = 12  # of reading a stored value
+COEFFICIENT_COST = 3  # of adding a value to one of many functions
+PAIR_COST = 30  # of counting one row's vote in one pair of classes
+VARIABLE_COST = 100  # of one variable, in a pass that isn't vectorised
+FLOAT64_COST = 2.3  # of a float64 value, in float32 values
+REPAIR_COST = 4  # of a value that is checked for being a near pair, in unchecked values
+PACK_COST = 12  # of putting a target row in a panel, in that row's kernel values
 
-SMALLEST_SET, LARGEST_SET = rules.SMALLEST_SET, 1536
-SET_GROWTH = 5.0
-# Once a set takes so many steps for each row that moves, it grows to so many places for each free variable.
-CRAWLING_STEPS, PLACES_PER_FREE = 1.6, 1.6
+# THREADS
+THREAD_WORK = 4e6  # multiply-adds that repay waking a thread
+ITEM_WORK = 5e9  # the most multiply-adds between two looks for Ctrl-C: about 0.2 s
+PASS_VALUES = 1 << 24  # the same, in values of X, for a pass over the data
+LONG_ITEM = 8 * PANEL  # targets in a thread's item, where each item must gather its many sources anew
+SCANNED_VALUES = 1 << 18  # in a thread's item, when a precomputed kernel's largest value is sought
+
+# STORED VALUES; see values/plan.py
+CHEAP_VALUE_COST = 64  # A value that costs no more is about as quick to compute again as to store and read,
+MANY_FITS = 10  # unless this many fits will read it, as in a search.
+DEAR_VALUE_COST = 128  # A value that costs this much is quicker to copy from across the diagonal than to compute.
+# With more than FEW_SEGMENTS classes of at most SMALL_SEGMENT rows on average, the first working sets need most of the
+# matrix, so it is computed at the start. If values are cheap, the limit is TINY_SEGMENT: such classes would leave the
+# tiles nearly empty.
+FEW_SEGMENTS = 8
+SMALL_SEGMENT = 256
+TINY_SEGMENT = 32
+SEVERAL_REGRESSIONS = 3  # The certificates of so many regressions on the same rows also need most of the matrix.
+# A cache entry spans a whole segment. None is made for a problem that has shrunk to under this share of its segments.
+CACHE_FILL_SHARE = 0.1
+CACHE_SPAN = 2048  # values that are read from an entry at a time
+CACHE_GAP = 64  # A span ends where it would pass over this many unwanted values.
+# The cache computes the rest of the block between two segments at once, each value for both of its rows, when
+COMPLETED_SHARE = 0.5  # this share of their rows have entries,
+COMPLETED_GROWTH = 0.02  # and the last round still added this share.
+COPIES_ROWS = 2000  # With at least this many rows, repeated ones are computed once,
+COPIES_SHARE = 0.1  # if they are this share of all. Fewer don't repay sorting the variables.
+
+# WORKING SETS, in variables
+SMALLEST_SET = rules.SMALLEST_SET
+LARGEST_SET = 1536
+SET_GROWTH = 5.0  # A set starts with this many times the root of its problem's variables,
+STORED_SET_GROWTH = 10.0  # or this many if its values are read from memory, where fewer rounds are a clear gain,
+FEW_PROBLEMS = 8  # and the wave has at most this many problems.
+CRAWLING_STEPS = 1.6  # A set grows once it takes this many steps for each variable that moves,
+PLACES_PER_FREE = 1.6  # to this many places for each free variable.
+WHOLE_PER_FREE = 10.0  # If values are cheap, it takes all the active variables once one in so many is free.
+GROWN_SETS = 16  # Sets may grow only if there is memory for this many of the largest.
 WORST_ONE_IN = 8  # Where selection samples, one place in so many still goes to the worst violators of all.
-# Where values are cheap, a set takes all the active variables once they are at most so many for each free one.
-WHOLE_PER_FREE = 10.0
-GROWN_SETS = 16  # Sets grow only if there is memory for so many of the largest blocks.
-# A few problems start with larger sets if their values are read from memory: rounds read as much, but there are fewer.
-STORED_SET_GROWTH, FEW_PROBLEMS = 10.0, 8
-BLOCK_VALUES = 1 << 20  # of the working sets' blocks in a turn, so that they are solved from the last-level cache
-TURNS = 3  # for each thread at least, or else all threads work on one
-MOST_SETS = 8  # for a whole wave, if its problems are fewer; whatever the number of threads
+MOST_SETS = 8  # shared among the problems of a wave. It doesn't depend on the threads, so neither does the result.
+BLOCK_VALUES = 1 << 20  # of the sets that take a turn together, so that they are solved from the last-level cache
+TURNS = 3  # the fewest for each thread. With fewer, all the threads work on one turn.
 
 
 def working_set_size(variables: int, stored: bool = False) -> int:

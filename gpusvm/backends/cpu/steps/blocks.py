@@ -62,5 +62,5 @@ class Blocks:
         numbers = np.arange(counts.size, dtype=np.int64)
         lists = rows.reshape(-1), numbers * rows.shape[1], counts
         place = (numbers[:, None] * turn.height + np.arange(rows.shape[1])) * turn.stride
-        owner.square_blocks(Jobs(*lists, *lists, np.zeros(counts.size + 1, np.int64)), place.reshape(-1), values)
+        owner.blocks(Jobs(*lists, *lists, np.zeros(counts.size + 1, np.int64)), place.reshape(-1), values)
         return values

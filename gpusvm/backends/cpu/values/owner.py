@@ -11,7 +11,7 @@ from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values.cache import CachedValues, KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
-from gpusvm.backends.cpu.values.jobs import Jobs
+from gpusvm.backends.cpu.values.jobs import Jobs, single_job
 from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values, shares_sums
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.values.symmetric import mutual_sums, whole_matrix
@@ -99,8 +99,8 @@ class KernelValues:
             self._computed[precision] = ComputedValues(rows, rows, precision, self.pool, column_sums=self._column_sums)
         return self._computed[precision]
 
-    def square_blocks(self, jobs: Jobs, place: Counts, out: NDArray[Any]) -> None:
-        """out[place[source] + target] = K, for jobs whose sources are their targets. Threads may share it."""
+    def blocks(self, jobs: Jobs, place: Counts, out: NDArray[Any]) -> None:
+        """out[place[source] + target] = K. It stores nothing new, so threads may call it side by side."""
         precision = out.dtype.type
         if self.plan.reads_blocks and precision in self._stored:
             self._stored[precision].store(jobs, place, out)
@@ -125,11 +125,15 @@ class KernelValues:
 
     def matrix(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
         """K[down, across]."""
-        return self.computed(precision).matrix(down, across)
+        values = np.empty((down.size, across.size), precision)
+        self.blocks(single_job(down, across), np.arange(down.size, dtype=np.int64) * across.size, values.reshape(-1))
+        return values
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
         """K[targets, sources]·coef."""
-        return self.computed(precision).product(targets, sources, coef)
+        sums = np.zeros(targets.size)
+        self.sums(single_job(sources, targets), coef, sums, precision)
+        return sums
 
     def close(self) -> None:
         self.pool.close()
