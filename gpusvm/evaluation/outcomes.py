@@ -10,7 +10,7 @@ from sklearn import metrics
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.inputs import checked_weights
-from gpusvm.estimators.labels import checked_column, indicators, like
+from gpusvm.estimators.labels import checked_column, indicators, of_shape
 from gpusvm.estimators.threshold import LEVEL
 from gpusvm.evaluation.models import Parts, place_of
 
@@ -100,7 +100,7 @@ def observe_each(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Iterator[O
     svm = parts.final
     rows = parts.transform(X)
     values = to_host(svm.predict(rows) if parts.task == "regression" else svm.decision_function(rows))
-    truth = like(values, to_host(y), svm)
+    truth = of_shape(to_host(y), values.shape, svm)
     weight = checked_weights(to_host(sample_weight), len(values))
     used = weight > 0
     for k, (true, said) in enumerate(zip(truth[used].T, values[used].T, strict=True)):

@@ -142,6 +142,7 @@ def _first_fault(text: list[str], first: int) -> ValueError:
     at = _bisect(text)
     row = text[at].partition("#")[0]
     words = row.split()
+    cause: str
     if "\0" in row:
         cause = "NUL characters; if this is text, name its encoding (" + argument("encoding") + "), such as utf-16"
     elif ":" not in row and (len(words) > 1 or re.search("[,;|]", row)):
