@@ -1,4 +1,4 @@
-"""The heuristics that both back ends follow. They decide a fit's speed, never its answer."""
+"""The heuristics that the back ends share. They decide a fit's speed, never its answer."""
 
 import numpy as np
 
