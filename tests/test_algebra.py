@@ -16,7 +16,7 @@ from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.low_rank import low_rank_factor
-from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.single_problem import SingleProblem
 from tests.reference import gram
 
 X = np.random.default_rng(0).normal(size=(90, 5))
@@ -70,10 +70,10 @@ def test_a_factorisation_stops_between_strips_at_the_deadline():
 def test_a_bordered_factor_solves_each_face_as_a_new_one_would(device):
     rng = np.random.default_rng(3)
     group, diagonal, slope = (np.arange(90) % 2).astype(np.int8), rng.uniform(0, 0.1, 90), rng.normal(size=90)
-    program, missing = Program(ROWS, group, slope, diagonal, np.zeros(90), np.ones(90)), np.array([0.5, -2])
+    problem, missing = SingleProblem(ROWS, group, slope, diagonal, np.zeros(90), np.ones(90)), np.array([0.5, -2])
     H = gram(X[ROWS], X[ROWS], gamma=0.3) + np.diag(diagonal + 0.01)
     with algebra_of(device, X, RBF) as algebra:
-        face = Face(algebra, program, np.arange(10, 70), 0.01, np.float64)
+        face = Face(algebra, problem, np.arange(10, 70), 0.01, np.float64)
         for free in (np.r_[10:70], np.r_[13:70, 80:83], np.r_[5:7, 11:68, 81:85], np.r_[10:70]):
             assert face.reaches(free)
             A = np.eye(2)[group[free]]

@@ -33,8 +33,8 @@ def saved(path):
 
 
 def test_libsvm_flags_reach_the_estimator(run, monkeypatch):
-    planned = Mock(wraps=planning._plan)  # a model file doesn't keep `cache_size`
-    monkeypatch.setattr(planning, "_plan", planned)
+    planned = Mock(wraps=planning._divide_memory)  # a model file doesn't keep `cache_size`
+    monkeypatch.setattr(planning, "_divide_memory", planned)
     output = run("train -q -t 1 -d 2 -g 0.5 -r -1 -c 4 -m 50 -e 0.01 -h 0 -b 1 -w1 2 -w-1 5 iris.txt m")
     assert output == ("", "")
     expected = {"kernel": "poly", "degree": 2, "gamma": 0.5, "coef0": -1, "C": 4, "cache_size": 50, "tol": 0.01}
@@ -124,7 +124,7 @@ def test_tune_takes_lists(run):
 @pytest.mark.filterwarnings("default::sklearn.exceptions.ConvergenceWarning")
 def test_training_resumes_after_its_time_is_up(run):
     warning = run("train --max-time 1e-9 --checkpoint state iris.txt m").err
-    assert "Raise --max-time; with --checkpoint, a rerun continues" in warning
+    assert "Raise --max-time; a rerun with --checkpoint continues" in warning
     assert "checkpoint" in run("train -c 2 --checkpoint state iris.txt m", 1).err
     assert json.loads(run("train --json --checkpoint state iris.txt m").out)["kkt_gap"] <= 1e-3
     assert not Path("state").exists()
@@ -192,7 +192,7 @@ def test_progress_shows_on_a_terminal(run, monkeypatch):
     ],
 )
 def test_mistake_is_one_line_before_any_fit(run, monkeypatch, line, status, cause):
-    monkeypatch.setattr("gpusvm.estimators.base.BaseSVM._training_matrix", lambda *_: pytest.fail("It began to fit."))
+    monkeypatch.setattr("gpusvm.estimators.fitting._training_matrix", lambda *_: pytest.fail("It began to fit."))
     output = run(line, status)
     (error,) = [said for said in output.err.splitlines() if not said.startswith("note: ")]
     assert error.startswith("error: ") and cause in error and not output.out

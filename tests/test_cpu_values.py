@@ -223,7 +223,7 @@ def test_the_route_of_a_workload(changes, route):
 @pytest.mark.parametrize("plan", ["matrix", "symmetric cache"])
 def test_the_finish_reads_stored_values(monkeypatch, plan):
     monkeypatch.setattr(owner, "plan_values", lambda work: PLANS[plan])
-    random, X, every = np.random.default_rng(0), points(600), np.arange(600, dtype=np.int32)
+    random, X, every = np.random.default_rng(0), points(600, 150) / 3, np.arange(600, dtype=np.int32)
     values = owner.KernelValues(CpuRows(X, RBF, no_shift(X)), threads=2)
     values.prepare(every % 2, regressions=0, fits=1, budget=10**8)
     values.product(every, every, np.ones(600), np.float32)  # as a round would, which fills a cache

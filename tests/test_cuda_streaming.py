@@ -50,7 +50,7 @@ def test_a_streamed_fit_is_the_cpu_fit(gpu, monkeypatch, model, form):
 
 @pytest.mark.usefixtures("small_sets")
 def test_a_streamed_wave_of_every_formulation_is_certified(gpu, monkeypatch):
-    def streamed(backend, X, kernel, shift):
+    def streamed(backend, X, kernel, shift, cells):
         return StreamedRows(backend.device, X, kernel, shift, DENSE, 64)
 
     monkeypatch.setattr("gpusvm.backends.cuda.backend.CudaBackend.rows", streamed)

@@ -9,7 +9,7 @@ from gpusvm.backends import rules
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.solver.finish.single_problem import Program
+from gpusvm.solver.finish.single_problem import SingleProblem
 from gpusvm.solver.problem import Problem, pack
 from tests.emulator import ORDERS, emulate
 from tests.grams import RBF, points, prepared
@@ -91,7 +91,7 @@ def test_the_census_is_the_hosts(gpu):
     fit.resume(steps=60)
     fit.round()
     beta, gradient = fit.point()
-    expected = [Program.of(fit.batch, own).census(beta[own], gradient[own]) for own in fit.spans]
+    expected = [SingleProblem.of(fit.batch, own).census(beta[own], gradient[own]) for own in fit.spans]
     for found, wanted in zip(fit.wave.census(fit.everyone)[:6], expected, strict=False):
         assert (found.free, found.support) == (wanted.free, wanted.support)
         assert found.unsettled == pytest.approx(wanted.unsettled, rel=0.1)

@@ -156,7 +156,7 @@ def test_a_margin_too_thin_to_find_ends_promptly_and_says_so():
     X = np.random.default_rng(0).normal(size=(300, 1)) + y[:, None]
     with pytest.raises(ValueError, match="leaves no margin"):
         NuSVC(nu=0.1, device="cpu").fit(X, y)
-    with pytest.warns(ConvergenceWarning, match="default step limit.*Raise nu"):
+    with pytest.warns(ConvergenceWarning, match="default step limit.*raise nu"):
         model = NuSVC(nu=0.1, cache_size=0.1, device="cpu").fit(X, y)  # SMO alone, with no room for the finish
     assert model.n_iter_ < 4e6
     assert np.isfinite(model.decision_function(X)).all()

@@ -51,11 +51,11 @@ def test_a_containers_limit_is_respected(tmp_path, monkeypatch, membership, fold
 def test_a_wave_that_runs_out_of_memory_is_halved(monkeypatch):
     wave, sizes = CpuBackend.wave, []
 
-    def scarce(backend, rows, batch, segment, cache_bytes):
+    def scarce(backend, rows, batch, segment, cache_bytes, fits):
         sizes.append(batch.offsets.size - 1)
         if cache_bytes:
             raise MemoryError
-        return wave(backend, rows, batch, segment, cache_bytes)
+        return wave(backend, rows, batch, segment, cache_bytes, fits)
 
     monkeypatch.setattr(CpuBackend, "wave", scarce)
     X, y = blobs(200, 3)

@@ -104,9 +104,9 @@ def test_a_newer_or_foreign_file_is_named(path):
 
 @pytest.mark.parametrize("key", ["vectors", "shift", "intercept", "support_class"])
 def test_arrays_that_do_not_fit_are_refused(path, key):
-    content = read_archive(path, "gpusvm model", 1)
+    content = read_archive(path, "gpusvm model", 2)
     content["steps"][0][key] = content["steps"][0][key][1:]
-    write_archive(path, "gpusvm model", 1, content)
+    write_archive(path, "gpusvm model", 2, content)
     with pytest.raises(ValueError, match="don't fit each other"):
         gpusvm.load(path)
 

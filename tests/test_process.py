@@ -13,7 +13,6 @@ import pytest
 
 from gpusvm import SVC
 from gpusvm.backends import code_cache, devices, host_memory
-from gpusvm.backends.cpu import backend
 from gpusvm.cli import outputs
 from gpusvm.cli.commands import info
 from gpusvm.model_selection import GridSearchCV, paths
@@ -103,7 +102,7 @@ def test_a_search_goes_on_without_shared_sums_that_cant_be_allocated(monkeypatch
         tries.append(1)
         raise MemoryError
 
-    monkeypatch.setattr(backend, "whole_matrix", too_large)
+    monkeypatch.setattr("gpusvm.backends.cpu.values.owner.whole_matrix", too_large)
     np.testing.assert_array_equal(search.fit(X, y).cv_results_["mean_test_score"], expected)
     assert tries
 

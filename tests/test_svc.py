@@ -76,7 +76,7 @@ def test_a_narrow_kernel_on_clustered_rows(shrinking):
 
 def test_stopping_early_warns_with_the_true_gap(device):
     X, y = blobs(120)
-    with pytest.warns(ConvergenceWarning, match=r"max_iter=5.*the gap is [0-9.]+, above tol.*Raise max_iter"):
+    with pytest.warns(ConvergenceWarning, match=r"max_iter=5.*the gap is [0-9.]+, above tol.*raise max_iter"):
         model = SVC(max_iter=5, device=device).fit(X, y)
     assert (model.n_iter_, model.fit_status_) == ([5], 1)
     assert model.kkt_gap_ == pytest.approx(certify(model, X, y).gap)

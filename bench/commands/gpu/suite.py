@@ -48,7 +48,7 @@ class Suite:
             for test in earlier:
                 claim(Path(claims), test)
             command = [*self.launcher, sys.executable, "-m", "pytest", "-m", "gpu", *self.arguments]
-            command += ["-pbench.gpu.worker", f"--claims={claims}", f"--test-seconds={self.test_seconds}"]
+            command += ["-pbench.commands.gpu.worker", f"--claims={claims}", f"--test-seconds={self.test_seconds}"]
             command += ["-pno:faulthandler", "-pno:cacheprovider", "-qq", "--no-summary", "--tb=short"]
             list(pool.map(lambda _: self._keep_working(command, deadline), range(workers)))
         self.verdicts |= dict.fromkeys(set(earlier) & set(self.collected), "passed")

@@ -63,7 +63,8 @@ class CpuWave:
         if self._blocks is None or precision != self._precision:
             self._precision = precision
             self._blocks = Blocks(state, self._sizes.block_room, self._pool.threads, precision)
-            self._locals = cache(lambda worker: subsolve.new_local(self._sizes.largest, precision))
+            largest = self._sizes.largest  # A lambda that held `self` would keep the wave alive in a cycle.
+            self._locals = cache(lambda worker: subsolve.new_local(largest, precision))
         self.poll()
 
     def divide(self, sets: Counts) -> None:
