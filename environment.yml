@@ -9,7 +9,7 @@ dependencies:
   - joblib>=1.4
   - numba>=0.61
   - numpy>=2.0
-  - pandas>=2.2
+  - pandas>=2.2.2
   - psutil>=5.9
   - pyarrow>=18
   - scikit-learn>=1.7

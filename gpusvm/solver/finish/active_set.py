@@ -69,7 +69,11 @@ class ActiveSet:
             self._iterations += 1
             self._damping = max(self._damping, DAMPING_GAP_SHARE * gap / size)
             face = self._face_of(free, slow=gap > before / STALE)
-            step, levels = face.step(free, slopes.values, sums - problem.sums(beta))
+            missing = sums - problem.sums(beta)
+            step, levels = face.step(free, slopes.values, missing)
+            # A float32 factor misses the sums by its rounding. Mended only at the end, that would reopen the gap.
+            member = problem.membership(free)
+            step = step + member @ ((missing - step @ member) / np.maximum(member.sum(axis=0), 1))
             if not (np.isfinite(step).all() and np.isfinite(levels).all()):
                 raise np.linalg.LinAlgError("Newton's equations are singular, or the method has diverged.")
             precision = np.float64 if first else face.precision  # a second call has to remove the first's rounding
