@@ -83,6 +83,9 @@ MEDIUM = {
     "embeddings-50k": EVERYDAY["embeddings-svr"]._replace(
         load=partial(datasets.embeddings, rows=50_000, columns=1024), objective=None
     ),
+    "embeddings-20-targets": EVERYDAY["embeddings-svr"]._replace(
+        load=partial(datasets.embeddings, rows=20_000, targets=20), objective=None
+    ),
 }
 
 SYNTHETIC = {

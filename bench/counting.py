@@ -1,7 +1,7 @@
 """Counts the work of the CUDA path in the emulator, on data of full size.
 
-The host's code and the kernels that make decisions run as they are. The two tile kernels would take the emulator days,
-so the CPU back end computes their results instead, and they are counted from their arguments.
+The host's code and the kernels that make decisions run as they are. Those that compute or multiply kernel values would
+take the emulator days, so the CPU computes their results instead, and they are counted from their arguments.
 """
 
 import sys
@@ -15,21 +15,18 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import scipy.sparse as sp
 
+from bench.stand_ins import FUNCTION_COST, LaunchValues, list_of, table_in, write_gram, write_sums
 from gpusvm.backends import devices
 from gpusvm.backends.background import BACKGROUND_NAME
-from gpusvm.backends.cuda import driver, tuning
+from gpusvm.backends.cuda import driver, squares, tuning
 from gpusvm.backends.cuda.loader import Loader
 from gpusvm.backends.cuda.state import SET_BYTES, State
-from gpusvm.backends.kernel import TABLE, Kernel
-from gpusvm.backends.protocol import Cells
 
-FUNCTION_COST = {4: 16, 8: 28}  # of a kernel function in multiply-adds, by the bytes of a value
 SMALL_TILE_COST = 1.5  # A dense float32 tile of half the side has twice the shared loads for each multiply-add.
-SECTOR_BYTES = 32  # the least that a read fetches
+LEVEL_COST = 6  # of adding one level of integer products to a value
+CUT_COST = 20 * 32  # float64 instructions for the scale of a row that is cut into digits, over a warp
 SOLVERS_PER_MULTIPROCESSOR = 2  # sub-solvers that run side by side at full speed
-SOURCES_AT_A_TIME = 1024
 
 
 @dataclass
@@ -42,21 +39,26 @@ class Counts:
     copied_bytes: int = 0
     # By the bytes of a value. Tiles count whole, and so do the multiprocessors that a small launch leaves idle.
     multiply_adds: dict[int, float] = field(default_factory=lambda: {4: 0.0, 8: 0.0})
+    int8_products: float = 0.0  # multiply-adds in cuBLAS
+    float64_products: float = 0.0
     stored_bytes: float = 0.0  # of kernel values, read or written
     host_seconds: float = 0.0  # by the clock, outside the emulator
 
 
 @contextmanager
-def counted(multiprocessors: int, memory: int, slowdown: int) -> Iterator[Counts]:
-    """The counts of the block's work on such a device. They are complete when it ends."""
+def counted(
+    multiprocessors: int, memory: int, slowdown: int, before: Callable[[], Any] = lambda: None
+) -> Iterator[Counts]:
+    """The counts of the block's work on such a device, after `before` has run. They are complete when it ends."""
     emulator = import_module("tests.emulator")
     counts = Counts()
     machine = emulator.emulate(memory=memory, multiprocessors=multiprocessors, slowdown=slowdown, checked=False)
     with machine as gpu, patch.object(devices, "_gpus", {}), ExitStack() as patches:
-        devices.choose_backend("cuda")  # Its self-check isn't counted.
-        gpu.synchronisations = gpu.uploaded_bytes = gpu.downloaded_bytes = 0
+        backend: Any = devices.choose_backend("cuda")  # Its self-check isn't counted, and nor are those of cuBLAS.
+        backend.device.trusted.update(int8=True, float64=True)
         counter = _Counter(counts, multiprocessors, driver.Device.launch)
         patches.enter_context(patch.object(driver.Device, "launch", lambda *args: counter.launch(*args)))
+        patches.enter_context(patch.object(driver.Device, "dot_products", lambda _, *args: counter.product(*args)))
         cupy, linalg = sys.modules["cupy"], sys.modules["cupyx.scipy.linalg"]
         emulated: list[tuple[Any, str, Any]] = [
             *((driver.Device, name, None) for name in ("launch", "empty", "zeros", "upload", "write", "download")),
@@ -69,6 +71,9 @@ def counted(multiprocessors: int, memory: int, slowdown: int) -> Iterator[Counts
         ]
         for owner, name, library_work in emulated:
             patches.enter_context(patch.object(owner, name, counter.off_the_clock(getattr(owner, name), library_work)))
+        before()
+        vars(counts).update(vars(Counts()))
+        gpu.synchronisations = gpu.uploaded_bytes = gpu.downloaded_bytes = 0
         counts.host_seconds = -perf_counter()
         yield counts
         counts.host_seconds += perf_counter()
@@ -105,7 +110,9 @@ class _Counter:
         self._counts.launches += 1
         if source in ("gram.cu", "sums.cu"):
             side = tuning.TILE_LANES * int(name.split(", ")[2])
-            return self._tiles(source, side, *map(_unpacked, args))
+            return self._tiles(source, side, "Paired" in name, *map(_unpacked, args))
+        if source in ("operands.cu", "forms.cu", "apply.cu"):
+            return getattr(self, "_" + source.removesuffix(".cu"))(*map(_unpacked, args))
         self._launch(device, source, name, grid, block, *args)
         if source == "subsolve.cu":
             sets = _unpacked(args[0])[0]
@@ -115,16 +122,51 @@ class _Counter:
             self._counts.serial_steps += int(max(steps.max(), steps.sum() // places))
             self._counts.rounds += bool(steps.any())
 
-    def _tiles(self, source: str, side: int, covered: Any, function: Any, *operands: Any) -> None:
+    def product(self, a: Any, b: Any, out: Any) -> None:
+        """A call of cuBLAS that doesn't wait counts as a launch. `_forms` does its work."""
+        counts = self._counts
+        counts.launches += 1
+        counts.stored_bytes += a.nbytes + b.nbytes + out.nbytes
+        if a.itemsize == 1:
+            counts.int8_products += a.size * len(b)
+        else:
+            counts.float64_products += a.size * len(b)
+
+    def _operands(self, rows: Any, listed: Any, count: int, padded: int, *rest: Any) -> None:
+        is_cut = len(rest) > 1
+        out = rest[-2] if is_cut else rest[0]
+        self._counts.stored_bytes += 8 * padded * rows[4] + out.nbytes
+        self._counts.multiply_adds[8] += is_cut * padded * (rows[4] + CUT_COST)
+
+    def _forms(self, function: Any, source_rows: Any, down: Any, target_rows: Any, across: Any, *rest: Any) -> None:
+        (levels, *_), out, mirror, stride = rest
+        values = LaunchValues(function, source_rows, target_rows)
+        block = values.block(down[0], across[0])
+        for to, written in (out, block), (mirror, block.T):
+            if to is not None:
+                table_in(to, written.shape, stride, 1)[...] = written
+                self._counts.stored_bytes += block.nbytes
+        self._counts.stored_bytes += levels.nbytes
+        costs = values.paired_form_costs() if levels.itemsize == 4 else [(8, FUNCTION_COST[8])]
+        for itemsize, cost in [*costs, (4, LEVEL_COST * len(levels))]:
+            self._counts.multiply_adds[itemsize] += levels[0].size * cost
+
+    def _apply(self, K: Any, row_step: int, term_step: int, rows: int, terms: int, *rest: Any) -> None:
+        coef, problems, sums = rest
+        sums += table_in(K, (rows, terms), row_step, term_step) @ coef
+        self._counts.multiply_adds[8] += rows * terms * problems
+        self._counts.stored_bytes += 8 * rows * terms * tuning.ceil_div(problems, squares.GROUP)
+
+    def _tiles(self, source: str, side: int, paired: bool, covered: Any, function: Any, *operands: Any) -> None:
         source_rows, source_lists, target_rows, target_lists, *output = operands
-        values = _Values(function, source_rows, target_rows)
+        values = LaunchValues(function, source_rows, target_rows)
         tiles = 0
         for slot, problem in enumerate([0] if covered[0] is None else covered[0].tolist()):
-            sources, coef, first_source = _list(source_lists, problem)
-            targets, _, first_target = _list(target_lists, problem)
+            sources, coef, first_source = list_of(source_lists, problem)
+            targets, _, first_target = list_of(target_lists, problem)
             if source == "gram.cu":
                 out, stride, *symmetric = output
-                own = _gram(
+                own = write_gram(
                     values,
                     side,
                     sources,
@@ -139,10 +181,10 @@ class _Counter:
                 (partial, first, window, wanted_blocks, _), cells = output
                 out = partial[first_target + slot * wanted_blocks * side :][: targets.size + wanted_blocks * side]
                 part = slice(first, first + window)
-                own = _sums(values, side, sources[part], coef[part], targets, out, cells)
+                own = write_sums(values, side, sources[part], coef[part], targets, out, cells)
             tiles += own
             self._counts.stored_bytes += own * side**2 * values.fetched_bytes(targets)
-        for itemsize, cost in values.costs() if tiles else []:
+        for itemsize, cost in values.costs(paired) if tiles else []:
             cost *= SMALL_TILE_COST if values.is_dense_float32 and side < tuning.LEAST_WINDOW else 1
             self._counts.multiply_adds[itemsize] += max(tiles, self._multiprocessors) * side**2 * cost
 
@@ -159,121 +201,3 @@ def _unpacked(argument: Any) -> Any:
     if isinstance(argument, driver.Struct):
         return tuple(map(_unpacked, argument.fields))
     return argument.item() if isinstance(argument, np.generic) else getattr(argument, "_view", argument)
-
-
-def _list(lists: tuple[Any, ...], problem: int) -> tuple[Any, Any, int]:
-    """`Lists::of` in rows.cuh, and the list's offset."""
-    rows, coef, offsets, counts, count, skipped = lists
-    first = 0 if offsets is None else int(offsets[problem]) + skipped
-    own = slice(first, first + (count if counts is None else max(0, min(int(counts[problem]) - skipped, count))))
-    listed = np.arange(own.stop - first, dtype=np.int32) if rows is None else rows.reshape(-1)[own]
-    return listed, None if coef is None else coef.reshape(-1)[own], first
-
-
-def _gram(
-    values: "_Values", side: int, sources: Any, diagonal: Any, targets: Any, out: Any, stride: int, symmetric: bool
-) -> int:
-    """Returns the number of tiles, as `_sums` does."""
-    lines = np.lib.stride_tricks.as_strided(
-        out, (targets.size if symmetric else sources.size, targets.size), (stride * out.itemsize, out.itemsize)
-    )
-    for first in range(0, sources.size if targets.size else 0, SOURCES_AT_A_TIME):
-        some = slice(first, min(first + SOURCES_AT_A_TIME, sources.size))
-        lines[some] = values.block(sources[some], targets)
-        if symmetric:
-            lines[some.stop :, some] = lines[some, some.stop :].T
-    if diagonal is not None:
-        lines[np.diag_indices(sources.size)] += diagonal.astype(out.dtype)
-    down, across = tuning.ceil_div(sources.size, side), tuning.ceil_div(targets.size, side)
-    return down * across - symmetric * down * (down - 1) // 2
-
-
-def _sums(values: "_Values", side: int, sources: Any, coef: Any, targets: Any, out: Any, cells: Any) -> int:
-    if not (sources.size and targets.size):
-        return 0
-    of_row, exponent, seam, _, cell_count, negligible = cells
-    out[targets.size :] = 0  # The first split has the whole of each sum.
-    out[: targets.size] = values.sums(sources, coef, targets, Cells(of_row, exponent, seam) if cell_count else None)
-    if not cell_count:
-        return tuning.ceil_div(sources.size, side) * tuning.ceil_div(targets.size, side)
-    tile, cell = np.divmod(np.unique(np.arange(targets.size) // side * cell_count + of_row[targets]), cell_count)
-    used, sizes = np.unique(of_row[sources], return_counts=True)
-    members = sp.csr_array((np.ones(tile.size, np.float32), (tile, cell)), (tile[-1] + 1, cell_count))
-    near = members @ (exponent[:, used] < negligible).astype(np.float32) > 0
-    return int(np.ceil(near @ sizes / side).sum())
-
-
-class _Values:
-    """Kernel values between the rows of one launch, whose arguments are those of `Rows` in rows.cuh."""
-
-    _kept: dict[int, tuple[Any, Any]] = {}  # noqa: RUF012 (the last few, each with the array that its key names)
-
-    def __init__(self, function: tuple[Any, ...], sources: tuple[Any, ...], targets: tuple[Any, ...]) -> None:
-        from gpusvm.backends.cpu.runtime.threads import Pool
-        from gpusvm.backends.cpu.values.computed import ComputedValues
-
-        gamma, coef0, _, form, degree, term = function
-        self._sources = sources
-        self._targets = targets
-        self._stored = sources[1] is None
-        self.itemsize: int = sources[0].itemsize
-        self.is_dense_float32 = self.itemsize == 4 and not self._stored and sources[4] > 0 and sources[5] is None
-        if not self._stored:
-            kind = next(kind for kind, row in TABLE.items() if (row.form, row.term) == (form, term))
-            self._kernel = Kernel(kind, gamma, coef0, degree)
-            self._a, self._b = self._cpu_rows(sources), self._cpu_rows(targets)
-            self._multiplier = lambda: ComputedValues(self._a, self._b, sources[0].dtype.type, Pool(1))
-
-    def _cpu_rows(self, rows: tuple[Any, ...]) -> Any:
-        from gpusvm.backends.cpu.rows import CpuRows
-
-        values, _, starts, columns, width, *_ = rows
-        if id(values) not in self._kept or self._kept[id(values)][1].kernel != self._kernel:
-            if len(self._kept) > 1:
-                del self._kept[next(iter(self._kept))]
-            X = values.reshape(-1, width) if width else sp.csr_array((values, columns, starts))
-            self._kept[id(values)] = values, CpuRows(X, self._kernel, np.zeros(width) if width else None)
-        return self._kept[id(values)][1]
-
-    def block(self, sources: Any, targets: Any) -> Any:
-        if self._stored:
-            return self._lines(sources)[:, _places(self._targets, targets)]
-        return self._multiplier().matrix(sources, targets)
-
-    def sums(self, sources: Any, coef: Any, targets: Any, cells: Cells | None) -> Any:
-        if not self._stored:
-            self._a.cells = cells  # Preparing the rows again for each launch would take far longer.
-            return self._multiplier().product(targets, sources, coef)
-        total = np.zeros(self._sources[4])
-        for weight, line in zip(coef, _places(self._sources, sources).tolist(), strict=True):
-            total += weight * self._sources[0][line * total.size : (line + 1) * total.size]
-        return total[_places(self._targets, targets)]
-
-    def _lines(self, sources: Any) -> Any:
-        return self._sources[0].reshape(-1, self._sources[4])[_places(self._sources, sources)]
-
-    def fetched_bytes(self, targets: Any) -> float:
-        """For each stored value of a line."""
-        if not (self._stored and targets.size):
-            return 0
-        sectors = np.unique(_places(self._targets, targets) // (SECTOR_BYTES // self.itemsize))
-        return SECTOR_BYTES * sectors.size / targets.size
-
-    def costs(self) -> list[tuple[int, float]]:
-        """A value's multiply-adds, by their bytes. Looking up the columns of sparse rows counts as float32."""
-        if self._stored:
-            return [(self.itemsize, FUNCTION_COST[4])]
-        values, _, starts, _, width, sums, _ = self._sources
-        function = FUNCTION_COST[self.itemsize]
-        term = self._kernel.description.term.cost
-        if sums is not None:
-            return [(4, 2 * tuning.READ_COST), (self.itemsize, function)]
-        if width:
-            return [(self.itemsize, function + width * term)]
-        stored = values.size / (starts.size - 1)
-        return [(4, tuning.SPARSE_COST + tuning.NON_ZERO_COST * stored), (self.itemsize, function + stored * term)]
-
-
-def _places(rows: tuple[Any, ...], listed: Any) -> Any:
-    """`Rows::place`."""
-    return listed if rows[3] is None else rows[3][listed]

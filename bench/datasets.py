@@ -143,14 +143,15 @@ def garments(folders: Folders, classes: tuple[int, int], rows: int) -> Data:
     return Data(data.X[train], data.y[train], data.X_test[test], data.y_test[test]).map(lambda pixels: pixels / 255)
 
 
-def embeddings(folders: Folders, rows: int, columns: int = 768) -> Data:
+def embeddings(folders: Folders, rows: int, columns: int = 768, targets: int = 1) -> Data:
     """Shaped like a network's output: float32 random features of each image's top half, scaled to length 1.
 
-    The target is the mean brightness of the bottom half.
+    The target is the mean brightness of the bottom half. Several targets each take a part of that half.
     """
     top, bottom = np.hsplit(_images(folders).X[:rows] / 255, 2)
     features = np.maximum((top - top.mean(axis=0)) @ np.random.default_rng(0).normal(size=(top.shape[1], columns)), 0)
-    return Data(normalize(features).astype(np.float32), scale(bottom.mean(axis=1)))
+    y = np.column_stack([part.mean(axis=1) for part in np.array_split(bottom, targets, axis=1)])
+    return Data(normalize(features).astype(np.float32), scale(y).squeeze())
 
 
 def bundled(name: str, rows: int | None = None) -> Data:

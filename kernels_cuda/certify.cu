@@ -1,63 +1,94 @@
 // Step 8: bring every gradient up to date from its anchor, with float64 accuracy wherever it decides the gap.
-// One block a problem. A fused pass into the anchor's gradient runs between each kernel here and the next.
+// One block a problem. A pass over kernel values into the anchor's gradient runs between each kernel here and the next.
 //
-// The move Δ from the anchor is applied in float64, or in float32 with a bound on the error, whichever costs less.
-// A variable is *doubtful* if its g has an error and it is free, or g ± error gets to its end's reach.
-// Doubtful variables are computed afresh in float64. The free ones go first: their exact g pins the reaches down, which
-// halves the band of doubt about the others.
+// The move Δ from the anchor is applied in float32 or precisely, whichever costs less, and the pass's bound is added to
+// each variable's error. A precise pass is float64, or a *screen* that comes close to it; see screening.py.
+// A variable is *doubtful* if g ± error gets to its end's reach, or if it is free and its error isn't harmless.
+// Doubtful variables are computed afresh: by the screen where that helps, and then in float64. The free ones go first:
+// their g pins the reaches down, which halves the band of doubt about the others.
 #include "wave.cuh"
 
-__device__ inline bool is_doubtful(const Reach& reach, int ends, double gradient, double error) {
-    bool decides = is_free(ends) || reach.broken();
+// As ErrorBound in gpusvm/backends/kernel.py.
+struct Bound {
+    double constant, per_norm;
+};
+
+// How the passes err. Without norms, they are all exact.
+struct Accuracy {
+    const double* norms;
+    Bound precise;
+    double harmless_share;  // of the goal, that a free variable's error may be
+};
+
+// The error of a pass over a problem's listed sources. A whole block makes it.
+struct PassError {
+    const double* norms;
+    double size = 0, weighted_norms = 0;
+
+    __device__ PassError(const Problem& problem, const double* norms, int sources) : norms(norms) {
+        if (!norms) return;
+        for (int source = problem.first + threadIdx.x; source < problem.first + sources; source += blockDim.x) {
+            size += fabs(problem.wave.source_coef[source]);
+            weighted_norms += fabs(problem.wave.source_coef[source]) * norms[problem.wave.source_row[source]];
+        }
+        size = block_reduce(size, Sum());
+        weighted_norms = block_reduce(weighted_norms, Sum());
+    }
+
+    __device__ double of(Bound bound, int row) const {
+        return norms ? size * (bound.constant + bound.per_norm * norms[row]) + bound.per_norm * weighted_norms : 0.0;
+    }
+};
+
+__device__ inline bool is_doubtful(const Reach& reach, int ends, double gradient, double error, double harmless) {
+    bool decides = (is_free(ends) && !(error <= harmless)) || reach.broken();
 #pragma unroll
     for (int end = 0; end < ENDS; ++end) decides |= (ends >> end & 1) && valued(end, gradient) + error >= reach.of[end];
     return error != 0 && decides;
 }
 
-// Lists Δ as the sources and everything as targets, and chooses the precision. Without norms that is float64.
-// Unless the gap must be `exact`, no gradient will be recomputed, so float32 is always cheaper.
+// One problem's part of a pass that so many `users` may share, if their lists overlap as little as they can.
+__device__ inline float values_of(float sources, float targets, float rows, float users) {
+    return fminf(sources * targets, fminf(users * sources, rows) * fminf(users * targets, rows) / users);
+}
+
+// Lists Δ as the sources and everything as targets, and chooses the pass. A precise value costs `precise_cost` float32
+// ones, or 0 if float32 can't be used. Unless the gap must be `exact`, no gradient will be recomputed, so float32 is
+// always cheaper.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-    plan_move(Coverage covered, Wave wave, const double* norms, double constant, double per_norm, double float64_cost,
-              int exact) {
+    plan_move(Coverage covered, Wave wave, Accuracy accuracy, Bound float32, float precise_cost, int users, int exact) {
     const Problem problem(wave, covered.problem());
     const int targets = problem.activate_all();
     const int moved = problem.list_sources([&](int v) { return wave.beta[v] - wave.anchor_beta[v]; });
     if (threadIdx.x == 0) problem.status().in_float32 = 0;
-    if (!norms || moved == 0) return;
-
-    double size = 0, weighted_norms = 0;
-    for (int source = problem.first + threadIdx.x; source < problem.first + moved; source += blockDim.x) {
-        size += fabs(wave.source_coef[source]);
-        weighted_norms += fabs(wave.source_coef[source]) * norms[wave.source_row[source]];
-    }
-    size = block_reduce(size, Sum());
-    weighted_norms = block_reduce(weighted_norms, Sum());
-    const auto widened = [&](int variable) {
-        const double added = size * (constant + per_norm * norms[wave.row[variable]]) + per_norm * weighted_norms;
-        return wave.anchor_error[variable] + added;
-    };
+    if (!accuracy.norms || moved == 0) return;
+    const PassError added(problem, accuracy.norms, moved);
 
     // The running gradient, stale where it was shrunk, predicts how many more would be doubtful.
     const Reach& reach = problem.status().reach;
+    const double harmless = accuracy.harmless_share * problem.status().goal;
     int more_doubtful = 0, support = 0;
     problem.each_of_thread([&](int variable) {
         const int ends = wave.ends_of(variable);
-        more_doubtful += is_doubtful(reach, ends, wave.gradient[variable], widened(variable));
-        more_doubtful -= is_doubtful(reach, ends, wave.gradient[variable], wave.anchor_error[variable]);
+        const double gradient = wave.gradient[variable], error = wave.anchor_error[variable];
+        more_doubtful += is_doubtful(reach, ends, gradient, error + added.of(float32, wave.row[variable]), harmless);
+        more_doubtful -= is_doubtful(reach, ends, gradient, error, harmless);
         support += wave.beta[variable] != 0;
     });
     more_doubtful = block_reduce(more_doubtful, Sum());
     support = block_reduce(support, Sum());
-    if (!exact || float64_cost * more_doubtful * support < (float64_cost - 1) * moved * targets) {
-        problem.each_of_thread([&](int variable) { wave.anchor_error[variable] = widened(variable); });
-        if (threadIdx.x == 0) problem.status().in_float32 = 1;
-    }
+    const float by_float32 = float(moved) * targets + precise_cost * values_of(support, more_doubtful, targets, users);
+    const bool is_cheaper = !exact || by_float32 < precise_cost * values_of(moved, targets, targets, users);
+    const bool in_float32 = precise_cost > 0 && is_cheaper;
+    const Bound bound = in_float32 ? float32 : accuracy.precise;
+    problem.each_of_thread([&](int variable) { wave.anchor_error[variable] += added.of(bound, wave.row[variable]); });
+    if (threadIdx.x == 0) problem.status().in_float32 = in_float32;
 }
 
-// Moves the anchor, if it hasn't moved yet. Then the runs with a doubtful variable become the targets, and β their
-// sources. There are none if the gap seems to be above `far`.
+// Moves the anchor, if it hasn't moved yet. Then the runs with a doubtful variable that a pass of this accuracy would
+// help become the targets, and β their sources. There are none if the gap seems to be above `far`.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-    list_doubtful(Coverage covered, Wave wave, int only_free, double far) {
+    list_doubtful(Coverage covered, Wave wave, Accuracy accuracy, int only_free, double far) {
     const Problem problem(wave, covered.problem());
     Reach least = Reach::nothing(), seeming = least;
     problem.each_of_thread([&](int variable) {
@@ -68,24 +99,29 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     });
     least.merge_over_block();
     seeming.merge_over_block();
+    const PassError afresh(problem, accuracy.norms, problem.list_sources([&](int v) { return wave.beta[v]; }));
+    const double harmless = accuracy.harmless_share * problem.status().goal;
 
+    const auto is_wanted = [&](int variable) {
+        const int ends = wave.ends_of(variable);
+        const double error = wave.anchor_error[variable];
+        if (only_free && !(is_free(ends) && error > harmless)) return false;
+        if (!is_doubtful(least, ends, wave.anchor_gradient[variable], error, harmless)) return false;
+        const double after = afresh.of(accuracy.precise, wave.row[variable]);
+        return !accuracy.norms || (after <= harmless && harmless < error) || (!is_free(ends) && after < error / 2);
+    };
     const int targets = problem.list_targets(seeming.gap() > far ? 0 : problem.end - problem.first, [&](int place) {
         const int run = problem.run_starting_at(place);
-        bool doubtful = false;
-        if (run != NONE)
-            problem.each_in_run(run, [&](int v) {
-                const int ends = wave.ends_of(v);
-                if (is_free(ends) || !only_free)
-                    doubtful |= is_doubtful(least, ends, wave.anchor_gradient[v], wave.anchor_error[v]);
-            });
-        return doubtful ? run : NONE;
+        bool wanted = false;
+        if (run != NONE) problem.each_in_run(run, [&](int variable) { wanted |= is_wanted(variable); });
+        return wanted ? run : NONE;
     });
     for (int place = threadIdx.x; place < targets; place += blockDim.x)
         problem.each_in_run(problem.target(place), [&](int variable) {
             wave.anchor_gradient[variable] = wave.linear[variable] - wave.diagonal[variable] * wave.beta[variable];
-            wave.anchor_error[variable] = 0;
+            wave.anchor_error[variable] = afresh.of(accuracy.precise, wave.row[variable]);
         });
-    problem.list_sources([&](int variable) { return targets ? wave.beta[variable] : 0.0; });
+    if (threadIdx.x == 0 && targets == 0) wave.source_count[problem.number] = problem.status().sources = 0;
 }
 
 // Starts afresh from the anchor, and measures the gap and the objective ½ Σ β(p + g).

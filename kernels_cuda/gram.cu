@@ -3,14 +3,13 @@
 //
 // With `symmetric`, the sources are all the targets, or some whole tiles at their start. Tiles below the diagonal are
 // then written from those above it, and `stride` must be whole packs.
-#include "tile.cuh"
+#include "store.cuh"
 
 template <class T, class Layout, int PER, int DEPTH, int RESIDENT>
 __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>))
     gram(Coverage covered, KernelParameters<T> function, Rows<T> source_rows, Lists source_lists, Rows<T> target_rows,
          Lists target_lists, T* out, long long stride, int symmetric) {
     using Values = Tile<T, Layout, PER, DEPTH>;
-    constexpr int PACK = Values::PACK;
     __shared__ typename Values::Shared shared;
 
     const int problem = covered.problem();
@@ -28,39 +27,6 @@ __global__ void __launch_bounds__(TILE_THREADS, (RESIDENT_BLOCKS<PER, RESIDENT>)
     tile.compute(Layout(), shared, source_rows, target_rows, function);
 
     out += problem * stride * stride;
-#pragma unroll
-    for (int s = 0; s < PER; ++s) {
-        const int source = first_source + Values::place(source_lane(), s);
-        if (source >= sources.count) continue;
-        const T diagonal = sources.coef && first_source == first_target ? T(sources.coef[source]) : T(0);
-#pragma unroll
-        for (int t = 0; t < PER; t += PACK) {
-            const int target = first_target + Values::place(target_lane(), t);
-            Pack<T> pack;
-#pragma unroll
-            for (int k = 0; k < PACK; ++k) pack.at[k] = tile.value[s][t + k] + (target + k == source ? diagonal : T(0));
-            T* to = out + source * stride + target;
-            if (stride % PACK == 0) {
-                if (target < targets.count) *reinterpret_cast<Pack<T>*>(to) = pack;
-            } else {
-#pragma unroll
-                for (int k = 0; k < PACK; ++k)
-                    if (target + k < targets.count) to[k] = pack.at[k];
-            }
-        }
-    }
-
-    if (!symmetric || first_target == first_source) return;
-#pragma unroll
-    for (int t = 0; t < PER; ++t) {
-        const int target = first_target + Values::place(target_lane(), t);
-        if (target >= targets.count) continue;
-#pragma unroll
-        for (int s = 0; s < PER; s += PACK) {
-            Pack<T> pack;
-#pragma unroll
-            for (int k = 0; k < PACK; ++k) pack.at[k] = tile.value[s + k][t];
-            *reinterpret_cast<Pack<T>*>(out + target * stride + first_source + Values::place(source_lane(), s)) = pack;
-        }
-    }
+    store_tile(tile, out, stride, sources, first_source, targets.count, first_target);
+    if (symmetric && first_target != first_source) store_mirror(tile, out, stride, first_source, targets.count, first_target);
 }

@@ -2,12 +2,26 @@
 #include "input.cuh"
 #include "stripe.cuh"
 
+// A thread's part of a row's norm.
+struct Terms {
+    double sum = 0;
+    int non_zeros = 0;
+    int upper_word = 0;  // of the largest term
+
+    __device__ void add(double term, bool is_stored) {
+        sum += term;
+        non_zeros += is_stored;
+        upper_word = max(upper_word, min(__double2hiint(term), 0x7ff00000));  // NaN counts as infinity.
+    }
+};
+
 struct Copies {
     float* values32;
     double* values64;
     float* norms32;
     double* norms64;
-    // The largest norm and the most non-zeros in a row, as the bits of doubles ≥ 0, which order as the numbers do.
+    // The largest norm, the most non-zeros in a row, and the largest share that one term has of its row's norm.
+    // They are the bits of doubles ≥ 0, which order as the numbers do.
     unsigned long long* largest;
     int squared;  // a norm sums squares, not sizes
     int divides;  // the largest norm covers the norms' inverses too
@@ -25,14 +39,16 @@ struct Copies {
         if (threadIdx.x == 0) atomicMax(largest + which, most);
     }
 
-    __device__ void store_norm(long long row, int rows, double norm_sum, int non_zeros) const {
-        const double norm = warp_reduce(norm_sum, Sum());
+    __device__ void store_norm(long long row, int rows, const Terms& terms) const {
+        const double norm = warp_reduce(terms.sum, Sum());
         if (lane() == 0 && row < rows) {
             norms32[row] = float(norm);
             norms64[row] = norm;
         }
         store_largest(0, divides && 0 < norm && norm < 1 ? 1 / norm : norm);
-        store_largest(1, warp_reduce(non_zeros, Sum()));
+        store_largest(1, warp_reduce(terms.non_zeros, Sum()));
+        const double above_all = __hiloint2double(warp_reduce(terms.upper_word, Max()) + 1, 0);
+        store_largest(2, norm > 0 ? fmin(above_all / norm, 1.0) : 0.0);
     }
 };
 
@@ -44,14 +60,13 @@ __global__ void prepare_dense(const In* X, long long stride, const int* picks, c
                               int width, Copies copies) {
     const long long row = row_of_warp();
     X += (picks && row < rows ? picks[row] : row) * stride;
-    double norm_sum = 0;
-    int non_zeros = 0;
+    Terms terms;
     for (int column = lane(); row < rows && column < width; column += WARP) {
         const double x = column < columns ? exactly(X[column]) - shift[column] : 0.0;
         copies.store(row * width + column, x);
-        norm_sum += copies.norm_term(x), non_zeros += x != 0;
+        terms.add(copies.norm_term(x), x != 0);
     }
-    copies.store_norm(row, rows, norm_sum, non_zeros);
+    copies.store_norm(row, rows, terms);
 }
 
 // With a `width`, the values are scattered into dense rows that hold zeros. With 0 they stay in CSR order.
@@ -59,15 +74,14 @@ template <class In>
 __global__ void prepare_sparse(const In* values, const long long* starts, const int* columns, int rows, int width,
                                Copies copies) {
     const long long row = row_of_warp();
-    double norm_sum = 0;
-    int non_zeros = 0;
+    Terms terms;
     if (row < rows)
         for (long long k = starts[row] + lane(); k < starts[row + 1]; k += WARP) {
             const double x = exactly(values[k]);
             copies.store(width ? row * width + columns[k] : k, x);
-            norm_sum += copies.norm_term(x), ++non_zeros;
+            terms.add(copies.norm_term(x), true);
         }
-    copies.store_norm(row, rows, norm_sum, non_zeros);
+    copies.store_norm(row, rows, terms);
 }
 
 // Finds max |K|. There is only a float64 copy, and none where the input can serve as that.

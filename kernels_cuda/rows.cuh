@@ -4,6 +4,7 @@
 // Layouts.
 struct Dense {};            // shifted, and padded with zeros to a whole number of tile slices
 struct Blocked : Dense {};  // the same, but summed in blocks of columns, which tightens the bound on float32's error
+struct Paired : Dense {};   // float64 rows that are multiplied in pairs of floats, where float64 is slow
 struct Sparse {};           // CSR with sorted columns
 struct Precomputed {};      // the values are K itself, and a row's number is also its column's
 struct Summed {};           // dense or sparse rows whose sums over the columns are looked up
@@ -17,8 +18,8 @@ template <class T> struct Rows {
     const long long* starts;  // Sparse only
     const int* columns;       // Sparse; for Precomputed, where the matrix has each row, or null if in its own place
     long long width;
-    const double* sums;  // Summed only: (count, count)
-    long long count;
+    const double* sums;  // Summed only: a line for each row
+    long long stride;    // of those lines
 
     __device__ int length(int row) const { return int(starts[row + 1] - starts[row]); }
     __device__ int place(int row) const { return columns ? columns[row] : row; }

@@ -7,13 +7,17 @@ __device__ inline int lane() { return threadIdx.x % WARP; }
 __device__ inline int warp() { return threadIdx.x / WARP; }
 __device__ inline int warps() { return blockDim.x / WARP; }
 
-// The sum over the threads that have this lane. Also a barrier.
+// The sum over the threads that have this lane. Also a barrier. The first warp alone adds, since float64 is slow on
+// most cards.
 __device__ inline double sum_over_warps(double value) {
-    __shared__ double part[WARP][WARP];
+    __shared__ double part[WARP][WARP], total[WARP];
     part[warp()][lane()] = value;
     __syncthreads();
-    double sum = 0;
-    for (int k = 0; k < warps(); ++k) sum += part[k][lane()];
+    if (warp() == 0) {
+        double sum = 0;
+        for (int k = 0; k < warps(); ++k) sum += part[k][lane()];
+        total[lane()] = sum;
+    }
     __syncthreads();
-    return sum;
+    return total[lane()];
 }

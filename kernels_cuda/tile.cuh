@@ -4,6 +4,7 @@
 #include "function.cuh"
 #include "pair.cuh"
 #include "postings.cuh"
+#include "wide_maths.cuh"
 
 constexpr int TILE_LANES = 16;
 constexpr int TILE_THREADS = TILE_LANES * TILE_LANES;
@@ -100,6 +101,33 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         }
     }
 
+    // A sum starts at an offset so large that each step moves it by an exact float. What a step loses is then known,
+    // and goes into a second sum. `paired_share` in screening.py has the bound.
+    __device__ __forceinline__ void compute(Paired, Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
+                                            const KernelParameters<T>& function) {
+        const auto offset = [&](int s, int t) {
+            return __fmul_rn(1.0625f, split(source_norm(shared, s)).high + split(target_norm(shared, t)).high);
+        };
+        FloatPair sum[PER][PER];
+        each([&](T&, int s, int t) { sum[s][t] = {offset(s, t), 0.0f}; });
+        const auto add = [&](T source, T target, int s, int t) {
+            const FloatPair a = unpacked(source), b = unpacked(target);
+            const float moved = fmaf(a.high, b.high, sum[s][t].high);
+            const float lost = fmaf(a.high, b.high, sum[s][t].high - moved);
+            sum[s][t] = {moved, sum[s][t].low + fmaf(a.low, b.high, fmaf(a.high, b.low, lost))};
+        };
+        const auto carry = [&](int) {  // keeps the second sum small, and with it its own roundings
+            each([&](T&, int s, int t) {
+                const float moved = sum[s][t].high + sum[s][t].low;
+                sum[s][t] = {moved, sum[s][t].low - (moved - sum[s][t].high)};
+            });
+        };
+        each_column<2>(shared, sources, targets, [](T x) { return packed(split(x)); }, add, carry);
+        apply_form_to_pairs(shared, sources, targets, function, [&](int s, int t) {
+            return FloatPair{sum[s][t].high - offset(s, t), sum[s][t].low};
+        });
+    }
+
     // Support vectors of a precomputed kernel have no values: they are columns of the targets.
     __device__ __forceinline__ void compute(Precomputed, Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
                                             const KernelParameters<T>&) {
@@ -113,7 +141,8 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         each([&](T& x, int s, int t) { x = matrix[down[s] + across[t]]; });
     }
 
-  private:
+    __device__ static T source_norm(const Shared& shared, int s) { return shared.norm[SOURCE][place(source_lane(), s)]; }
+    __device__ static T target_norm(const Shared& shared, int t) { return shared.norm[TARGET][place(target_lane(), t)]; }
     __device__ static int source_row(const Shared& shared, int s) { return shared.row[SOURCE][place(source_lane(), s)]; }
     __device__ static int target_row(const Shared& shared, int t) { return shared.row[TARGET][place(target_lane(), t)]; }
 
@@ -147,10 +176,27 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         }
     }
 
+    // sum_of(s, t) gives a·b as a pair of floats. The RBF kernel goes on in pairs, unless near pairs need repair.
+    template <class SumOf>
+    __device__ __forceinline__ void apply_form_to_pairs(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
+                                                        const KernelParameters<T>& function, SumOf sum_of) {
+        if (function.form != DECAY || __double2hiint(function.near_pair_share) != 0) {
+            each([&](T& x, int s, int t) { x = sum_of(s, t).value(); });
+            return apply_form(shared, sources, targets, function);
+        }
+        const FloatPair rate = split(function.gamma * (-1 / LN_2));
+        each([&](T& x, int s, int t) {
+            const FloatPair sum = sum_of(s, t), norms = split(source_norm(shared, s)) + split(target_norm(shared, t));
+            const FloatPair distance = norms - FloatPair{2 * sum.high, 2 * sum.low};
+            x = power_of_two(distance.high > 0 ? times(rate, distance) : FloatPair{0.0f, 0.0f});
+        });
+    }
+
+  private:
     __device__ __forceinline__ void apply_general_form(const Shared& shared, const KernelParameters<T>& function) {
         const auto with_norms = [&](auto form) {
             each([&](T& x, int s, int t) {
-                x = form(x, shared.norm[SOURCE][place(source_lane(), s)], shared.norm[TARGET][place(target_lane(), t)]);
+                x = form(x, source_norm(shared, s), target_norm(shared, t));
             });
         };
         const T gamma = function.gamma;
@@ -178,6 +224,15 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
     template <int TERM, class AfterSlice>
     __device__ __forceinline__ void add_terms(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
                                               AfterSlice after_slice) {
+        constexpr int UNROLLED = TERM == PRODUCT ? DEPTH : 1;  // Many longer terms at once would spill.
+        const auto add = [&](T a, T b, int s, int t) { value[s][t] += term_of<TERM>(a, b); };
+        each_column<UNROLLED>(shared, sources, targets, [](T x) { return x; }, add, after_slice);
+    }
+
+    // Calls add(a, b, s, t) for each column of each pair of rows, whose values have been through `staged`.
+    template <int UNROLLED, class Staged, class Add, class AfterSlice>
+    __device__ __forceinline__ void each_column(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
+                                                Staged staged, Add add, AfterSlice after_slice) {
         constexpr int PACKS_ACROSS = DEPTH / PACK;
         constexpr int LOADERS = SIDE * PACKS_ACROSS < TILE_THREADS ? SIDE * PACKS_ACROSS : TILE_THREADS;
         constexpr int ROWS_A_LOAD = LOADERS / PACKS_ACROSS, LOADS = SIDE / ROWS_A_LOAD;
@@ -207,12 +262,11 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
                     const int row = first_row + load * ROWS_A_LOAD;
 #pragma unroll
                     for (int k = 0; k < PACK; ++k)
-                        slice[side][pack * PACK + k][row / PACK].at[row % PACK] = fetched[side][load].at[k];
+                        slice[side][pack * PACK + k][row / PACK].at[row % PACK] = staged(fetched[side][load].at[k]);
                     from[side][load] += PACKS_ACROSS;
                     if (left > 0) fetched[side][load] = *from[side][load];
                 }
             __syncthreads();
-            constexpr int UNROLLED = TERM == PRODUCT ? DEPTH : 1;  // Many longer terms at once would spill.
 #pragma unroll UNROLLED
             for (int column = 0; column < DEPTH; ++column) {
                 Pack<T> a[PER / PACK], b[PER / PACK];
@@ -221,7 +275,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
                     a[k] = slice[SOURCE][column][k * TILE_LANES + source_lane()];
                     b[k] = slice[TARGET][column][k * TILE_LANES + target_lane()];
                 }
-                each([&](T& x, int s, int t) { x += term_of<TERM>(a[s / PACK].at[s % PACK], b[t / PACK].at[t % PACK]); });
+                each([&](T&, int s, int t) { add(a[s / PACK].at[s % PACK], b[t / PACK].at[t % PACK], s, t); });
             }
             after_slice(left);
         }
@@ -244,7 +298,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
     template <int TERM>
     __device__ __forceinline__ void column_sums(Summed, Shared& shared, const Rows<T>& sources, const Rows<T>&) {
         each([&](T& x, int s, int t) {
-            x = T(sources.sums[source_row(shared, s) * sources.count + target_row(shared, t)]);
+            x = T(sources.sums[source_row(shared, s) * sources.stride + target_row(shared, t)]);
         });
     }
 
@@ -267,9 +321,7 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
     __device__ __forceinline__ void squared_distances(Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
                                                       const KernelParameters<T>& function) {
         const T near_pair_share = function.near_pair_share;
-        const auto norms = [&](int s, int t) {
-            return shared.norm[SOURCE][place(source_lane(), s)] + shared.norm[TARGET][place(target_lane(), t)];
-        };
+        const auto norms = [&](int s, int t) { return source_norm(shared, s) + target_norm(shared, t); };
         if (near_pair_share == 0) {
             each([&](T& x, int s, int t) { x = max(norms(s, t) - 2 * x, T(0)); });
             return;

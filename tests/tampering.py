@@ -1,6 +1,11 @@
 """Ways to take the CUDA back end off its usual path."""
 
-from gpusvm.backends.cuda import loader, placement
+from collections import Counter
+
+import numpy as np
+
+from gpusvm.backends import sharing
+from gpusvm.backends.cuda import driver, loader, placement, tuning
 from gpusvm.backends.cuda.rows import layouts
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 
@@ -18,3 +23,23 @@ def stream_everything(monkeypatch, layout=-1):
 
     monkeypatch.setattr(placement, "place_rows", streamed)
     monkeypatch.setattr(placement, "staged", lambda device, X, room, use: use(X))
+
+
+METHODS = "pairs", "digits", "dgemm"
+
+
+def force_method(monkeypatch, method):
+    """Have a GPU's precise passes use this, in small squares. Returns a call that says whether they have."""
+    settings = {"LEAST_PASS_SECONDS": 0, "SQUARE_SECONDS": 0, "BYTE_COST": 0, "LARGEST_SQUARE": 128}
+    settings |= {"SLOW_FLOAT64": np.inf if method == "dgemm" else 0, "FLOAT64_OVERHEAD": 100}
+    settings |= {"INT8_COST": 1e6} if method == "pairs" else {"PAIRED_COLUMN_COST": 1e6}
+    for name, value in settings.items():
+        monkeypatch.setattr(tuning, name, value)
+    monkeypatch.setattr(sharing, "LEAST_SAVING", 100)
+    launched, launch = Counter(), driver.Device.launch
+    monkeypatch.setattr(driver.Device, "launch", lambda *args: launched.update([args[2]]) or launch(*args))
+    if method == "pairs":
+        return lambda: any("Paired" in name for name in launched)
+    return lambda: (
+        launched["forms<int>" if method == "digits" else "forms<double>"] > 1
+    )  # One is the first use's check.

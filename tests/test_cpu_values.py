@@ -44,20 +44,6 @@ def test_rows_of_any_width_with_a_shift(columns, sources, dtype):
     assert_allclose(values, exact_gram(RBF, X[:sources], X), atol=1e-6 if dtype == np.float32 else 1e-13)
 
 
-@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
-def test_sums_among_rows_that_are_sources_and_targets(monkeypatch, layout):
-    monkeypatch.setattr(symmetric, "SQUARE_SIDE", 128)
-    rng, X = np.random.default_rng(0), points(700)
-    weight, targets = (
-        rng.normal(size=700) * (rng.random(700) < 0.7),
-        np.r_[5, 5, rng.permutation(700)[:500]].astype(np.int32),
-    )
-    multiplier = multiplier_of(layout(X), np.float64)
-    sums = symmetric.mutual_sums(multiplier, targets, weight)
-    assert_allclose(sums, exact_gram(RBF, X[targets], X) @ weight, atol=1e-12)
-    assert multiplier.kernel_values < 0.9 * np.unique(targets).size * np.count_nonzero(weight)
-
-
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 @pytest.mark.parametrize(("sources", "targets"), [(0, 5), (1, 1), (25, 17), (500, 700)])
@@ -183,7 +169,7 @@ def test_sampling_the_violators_saves_rounds_under_a_broad_kernel(monkeypatch):
 
 PLANS = {
     "computed": Plan(Route.COMPUTED),
-    "symmetric sums": Plan(Route.COMPUTED, symmetric_sums=True, float64_cost=2.0),
+    "shared certificates": Plan(Route.COMPUTED, shares_certificates=True, float64_cost=2.0),
     "matrix": Plan(Route.MATRIX, reads_blocks=True),
     "cache": Plan(Route.CACHE, float64_cost=2.0),
     "symmetric cache": Plan(Route.CACHE, reads_blocks=True, symmetric_fill=True, float64_cost=9.0),

@@ -14,6 +14,7 @@ from gpusvm.solver import shrinking, stages
 from gpusvm.solver.finish import attempts
 from tests.grams import RBF, prepared, stored
 from tests.reference import blobs, gram
+from tests.tampering import METHODS, force_method
 
 pytestmark = pytest.mark.usefixtures("small_sets")
 X, y = blobs(90, 3)
@@ -71,6 +72,15 @@ def test_every_instantiation_is_launched_and_agrees_with_the_cpu(gpu, monkeypatc
         patch.setattr(tuning, "ROUNDS_PER_POLL", 1)
         patch.setattr(attempts, "FIRST_LOOK", 1)
         agrees_with_the_cpu(SVR(gamma=0.1, C=10), WIDE)
+    for method in METHODS:
+        with monkeypatch.context() as patch:
+            force_method(patch, method)
+            agrees_with_the_cpu(SVR(gamma=0.01), X)
+    with monkeypatch.context() as patch:  # Pairs of floats skip by cells too.
+        force_method(patch, "pairs")
+        patch.setattr(cells, "FEWEST_ROWS", 0)
+        patch.setattr(cells, "CELL_ROWS", 8)
+        agrees_with_the_cpu(SVR(gamma=1.0), line, np.sin(line[:, 0]))
     monkeypatch.setattr(stages, "FLOAT64_ROWS", len(X))
     each_layout()
     assert set(kernels.catalogue().values()) - launched == set()

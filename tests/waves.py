@@ -3,7 +3,9 @@
 import numpy as np
 
 from gpusvm.backends.cpu.backend import CpuBackend
+from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
+from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.solver.problem import Problem, pack
 from tests.grams import PRECOMPUTED, RBF, exact_gram, no_shift, points, stored
 
@@ -35,7 +37,9 @@ def formulations(X):
 class Fit:
     """A wave, and NumPy's view of its problems."""
 
-    def __init__(self, device, X, problems, kernel=RBF, form="dense", precision=np.float32, cells=None, threads=2):
+    def __init__(
+        self, device, X, problems, kernel=RBF, form="dense", precision=np.float32, cells=None, threads=2, room=0
+    ):
         self.K, self.batch, self.precision = exact_gram(kernel, X, X), pack(problems), precision
         backend = CpuBackend(threads) if device == "cpu" else CudaBackend(0)
         X = self.K if form == "precomputed" else stored(X, form)
@@ -44,7 +48,7 @@ class Fit:
             if form == "precomputed"
             else backend.rows(X, kernel, no_shift(X), cells=cells)
         )
-        self.wave = backend.wave(rows, self.batch, np.zeros(rows.count, np.int32), 2**30 if cells else 0)
+        self.wave = backend.wave(rows, self.batch, np.zeros(rows.count, np.int32), 2**30 if cells else room)
         self.everyone = np.ones(len(problems), bool)
         self.spans = list(map(slice, self.batch.offsets[:-1], self.batch.offsets[1:]))
         self.resume()
@@ -117,7 +121,9 @@ class Fit:
         for group in (0, 1):
             assert np.abs(np.add.reduceat((beta - batch.beta) * (batch.group == group), starts)).max() < 1e-10
         assert (np.abs(claimed - gradient) <= error + 1e-10).all()
-        assert not error[(batch.lower < beta) & (beta < batch.upper)].any()
+        has_screen = isinstance(self.wave, CudaWave) and self.wave._certifier._screen
+        harmless = tuning.HARMLESS_SHARE * TARGET if has_screen else 0
+        assert (error[(batch.lower < beta) & (beta < batch.upper)] <= harmless).all()
         np.testing.assert_allclose(certificate.gap, self.gaps(beta), rtol=0, atol=1e-10)
         objective, slack = (
             np.add.reduceat(x, starts) for x in (beta * (batch.linear + gradient) / 2, abs(beta) * error)

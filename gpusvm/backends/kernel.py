@@ -78,10 +78,14 @@ class Form(IntEnum):
 
 
 class ErrorBound(NamedTuple):
-    """A float32 term c·K(a, b) of a sum is off by at most |c|·(constant + per_norm·(A + B))."""
+    """A term c·K(a, b) of a sum is off by at most |c|·(constant + per_norm·(A + B))."""
 
     constant: float
     per_norm: float
+
+    def at_most(self, largest_norm: float) -> float:
+        """For c = 1."""
+        return self.constant + 2 * self.per_norm * largest_norm
 
 
 def _per_variance(columns: int, mean: float, variance: float) -> float:
@@ -251,3 +255,17 @@ class Kernel(NamedTuple):
                 return ErrorBound(summing + 4 * dot + 16 * UNIT_ROUNDOFF, 0.0)
             case Form.ANGLE:  # Σ|aₖbₖ| is at most the divisor.
                 return ErrorBound(summing + 2 * dot + 16 * UNIT_ROUNDOFF, 0.0)
+
+    def screening_error(self, largest_norm: float, share: float) -> ErrorBound:
+        """Beyond float64's own, where the dot product is off by up to share·(A + B), and exp by up to 2⁻⁴²."""
+        match self.description.form:
+            case Form.POWER:
+                slope = self.degree * self.largest_value(largest_norm) / (self.gamma * largest_norm + abs(self.coef0))
+                return ErrorBound(0.0, slope * self.gamma * share)
+            case Form.TANH:
+                return ErrorBound(0.0, self.gamma * share)
+            case Form.DECAY:
+                return ErrorBound(2.0**-42, 2 * self.gamma * share)
+            case Form.ROOT_DECAY:  # as in `float32_error`
+                return ErrorBound(2 * self.gamma * share * math.sqrt(2 * largest_norm / NEAR_PAIR), 0.0)
+        return ErrorBound(0.0, share)

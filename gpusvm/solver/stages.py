@@ -88,7 +88,7 @@ class Stages:
 def _suits_float32(rows: Rows, batch: Batch) -> bool:
     if rows.float32_error is None or rows.count <= FLOAT64_ROWS:
         return False
-    value_error = rows.float32_error.constant + 2 * rows.float32_error.per_norm * rows.largest_norm
+    value_error = rows.float32_error.at_most(rows.largest_norm)
     coefficient = float((batch.upper - batch.lower).max())
     if coefficient == np.inf:  # with no box, D or the start sets the size of the coefficients
         diagonal = float(batch.diagonal.min(where=batch.diagonal > 0, initial=np.inf))

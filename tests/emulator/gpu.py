@@ -102,6 +102,7 @@ class Device:
     def __init__(self, gpu, index=None):
         self._gpu = gpu
         self.id = gpu.thread.device if index is None else index
+        self.cublas_handle = self.id + 1
         self.compute_capability = str(gpu.arch // 10)
 
     def __enter__(self):

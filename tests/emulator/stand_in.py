@@ -7,6 +7,7 @@ import numpy as np
 
 from tests.emulator import errors, exchange
 from tests.emulator.array import empty, ndarray, operand, store
+from tests.emulator.cublas import cublas_module
 from tests.emulator.gpu import Device
 from tests.emulator.launch import RawModule
 from tests.emulator.streams import Event, Stream
@@ -76,6 +77,7 @@ def cupy_module(gpu):
             get_allocator=lambda: gpu.allocator or pool_allocator,
             alloc=lambda size: (gpu.allocator or pool_allocator)(size),
             alloc_pinned_memory=alloc_pinned_memory,
+            cublas=cublas_module(gpu),
             compiler=SimpleNamespace(CompileException=errors.CompileException),
             driver=SimpleNamespace(CUDADriverError=errors.CUDADriverError),
             memory=SimpleNamespace(OutOfMemoryError=errors.OutOfMemoryError),

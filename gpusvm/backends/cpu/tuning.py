@@ -45,6 +45,7 @@ PREDICTION_VALUES = 1 << 23  # decision values and converted features that are h
 KERNEL_FUNCTION_COST = 14  # of a value, once its sum over the columns is known
 LOOKED_UP_COST = 70  # of a value whose sum over the columns is read from a matrix
 READ_COST = 12  # of reading a stored value
+SQUARE_VALUE_COST = 80  # of writing a float64 value to a square, and of reading it back for BLAS
 COEFFICIENT_COST = 3  # of adding a value to one of many functions
 PAIR_COST = 30  # of counting one row's vote in one pair of classes
 VARIABLE_COST = 100  # of one variable, in a pass that isn't vectorised

@@ -18,6 +18,7 @@ from gpusvm.backends.cpu.values.jobs import Jobs
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
+from gpusvm.backends.sharing import users_of_a_row
 
 
 class CpuWave:
@@ -132,7 +133,10 @@ class CpuWave:
         args = (self._batch, state, which)
         operands = (state.source_coef, state.sums)
 
-        run(certify.plan_move, workers, *args, values.rows.data.norms, bound, values.plan.float64_cost, in_float32)
+        plan = values.plan
+        users = users_of_a_row(np.diff(self._batch.offsets)[which], values.count) if plan.shares_certificates else 1
+        norms = values.rows.data.norms
+        run(certify.plan_move, workers, *args, norms, bound, plan.float64_cost, users, bool(far > 0), in_float32)
         values.sums(self._updates._replace(source_count=in_float32), *operands, np.float32)
         values.certified_sums(self._updates, *operands)
         summed = in_float32 + state.source_count

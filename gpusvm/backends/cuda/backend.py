@@ -11,6 +11,7 @@ from gpusvm.backends import rules
 from gpusvm.backends.cuda import placement, state, tuning
 from gpusvm.backends.cuda.algebra import CudaAlgebra
 from gpusvm.backends.cuda.cache import matrix_bytes
+from gpusvm.backends.cuda.column_sums import SharedSums, column_sums, sums_bytes
 from gpusvm.backends.cuda.driver import Device
 from gpusvm.backends.cuda.expansion import HostModel
 from gpusvm.backends.cuda.kept import KeptVectors
@@ -24,7 +25,7 @@ from gpusvm.backends.cuda.rows import SPARSE, CudaRows
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
 from gpusvm.backends.cuda.wave import CudaWave
-from gpusvm.backends.kernel import Form, Kernel
+from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Array, Batch, Cells, Expansion, Floats, Indices, Matrix, Precision, Result
 
 
@@ -73,22 +74,27 @@ class CudaBackend:
         out = self._matrix(a, b, precision)
         return out if a.came_from_device or b.came_from_device else device.download(out)
 
-    def share_sums(self, rows: Any, sums: Any, room: int) -> Array | None:
+    def share_sums(self, rows: Any, sums: Any, room: int) -> SharedSums | None:
         pays = isinstance(rows, CudaRows) and not rows.cells and rows.value_cost >= tuning.SUMMED_SAVING * SUMMED_COST
-        if not pays or 8 * rows.count**2 > room:
+        if not pays or sums_bytes(rows.count) > room:
             return None
         try:
-            rows.sums = self._matrix(rows, rows, np.float64, Form.SUM) if sums is None else sums
+            sums = sums or column_sums(rows, room)
         except MemoryError:
             return None
+        error = rows.kernel.screening_error(rows.largest_norm, sums.share)
+        if sums.share and error.at_most(rows.largest_norm) > tuning.PREDICTION_ERROR:  # Held-out values rest on them.
+            return None
+        rows.sums = sums.values
+        rows.sums_share = sums.share
         rows.float32_error = rows.error_against(rows)
         if not rows.kernel.near_pair_share(rows.largest_norm):  # A near pair still walks every column.
             rows.value_cost = SUMMED_COST
-        return rows.sums
+        return sums
 
-    def _matrix(self, a: Any, b: Any, precision: Precision, form: Form | None = None) -> Array:
+    def _matrix(self, a: Any, b: Any, precision: Precision) -> Array:
         device = self.device
-        product = Product(a, b, precision, form=form)
+        product = Product(a, b, precision)
         pacer = Pacer(device)
         out = device.empty((a.count, b.count), product.precision)
         step = max(values_per_launch(a, precision) // max(b.count, 1), WARP)

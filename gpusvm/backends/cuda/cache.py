@@ -46,6 +46,10 @@ class KernelCache:
         )
         self.sources.value_cost = self.targets.value_cost = tuning.READ_COST
 
+    def most_bytes(self, variables: int) -> int:
+        """Once it is full, in a wave of so many variables."""
+        return matrix_bytes(self._order.size, self.lines) + (0 if self.is_whole else SEPARATED_BYTES * variables)
+
     def note(self, values: float) -> None:
         self._asked += values
 

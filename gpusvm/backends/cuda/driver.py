@@ -18,6 +18,9 @@ DeviceArray: TypeAlias = Any  # cupy.ndarray
 
 STAGED_BYTES = 1 << 16  # A larger upload would leave as large a buffer in the pool of pinned memory.
 
+# By the operands' type: its cudaDataType, that of the result, and the cublasComputeType. CuPy doesn't name them all.
+_CUBLAS_TYPES = {"int8": (3, 10, 72), "float64": (1, 1, 70)}
+
 _started_in: int | None = None  # the process that initialised CUDA
 
 
@@ -59,6 +62,10 @@ def selected(index: int) -> AbstractContextManager[None]:
     """`Device.selected`, for code that has an array but no `Device`."""
     refuse_if_forked()
     return failures.guarded(failures.import_cupy(), index)
+
+
+class LibraryError(Exception):
+    """cuBLAS is missing, or refuses. The device itself is still sound."""
 
 
 class Struct:
@@ -113,6 +120,7 @@ class Device:
         _note_start()
         self.index = index
         self._cupy = cupy
+        self.trusted: dict[str, bool] = {}  # each of cuBLAS's products that has been tried; see library_product.py
         try:
             with cupy.cuda.Device(index) as device:
                 self.capability = int(device.compute_capability)
@@ -239,6 +247,30 @@ class Device:
     def synchronize(self) -> None:
         with self.selected():
             self._cupy.cuda.get_current_stream().synchronize()
+
+    def dot_products(self, a: DeviceArray, b: DeviceArray, out: DeviceArray) -> None:
+        """Queue out = a·bᵀ with cuBLAS, from float64 to float64 or from int8 to int32. Rows of a and b may have gaps.
+
+        This is the one layout that the integer tensor cores take. For them the addresses, the rows' strides and their
+        length must be multiples of 16 bytes, and len(b) a multiple of 4. Raises LibraryError if cuBLAS can't do it.
+        """
+        cuda = self._cupy.cuda
+        one, zero = np.ones(1, out.dtype), np.zeros(1, out.dtype)
+        operand_type, result_type, compute_type = _CUBLAS_TYPES[a.dtype.name]
+        try:
+            with self.selected():  # cuBLAS goes by columns, so it computes outᵀ = b·aᵀ. CuPy sets its stream.
+                cuda.cublas.gemmEx(
+                    *(cuda.Device().cublas_handle, cuda.cublas.CUBLAS_OP_T, cuda.cublas.CUBLAS_OP_N),
+                    *(len(b), len(a), a.shape[1], one.ctypes.data),
+                    *(b.data.ptr, operand_type, b.strides[0] // b.itemsize),
+                    *(a.data.ptr, operand_type, a.strides[0] // a.itemsize),
+                    *(zero.ctypes.data, out.data.ptr, result_type, len(b)),
+                    *(compute_type, cuda.cublas.CUBLAS_GEMM_DEFAULT),
+                )
+        except DeviceError:
+            raise
+        except (ImportError, RuntimeError) as error:
+            raise LibraryError(f"cuBLAS can't multiply {a.dtype.name} matrices ({error}).") from error
 
     def launch(self, source: str, name: str, grid: tuple[int, ...], block: int, *args: Any) -> None:
         """Queue the kernel `name`, such as "gram<float, Dense>", of the file `source`, compiling it on first use.

@@ -10,10 +10,13 @@ from numpy.typing import DTypeLike
 
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
+from gpusvm.backends.cuda.library_product import LibraryProduct
 from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.product import Product, new_partial_sums, values_per_launch
+from gpusvm.backends.cuda.pace import launch_work
+from gpusvm.backends.cuda.product import Product, new_partial_sums
 from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.rows import COPY_BYTES, PRECOMPUTED, CudaRows
+from gpusvm.backends.cuda.screening import prediction_method
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
 from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
 from gpusvm.backends.protocol import Array, Floats, Matrix, Precision
@@ -68,11 +71,10 @@ class CudaExpansion:
 
         if self._functions == 1:
             self._sources = self._sources._replace(coef=upload(coef.toarray().astype(np.float64).reshape(-1)))
-        else:
-            terms = coef.tocsc()
-            entries = upload(terms.indices.astype(np.int32)), upload(terms.data.astype(np.float64))
-            counts = np.diff(terms.indptr).astype(np.int32)
-            self._terms = Lists(int(counts.max()), *entries, upload(terms.indptr.astype(np.int64)), upload(counts))
+        terms = coef.tocsc()
+        entries = upload(terms.indices.astype(np.int32)), upload(terms.data.astype(np.float64))
+        counts = np.diff(terms.indptr).astype(np.int32)
+        self._terms = Lists(int(counts.max()), *entries, upload(terms.indptr.astype(np.int64)), upload(counts))
         self._chunk_bytes = tuning.chunk_bytes(device.free_bytes())
         device.synchronize()  # Later calls may come on other streams.
 
@@ -120,39 +122,65 @@ class CudaExpansion:
 
     def _values(self, rows: CudaRows, which: Lists, precision: Precision, out: DeviceArray = None) -> DeviceArray:
         """f on the listed rows, shaped (listed rows, functions)."""
+        count = which.longest
+        if out is None:
+            out = self._device.empty((count, self._functions), np.float64)
+        product = self._product(rows, count, precision)
+        step = self._rows_per_launch(product)
+        if isinstance(product, LibraryProduct):
+            step = min(step, max(self._chunk_bytes // (8 * self._sources.longest), 1))
+        if count <= step:
+            self._sum(product, which, out)
+            return out
+        numbers = self._device.upload(np.arange(count, dtype=np.int32)) if which.rows is None else which.rows
+        for first in range(0, count, step):
+            self._sum(product, Lists(min(step, count - first), numbers[first:]), out[first : first + step])
+            self._device.synchronize()
+        return out
+
+    def _rows_per_launch(self, product: Product | LibraryProduct) -> int:
+        return max(int(launch_work(self._device) / product.work_per_value) // max(self._sources.longest, 1), 1)
+
+    def _sum(self, product: Product | LibraryProduct, which: Lists, out: DeviceArray) -> None:
         device = self._device
         sources = self._sources
         count = which.longest
-        alone = Coverage(self._device)
-        product = Product(self._vectors, rows, precision)
-        if out is None:
-            out = device.empty((count, self._functions), np.float64)
-        if self._functions == 1:
+        alone = Coverage(device)
+        if self._functions == 1 and isinstance(product, Product):
             sums, sweep = product.sums(alone, sources, which, new_partial_sums(device, count), 0, sources.longest)
             sums()
             args = sources.struct, which.struct, sweep, self._intercept, out
             alone.bind("add_splits", ceil_div(count, THREADS), THREADS, *args)()
-            return out
+            return
         stride = tuning.round_up(count, WARP)
-        block = device.empty((sources.longest, stride), precision)
+        block = device.empty((sources.longest, stride), product.precision)
         product.gram(alone, sources, which, block, stride)()
-        threads = min(THREADS, tuning.threads_for(self._terms.longest, each=1))
+        most_threads = THREADS if self._functions > 1 else WARP * WARP  # One function has few blocks.
+        threads = min(most_threads, tuning.threads_for(self._terms.longest, each=1))
         operands = self._terms.struct, self._intercept, block, np.int64(stride)
         shape = np.int32(count), np.int32(self._functions)
         functions = Coverage(device, self._functions)
         functions.bind(("combine", block.itemsize), stride // WARP, threads, *operands, *shape, out)()
-        return out
+
+    def _product(self, rows: CudaRows, count: int, precision: Precision) -> Product | LibraryProduct:
+        """For so many of the rows."""
+        if self._vectors is None or precision == np.float32:
+            return Product(self._vectors, rows, precision)
+        return prediction_method(self._vectors, rows, count * self._sources.longest, self._chunk_bytes).blocks
 
     def _chunk_rows(self, X: Matrix) -> int:
         vectors = self._vectors
         count = self._sources.longest
         stored = max(X.size // max(X.shape[0], 1), vectors.width if vectors else 0)  # a sparse size counts non-zeros
         stored = stored if vectors else X.shape[1]
-        row_bytes = (COPY_BYTES + 12) * (stored + 2) + 16 * self._functions + (8 * count if self._functions > 1 else 0)
+        # Other rows may turn out to need a dearer product than the vectors do among themselves, so `_values` paces it.
+        product = self._product(vectors, X.shape[0], np.float64) if vectors else None
+        in_blocks = self._functions > 1 or isinstance(product, LibraryProduct)
+        row_bytes = (COPY_BYTES + 12) * (stored + 2) + 16 * self._functions + (8 * count if in_blocks else 0)
         rows = self._chunk_bytes // row_bytes
         rows -= rows % WARP if rows > WARP else 0  # the block's rows are padded to whole warps
-        if vectors and count:
-            rows = min(rows, values_per_launch(vectors, np.float64) // count)
+        if product and count:
+            rows = min(rows, self._rows_per_launch(product))
         return max(rows, 1)
 
     def _by_chunks(

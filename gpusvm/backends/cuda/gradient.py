@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.cuda import driver, tuning
+from gpusvm.backends.cuda import driver, squares, tuning
 from gpusvm.backends.cuda.cells import DeviceCells
 from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.pace import CostedLaunch, launch_work
+from gpusvm.backends.cuda.pace import CostedLaunch, Pacer, launch_work
 from gpusvm.backends.cuda.product import Product, new_partial_sums, sweep_struct, work_per_value
 from gpusvm.backends.cuda.rows import DENSE, CudaRows
+from gpusvm.backends.cuda.screening import Method
 from gpusvm.backends.cuda.state import State
 from gpusvm.backends.cuda.tuning import ceil_div
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Indices, Precision
+from gpusvm.backends.protocol import Counts, Indices, Mask, Precision
+from gpusvm.backends.sharing import SumLists, candidates, unions_of
 
 PROJECT_LANES = 4  # threads a row in linear.cu
 
@@ -27,8 +29,19 @@ class SubWave(NamedTuple):
 
     covered: Coverage
     problems: Indices
-    largest: int  # the most variables that one has
-    variables: int
+    sizes: Counts  # their numbers of variables
+    largest: int  # of those
+    variables: int  # in all
+
+    @classmethod
+    def of(cls, device: Device, problems: Indices, sizes: Counts) -> "SubWave":
+        covered = Coverage(device, problems.size, device.upload(problems))
+        return cls(covered, problems, sizes, int(sizes.max()), int(sizes.sum()))
+
+    def within(self, which: Mask) -> "SubWave":
+        """`which` has an entry for each problem of the wave."""
+        kept = which[self.problems]
+        return SubWave.of(self.covered.device, self.problems[kept], self.sizes[kept])
 
 
 class Separated(NamedTuple):
@@ -84,8 +97,10 @@ class Subtraction:
 class GradientPass:
     """For rows that are all on the device."""
 
-    def __init__(self, rows: CudaRows, state: State, cells: DeviceCells | None) -> None:
+    def __init__(self, rows: CudaRows, state: State, offsets: Counts, cells: DeviceCells | None) -> None:
         self._rows = rows
+        self._offsets = offsets
+        self.values_in_squares = 0  # The wave's status counts the others.
         self._state = state
         self._subtraction = Subtraction(rows.device, state)
         self._partial = self._subtraction.partial
@@ -130,6 +145,46 @@ class GradientPass:
             yield from self._subtraction.launches(reading, subwave, stored, targets, gradient)
             sources = stored._replace(offsets=separated.computed_offset, counts=separated.computed_count)
         yield from self._subtraction.launches(self.product(precision), subwave, sources, targets, gradient)
+
+    def subtract_precisely(
+        self, method: Method, subwave: SubWave, source_count: Counts, room: int, pacer: Pacer
+    ) -> None:
+        """From the anchor's gradient. `source_count` is 0 for the problems outside the subwave."""
+        state = self._state
+        sources = Lists(int(source_count.max()), state.source_row, state.source_coef, state.offsets, state.source_count)
+        targets = Lists(subwave.largest, state.target_row, None, state.offsets, state.target_count)
+        try:
+            done = self._sum_in_squares(method, source_count, room, pacer)
+        except MemoryError:
+            done = np.zeros(source_count.size, np.bool_)
+        if done.any():
+            single_split = sweep_struct(self._partial, 0, sources.longest, 0, 1)
+            covered = subwave.within(done).covered
+            self._subtraction.finish(covered, sources, targets, single_split, state.anchor_gradient, counted=False)()
+        if not done[subwave.problems].all():
+            rest = subwave.within(~done) if done.any() else subwave
+            pacer.run(self._subtraction.launches(method.fused, rest, sources, targets, state.anchor_gradient))
+
+    def _sum_in_squares(self, method: Method, source_count: Counts, room: int, pacer: Pacer) -> Mask:
+        """Returns the problems for which that pays. Their sums are left as a fused pass would leave them."""
+        device, state = self._rows.device, self._state
+        done = np.zeros(source_count.size, np.bool_)
+        prices = squares.prices_of(device, method, room)
+        if prices is None or not candidates(source_count, np.diff(self._offsets), prices).size:
+            return done
+        target_count = device.download(state.target_count).astype(np.int64)
+        if not candidates(source_count, target_count, prices).size:
+            return done
+        source_rows, coef, target_rows = map(device.download, (state.source_row, state.source_coef, state.target_row))
+        lists = SumLists(self._offsets, source_rows, coef, source_count, target_rows, target_count)
+        sums = np.zeros(coef.size)
+        for union in unions_of(lists, self._rows.count, prices):
+            union.deliver(squares.union_sums(device, method, union, prices.side, pacer), sums)
+            self.values_in_squares += union.value_count(prices.side)
+            done[union.problems] = True
+        if done.any():
+            device.write(self._partial[: sums.size], sums)
+        return done
 
     @cached_property
     def _separated(self) -> Separated:

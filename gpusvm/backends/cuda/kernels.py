@@ -13,6 +13,7 @@ Launch: TypeAlias = Callable[[], None]
 
 _TYPES = {4: "float", 8: "double"}
 _PLAIN = {
+    "apply.cu": ("apply_square",),
     "census.cu": ("census",),
     "certify.cu": ("plan_move", "list_doubtful", "measure"),
     "combine.cu": ("add_splits",),
@@ -20,6 +21,7 @@ _PLAIN = {
     "join.cu": ("gather", "search_line", "shorten"),
     "linear.cu": ("collapse", "project"),
     "nominate.cu": ("nominate",),
+    "operands.cu": ("copy_rows", "cut_rows"),
     "resume.cu": ("resume",),
     "separate.cu": ("separate",),
     "shrink.cu": ("activate", "sift", "close_up"),
@@ -38,15 +40,17 @@ def catalogue() -> dict[Key, tuple[str, str]]:
     """Each kernel's file and name expression. Clear the cache after changing `tuning`."""
     entries: dict[Key, tuple[str, str]] = {name: (file, name) for file, names in _PLAIN.items() for name in names}
     entries["select_set"] = "select.cu", f"select_set<{tuning.MOST_BUCKETS}>"
+    entries |= {("forms", 4): ("forms.cu", "forms<int>"), ("forms", 8): ("forms.cu", "forms<double>")}
     for size, real in _TYPES.items():
         entries |= {(name, size): (file, f"{name}<{real}>") for file, names in _TYPED.items() for name in names}
         entries["subsolve", size] = "subsolve.cu", f"subsolve<{real}, {tuning.LARGEST_SET}, {tuning.PLACES_PER_THREAD}>"
     for (layout, size), tile in tuning.TILES.items():
         arguments, small = (", ".join(map(str, (_TYPES[size], layout, *x))) for x in (tile, tuning.set_tile(tile)))
-        entries["set_gram", layout, size] = "gram.cu", f"gram<{small}>"
+        if layout != "Paired":  # It serves no rounds.
+            entries["set_gram", layout, size] = "gram.cu", f"gram<{small}>"
         entries["gram", layout, size] = "gram.cu", f"gram<{arguments}>"
         entries["sums", layout, size] = "sums.cu", f"sums<{arguments}, false>"
-        if layout == "Dense":
+        if layout in ("Dense", "Paired"):
             entries["cell_sums", layout, size] = "sums.cu", f"sums<{arguments}, true>"
     return entries
 

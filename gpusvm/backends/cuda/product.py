@@ -8,7 +8,7 @@ from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import launch_work
-from gpusvm.backends.cuda.rows import PRECOMPUTED, RowBuffers
+from gpusvm.backends.cuda.rows import DENSE, PAIRED, PRECOMPUTED, RowBuffers
 from gpusvm.backends.cuda.tuning import ceil_div
 from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Precision
@@ -23,6 +23,14 @@ def float64_cost(device: Device) -> float:
 
 def work_per_value(rows: RowBuffers, precision: Precision) -> float:
     return rows.value_cost * (float64_cost(rows.device) if precision == np.float64 else 1)
+
+
+def paired_form_work(rows: RowBuffers) -> float:
+    """From a dot product in a pair of floats to a float64 value. Only the RBF kernel stays in pairs until then."""
+    kernel = rows.kernel
+    if kernel.description.form == Form.DECAY and not kernel.near_pair_share(rows.largest_norm):
+        return tuning.PAIRED_FUNCTION_COST + tuning.PAIRED_FLOAT64S * float64_cost(rows.device)
+    return (tuning.PAIRED_FLOAT64S + tuning.FUNCTION_COST) * float64_cost(rows.device)
 
 
 def values_per_launch(rows: RowBuffers, precision: Precision) -> int:
@@ -56,9 +64,10 @@ class Product:
         precision: Precision,
         cells: DeviceCells | None = None,
         form: Form | None = None,
+        layout: str | None = None,
     ) -> None:
-        """A `form` replaces the kernel's."""
-        self.variant = (sources or targets).variant(precision)
+        """A `form` replaces the kernel's. A `layout` replaces that of dense rows, for float64."""
+        self.variant = (layout, 8) if layout else (sources or targets).variant(precision)
         self.precision = precision = np.float32 if self.variant[1] == 4 else np.float64
         self._side = tuning.TILES[self.variant].side
         self._targets = targets.struct(precision)
@@ -67,6 +76,10 @@ class Product:
         )
         self.cells = cells
         self.work_per_value = work_per_value(targets, precision)
+        if layout == DENSE:
+            self.work_per_value = (targets.width + tuning.FUNCTION_COST) * float64_cost(targets.device)
+        elif layout == PAIRED:
+            self.work_per_value = tuning.PAIRED_COLUMN_COST * targets.width + paired_form_work(targets)
         # Whether each pair of a source and a target counts as a computed value. Cells keep their own count.
         self.counts_in_full = not cells and self.variant != (PRECOMPUTED, 4)
         self.sums_key = "cell_sums" if cells else "sums", *self.variant
@@ -74,7 +87,11 @@ class Product:
         share = kernel.near_pair_share(max(targets.largest_norm, (sources or targets).largest_norm))
         reals = map(precision, (kernel.gamma, kernel.coef0, share))
         form = kernel.description.form if form is None else form
-        self._function = driver.struct(*reals, *map(np.int32, (form, kernel.degree, kernel.description.term)))
+        self.function = driver.struct(*reals, *map(np.int32, (form, kernel.degree, kernel.description.term)))
+
+    def square_bytes(self, side: int) -> int:
+        """Beside its result, for a block with so many rows each way."""
+        return 0
 
     def gram(
         self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int, symmetric: bool = False
@@ -99,7 +116,7 @@ class Product:
         symmetric: bool,
     ) -> Launch:
         tiles = ceil_div(sources.longest, side) * ceil_div(targets.longest, side)
-        operands = self._function, self._sources, sources.struct, self._targets, targets.struct
+        operands = self.function, self._sources, sources.struct, self._targets, targets.struct
         output = out, np.int64(stride), np.int32(symmetric)
         return covered.bind((name, *self.variant), tiles, TILE_THREADS, *operands, *output)
 
@@ -114,6 +131,6 @@ class Product:
         sweep = sweep_struct(partial, first_source, window, wanted, self._side)
         target_tiles = ceil_div(targets.longest, self._side)
         blocks = min(target_tiles * ceil_div(window, self._side), max(target_tiles, wanted))
-        operands = self._function, self._sources, sources.struct, self._targets, targets.struct
+        operands = self.function, self._sources, sources.struct, self._targets, targets.struct
         cells = self.cells.struct(self.precision) if self.cells else no_cells()
         return covered.bind(self.sums_key, blocks, TILE_THREADS, *operands, sweep, cells), sweep

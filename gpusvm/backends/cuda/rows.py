@@ -18,6 +18,7 @@ BLOCKED = "Blocked"
 SPARSE = "Sparse"
 PRECOMPUTED = "Precomputed"
 SUMMED = "Summed"
+PAIRED = "Paired"
 COPY_BYTES = 4 + 8  # a value in both precisions
 FUNCTION_ROUNDOFFS = 4  # see function.cuh
 
@@ -89,12 +90,14 @@ class RowBuffers:
         self.value_cost = tuning.FUNCTION_COST + product * kernel.description.term.cost  # in multiply-adds
         self.largest_norm = 0.0
         self.non_zeros = 0.0  # the most in a row
+        self.peak_share = 0.0  # the most that one column has of its row's norm
         self.values: dict[Precision, DeviceArray] = {np.float32: None, np.float64: None}
         self._norms = self.values.copy()
         self.starts: DeviceArray = None
         self.columns: DeviceArray = None
         self.sums: DeviceArray = None  # see `Backend.share_sums`
-        self._largest = device.zeros(2, np.uint64)
+        self.sums_share = 0.0  # of A + B, by which those may be off beyond float64's own rounding
+        self._largest = device.zeros(3, np.uint64)
 
     @property
     def norms(self) -> DeviceArray:
@@ -116,12 +119,13 @@ class RowBuffers:
     def struct(self, precision: Precision) -> driver.Struct:
         fields = self.values[precision], self._norms[precision], self.starts, self.columns
         return driver.struct(
-            *fields, np.int64(self.width), self.sums, np.int64(0 if self.sums is None else len(self.sums))
+            *fields, np.int64(self.width), self.sums, np.int64(0 if self.sums is None else self.sums.shape[1])
         )
 
     def measure(self) -> None:
-        """Learn the largest norm and the most non-zeros, of all the rows that have been put in."""
-        self.largest_norm, self.non_zeros = self.device.download(self._largest).view(np.float64).tolist()
+        """Learn the extremes of all the rows that have been put in."""
+        largest = self.device.download(self._largest).view(np.float64)
+        self.largest_norm, self.non_zeros, self.peak_share = largest.tolist()
 
     def variant(self, precision: Precision) -> tuple[str, int]:
         """The layout and the bytes a value of the tile that serves these rows."""

@@ -25,6 +25,7 @@ class Tile(NamedTuple):
 TILES = {
     ("Dense", 4): Tile(8, 8, 2),
     ("Dense", 8): Tile(4, 8, 2),
+    ("Paired", 8): Tile(4, 8, 2),
     ("Blocked", 4): Tile(8, 8, 1),
     ("Sparse", 4): Tile(4, 16, 3),
     ("Sparse", 8): Tile(4, 8, 2),
@@ -55,6 +56,25 @@ READ_COST = 64  # of reading a stored float32 value
 SUMMED_COST = 2 * READ_COST + FUNCTION_COST  # of reading its float64 sum over the columns, and applying the function
 # A float64 value costs this many times what the device's peak rates suggest, for its smaller tile and its longer exp.
 FLOAT64_OVERHEAD = 1.5
+
+BYTE_COST = READ_COST / 4  # of moving a byte to or from global memory
+INT8_COST = 1 / 8  # of an integer multiply-add on tensor cores
+PAIRED_COLUMN_COST = 6.5  # of one column in pairs of floats
+PAIRED_FUNCTION_COST = 100  # of the RBF kernel's function in pairs of floats
+PAIRED_FLOAT64S = 4  # float64 instructions that remain for such a value: three to convert it, and one to add it
+
+# THE PRECISE PASSES; see screening.py
+SLOW_FLOAT64 = 8  # the ratio of the peak rates, from which a device's float64 is worth avoiding
+LEAST_PASS_SECONDS = 2e-3  # A pass that the float64 tile does in less time repays no other method.
+FEWEST_DIGITS = 3
+MOST_DIGITS = 6  # They hold 47 bits, about as many as the pair of floats that their products are added up in.
+# A free variable may keep an error of this share of the goal. Free gradients set the intercept, and differ by up to the
+# whole goal anyway.
+HARMLESS_SHARE = 0.01
+PREDICTION_ERROR = 1e-11  # the most that a default prediction may differ from float64's, as a share of Σ|coef|
+LARGEST_SQUARE = 4096  # rows each way. Such a square keeps the device busy for far longer than its launches take.
+SQUARE_BYTES = 1 << 29  # the most memory for one square, with cuBLAS's operands and products
+SQUARE_SECONDS = 3e-4  # for one square's launches
 
 # STORED VALUES
 SUMMED_SAVING = 2  # A search keeps the sums over the columns if that makes a value this many times cheaper.

@@ -10,18 +10,16 @@ from gpusvm.backends import rules
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.cache import shared_cache
 from gpusvm.backends.cuda.cells import DeviceCells
+from gpusvm.backends.cuda.certificate import Certifier
 from gpusvm.backends.cuda.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.kernels import Launch
-from gpusvm.backends.cuda.lists import Coverage
 from gpusvm.backends.cuda.pace import CostedLaunch, Pacer
-from gpusvm.backends.cuda.product import float64_cost
 from gpusvm.backends.cuda.round import RoundSteps
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows
 from gpusvm.backends.cuda.state import STATUS, new_state, set_bytes
 from gpusvm.backends.cuda.streamed_pass import StreamedPass
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
-from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import (
     Batch,
     Census,
@@ -68,11 +66,13 @@ class CudaWave:
         self._pass: GradientPass | StreamedPass
         self._noted = self._stored = 0  # kernel values: those that the cache knows were needed, and those that fill it
         if isinstance(rows, CudaRows):
-            self._pass = GradientPass(rows, self._state, self._cells)
+            self._pass = GradientPass(rows, self._state, batch.offsets, self._cells)
             if self._pass.collapses:
                 self._cache = rows.cache = None
         else:
             self._pass = StreamedPass(rows, self._state, batch, self._pacer)
+        room = cache_bytes - (self._cache.most_bytes(batch.row.size) if self._cache else 0)
+        self._certifier = Certifier(rows, batch, self._state, self._pass, self._pacer, max(room, 0))
         self._precision: Precision = np.float64
         self._blocks: driver.DeviceArray = None
         self._running = np.zeros(self._sizes.size, bool)
@@ -97,6 +97,7 @@ class CudaWave:
             self._blocks = None
             self._round = {}  # frees the old blocks first
             self._blocks = device.empty(problems * self.most_sets * self._state.set_size**2, self._precision)
+        self._certifier.prepare(self._precision, goal)
         self._load_kernels(which)
         orders = (which, np.int8), (goal, np.float64), (step_limit, np.int64)
         arrays = [device.upload(np.full(problems, values, dtype)) for values, dtype in orders]
@@ -149,16 +150,7 @@ class CudaWave:
 
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         if which.any():
-            subwave = self._subwave(which)
-            self._plan_move(subwave, exact=far > 0)
-            status = self._status()
-            in_float32 = status["in_float32"] != 0
-            self._subtract_from_anchor(which & in_float32, status["sources"], np.float32)
-            self._subtract_from_anchor(which & ~in_float32, status["sources"], np.float64)
-            for only_free in (1, 0):
-                self._each_problem("list_doubtful", subwave, np.int32(only_free), np.float64(far))()
-                self._subtract_from_anchor(which, self._status()["sources"], np.float64)
-            self._each_problem("measure", subwave)()
+            self._certifier.run(self._subwave(which), far, self._status)
             status = self._status()
             self._certificate = Certificate(
                 np.where(which, status["gap"], self._certificate.gap),
@@ -168,6 +160,8 @@ class CudaWave:
 
     def solution(self) -> tuple[Floats, Floats, Floats]:
         self.kernel_values = self._stored + int(self._status()["kernel_values"].sum())
+        if isinstance(self._pass, GradientPass):
+            self.kernel_values += self._pass.values_in_squares
         if self._cells:
             self.kernel_values += self._cells.kernel_values()
         download = self._device.download
@@ -181,7 +175,7 @@ class CudaWave:
         self._pacer.deadline = deadline
 
     def close(self) -> None:
-        for name in ("_rows", "_state", "_wave", "_pass", "_cells", "_cache", "_blocks", "_round"):
+        for name in ("_rows", "_state", "_wave", "_pass", "_certifier", "_cells", "_cache", "_blocks", "_round"):
             vars(self).pop(name, None)
 
     def _most_sets(self, largest: int, room: int) -> int:
@@ -202,8 +196,7 @@ class CudaWave:
 
     def _subwave(self, which: Mask) -> SubWave:
         problems = np.flatnonzero(which).astype(np.int32)
-        covered = Coverage(self._device, problems.size, self._device.upload(problems))
-        return SubWave(covered, problems, int(self._sizes[problems].max()), int(self._sizes[problems].sum()))
+        return SubWave.of(self._device, problems, self._sizes[problems])
 
     def _each_problem(self, name: str, subwave: SubWave, *args: Any) -> Launch:
         return subwave.covered.bind(name, 1, tuning.threads_for(subwave.largest), self._wave, *args)
@@ -217,7 +210,7 @@ class CudaWave:
                 keys += [("gram", *rounds.variant), ("set_gram", PRECOMPUTED, 4), ("sums", PRECOMPUTED, 4)]
             else:
                 keys += [rounds.sums_key, ("set_gram", *rounds.variant)]
-            keys.append(self._pass.product(np.float64).sums_key)
+            keys += self._certifier.kernel_keys()
         keys += ["measure", "select_set", ("subsolve", self._blocks.itemsize), "gather", "nominate", "update", "resume"]
         kernels.load(self._device, keys + ["deal"] * (self.most_sets > 1))
 
@@ -267,20 +260,3 @@ class CudaWave:
             self._round["update"] = list(
                 self._pass.launches(subwave, steps.most_sources, precision, self._state.gradient)
             )
-
-    def _plan_move(self, subwave: SubWave, exact: bool = True) -> None:
-        screens = self._precision == np.float32 and not (isinstance(self._pass, GradientPass) and self._pass.collapses)
-        bound = self._rows.float32_error if screens else None
-        costs = map(np.float64, (*(bound or ErrorBound(0.0, 0.0)), float64_cost(self._device)))
-        self._each_problem("plan_move", subwave, self._rows.norms if bound else None, *costs, np.int32(exact))()
-
-    def _subtract_from_anchor(self, which: Mask, sources: Counts, precision: Precision) -> None:
-        which = which & (sources > 0)
-        if not which.any():
-            return
-        subwave = self._subwave(which)
-        gradient = self._state.anchor_gradient
-        if isinstance(self._pass, StreamedPass):
-            self._pass.subtract(subwave, precision, gradient)
-        else:
-            self._pacer.run(self._pass.launches(subwave, int(sources[which].max()), precision, gradient))

@@ -34,6 +34,12 @@ def _list_sources(batch: Batch, state: State, problem: int, anchor_weight: float
     return source - batch.offsets[problem]
 
 
+@inlined
+def _values(sources: int, targets: int, rows: int, users: int) -> float:
+    """One problem's part of a pass that so many `users` may share, if their lists overlap as little as they can."""
+    return min(sources * targets, min(users * sources, rows) * min(users * targets, rows) / users)
+
+
 @compiled
 def plan_move(
     tickets: Counts,
@@ -43,9 +49,14 @@ def plan_move(
     norms: Floats,
     bound: ErrorBound,
     float64_cost: float,
+    users: int,
+    exact: bool,
     in_float32: Counts,
 ) -> None:
-    """List Δ as sources, counted in `in_float32` or else in the state. An infinite bound rules out float32."""
+    """List Δ as sources, counted in `in_float32` or else in the state. An infinite bound rules out float32.
+
+    Unless the gap must be `exact`, no gradient will be recomputed, so float32 is always cheaper.
+    """
     while True:
         problem = take_ticket(tickets)
         if problem >= which.size:
@@ -72,7 +83,9 @@ def plan_move(
             more_doubtful += _doubtful(state, problem, variable, gradient, widened)
             more_doubtful -= _doubtful(state, problem, variable, gradient, error)
             support += batch.beta[variable] != 0
-        if float64_cost * more_doubtful * support < (float64_cost - 1) * moved * state.target_count[problem]:
+        rows = state.target_count[problem]
+        by_float32 = moved * rows + float64_cost * _values(support, more_doubtful, rows, users)
+        if not exact or by_float32 < float64_cost * _values(moved, rows, rows, users):
             state.source_count[problem] = 0
             in_float32[problem] = moved
             for variable in range(start, end):

@@ -13,10 +13,12 @@ from gpusvm.backends.cpu.values.cache import CachedValues, KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.jobs import Jobs, single_job
 from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values, shares_sums
+from gpusvm.backends.cpu.values.shared_sums import prices_of, union_sums
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
-from gpusvm.backends.cpu.values.symmetric import mutual_sums, whole_matrix
+from gpusvm.backends.cpu.values.symmetric import whole_matrix
 from gpusvm.backends.kernel import ErrorBound, Form
 from gpusvm.backends.protocol import Counts, Floats, Indices, Precision
+from gpusvm.backends.sharing import SumLists, unions_of
 
 
 class KernelValues:
@@ -112,15 +114,14 @@ class KernelValues:
         (self._stored.get(precision) or self.computed(precision)).sum(jobs, coef, out)
 
     def certified_sums(self, jobs: Jobs, coef: Floats, out: Floats) -> None:
-        """`sums` in float64, for jobs in which many rows may be both sources and targets."""
+        """`sums` in float64, for jobs that may share rows. Each job's sources and targets start at the same place."""
         counts = jobs.source_count.copy()
-        is_large = np.minimum(counts, jobs.target_count) > tuning.SQUARE_SIDE
-        for job in np.flatnonzero(is_large & self.plan.symmetric_sums):
-            sources = slice(jobs.source_start[job], jobs.source_start[job] + counts[job])
-            targets = slice(jobs.target_start[job], jobs.target_start[job] + jobs.target_count[job])
-            weight = np.bincount(jobs.source_rows[sources], coef[sources], self.count).astype(float)
-            out[targets] = mutual_sums(self.computed(np.float64), jobs.target_rows[targets], weight)
-            counts[job] = 0
+        if self.plan.shares_certificates:
+            computed = self.computed(np.float64)
+            lists = SumLists(jobs.source_start, jobs.source_rows, coef, counts, jobs.target_rows, jobs.target_count)
+            for union in unions_of(lists, self.count, prices_of(computed, out.size)):
+                union.deliver(union_sums(computed, union), out)
+                counts[union.problems] = 0
         self.sums(jobs._replace(source_count=counts), coef, out, np.float64)
 
     def matrix(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:

@@ -40,7 +40,7 @@ class Plan(NamedTuple):
     route: Route
     reads_blocks: bool = False  # A block's scattered values are read from the store, and not computed again.
     symmetric_fill: bool = False  # The cache computes each pair of rows once, for the entries of both.
-    symmetric_sums: bool = False  # So does a certificate, among the rows that are both its sources and its targets.
+    shares_certificates: bool = False  # They may compute a value once for all its uses; see `backends.sharing`.
     float64_cost: float = 1.0  # of a value in a sum, in float32 values. At 1, a certificate has no use for float32.
 
 
@@ -51,14 +51,13 @@ def plan_values(work: Workload) -> Plan:
         return Plan(Route.MATRIX, reads_blocks=True)
     if work.kind == Kind.LINEAR:  # Its sums go through the weights w, which are float64.
         return Plan(Route.COMPUTED)
-    symmetric_sums = work.is_dear and not work.has_cells
     if not _repays_a_cache(work):
-        return Plan(Route.COMPUTED, symmetric_sums=symmetric_sums, float64_cost=tuning.FLOAT64_COST)
+        return Plan(Route.COMPUTED, shares_certificates=not work.has_cells, float64_cost=tuning.FLOAT64_COST)
     return Plan(
         Route.CACHE,
         reads_blocks=not work.is_cheap,
         symmetric_fill=work.is_dear and work.rows >= tuning.SMALL_SEGMENT * work.segments,
-        symmetric_sums=symmetric_sums,
+        shares_certificates=not work.has_cells,
         float64_cost=tuning.FLOAT64_COST * max(work.value_cost / tuning.READ_COST, 1.0),
     )
 

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu.runtime.compiling import compiled
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
-from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, load_as_doubles, store, total
+from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.tuning import ITEM_WORK, LINE, PANEL, SQUARE_SIDE, VARIABLE_COST
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.stored import Store, square_store
-from gpusvm.backends.protocol import Counts, Floats, Indices
+from gpusvm.backends.protocol import Counts, Indices
 
 Part = tuple[int, slice]  # of a list of rows: its number and its places
 
@@ -28,21 +28,7 @@ def _place(to: Any, to_down: Counts, to_across: Counts, values: Any, down: Count
                     to[np.uint64(out + at(to_across, j))] = at(values, start + at(across, j))
 
 
-@compiled
-def _both_sums(block: Floats, down: Floats, across: Floats, down_sums: Floats, across_sums: Floats) -> None:
-    """block·across, and down·block. `across` and its sums are padded with zeros to whole vectors."""
-    zero = filled(load(across, 0), 0)
-    width = block.shape[1] - LINE
-    for i in range(down.size):
-        row = zero
-        for j in range(0, width, lanes(zero)):
-            values = load_as_doubles(block, i * block.shape[1] + j, width - j)
-            row = fma(values, load(across, j), row)
-            store(across_sums, j, fma(values, at(down, i), load(across_sums, j)))
-        down_sums[i] = total(row)
-
-
-def _side(computed: ComputedValues) -> int:
+def side_of(computed: ComputedValues) -> int:
     return int(min(max((ITEM_WORK / computed.cost) ** 0.5 // PANEL * PANEL, PANEL), SQUARE_SIDE))
 
 
@@ -54,7 +40,7 @@ def _each_square(
     computed: ComputedValues, a: Indices, b: Indices, use: Callable[[NDArray[Any], Part, Part], None]
 ) -> None:
     """K[a, b] in squares, on all threads. If a is b, only those on and above the diagonal."""
-    down, across = (_parts(rows.size, _side(computed)) for rows in (a, b))
+    down, across = (_parts(rows.size, side_of(computed)) for rows in (a, b))
     squares = [(i, j) for i in down for j in across if a is not b or i[0] <= j[0]]
     values = sum(a[i].size * b[j].size for (_, i), (_, j) in squares)
 
@@ -62,34 +48,6 @@ def _each_square(
         use(computed.block(a[square[0][1]], b[square[1][1]], worker), *square)
 
     computed.pool.each(compute, squares, values * computed.cost)
-
-
-def mutual_sums(computed: ComputedValues, targets: Indices, weight: Floats) -> Floats:
-    """K[targets, :]·weight in float64."""
-    is_target = np.bincount(targets, minlength=weight.size) > 0
-    is_source = weight != 0
-    sums = np.zeros(weight.size)
-    both, only_sources, only_targets = (
-        np.flatnonzero(kind).astype(np.int32)
-        for kind in (is_source & is_target, is_source & ~is_target, is_target & ~is_source)
-    )
-    sums[both] = _symmetric_sums(computed, both, weight[both])
-    sums[only_targets] = computed.product(only_targets, both, weight[both])
-    return sums[targets] + computed.product(targets, only_sources, weight[only_sources])
-
-
-def _symmetric_sums(computed: ComputedValues, rows: Indices, coef: Floats) -> Floats:
-    """K[rows, rows]·coef. Each square has its own place for its sums, so their order is fixed."""
-    sums = np.zeros((-(-rows.size // _side(computed)), rows.size))
-
-    def use(block: Floats, down: Part, across: Part) -> None:
-        weights, mirrored = np.zeros((2, block.shape[1]))
-        weights[:-LINE] = coef[across[1]]
-        _both_sums(block, coef[down[1]], weights, sums[across[0], down[1]], mirrored)
-        sums[down[0], across[1]] = mirrored[:-LINE]
-
-    _each_square(computed, rows, rows, use)
-    return sums.sum(axis=0)
 
 
 def fill_between(computed: ComputedValues, kept: Store, a: Indices, b: Indices) -> None:

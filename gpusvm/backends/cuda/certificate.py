@@ -1,0 +1,110 @@
+"""The host's side of certify.cu: which passes a certificate runs, and in what order."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpusvm.backends.cuda import driver, screening, squares, tuning
+from gpusvm.backends.cuda.gradient import GradientPass, SubWave
+from gpusvm.backends.cuda.pace import Pacer
+from gpusvm.backends.cuda.product import float64_cost
+from gpusvm.backends.cuda.rows import RowBuffers
+from gpusvm.backends.cuda.screening import Method
+from gpusvm.backends.cuda.state import State
+from gpusvm.backends.cuda.streamed_pass import StreamedPass
+from gpusvm.backends.kernel import ErrorBound
+from gpusvm.backends.protocol import Batch, Counts, Floats, Mask, Precision
+from gpusvm.backends.sharing import users_of_a_row
+
+NO_ERROR = ErrorBound(0.0, 0.0)
+
+
+class Certifier:
+    def __init__(
+        self, rows: Any, batch: Batch, state: State, gradient_pass: GradientPass | StreamedPass, pacer: Pacer, room: int
+    ) -> None:
+        """`room` is the bytes for squares of values."""
+        self._rows = rows
+        self._batch = batch
+        self._state = state
+        self._wave = state.struct
+        self._pass = gradient_pass
+        self._pacer = pacer
+        self._room = room
+        self._precision: Precision = np.float64
+        self._screen: Method | None = None
+        self._exact: Method | None = None  # None where the pass has only one way: streamed, or through the weights w
+
+    def prepare(self, precision: Precision, goal: Floats) -> None:
+        """For rounds in this precision. A problem that needs float64 for its rounds gets no screen."""
+        self._precision = precision
+        if not isinstance(self._pass, GradientPass) or self._pass.collapses:
+            return
+        rows: RowBuffers = self._rows
+        batch, cells = self._batch, self._pass.cells
+        values = float(np.square(np.minimum(np.diff(batch.offsets), self._rows.count)).sum())
+        self._exact = screening.exact_method(rows, rows, values, self._room, cells)
+        self._screen = None
+        if precision == np.float32:
+            with np.errstate(divide="ignore"):  # Σ|β| is at most the sum of the boxes' sizes.
+                allowed = tuning.HARMLESS_SHARE * goal / np.add.reduceat(batch.upper - batch.lower, batch.offsets[:-1])
+            found = screening.screens(rows, rows, values, self._room, float(allowed.min()), cells)
+            self._screen = screening.first_trusted(found)
+
+    def kernel_keys(self) -> list[Any]:
+        """Of the fused passes that it will launch."""
+        return [method.fused.sums_key for method in (self._screen, self._exact) if method]
+
+    def run(self, subwave: SubWave, far: float, status: Callable[[], NDArray[Any]]) -> None:
+        """Leaves each problem's gap and objective in the status, which `status` waits for."""
+        precise = self._screen or self._exact
+        self._plan_move(subwave, precise, exact=far > 0)
+        planned = status()
+        self._subtract(subwave, planned["sources"] * planned["in_float32"], np.float32, None)
+        self._subtract(subwave, planned["sources"] * (1 - planned["in_float32"]), np.float64, precise)
+        methods = [self._screen, self._exact] if self._screen else [self._exact]
+        for only_free in (1, 0):
+            for method in methods:
+                accuracy = self._accuracy(method, has_norms=bool(method and method.error))
+                self._launch("list_doubtful", subwave, accuracy, np.int32(only_free), np.float64(far))
+                self._subtract(subwave, status()["sources"], np.float64, method)
+        self._launch("measure", subwave)
+
+    def _plan_move(self, subwave: SubWave, precise: Method | None, exact: bool) -> None:
+        collapses = isinstance(self._pass, GradientPass) and self._pass.collapses
+        bound = self._rows.float32_error if self._precision == np.float32 and not collapses else None
+        cost = float64_cost(self._rows.device)
+        users = 1
+        if precise and isinstance(self._pass, GradientPass):
+            cost = precise.work_per_value / self._pass.work_per_value(np.float32)
+            if squares.prices_of(self._rows.device, precise, self._room):
+                users = users_of_a_row(subwave.sizes, self._rows.count)
+        float32 = driver.struct(*map(np.float64, bound or NO_ERROR))
+        choice = np.float32(cost if bound else 0), np.int32(users), np.int32(exact)
+        self._launch("plan_move", subwave, self._accuracy(precise, bool(bound or self._screen)), float32, *choice)
+
+    def _accuracy(self, method: Method | None, has_norms: bool) -> driver.Struct:
+        bound = driver.struct(*map(np.float64, (method and method.error) or NO_ERROR))
+        harmless_share = tuning.HARMLESS_SHARE if self._screen else 0.0
+        return driver.struct(self._rows.norms if has_norms else None, bound, np.float64(harmless_share))
+
+    def _subtract(self, subwave: SubWave, sources: Counts, precision: Precision, method: Method | None) -> None:
+        """From the anchor's gradient, for the subwave's problems that have sources."""
+        which: Mask = np.zeros(sources.size, np.bool_)
+        which[subwave.problems] = sources[subwave.problems] > 0
+        if not which.any():
+            return
+        subwave = subwave.within(which)
+        sources = sources.astype(np.int64) * which
+        gradient = self._state.anchor_gradient
+        if isinstance(self._pass, StreamedPass):
+            self._pass.subtract(subwave, precision, gradient)
+        elif method:
+            self._pass.subtract_precisely(method, subwave, sources, self._room, self._pacer)
+        else:
+            self._pacer.run(self._pass.launches(subwave, int(sources.max()), precision, gradient))
+
+    def _launch(self, name: str, subwave: SubWave, *args: Any) -> None:
+        subwave.covered.bind(name, 1, tuning.threads_for(subwave.largest), self._wave, *args)()
