@@ -47,7 +47,7 @@ class Data:
 
 
 def _sample(X: Any, y: np.ndarray, rows: int) -> tuple[Any, np.ndarray]:
-    kept = np.sort(np.random.default_rng(0).permutation(y.size)[:rows])
+    kept = np.sort(np.random.default_rng(0).permutation(len(y))[:rows])
     return X[kept], y[kept]
 
 
@@ -118,7 +118,7 @@ def covtype(folders: Folders, rows: int) -> Data:
     whole = dense(folders, "covtype")
     X = minmax_scale(whole.X)
     y = np.where(whole.y == 2, 1, -1)
-    train, test, _ = np.split(np.random.default_rng(0).permutation(y.size), [rows, rows + TEST_ROWS])
+    train, test, _ = np.split(np.random.default_rng(0).permutation(len(y)), [rows, rows + TEST_ROWS])
     return Data(X[train], y[train], X[test], y[test]) if test.size else Data(X[train], y[train])
 
 

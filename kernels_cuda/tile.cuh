@@ -70,6 +70,19 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
         int row[2][SIDE];
     };
 
+    // Those of a thread's rows, in pairs of floats.
+    struct Norms {
+        FloatPair source[PER], target[PER];
+
+        __device__ __forceinline__ Norms(const Shared& shared) {
+#pragma unroll
+            for (int k = 0; k < PER; ++k) {
+                source[k] = split(source_norm(shared, k));
+                target[k] = split(target_norm(shared, k));
+            }
+        }
+    };
+
     T value[PER][PER];  // [source][target]
 
     // Where a lane's k-th source or target sits in the tile. Neighbouring lanes hold neighbouring packs.
@@ -105,9 +118,8 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
     // and goes into a second sum. `paired_share` in screening.py has the bound.
     __device__ __forceinline__ void compute(Paired, Shared& shared, const Rows<T>& sources, const Rows<T>& targets,
                                             const KernelParameters<T>& function) {
-        const auto offset = [&](int s, int t) {
-            return __fmul_rn(1.0625f, split(source_norm(shared, s)).high + split(target_norm(shared, t)).high);
-        };
+        const Norms norms(shared);
+        const auto offset = [&](int s, int t) { return __fmul_rn(1.0625f, norms.source[s].high + norms.target[t].high); };
         FloatPair sum[PER][PER];
         each([&](T&, int s, int t) { sum[s][t] = {offset(s, t), 0.0f}; });
         const auto add = [&](T source, T target, int s, int t) {
@@ -185,9 +197,10 @@ template <class T, class Layout, int PER, int DEPTH> struct Tile {
             return apply_form(shared, sources, targets, function);
         }
         const FloatPair rate = split(function.gamma * (-1 / LN_2));
+        const Norms norms(shared);
         each([&](T& x, int s, int t) {
-            const FloatPair sum = sum_of(s, t), norms = split(source_norm(shared, s)) + split(target_norm(shared, t));
-            const FloatPair distance = norms - FloatPair{2 * sum.high, 2 * sum.low};
+            const FloatPair sum = sum_of(s, t);
+            const FloatPair distance = norms.source[s] + norms.target[t] - FloatPair{2 * sum.high, 2 * sum.low};
             x = power_of_two(distance.high > 0 ? times(rate, distance) : FloatPair{0.0f, 0.0f});
         });
     }

@@ -8,8 +8,7 @@ using FloatPair = Wide<float>;
 // As FloatPair::of, to within 2u², but from x's bits: even a conversion runs at float64's rate.
 __device__ inline FloatPair split(double x) {
     const unsigned upper = __double2hiint(x), lower = __double2loint(x);
-    const int exponent = int(upper >> 20 & 0x7ff) - (1023 - 127);
-    if (exponent <= 0) return {0.0f, 0.0f};
+    const int exponent = max(int(upper >> 20 & 0x7ff) - (1023 - 127), 0);  // At 0, the sums below flush it to zero.
     const unsigned unit = (upper & 0x80000000u) | exponent << 23;  // ±2 to x's exponent
     const float leading = __uint_as_float(unit | (upper & 0xfffff) << 3 | lower >> 29);
     const float rest = __uint_as_float(unit) * (float(int(lower & 0x1fffffff)) * 0x1p-52f);

@@ -126,6 +126,8 @@ def test_a_certificate_counts_the_error_and_its_gap_is_exact(gpu, monkeypatch, m
 @pytest.mark.usefixtures("small_sets")
 def test_a_screen_that_is_too_rough_leaves_the_free_variables_to_float64(gpu, monkeypatch):
     used = force_method(monkeypatch, "digits")
+    for name in "INT8_COST", "PAIRED_FUNCTION_COST", "PAIRED_FLOAT64S":  # The screen then beats float32 to the move.
+        monkeypatch.setattr(tuning, name, 1e-6)
     monkeypatch.setattr(tuning, "MOST_DIGITS", 4)
     monkeypatch.setattr(tuning, "PREDICTION_ERROR", 1e-4)  # for the first use's check
     monkeypatch.setattr(tuning, "HARMLESS_SHARE", 1e-9)

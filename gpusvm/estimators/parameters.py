@@ -100,8 +100,8 @@ kernel : str or callable, default="rbf"
     checkpoint_interval : float, default=60
         Seconds between checkpoints.
     prediction_precision : {"float64", "float32"}, default="float64"
-        Of the kernel values in decision values and in regression's predictions. "float32" is about twice as fast on a
-        CPU, and far faster on a consumer GPU. It can be set after the fit, and a vote among classes stays exact.
+        Of the kernel values in decision values and in regression's predictions. "float32" is about twice as fast.
+        It can be set after the fit, and a vote among classes stays exact.
     device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
         "auto" takes a GPU if there is one and the job is large enough. "cuda" never falls back to the CPU for a fit.
     n_jobs : int or None, default=None

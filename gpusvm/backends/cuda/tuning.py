@@ -59,8 +59,8 @@ FLOAT64_OVERHEAD = 1.5
 
 BYTE_COST = READ_COST / 4  # of moving a byte to or from global memory
 INT8_COST = 1 / 8  # of an integer multiply-add on tensor cores
-PAIRED_COLUMN_COST = 6.5  # of one column in pairs of floats
-PAIRED_FUNCTION_COST = 100  # of the RBF kernel's function in pairs of floats
+PAIRED_COLUMN_COST = 7  # of one column in pairs of floats
+PAIRED_FUNCTION_COST = 130  # of the RBF kernel's function in pairs of floats
 PAIRED_FLOAT64S = 4  # float64 instructions that remain for such a value: three to convert it, and one to add it
 
 # THE PRECISE PASSES; see screening.py
