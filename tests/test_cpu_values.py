@@ -196,8 +196,8 @@ def test_any_plan_reaches_the_optimum(monkeypatch, plan, estimator, classes):
         ({"kind": Kind.LINEAR}, Route.COMPUTED),
         ({"kind": Kind.PRECOMPUTED}, Route.GIVEN),
         ({"segments": 100}, Route.MATRIX),
-        ({"regressions": 5}, Route.MATRIX),
-        ({"regressions": 5, "budget": 10**7}, Route.CACHE),
+        ({"segments": 100, "budget": 10**8}, Route.CACHE),
+        ({"budget": 10**7}, Route.CACHE),
         ({"budget": 0}, Route.COMPUTED),
     ],
 )
@@ -211,7 +211,7 @@ def test_the_finish_reads_stored_values(monkeypatch, plan):
     monkeypatch.setattr(owner, "plan_values", lambda work: PLANS[plan])
     random, X, every = np.random.default_rng(0), points(600, 150) / 3, np.arange(600, dtype=np.int32)
     values = owner.KernelValues(CpuRows(X, RBF, no_shift(X)), threads=2)
-    values.prepare(every % 2, regressions=0, fits=1, budget=10**8)
+    values.prepare(every % 2, fits=1, budget=10**8)
     values.product(every, every, np.ones(600), np.float32)  # as a round would, which fills a cache
     computed, algebra = values.computed_count, CpuAlgebra(values, 10**8, np.inf)
     down, across = random.integers(600, size=(2, 200), dtype=np.int32)

@@ -70,7 +70,6 @@ DEAR_VALUE_COST = 128  # A value that costs this much is quicker to copy from ac
 FEW_SEGMENTS = 8
 SMALL_SEGMENT = 256
 TINY_SEGMENT = 32
-SEVERAL_REGRESSIONS = 3  # The certificates of so many regressions on the same rows also need most of the matrix.
 # A cache entry spans a whole segment. None is made for a problem that has shrunk to under this share of its segments.
 CACHE_FILL_SHARE = 0.1
 CACHE_SPAN = 2048  # values that are read from an entry at a time

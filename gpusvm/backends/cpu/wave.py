@@ -39,8 +39,7 @@ class CpuWave:
         self._state = state = new_state(batch, sizes)
         active.activate(self._batch, state)
 
-        regressions = int(np.count_nonzero(np.diff(batch.offsets) > values.count))  # They have two variables a row.
-        values.prepare(segment, regressions, fits, cache_bytes - sizes.extra_bytes)
+        values.prepare(segment, fits, cache_bytes - sizes.extra_bytes)
         starts = batch.offsets[:-1]
         items = np.zeros(problems + 1, np.int64)
         self._updates = Jobs(

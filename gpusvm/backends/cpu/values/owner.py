@@ -72,14 +72,12 @@ class KernelValues:
         del self.float32_error
         return sums
 
-    def prepare(self, segment: Indices, regressions: int, fits: int, budget: int) -> None:
+    def prepare(self, segment: Indices, fits: int, budget: int) -> None:
         """For a wave; see `Workload`. What is stored stays, unless it was given more than this budget."""
         if self._planned_for and self._planned_for[0] is segment and self._planned_for[1] <= budget:
             return
         self._forget()
-        work = self.workload._replace(
-            segments=int(segment.max()) + 1, regressions=regressions, fits=fits, budget=budget
-        )
+        work = self.workload._replace(segments=int(segment.max()) + 1, fits=fits, budget=budget)
         plan = plan_values(work)
         if plan.route == Route.GIVEN:
             self._read_from(self.rows.given_values, self._every_row())

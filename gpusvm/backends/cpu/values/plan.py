@@ -21,7 +21,6 @@ class Workload(NamedTuple):
     has_cells: bool
     allows_float32: bool
     segments: int = 1  # see `Backend.wave`
-    regressions: int = 0  # problems in the wave that are regressions on all the rows
     fits: int = 1  # that are expected to use these rows, as in a search
     budget: int = 0  # bytes for stored values
 
@@ -82,11 +81,9 @@ def _can_be_cached(work: Workload) -> bool:
 
 
 def _needs_most_of_the_matrix(work: Workload) -> bool:
-    """The first working sets of many small classes do, and so do the float64 certificates of several regressions."""
+    """The first working sets of many small classes do."""
     small = tuning.SMALL_SEGMENT if _is_reused(work) else tuning.TINY_SEGMENT
-    if work.segments > tuning.FEW_SEGMENTS and work.rows <= small * work.segments:
-        return True
-    return work.regressions >= tuning.SEVERAL_REGRESSIONS and work.is_dear and _can_be_cached(work)
+    return work.segments > tuning.FEW_SEGMENTS and work.rows <= small * work.segments
 
 
 def _repays_a_cache(work: Workload) -> bool:
