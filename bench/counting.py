@@ -25,8 +25,7 @@ from gpusvm.backends.cuda.state import SET_BYTES, State
 
 SMALL_TILE_COST = 1.5  # A dense float32 tile of half the side has twice the shared loads for each multiply-add.
 LEVEL_COST = 7  # of adding one level of integer products to a value
-DIGITS_COST = 100  # of cutting one number into digits
-CUT_COST = 20 * 32  # float64 instructions for the scale of a row that is cut into digits, over a warp
+SCALE_COST = 20 * 32  # float64 instructions for the scale of a row that is cut into digits, over a warp
 SOLVERS_PER_MULTIPROCESSOR = 2  # sub-solvers that run side by side at full speed
 
 
@@ -137,8 +136,8 @@ class _Counter:
         is_cut = len(rest) > 1
         out = rest[-2] if is_cut else rest[0]
         self._counts.stored_bytes += 8 * padded * rows[4] + out.nbytes
-        self._counts.multiply_adds[4] += is_cut * padded * rows[4] * DIGITS_COST
-        self._counts.multiply_adds[8] += is_cut * padded * (rows[4] + CUT_COST)
+        self._counts.multiply_adds[4] += is_cut * padded * rows[4] * tuning.CUT_COST
+        self._counts.multiply_adds[8] += is_cut * padded * (rows[4] + SCALE_COST)
 
     def _forms(self, function: Any, source_rows: Any, down: Any, target_rows: Any, across: Any, *rest: Any) -> None:
         (levels, *_), out, mirror, stride = rest

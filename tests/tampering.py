@@ -30,7 +30,8 @@ METHODS = "pairs", "digits", "dgemm"
 
 def force_method(monkeypatch, method):
     """Have a GPU's precise passes use this, in small squares. Returns a call that says whether they have."""
-    settings = {"LEAST_PASS_SECONDS": 0, "SQUARE_SECONDS": 0, "BYTE_COST": 0, "LARGEST_SQUARE": 128}
+    settings = {"LARGEST_SQUARE": 128, "BYTE_COST": 0, "CUT_COST": 0}
+    settings |= {"LEAST_PASS_SECONDS": 0, "LEAST_LIBRARY_SECONDS": 0, "SQUARE_SECONDS": 0}
     settings |= {"SLOW_FLOAT64": np.inf if method == "dgemm" else 0, "FLOAT64_OVERHEAD": 100}
     settings |= {"INT8_COST": 1e6} if method == "pairs" else {"PAIRED_COLUMN_COST": 1e6}
     for name, value in settings.items():

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR
@@ -13,7 +14,8 @@ from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.library_product import LibraryProduct, digit_share, takes_digits
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.product import Product
-from gpusvm.backends.cuda.rows import PAIRED
+from gpusvm.backends.cuda.rows import PAIRED, SPARSE, CudaRows
+from gpusvm.backends.cuda.screening import Demand
 from gpusvm.backends.kernel import Form, Kernel, Kind
 from gpusvm.model_selection import GridSearchCV
 from tests.grams import KERNELS, RBF, exact_gram, points, prepared
@@ -171,6 +173,28 @@ def test_a_search_on_sums_from_cublas_scores_as_on_the_cpu(gpu, monkeypatch, met
     assert_allclose(ours, cpus, atol=1e-4)
 
 
+def test_a_kernel_with_tiny_values_keeps_its_relative_accuracy(gpu, monkeypatch):
+    X = points(70, 7)
+    model = SVR(kernel="poly", gamma=1e-4, device="cpu").fit(X, X[:, 0])
+    model._fitted.intercept[:] = 0
+    expected = model.predict(X)
+    used = force_method(monkeypatch, "digits")
+    assert_allclose(model.set_params(device=gpu).predict(X), expected, rtol=0, atol=1e-10 * np.abs(expected).max())
+    assert used()
+
+
+def test_sums_from_digits_serve_only_the_rows_and_kernels_that_can_take_them(gpu, monkeypatch):
+    force_method(monkeypatch, "digits")
+    monkeypatch.setattr(tuning, "SUMMED_SAVING", 0)
+    X, backend = points(70), CudaBackend(0)
+    sums = backend.share_sums(prepared(X, RBF), None, ROOM)
+    assert sums.share and backend.share_sums(prepared(X, Kernel(Kind.EXPONENTIAL, 0.1)), sums, ROOM) is sums
+    assert backend.share_sums(CudaRows(backend.device, sp.csr_array(X), RBF, None, SPARSE), sums, ROOM) is None
+    for kernel in Kernel(Kind.RBF, 1e5), Kernel(Kind.POLY, 0.0):
+        assert backend.share_sums(prepared(X, kernel), sums, ROOM) is None
+        assert backend.share_sums(prepared(X, kernel), None, ROOM).share == 0
+
+
 @pytest.mark.parametrize("fault", ["missing", "refuses", "refuses later", "wrong"])
 @pytest.mark.parametrize("method", ["digits", "dgemm"])
 def test_the_tile_takes_over_from_cublas(emulated, monkeypatch, method, fault):
@@ -200,9 +224,9 @@ def test_the_tile_takes_over_from_cublas(emulated, monkeypatch, method, fault):
 def test_the_choice_goes_by_the_device_and_the_width(emulated, slowdown, columns, expected):
     emulated.slowdown = slowdown
     rows = prepared(points(8, columns) / columns**0.5, RBF)
-    blocks = screening.prediction_method(rows, rows, 1e10, 1 << 30).blocks
+    blocks = screening.prediction_method(rows, rows, Demand(1e5, 1e5, 1 << 30)).blocks
     assert (blocks.variant[0] if isinstance(blocks, Product) else blocks._name) == expected
-    assert screening.prediction_method(rows, rows, 100, 1 << 30).blocks.variant == ("Dense", 8)
+    assert screening.prediction_method(rows, rows, Demand(10, 10, 1 << 30)).blocks.variant == ("Dense", 8)
 
 
 @each_method

@@ -108,3 +108,9 @@ def test_a_certificate_that_only_undoes_shrinking_takes_float32(device):
     fit.run()
     fit.wave.certify(fit.everyone, far=0.0)
     assert (fit.wave.solution()[2] > 1e-7).all()
+
+
+def test_a_precomputed_kernel_is_not_taken_to_be_symmetric(device, small_squares):
+    X = points(150)
+    Fit(device, X, list(formulations(X).values()), form="precomputed", room=1 << 24).solve()
+    assert not small_squares

@@ -123,15 +123,18 @@ def candidates(source_count: Counts, target_count: Counts, prices: Prices) -> Co
 def unions_of(lists: SumLists, row_count: int, prices: Prices) -> list[Union]:
     """One for all the candidates, or one each, whichever is cheaper. The other problems are summed on their own."""
     problems = candidates(lists.source_count, lists.target_count, prices)
+    values = 1.0 * lists.source_count[problems] * lists.target_count[problems]
+    costs = LEAST_SAVING * prices.fused * values
+    # At best the shorter list lies within the longer, and all of its squares but the diagonal's are mirrored.
+    both = np.minimum(lists.source_count, lists.target_count)[problems]
+    fewest = values - both * np.maximum(both - prices.side, 0) / 2
     alone = []
-    cost_apart = 0.0
-    for problem in problems:
-        union = Union(lists, np.array([problem]), row_count)
-        fused = LEAST_SAVING * prices.fused * lists.source_count[problem] * lists.target_count[problem]
-        cost_apart += min(union.cost(prices), fused)
-        if union.cost(prices) < fused:
+    for k in np.flatnonzero(fewest * prices.stored + values * prices.applied < costs):
+        union = Union(lists, problems[k : k + 1], row_count)
+        if union.cost(prices) < costs[k]:
+            costs[k] = union.cost(prices)
             alone.append(union)
-    if problems.size > 1 and (together := Union(lists, problems, row_count)).cost(prices) < cost_apart:
+    if problems.size > 1 and (together := Union(lists, problems, row_count)).cost(prices) < costs.sum():
         return [together]
     return alone
 

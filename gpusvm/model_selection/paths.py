@@ -77,8 +77,9 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
                 # Those that are kept no longer count as free, so they may not fit the budget a second time.
                 room = int(SUMS_SHARE * solver.budget) if sums is None else 2 * sums.nbytes
                 if (shared := solver.backend.share_sums(solver.rows, sums, room)) is not None:
-                    kept[basis.device] = shared
-                    solver = replace(solver, budget=max(solver.budget - shared.nbytes, solver.budget // 3))
+                    sums = kept[basis.device] = shared
+                if sums is not None:
+                    solver = replace(solver, budget=max(solver.budget - sums.nbytes, solver.budget // 3))
             solver = replace(solver, fits=sum(map(len, steps.values())) * fold.variables.size // folds.source.size)
             own = {step: estimators[step] for step in steps}
             yield from _OneKernel(own, folds, Setup(solver, basis), starts, shared is not None).fit(steps)

@@ -42,7 +42,7 @@ class Solution(NamedTuple):
     problem: Problem
     beta: Floats
     gradient: Floats
-    error: Floats  # bounds each gradient's error; 0 for every variable that is free or could decide the gap
+    error: Floats  # bounds each gradient's error. It is 0 where that could decide the gap, and harmless if free.
     # For each problem of a bundle
     gap: Floats
     objective: Floats

@@ -22,6 +22,7 @@ from gpusvm.backends.cuda.parts import new_expansion
 from gpusvm.backends.cuda.product import Product, values_per_launch
 from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.rows import SPARSE, CudaRows
+from gpusvm.backends.cuda.screening import accepts_sums
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
 from gpusvm.backends.cuda.wave import CudaWave
@@ -82,8 +83,7 @@ class CudaBackend:
             sums = sums or column_sums(rows, room)
         except MemoryError:
             return None
-        error = rows.kernel.screening_error(rows.largest_norm, sums.share)
-        if sums.share and error.at_most(rows.largest_norm) > tuning.PREDICTION_ERROR:  # Held-out values rest on them.
+        if not accepts_sums(rows, sums.share):  # An earlier kernel was content with them.
             return None
         rows.sums = sums.values
         rows.sums_share = sums.share

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cuda import driver, screening, squares, tuning
 from gpusvm.backends.cuda.gradient import GradientPass, SubWave
+from gpusvm.backends.cuda.library_product import LibraryProduct
 from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.product import float64_cost
 from gpusvm.backends.cuda.rows import RowBuffers
@@ -44,18 +45,24 @@ class Certifier:
             return
         rows: RowBuffers = self._rows
         batch, cells = self._batch, self._pass.cells
-        values = float(np.square(np.minimum(np.diff(batch.offsets), self._rows.count)).sum())
-        self._exact = screening.exact_method(rows, rows, values, self._room, cells)
+        sizes = np.minimum(np.diff(batch.offsets), self._rows.count).astype(float)
+        demand = screening.Demand(sizes @ sizes / sizes.max(), sizes.max(), self._room)
+        self._exact = screening.exact_method(rows, rows, demand, cells)
         self._screen = None
         if precision == np.float32:
             with np.errstate(divide="ignore"):  # Σ|β| is at most the sum of the boxes' sizes.
                 allowed = tuning.HARMLESS_SHARE * goal / np.add.reduceat(batch.upper - batch.lower, batch.offsets[:-1])
-            found = screening.screens(rows, rows, values, self._room, float(allowed.min()), cells)
+            found = screening.screens(rows, rows, demand, float(allowed.min()), cells)
             self._screen = screening.first_trusted(found)
 
     def kernel_keys(self) -> list[Any]:
-        """Of the fused passes that it will launch."""
-        return [method.fused.sums_key for method in (self._screen, self._exact) if method]
+        """Of the passes that it is sure or likely to launch."""
+        keys: list[Any] = []
+        for method in filter(None, (self._screen, self._exact)):
+            keys.append(method.fused.sums_key)
+            if isinstance(method.blocks, LibraryProduct):
+                keys += [*method.blocks.kernel_keys, "apply_square"]
+        return keys
 
     def run(self, subwave: SubWave, far: float, status: Callable[[], NDArray[Any]]) -> None:
         """Leaves each problem's gap and objective in the status, which `status` waits for."""

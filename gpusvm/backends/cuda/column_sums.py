@@ -10,7 +10,7 @@ from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer, launch_work
 from gpusvm.backends.cuda.product import Product
 from gpusvm.backends.cuda.rows import CudaRows
-from gpusvm.backends.cuda.screening import column_sums_method
+from gpusvm.backends.cuda.screening import Demand, column_sums_method
 
 
 class SharedSums(NamedTuple):
@@ -29,7 +29,7 @@ def sums_bytes(count: int) -> int:
 def column_sums(rows: CudaRows, room: int) -> SharedSums:
     """In strips, each from the diagonal on and mirrored below it."""
     device, count = rows.device, rows.count
-    product, share = column_sums_method(rows, count**2 / 2, room - sums_bytes(count))
+    product, share = column_sums_method(rows, Demand(count / 2, count, room - sums_bytes(count)))
     stride = _stride(count)
     matrix = device.empty((count, stride), np.float64)
     numbers = device.upload(np.arange(count, dtype=np.int32))

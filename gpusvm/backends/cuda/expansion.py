@@ -16,7 +16,7 @@ from gpusvm.backends.cuda.pace import launch_work
 from gpusvm.backends.cuda.product import Product, new_partial_sums
 from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.rows import COPY_BYTES, PRECOMPUTED, CudaRows
-from gpusvm.backends.cuda.screening import prediction_method
+from gpusvm.backends.cuda.screening import Demand, prediction_method
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
 from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
 from gpusvm.backends.protocol import Array, Floats, Matrix, Precision
@@ -82,7 +82,7 @@ class CudaExpansion:
         def fill(rows: CudaRows, out: DeviceArray) -> None:
             self._values(rows, Lists(rows.count), self._usable(precision, rows), out)
 
-        return self._by_chunks(X, (self._functions,), np.float64, fill)
+        return self._by_chunks(X, (self._functions,), np.float64, fill, precision)
 
     def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Array:
         def fill(rows: CudaRows, out: DeviceArray) -> None:
@@ -90,7 +90,7 @@ class CudaExpansion:
                 self._device, self._values(rows, Lists(rows.count), self._usable(precision, rows)), n_classes, out
             )
 
-        return self._by_chunks(X, (n_classes,), np.float64, fill)
+        return self._by_chunks(X, (n_classes,), np.float64, fill, precision)
 
     def vote(self, X: Matrix, n_classes: int) -> Array:
         def fill(rows: CudaRows, out: DeviceArray) -> None:
@@ -101,7 +101,7 @@ class CudaExpansion:
                 values = self._values(rows, undecided, np.float64)
                 launch_vote(self._device, values, undecided, n_classes, no_doubt(), out)
 
-        return self._by_chunks(X, (), np.int32, fill)
+        return self._by_chunks(X, (), np.int32, fill, np.float32)
 
     def _float32_error(self, rows: CudaRows) -> ErrorBound | None:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
@@ -166,15 +166,16 @@ class CudaExpansion:
         """For so many of the rows."""
         if self._vectors is None or precision == np.float32:
             return Product(self._vectors, rows, precision)
-        return prediction_method(self._vectors, rows, count * self._sources.longest, self._chunk_bytes).blocks
+        demand = Demand(self._sources.longest, count, self._chunk_bytes // 2)
+        return prediction_method(self._vectors, rows, demand).blocks
 
-    def _chunk_rows(self, X: Matrix) -> int:
+    def _chunk_rows(self, X: Matrix, precision: Precision) -> int:
         vectors = self._vectors
         count = self._sources.longest
         stored = max(X.size // max(X.shape[0], 1), vectors.width if vectors else 0)  # a sparse size counts non-zeros
         stored = stored if vectors else X.shape[1]
         # Other rows may turn out to need a dearer product than the vectors do among themselves, so `_values` paces it.
-        product = self._product(vectors, X.shape[0], np.float64) if vectors else None
+        product = self._product(vectors, X.shape[0], precision) if vectors else None
         in_blocks = self._functions > 1 or isinstance(product, LibraryProduct)
         row_bytes = (COPY_BYTES + 12) * (stored + 2) + 16 * self._functions + (8 * count if in_blocks else 0)
         rows = self._chunk_bytes // row_bytes
@@ -184,11 +185,16 @@ class CudaExpansion:
         return max(rows, 1)
 
     def _by_chunks(
-        self, X: Matrix, shape: tuple[int, ...], dtype: DTypeLike, fill: Callable[[CudaRows, DeviceArray], None]
+        self,
+        X: Matrix,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        fill: Callable[[CudaRows, DeviceArray], None],
+        precision: Precision,
     ) -> Array:
         device = self._device
         count = X.shape[0]
-        step = self._chunk_rows(X)
+        step = self._chunk_rows(X, precision)
         allocate = device.empty if driver.is_device_array(X) else np.empty
         result = first_that_fits(device, [partial(allocate, (count, *shape), dtype)])
         first = 0

@@ -179,8 +179,9 @@ class GradientPass:
         lists = SumLists(self._offsets, source_rows, coef, source_count, target_rows, target_count)
         sums = np.zeros(coef.size)
         for union in unions_of(lists, self._rows.count, prices):
-            union.deliver(squares.union_sums(device, method, union, prices.side, pacer), sums)
-            self.values_in_squares += union.value_count(prices.side)
+            side = squares.side_for(device, method, union, prices)
+            union.deliver(squares.union_sums(device, method, union, side, pacer), sums)
+            self.values_in_squares += union.value_count(side)
             done[union.problems] = True
         if done.any():
             device.write(self._partial[: sums.size], sums)

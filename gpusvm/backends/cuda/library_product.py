@@ -55,8 +55,10 @@ class LibraryProduct:
 
     precision = np.float64
 
-    def __init__(self, a: RowBuffers, b: RowBuffers, digits: int, room: int, form: Form | None = None) -> None:
-        """With 0 `digits` it calls dgemm. It takes at most `room` bytes."""
+    def __init__(
+        self, a: RowBuffers, b: RowBuffers, digits: int, room: int, form: Form | None = None, targets: float = np.inf
+    ) -> None:
+        """With 0 `digits` it calls dgemm. It takes at most `room` bytes. Few `targets` make each value dearer."""
         self._a, self._b = a, b
         self._device = a.device
         self._digits = digits
@@ -67,11 +69,17 @@ class LibraryProduct:
         self.side = largest_side(self.square_bytes, room, most_values)
         if digits:
             products = digits * (digits + 1) // 2 * self._depth * tuning.INT8_COST
-            self.work_per_value = products + 2 * 4 * digits * BYTE_COST + paired_form_work(a)
+            value = products + 2 * 4 * digits * BYTE_COST + paired_form_work(a)
+            row = a.width * (tuning.CUT_COST + (8 + digits) * BYTE_COST)
         else:
             products = a.width * a.device.float64_slowdown
-            self.work_per_value = products + 2 * 8 * BYTE_COST + tuning.FUNCTION_COST * float64_cost(a.device)
-        self.work_per_value += tuning.SQUARE_SECONDS * multiply_rate(a.device) / max(self.side, 1) ** 2
+            value = products + 2 * 8 * BYTE_COST + tuning.FUNCTION_COST * float64_cost(a.device)
+            row = a.width * 2 * 8 * BYTE_COST
+        down = max(self.side, 1)
+        across = max(min(self.side, targets), 1)
+        square = tuning.SQUARE_SECONDS * multiply_rate(a.device) + (down + across) * row
+        self.work_per_value = value + square / (down * across)
+        self.kernel_keys: list[kernels.Key] = [("forms", 4 if digits else 8), "cut_rows"]
 
     def square_bytes(self, side: int) -> int:
         if self._digits:

@@ -14,7 +14,7 @@ from gpusvm.backends.cuda.cells import DeviceCells
 from gpusvm.backends.cuda.library_product import LibraryProduct, digit_share, multiply_rate, takes_digits
 from gpusvm.backends.cuda.product import Product
 from gpusvm.backends.cuda.rows import DENSE, PAIRED, RowBuffers
-from gpusvm.backends.kernel import UNIT_ROUNDOFF, ErrorBound, Form, Kind, Term
+from gpusvm.backends.kernel import UNIT_ROUNDOFF, ErrorBound, Form, Kernel, Kind, Term
 
 
 class Method(NamedTuple):
@@ -28,21 +28,24 @@ class Method(NamedTuple):
         return min(self.fused.work_per_value, self.blocks.work_per_value + 2 * 8 * tuning.BYTE_COST)
 
 
+class Demand(NamedTuple):
+    """A pass over about sources × targets values."""
+
+    sources: float
+    targets: float
+    room: int  # bytes to work in
+
+
 def exact_method(
-    a: RowBuffers, b: RowBuffers, values: float, room: int, cells: DeviceCells | None = None, form: Form | None = None
+    a: RowBuffers, b: RowBuffers, demand: Demand, cells: DeviceCells | None = None, form: Form | None = None
 ) -> Method:
-    """For a pass over about so many values, with `room` bytes to work in."""
     tile = Product(a, b, np.float64, cells, form, layout=DENSE if a.sums_share else None)
-    alone = Method(tile, tile)
-    if cells or a.sums is not None or not _has_choices(a, tile, values) or _is_slow(a):
-        return alone
-    dgemm = LibraryProduct(a, b, 0, room, form)
-    is_cheaper = Method(tile, dgemm).work_per_value < tile.work_per_value
-    return Method(tile, dgemm) if dgemm.side and is_cheaper and dgemm.is_trusted() else alone
+    dgemm = None if _is_slow(a) else _library(a, b, tile, 0, demand, form)
+    return Method(tile, dgemm if dgemm and dgemm.is_trusted() else tile)
 
 
 def screens(
-    a: RowBuffers, b: RowBuffers, values: float, room: int, allowed: float, cells: DeviceCells | None = None
+    a: RowBuffers, b: RowBuffers, demand: Demand, allowed: float, cells: DeviceCells | None = None
 ) -> list[Method]:
     """Those that are cheaper than float64, the cheapest first. Digits keep a value's error `allowed` if they can."""
     tile = Product(a, b, np.float64, cells)
@@ -53,43 +56,49 @@ def screens(
 
     if a.sums is not None:
         return [Method(tile, tile, error_of(a.sums_share))] if a.sums_share else []
-    if not (_has_choices(a, tile, values) and _is_slow(a) and a.error_against(b)):  # The last checks float32's range.
+    if not (_can_be_screened(a, b) and _seconds(a, tile, demand) > tuning.LEAST_PASS_SECONDS):
         return []
     paired = Product(a, b, np.float64, cells, layout=PAIRED)
     found = [Method(paired, paired, error_of(paired_share(a.width)))]
     digits = tuning.FEWEST_DIGITS
     while digits < tuning.MOST_DIGITS and error_of(digit_share(a, b, digits)).at_most(largest_norm) > allowed:
         digits += 1
-    library = LibraryProduct(a, b, digits, room)
-    if library.side and takes_digits(a, digits) and not cells:
+    if library := _library(a, b, tile, digits, demand):
         found.append(Method(tile, library, error_of(digit_share(a, b, digits))))
     cheaper = [method for method in found if method.work_per_value < tile.work_per_value]
     return sorted(cheaper, key=lambda method: method.work_per_value)
 
 
 def first_trusted(methods: list[Method]) -> Method | None:
-    return next(
-        (method for method in methods if isinstance(method.blocks, Product) or method.blocks.is_trusted()), None
-    )
+    trusted = (method for method in methods if isinstance(method.blocks, Product) or method.blocks.is_trusted())
+    return next(trusted, None)
 
 
-def prediction_method(vectors: RowBuffers, rows: RowBuffers, values: float, room: int) -> Method:
+def prediction_method(vectors: RowBuffers, rows: RowBuffers, demand: Demand) -> Method:
     largest_norm = max(vectors.largest_norm, rows.largest_norm)
-    methods = screens(vectors, rows, values, room, tuning.PREDICTION_ERROR)
-    close = [each for each in methods if each.error and each.error.at_most(largest_norm) <= tuning.PREDICTION_ERROR]
-    return first_trusted(close) or exact_method(vectors, rows, values, room)
+    allowed = tuning.PREDICTION_ERROR * _unit(rows.kernel, largest_norm)
+    methods = screens(vectors, rows, demand, allowed)
+    close = [method for method in methods if method.error and method.error.at_most(largest_norm) <= allowed]
+    return first_trusted(close) or exact_method(vectors, rows, demand)
 
 
-def column_sums_method(rows: RowBuffers, values: float, room: int) -> tuple[Product | LibraryProduct, float]:
+def column_sums_method(rows: RowBuffers, demand: Demand) -> tuple[Product | LibraryProduct, float]:
     """For `Backend.share_sums`, with the share of A + B by which the sums may be off."""
-    exact = exact_method(rows, rows, values, room, form=Form.SUM)
-    digits = tuning.MOST_DIGITS
-    if _has_choices(rows, exact.fused, values) and _is_slow(rows) and rows.error_against(rows):
-        library = LibraryProduct(rows, rows, digits, room, Form.SUM)
-        is_cheaper = library.work_per_value < exact.work_per_value
-        if library.side and takes_digits(rows, digits) and is_cheaper and library.is_trusted():
-            return library, digit_share(rows, rows, digits)
+    exact = exact_method(rows, rows, demand, form=Form.SUM)
+    share = digit_share(rows, rows, tuning.MOST_DIGITS)
+    if accepts_sums(rows, share):
+        library = _library(rows, rows, exact.fused, tuning.MOST_DIGITS, demand, Form.SUM)
+        if library and library.is_trusted():
+            return library, share
     return exact.blocks, 0.0
+
+
+def accepts_sums(rows: RowBuffers, share: float) -> bool:
+    """Whether sums over the columns that are off by this share are good enough for these rows' kernel."""
+    if not (share and _can_be_screened(rows, rows)):
+        return not share
+    error = rows.kernel.screening_error(rows.largest_norm, share).at_most(rows.largest_norm)
+    return error <= tuning.SUMS_ERROR * _unit(rows.kernel, rows.largest_norm)
 
 
 def paired_share(width: int) -> float:
@@ -107,9 +116,32 @@ def _is_slow(rows: RowBuffers) -> bool:
     return rows.device.float64_slowdown >= tuning.SLOW_FLOAT64
 
 
-def _has_choices(rows: RowBuffers, tile: Product, values: float) -> bool:
-    """The other methods need dot products of dense rows, and a pass that is long enough to repay them."""
+def _unit(kernel: Kernel, largest_norm: float) -> float:
+    """Limits on the error shrink with a kernel whose values are all under 1."""
+    return min(kernel.largest_value(largest_norm), 1.0)
+
+
+def _has_dense_products(rows: RowBuffers) -> bool:
     kernel = rows.kernel
     is_usual = kernel.description.term == Term.PRODUCT and not kernel.divides and kernel.kind != Kind.LINEAR
-    is_long = values * tile.work_per_value > tuning.LEAST_PASS_SECONDS * multiply_rate(rows.device)
-    return rows.layout == DENSE and is_usual and is_long
+    return rows.layout == DENSE and rows.sums is None and is_usual
+
+
+def _can_be_screened(a: RowBuffers, b: RowBuffers) -> bool:
+    """Both screens hold numbers in floats, so the rows must be within the range that float32 has a bound for."""
+    return _is_slow(a) and _has_dense_products(a) and a.error_against(b) is not None
+
+
+def _seconds(rows: RowBuffers, tile: Product, demand: Demand) -> float:
+    return demand.sources * demand.targets * tile.work_per_value / multiply_rate(rows.device)
+
+
+def _library(
+    a: RowBuffers, b: RowBuffers, tile: Product, digits: int, demand: Demand, form: Form | None = None
+) -> LibraryProduct | None:
+    """Where it can serve, and is cheaper than the float64 `tile`."""
+    is_long = _seconds(a, tile, demand) > tuning.LEAST_LIBRARY_SECONDS
+    if tile.cells or not (is_long and _has_dense_products(a) and takes_digits(a, digits)):
+        return None
+    library = LibraryProduct(a, b, digits, demand.room, form, demand.targets)
+    return library if library.side and Method(tile, library).work_per_value < tile.work_per_value else None

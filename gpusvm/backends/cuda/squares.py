@@ -8,6 +8,7 @@ from gpusvm.backends.cuda.library_product import largest_side, multiply_rate
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer, launch_work
 from gpusvm.backends.cuda.product import Product, float64_cost
+from gpusvm.backends.cuda.rows import PRECOMPUTED
 from gpusvm.backends.cuda.screening import Method
 from gpusvm.backends.cuda.tuning import WARP, ceil_div, round_up
 from gpusvm.backends.protocol import Floats
@@ -18,13 +19,13 @@ TABLES_SHARE = 0.25  # of the room, for the coefficients and the sums
 
 
 def prices_of(device: Device, method: Method, room: int) -> Prices | None:
-    """None where squares can't serve: they skip no cells, and need room."""
+    """None where squares can't serve. They skip no cells, need room, and take K to be exactly symmetric."""
     blocks = method.blocks
     most_values = launch_work(device) / blocks.work_per_value
     side = largest_side(
         lambda side: 8 * side**2 + blocks.square_bytes(side), int((1 - TABLES_SHARE) * room), most_values
     )
-    if method.fused.cells or not method.fused.counts_in_full or not side:
+    if method.fused.cells or method.fused.variant[0] == PRECOMPUTED or not side:
         return None
     return Prices(
         fused=method.fused.work_per_value,
@@ -36,14 +37,24 @@ def prices_of(device: Device, method: Method, room: int) -> Prices | None:
     )
 
 
+def side_for(device: Device, method: Method, union: Union, prices: Prices) -> int:
+    """With very many problems, multiplying a full square would take longer than a launch may."""
+    most_values = launch_work(device) / _work_per_value(device, method, union)
+    return min(prices.side, round_up(int(most_values**0.5) + 1, WARP))
+
+
+def _work_per_value(device: Device, method: Method, union: Union) -> float:
+    return method.blocks.work_per_value + 2 * union.problems.size * float64_cost(device)
+
+
 def union_sums(device: Device, method: Method, union: Union, side: int, pacer: Pacer) -> Floats:
-    """Shaped (the union's rows, its problems)."""
+    """Shaped (the union's rows, its problems). `side` is from `side_for`."""
     rows = device.upload(union.rows)
     coef = device.upload(union.coefficients())
     sums = device.zeros(coef.shape, np.float64)
     stride = min(side, round_up(rows.size, WARP))
     values = device.empty(stride**2, np.float64)
-    work = method.blocks.work_per_value + 2 * union.problems.size * float64_cost(device)
+    work = _work_per_value(device, method, union)
     for sources, targets, mirrored in union.squares(side):
         down, across = rows[sources], rows[targets]
         launch = method.blocks.gram(

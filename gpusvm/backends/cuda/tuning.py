@@ -59,6 +59,7 @@ FLOAT64_OVERHEAD = 1.5
 
 BYTE_COST = READ_COST / 4  # of moving a byte to or from global memory
 INT8_COST = 1 / 8  # of an integer multiply-add on tensor cores
+CUT_COST = 100  # of cutting one number into digits
 PAIRED_COLUMN_COST = 7  # of one column in pairs of floats
 PAIRED_FUNCTION_COST = 130  # of the RBF kernel's function in pairs of floats
 PAIRED_FLOAT64S = 4  # float64 instructions that remain for such a value: three to convert it, and one to add it
@@ -66,12 +67,16 @@ PAIRED_FLOAT64S = 4  # float64 instructions that remain for such a value: three 
 # THE PRECISE PASSES; see screening.py
 SLOW_FLOAT64 = 8  # the ratio of the peak rates, from which a device's float64 is worth avoiding
 LEAST_PASS_SECONDS = 2e-3  # A pass that the float64 tile does in less time repays no other method.
+LEAST_LIBRARY_SECONDS = 0.02  # The same for cuBLAS, which a process must first load.
 FEWEST_DIGITS = 3
 MOST_DIGITS = 6  # They hold 47 bits, about as many as the pair of floats that their products are added up in.
 # A free variable may keep an error of this share of the goal. Free gradients set the intercept, and differ by up to the
 # whole goal anyway.
 HARMLESS_SHARE = 0.01
 PREDICTION_ERROR = 1e-11  # the most that a default prediction may differ from float64's, as a share of Σ|coef|
+# The same for a search's sums over the columns. Its held-out values come from them, and only need to be far within
+# `tol`.
+SUMS_ERROR = 1e-8
 LARGEST_SQUARE = 4096  # rows each way. Such a square keeps the device busy for far longer than its launches take.
 SQUARE_BYTES = 1 << 29  # the most memory for one square, with cuBLAS's operands and products
 SQUARE_SECONDS = 3e-4  # for one square's launches
