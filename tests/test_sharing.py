@@ -102,9 +102,9 @@ def test_shared_sums_dont_depend_on_the_threads(small_squares):
 
 
 @pytest.mark.usefixtures("small_sets")
-def test_a_certificate_that_only_undoes_shrinking_takes_float32(device):
+def test_a_certificate_that_only_undoes_shrinking_takes_float32(gpu):
     X = points(150, 60) / 2
-    fit = Fit(device, X, [formulations(X)["twins"]])
+    fit = Fit(gpu, X, [formulations(X)["twins"]])
     fit.run()
     fit.wave.certify(fit.everyone, far=0.0)
     assert (fit.wave.solution()[2] > 1e-7).all()

@@ -135,7 +135,7 @@ class CpuWave:
         plan = values.plan
         users = users_of_a_row(np.diff(self._batch.offsets)[which], values.count) if plan.shares_certificates else 1
         norms = values.rows.data.norms
-        run(certify.plan_move, workers, *args, norms, bound, plan.float64_cost, users, bool(far > 0), in_float32)
+        run(certify.plan_move, workers, *args, norms, bound, plan.float64_cost, users, in_float32)
         values.sums(self._updates._replace(source_count=in_float32), *operands, np.float32)
         values.certified_sums(self._updates, *operands)
         summed = in_float32 + state.source_count

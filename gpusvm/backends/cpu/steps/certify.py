@@ -50,13 +50,9 @@ def plan_move(
     bound: ErrorBound,
     float64_cost: float,
     users: int,
-    exact: bool,
     in_float32: Counts,
 ) -> None:
-    """List Δ as sources, counted in `in_float32` or else in the state. An infinite bound rules out float32.
-
-    Unless the gap must be `exact`, no gradient will be recomputed, so float32 is always cheaper.
-    """
+    """List Δ as sources, counted in `in_float32` or else in the state. An infinite bound rules out float32."""
     while True:
         problem = take_ticket(tickets)
         if problem >= which.size:
@@ -85,7 +81,7 @@ def plan_move(
             support += batch.beta[variable] != 0
         rows = state.target_count[problem]
         by_float32 = moved * rows + float64_cost * _values(support, more_doubtful, rows, users)
-        if not exact or by_float32 < float64_cost * _values(moved, rows, rows, users):
+        if by_float32 < float64_cost * _values(moved, rows, rows, users):
             state.source_count[problem] = 0
             in_float32[problem] = moved
             for variable in range(start, end):
