@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from gpusvm.backends import sharing
-from gpusvm.backends.cuda import driver, loader, placement, tuning
+from gpusvm.backends.cuda import driver, library_product, loader, placement, tuning
 from gpusvm.backends.cuda.rows import layouts
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 
@@ -41,6 +41,14 @@ def force_method(monkeypatch, method):
     monkeypatch.setattr(driver.Device, "launch", lambda *args: launched.update([args[2]]) or launch(*args))
     if method == "pairs":
         return lambda: any("Paired" in name for name in launched)
-    return lambda: (
-        launched["forms<int>" if method == "digits" else "forms<double>"] > 1
-    )  # One is the first use's check.
+    check = library_product._agrees_with_the_tile
+    kernel = "forms<int>" if method == "digits" else "forms<double>"
+
+    def uncounted_check(*args):
+        before = launched[kernel]
+        agrees = check(*args)
+        launched[kernel] = before
+        return agrees
+
+    monkeypatch.setattr(library_product, "_agrees_with_the_tile", uncounted_check)
+    return lambda: launched[kernel] > 0

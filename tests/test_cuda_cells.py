@@ -25,8 +25,9 @@ def check_one_pass(precision):
     fit = Fit("cuda", points(count, 4), problems, precision=precision, cells=cells)
     wave, beta = fit.wave, rng.normal(size=fit.batch.row.size)
     wave._state.beta.set(beta)
-    wave._plan_move(wave._subwave(fit.everyone))
-    wave._subtract_from_anchor(fit.everyone, wave._status()["sources"], precision)
+    subwave = wave._subwave(fit.everyone)
+    wave._certifier._plan_move(subwave, None, exact=True)
+    wave._certifier._subtract(subwave, wave._status()["sources"], precision, None)
     gradient, size = wave.solution()[1], np.dtype(precision).itemsize
 
     side, computed = tuning.TILES["Dense", size].side, 0

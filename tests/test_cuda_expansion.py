@@ -73,7 +73,7 @@ def test_chunks_of_host_and_device_rows(gpu, monkeypatch, classes):
     V, X = points(20), points(45, seed=1)
     coef, intercept = random_functions(len(V), classes)
     expansion, exact = expansion_of(V, RBF, coef, intercept), exact_gram(RBF, X, V) @ coef + intercept
-    assert expansion._chunk_rows(X) < len(X) / 2
+    assert expansion._chunk_rows(X, np.float64) < len(X) / 2
     check_predictions(expansion, X, exact, classes)
     on_device = cupy.asfortranarray(cupy.asarray(X))
     np.testing.assert_allclose(expansion.evaluate(on_device).get(), exact, rtol=0, atol=1e-12)

@@ -6,11 +6,12 @@ import pytest
 from bench.__main__ import main
 from bench.commands.estimate import CARDS
 from bench.counting import counted
-from gpusvm import SVC
+from gpusvm import SVC, SVR
 from gpusvm.backends import devices
 from tests.emulator import emulate
 from tests.grams import stored
 from tests.reference import blobs
+from tests.tampering import METHODS, force_method
 
 pytestmark = pytest.mark.usefixtures("fresh_devices")
 
@@ -32,6 +33,19 @@ def test_a_counted_fit_is_the_emulated_one(form, monkeypatch):
     assert counts.launches == gpu.launches.total()
     assert model.n_iter_.max() <= counts.serial_steps <= model.n_iter_.sum()
     assert counts.multiply_adds[8] > 0 and counts.host_seconds > 0
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_counted_fit_with_a_screen_or_cublas_is_the_emulated_one(method, monkeypatch, float32_on_few_rows):
+    force_method(monkeypatch, method)
+    X, y = blobs(150, 2)
+    Y = np.column_stack([y, X[:, 0]])
+    with emulate():
+        emulated = SVR(device="cuda", tol=1e-5).fit(X, Y)
+    with counted(2, 1 << 30, 64) as counts:
+        model = SVR(device="cuda", tol=1e-5).fit(X, Y)
+    np.testing.assert_allclose(model.dual_objective_, emulated.dual_objective_, rtol=1e-6)
+    assert (counts.int8_products > 0, counts.float64_products > 0) == (method == "digits", method == "dgemm")
 
 
 def test_the_command_prints_a_sum_of_parts_for_each_card(capsys):

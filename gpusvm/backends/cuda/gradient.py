@@ -38,6 +38,9 @@ class SubWave(NamedTuple):
         covered = Coverage(device, problems.size, device.upload(problems))
         return cls(covered, problems, sizes, int(sizes.max()), int(sizes.sum()))
 
+    def resized(self, sizes: Counts) -> "SubWave":
+        return self._replace(sizes=sizes, largest=int(sizes.max()), variables=int(sizes.sum()))
+
     def within(self, which: Mask) -> "SubWave":
         """`which` has an entry for each problem of the wave."""
         kept = which[self.problems]
@@ -152,9 +155,12 @@ class GradientPass:
         """From the anchor's gradient. `source_count` is 0 for the problems outside the subwave."""
         state = self._state
         sources = Lists(int(source_count.max()), state.source_row, state.source_coef, state.offsets, state.source_count)
+        # There may be very few targets, and a pass that was sized for all the variables would take many idle launches.
+        target_count = self._rows.device.download(state.target_count).astype(np.int64)
+        subwave = subwave.resized(target_count[subwave.problems])
         targets = Lists(subwave.largest, state.target_row, None, state.offsets, state.target_count)
         try:
-            done = self._sum_in_squares(method, source_count, room, pacer)
+            done = self._sum_in_squares(method, source_count, target_count, room, pacer)
         except MemoryError:
             done = np.zeros(source_count.size, np.bool_)
         if done.any():
@@ -165,15 +171,14 @@ class GradientPass:
             rest = subwave.within(~done) if done.any() else subwave
             pacer.run(self._subtraction.launches(method.fused, rest, sources, targets, state.anchor_gradient))
 
-    def _sum_in_squares(self, method: Method, source_count: Counts, room: int, pacer: Pacer) -> Mask:
+    def _sum_in_squares(
+        self, method: Method, source_count: Counts, target_count: Counts, room: int, pacer: Pacer
+    ) -> Mask:
         """Returns the problems for which that pays. Their sums are left as a fused pass would leave them."""
         device, state = self._rows.device, self._state
         done = np.zeros(source_count.size, np.bool_)
         prices = squares.prices_of(device, method, room)
-        if prices is None or not candidates(source_count, np.diff(self._offsets), prices).size:
-            return done
-        target_count = device.download(state.target_count).astype(np.int64)
-        if not candidates(source_count, target_count, prices).size:
+        if prices is None or not candidates(source_count, target_count, prices).size:
             return done
         source_rows, coef, target_rows = map(device.download, (state.source_row, state.source_coef, state.target_row))
         lists = SumLists(self._offsets, source_rows, coef, source_count, target_rows, target_count)
