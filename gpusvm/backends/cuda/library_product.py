@@ -17,7 +17,7 @@ from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import launch_work
 from gpusvm.backends.cuda.product import TILE_THREADS, Product, float64_cost, paired_form_work
 from gpusvm.backends.cuda.rows import DENSE, CudaRows, RowBuffers
-from gpusvm.backends.cuda.tuning import BYTE_COST, ceil_div, round_up
+from gpusvm.backends.cuda.tuning import ceil_div, round_up
 from gpusvm.backends.kernel import UNIT_ROUNDOFF, Form, Kernel, Kind
 
 TILE_SIDE = 64  # as in forms.cu. Both operands are padded to whole tiles.
@@ -69,12 +69,12 @@ class LibraryProduct:
         self.side = largest_side(self.square_bytes, room, most_values)
         if digits:
             products = digits * (digits + 1) // 2 * self._depth * tuning.INT8_COST
-            value = products + 2 * 4 * digits * BYTE_COST + paired_form_work(a)
-            row = a.width * (tuning.CUT_COST + (8 + digits) * BYTE_COST)
+            value = products + 2 * 4 * digits * tuning.BYTE_COST + paired_form_work(a)
+            row = a.width * (tuning.CUT_COST + (8 + digits) * tuning.BYTE_COST)
         else:
             products = a.width * a.device.float64_slowdown
-            value = products + 2 * 8 * BYTE_COST + tuning.FUNCTION_COST * float64_cost(a.device)
-            row = a.width * 2 * 8 * BYTE_COST
+            value = products + 2 * 8 * tuning.BYTE_COST + tuning.FUNCTION_COST * float64_cost(a.device)
+            row = a.width * 2 * 8 * tuning.BYTE_COST
         down = max(self.side, 1)
         across = max(min(self.side, targets), 1)
         square = tuning.SQUARE_SECONDS * multiply_rate(a.device) + (down + across) * row
