@@ -44,7 +44,7 @@ def test_a_removed_barrier_is_caught(tmp_path, file, before_barrier, check):
 @pytest.mark.parametrize(
     ("file", "sound", "faulty", "check", "report"),
     [
-        ("gram.cu", "source >= sources.count", "source > sources.count", gram_block, "write of 8 bytes at byte 20"),
+        ("store.cuh", "source >= sources.count", "source > sources.count", gram_block, "write of 8 bytes at byte 20"),
         ("update.cu", "place >= splits.targets", "place > splits.targets", one_round, "read of 4 bytes at byte 1200 "),
     ],
     ids=["gram", "update"],

@@ -20,6 +20,7 @@ PRECOMPUTED = "Precomputed"
 SUMMED = "Summed"
 PAIRED = "Paired"
 COPY_BYTES = 4 + 8  # a value in both precisions
+FIXED_BYTES = 3 * 8 + 8  # the rows' three extremes, and the end of CSR's last row
 FUNCTION_ROUNDOFFS = 4  # see function.cuh
 
 
@@ -53,7 +54,7 @@ def resident_bytes(X: Matrix, layout: str) -> int:
     """The most that `CudaRows` takes, with its scratch space."""
     count = X.shape[0]
     width = padded_width(X.shape[1])
-    total = count * (row_bytes(X, layout) + COPY_BYTES) + 24
+    total = count * (row_bytes(X, layout) + COPY_BYTES) + FIXED_BYTES
     if layout != SPARSE:
         total += scratch_bytes(count, width) + 8 * width
     if sp.issparse(X):

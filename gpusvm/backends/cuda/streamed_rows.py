@@ -8,7 +8,16 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.driver import Device
-from gpusvm.backends.cuda.rows import COPY_BYTES, DENSE, PRECOMPUTED, SPARSE, RowBuffers, longest_row, row_bytes
+from gpusvm.backends.cuda.rows import (
+    COPY_BYTES,
+    DENSE,
+    FIXED_BYTES,
+    PRECOMPUTED,
+    SPARSE,
+    RowBuffers,
+    longest_row,
+    row_bytes,
+)
 from gpusvm.backends.cuda.uploader import LANES, Uploader
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Cells, Floats, Matrix
@@ -17,7 +26,8 @@ from gpusvm.backends.protocol import Cells, Floats, Matrix
 def streaming_bytes(X: Matrix, layout: str, block_rows: int) -> int:
     """The norms, the shift, two prepared blocks and the uploader's lanes."""
     lane = sum(size * np.dtype(dtype).itemsize for size, dtype in _parts(X, layout, block_rows))
-    block = block_rows * (COPY_BYTES + (row_bytes(X, layout) or (COPY_BYTES + 4) * longest_row(X) + 8)) + 24
+    block = block_rows * (COPY_BYTES + (row_bytes(X, layout) or (COPY_BYTES + 4) * longest_row(X) + 8))
+    block += FIXED_BYTES
     return int(8 * X.shape[0] + (0 if sp.issparse(X) else 8 * X.shape[1]) + 2 * block + LANES * lane)
 
 
