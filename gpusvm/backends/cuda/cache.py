@@ -13,6 +13,7 @@ from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.product import Product, values_per_launch
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows, RowBuffers
+from gpusvm.backends.cuda.symmetric import fill_symmetric
 from gpusvm.backends.cuda.tuning import WARP, round_up
 from gpusvm.backends.protocol import Indices
 
@@ -58,7 +59,7 @@ class KernelCache:
         return self.is_whole and not self.filled and saving >= rows.count**2 / 2 * rows.value_cost
 
     def fill_whole(self, rows: CudaRows, pacer: Pacer) -> int:
-        """In strips, each from the diagonal on. Returns the number of values that it computed, as `extend` does."""
+        """Returns the number of values that it computed, as `extend` does."""
         self._allocate(rows)
         if not self.is_whole:
             return 0
@@ -67,13 +68,7 @@ class KernelCache:
         matrix = self.sources.values[np.float32]
         product = Product(rows, rows, np.float32)
         listed = rows.device.upload(self._order)
-        step = max(values_per_launch(rows, np.float32) // count // tuning.LEAST_WINDOW, 1) * tuning.LEAST_WINDOW
-        for first in range(0, count, step):
-            down = Lists(min(step, count - first), listed[first:])
-            across = Lists(count - first, listed[first:])
-            corner = matrix[first * (width + 1) :]
-            launch = product.gram(Coverage(rows.device), down, across, corner, width, symmetric=True)
-            pacer.run([(launch, down.longest * across.longest * product.work_per_value)])
+        fill_symmetric(rows.device, product, listed, matrix, width, pacer)
         self.sources.columns = self.targets.columns
         self.filled = count
         return count * (count + 1) // 2

@@ -75,9 +75,9 @@ class Certifier:
         for only_free in (1, 0):
             for method in methods:
                 accuracy = self._accuracy(method, has_norms=bool(method and method.error))
-                self._launch("list_doubtful", subwave, accuracy, np.int32(only_free), np.float64(far))
+                subwave.launch_each("list_doubtful", self._wave, accuracy, np.int32(only_free), np.float64(far))
                 self._subtract(subwave, status()["sources"], np.float64, method)
-        self._launch("measure", subwave)
+        subwave.launch_each("measure", self._wave)
 
     def _plan_move(self, subwave: SubWave, precise: Method | None, exact: bool) -> None:
         collapses = isinstance(self._pass, GradientPass) and self._pass.collapses
@@ -90,7 +90,9 @@ class Certifier:
                 users = users_of_a_row(subwave.sizes, self._rows.count)
         float32 = driver.struct(*map(np.float64, bound or NO_ERROR))
         choice = np.float32(cost if bound else 0), np.int32(users), np.int32(exact)
-        self._launch("plan_move", subwave, self._accuracy(precise, bool(bound or self._screen)), float32, *choice)
+        subwave.launch_each(
+            "plan_move", self._wave, self._accuracy(precise, bool(bound or self._screen)), float32, *choice
+        )
 
     def _accuracy(self, method: Method | None, has_norms: bool) -> driver.Struct:
         bound = driver.struct(*map(np.float64, (method and method.error) or NO_ERROR))
@@ -112,6 +114,3 @@ class Certifier:
             self._pass.subtract_precisely(method, subwave, sources, self._room, self._pacer)
         else:
             self._pacer.run(self._pass.launches(subwave, int(sources.max()), precision, gradient))
-
-    def _launch(self, name: str, subwave: SubWave, *args: Any) -> None:
-        subwave.covered.bind(name, 1, tuning.threads_for(subwave.largest), self._wave, *args)()

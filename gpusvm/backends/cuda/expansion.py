@@ -132,7 +132,7 @@ class CudaExpansion:
         if count <= step:
             self._sum(product, which, out)
             return out
-        numbers = self._device.upload(np.arange(count, dtype=np.int32)) if which.rows is None else which.rows
+        numbers = which.row_numbers(self._device)
         for first in range(0, count, step):
             self._sum(product, Lists(min(step, count - first), numbers[first:]), out[first : first + step])
             self._device.synchronize()

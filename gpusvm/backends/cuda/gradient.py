@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class SubWave(NamedTuple):
     def of(cls, device: Device, problems: Indices, sizes: Counts) -> "SubWave":
         covered = Coverage(device, problems.size, device.upload(problems))
         return cls(covered, problems, sizes, int(sizes.max()), int(sizes.sum()))
+
+    def launch_each(self, name: str, *args: Any) -> None:
+        """A kernel that takes one thread block for each problem."""
+        self.covered.bind(name, 1, tuning.threads_for(self.largest), *args)()
 
     def resized(self, sizes: Counts) -> "SubWave":
         return self._replace(sizes=sizes, largest=int(sizes.max()), variables=int(sizes.sum()))

@@ -123,7 +123,7 @@ class LibraryProduct:
         kernels.launch(device, ("forms", levels.itemsize), len(a) * len(b) // TILE_SIDE**2, TILE_THREADS, *args)
 
     def _fill(self, sources: Lists, targets: Lists, out: DeviceArray, stride: int, symmetric: bool) -> None:
-        down, across = self._numbers(sources), self._numbers(targets)
+        down, across = sources.row_numbers(self._device), targets.row_numbers(self._device)
         side = self.side
         for i in range(0, down.size, side):
             for j in range(i if symmetric else 0, across.size, side):
@@ -144,11 +144,6 @@ class LibraryProduct:
         self._tile.gram(Coverage(self._device), sources, targets, out, stride)()
         if mirror is not None:
             self._tile.gram(Coverage(self._device), targets, sources, mirror, stride)()
-
-    def _numbers(self, listed: Lists) -> DeviceArray:
-        if listed.rows is None:
-            return self._device.upload(np.arange(listed.longest, dtype=np.int32))
-        return listed.rows[: listed.longest]
 
     def _operand(self, rows: RowBuffers, numbers: DeviceArray, reverse: bool) -> tuple[DeviceArray, DeviceArray]:
         """With each row's scale, if it is in digits."""

@@ -18,6 +18,12 @@ class Lists(NamedTuple):
     counts: DeviceArray = None
     skipped: int = 0  # entries at the start of each list; needs `rows` and `counts`
 
+    def row_numbers(self, device: Device) -> DeviceArray:
+        """Of a single list, as an array that can be sliced."""
+        if self.rows is None:
+            return device.upload(np.arange(self.longest, dtype=np.int32))
+        return self.rows[: self.longest]
+
     @property
     def struct(self) -> driver.Struct:
         return driver.struct(

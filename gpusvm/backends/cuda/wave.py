@@ -12,7 +12,6 @@ from gpusvm.backends.cuda.cache import shared_cache
 from gpusvm.backends.cuda.cells import DeviceCells
 from gpusvm.backends.cuda.certificate import Certifier
 from gpusvm.backends.cuda.gradient import GradientPass, SubWave
-from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.pace import CostedLaunch, Pacer
 from gpusvm.backends.cuda.round import RoundSteps
 from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows
@@ -78,7 +77,7 @@ class CudaWave:
         self._running = np.zeros(self._sizes.size, bool)
         self._round: dict[str, list[CostedLaunch]] = {}
         self._certificate = Certificate(*np.zeros((2, self._sizes.size)))
-        self._each_problem("activate", self._subwave(~self._running))()
+        self._subwave(~self._running).launch_each("activate", self._wave)
 
     @property
     def costs(self) -> RoundCosts | None:
@@ -142,7 +141,7 @@ class CudaWave:
         return Progress(running, status["gap"].copy(), steps, serial_steps, joins, short_joins, updated)
 
     def census(self, which: Mask) -> list[Census]:
-        self._each_problem("census", self._subwave(which))()
+        self._subwave(which).launch_each("census", self._wave)
         return [Census(*counts) for counts in self._status()[which][list(Census._fields)].tolist()]
 
     def move_to(self, beta: Floats) -> None:
@@ -197,9 +196,6 @@ class CudaWave:
     def _subwave(self, which: Mask) -> SubWave:
         problems = np.flatnonzero(which).astype(np.int32)
         return SubWave.of(self._device, problems, self._sizes[problems])
-
-    def _each_problem(self, name: str, subwave: SubWave, *args: Any) -> Launch:
-        return subwave.covered.bind(name, 1, tuning.threads_for(subwave.largest), self._wave, *args)
 
     def _load_kernels(self, running: Mask) -> None:
         """Those that these rounds and their certificate will need, the slowest to compile first."""
