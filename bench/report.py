@@ -87,12 +87,13 @@ def _work(ours: dict[str, Record]) -> str:
 
 
 def _phases(ours: dict[str, Record]) -> str:
-    def row(profile: dict[str, Any]) -> list[str]:
+    def row(record: Record) -> list[str]:
+        profile = record["profile"]
         shares = [profile["seconds"][phase] / profile["total"] for phase in TIMED]
-        return [f"{share:.0%}" for share in (*shares, 1 - sum(shares))]
+        return [*(f"{share:.0%}" for share in (*shares, 1 - sum(shares))), _detail(record, "serial_share", ".0%")]
 
-    rows = ([name, *row(record["profile"])] for name, record in ours.items() if record["profile"])
-    return table(["case", *TIMED, "other"], rows)
+    rows = ([name, *row(record)] for name, record in ours.items() if record["profile"])
+    return table(["case", *TIMED, "other", "serial"], rows)
 
 
 def _detail(record: Record, key: str, form: str) -> str:

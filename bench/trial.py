@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from multiprocessing.connection import Connection
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ from bench.certify import Coefficients
 from bench.datasets import Data
 from bench.phases import profiled
 from bench.solvers import OURS, SOLVERS
-from bench.timing import seconds_of
+from bench.timing import seconds_of, serial_share
+from gpusvm.backends.devices import default_threads
 
 WARM_UP_ROWS = 2000
 WARM_UP_LIMIT = 600  # seconds
@@ -47,6 +48,7 @@ class Trial:
     coefficients: Coefficients | None = None
     # For gpusvm alone
     profile: dict[str, Any] | None = None  # a `Profile`: on a CPU of the timed fit, on a GPU of the analysis's own
+    serial_share: float | None = None  # of a fit's work on the CPU; see `serial_share`
     floor: float | None = None
     gemm_rate: float | None = None  # cuBLAS's, in float32 operations a second
     gemm_seconds: float | None = None  # for the floor's dot products at that rate, if X is dense
@@ -135,8 +137,10 @@ def _measure(
     def fit() -> Any:
         before = memory.reset_peak()
         with profiled("cpu") if name == OURS and params.get("device") == "cpu" else nullcontext() as profile:
+            busy = process_time()
             model = solver.build(estimator, params).fit(data.X, data.y)
         trial.profile = asdict(profile) if profile else None
+        trial.serial_share = serial_share(process_time() - busy, profile.total, default_threads()) if profile else None
         trial.peak_mb = memory.peak_above(before)
         return model
 

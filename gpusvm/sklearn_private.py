@@ -10,7 +10,13 @@ from typing import Any
 
 _MODULES = {
     "utils": ["_safe_indexing"],
-    "utils._param_validation": ["Hidden", "Interval", "StrOptions", "validate_params"],
+    "utils._param_validation": [
+        "Hidden",
+        "Interval",
+        "StrOptions",
+        "validate_parameter_constraints",
+        "validate_params",
+    ],
     "utils.metaestimators": ["_safe_split"],
     "utils.validation": ["_check_method_params", "_check_sample_weight", "_num_samples"],
     "metrics._scorer": ["_MultimetricScorer"],
@@ -20,6 +26,8 @@ _MODULES = {
         "_enforce_prediction_order",
         "_insert_error_scores",
         "_score",
+        "_shuffle",
+        "_translate_train_sizes",
         "_warn_or_raise_about_fit_failures",
     ],
 }

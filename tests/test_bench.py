@@ -20,6 +20,7 @@ from bench.commands import chart, start
 from bench.fused import fused_pass
 from bench.phases import profiled
 from bench.results import Figure
+from bench.timing import serial_share
 from bench.trial import Trial, _analyse, run_trial
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.devices import choose_backend
@@ -207,9 +208,9 @@ def test_throughput_reports_every_rate(tmp_path, capfd, monkeypatch):
 
 
 def test_small_compares_each_shape_and_prices_probabilities(capsys):
-    assert main(["small", "--cases", "smoke", "--seconds=0.001", "--device=cpu"]) == 0
+    assert main(["small", "--cases", "smoke", "--seconds=0.001", "--permutations=1", "--device=cpu"]) == 0
     latencies, probability = (table_rows(text)[2:] for text in capsys.readouterr().out.split("\n\n"))
-    assert [row[0] for row in latencies] == ["fit 200 rows"] * 5 + ["predict 1 row"] * 5
+    assert len(latencies) == 9 and all(float(row[-1].rstrip("×")) > 0 for row in latencies)
     assert [row[0] for row in probability] == ["synthetic-tiny"]
 
 
@@ -263,5 +264,12 @@ def test_the_cluster_benchmark_compares_models(capsys):
 
 def test_the_start_benchmark_times_each_job(capsys, monkeypatch):
     monkeypatch.setattr("bench.commands.start.JOBS", dict(list(start.JOBS.items())[:2]))
-    assert main(["start", "--repeats=1"]) == 0
-    assert [row[0] for row in table_rows(capsys.readouterr().out)[2:]] == list(start.JOBS)
+    assert main(["start", "--repeats=1", "--rows=300"]) == 0
+    jobs, first_fits = (table_rows(text)[2:] for text in capsys.readouterr().out.split("\n\n"))
+    assert [row[0] for row in jobs] == list(start.JOBS)
+    assert [(row[0], row[-1]) for row in first_fits] == [("300", "NumPy")]
+
+
+def test_the_serial_share_follows_amdahls_law():
+    assert serial_share(processor=1 + 8, wall=1 + 8 / 4, threads=4) == pytest.approx(1 / 9)
+    assert serial_share(3, 3, threads=2) == 1 and serial_share(3, 3, threads=1) is None

@@ -55,6 +55,11 @@ def test_without_numbas_private_names_code_is_compiled_and_not_kept(folder, name
     assert [run(folder.parent, job)[0] for _ in range(2)] == ["3.0 0", "3.0 0"]
 
 
+def test_code_is_compiled_where_numbas_libraries_cant_be_left_unoptimised(folder):
+    job = "from gpusvm.backends.cpu.runtime import compiling; compiling._unoptimised_library = None" + JOB
+    assert run(folder.parent, job)[0] == "3.0 0"
+
+
 def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path):
     tree = copy_tree(tmp_path / "tree")
     assert run(tmp_path / "cache", cwd=tree)[0] == "3.0 0"

@@ -39,6 +39,9 @@ def cold(monkeypatch):
     """Call it to start as a new process with an empty cache would. Gives the list of NumPy's waves."""
     waves, start = [], PlainWave.__init__
 
+    monkeypatch.setattr(code_cache, "numpy_seconds", lambda: 0.0)
+    monkeypatch.setattr(code_cache, "record_numpy_seconds", lambda seconds: None)
+
     def begin(seconds=np.inf):
         monkeypatch.setattr(code_cache, "has_cpu_code", lambda purpose: False)
         monkeypatch.setattr(devices, "COMPILING_SECONDS", seconds)
@@ -73,6 +76,32 @@ def test_a_larger_fit_an_unscaled_one_and_a_given_kernel_are_optimal(cold):
     assert len(waves) == 4
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(
+    "model", [SVC(), SVC(kernel="linear", loss="squared_hinge"), NuSVC(nu=0.4), NuSVR(), OneClassSVM(nu=0.2)], ids=str
+)
+def test_a_fit_with_too_many_rows_to_keep_their_values_is_optimal(cold, monkeypatch, model, layout):
+    monkeypatch.setattr("gpusvm.backends.plain.values.MATRIX_ROWS", 300)
+    rows, labels = blobs(1500, classes=5 if isinstance(model, NuSVC) else 2)
+    waves = cold()
+    assert_optimal(model.fit(layout(rows), labels), layout(rows), labels)
+    assert waves
+
+
+def test_a_program_that_is_run_again_and_again_ends_up_compiling(tmp_path, monkeypatch):
+    def numpy_takes(seconds, is_only_job=False):
+        process = devices.ColdStart()
+        process.is_only_job = is_only_job
+        if allowed := process.allows(seconds, code_cache.Purpose.FIT):
+            process.spend(seconds)
+        return allowed
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    assert all(numpy_takes(0.1) and numpy_takes(0.9, is_only_job=True) for _ in range(50))
+    assert [numpy_takes(2) for _ in range(5)] == [True, True, True, False, False]
+    assert numpy_takes(0.1)
+
+
 def test_a_job_that_outgrows_the_allowance_starts_again_in_compiled_code(cold):
     rows, labels = blobs(200)
     model, search = SVC(C=1e3, gamma=0.02), GridSearchCV(SVC(), {"C": [1, 10, 1e3], "gamma": [0.02]})
@@ -89,11 +118,12 @@ def test_a_job_that_outgrows_the_allowance_starts_again_in_compiled_code(cold):
     "job",
     [
         "import gpusvm, numpy; print(gpusvm.load('model').predict(numpy.load('rows.npy')).tolist())",
+        "import gpusvm, numpy as n; X = n.random.rand(5000, 9); print(gpusvm.SVC().fit(X, X[:, 0] > .5).fit_status_)",
         "from gpusvm.cli import main; assert main(['train', '-q', '-v', '5', 'sklearn:digits']) == 0",
         "from gpusvm.cli import main; sys.argv[1:] = 'train -q sklearn:iris'.split(); assert main() == 0; "
         "sys.argv[1:] = 'predict -q sklearn:iris iris.model'.split(); assert main() == 0",
     ],
-    ids=["predict", "readme", "commands"],
+    ids=["predict", "larger fit", "readme", "commands"],
 )
 def test_a_new_process_with_an_empty_cache_never_imports_numba(job, tmp_path):
     save(model := SVC().fit(X, y), tmp_path / "model")
@@ -103,7 +133,7 @@ def test_a_new_process_with_an_empty_cache_never_imports_numba(job, tmp_path):
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(
-        (str(model.predict(X).tolist()), "Cross Validation Accuracy = 97.99", "target\nsetosa")
+        (str(model.predict(X).tolist()), "0\n", "Cross Validation Accuracy = 97.99", "target\nsetosa")
     )
 
 

@@ -42,7 +42,7 @@ def test_bundles_change_no_model(device, size, bundles, monkeypatch, params):
     model = SVC(tol=1e-7, random_state=0, device=device, **params)
     bundled = clone(model).fit(X, y, weight)
     assert max(bundles) > 10
-    monkeypatch.setattr(schemes, "BUNDLED_CLASSES", 1000)
+    monkeypatch.setattr(schemes.Pairs, "bundles", False)
     single = clone(model).set_params(device="cpu").fit(X, y, weight)
     for name in ("intercept_", "dual_objective_", "primal_objective_", "probA_", "probB_"):
         assert_allclose(getattr(bundled, name), getattr(single, name), atol=2e-4, err_msg=name)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR, OneClassSVM, load, save
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.parameters import KERNEL_NAMES
 from tests.reference import blobs, gram
 
 
@@ -70,7 +71,8 @@ def test_float32_stays_within_its_stated_bound(device, estimator, rows):
     exact = method(X[:rows])
     model.set_params(prediction_precision="float32")
     error, largest = np.abs(method(X[:rows]) - exact), np.square(X - fitted_of(model).shift).sum(axis=1).max()
-    assert 1e-12 < error.max() <= 2.0**-24 * np.abs(model.dual_coef_).sum() * (32 + 2 * (40 + 10) * 0.01 * largest)
+    assert (error.max() > 1e-12) == (device != "cpu" or rows > 1)  # On the CPU a single row is quicker in float64.
+    assert error.max() <= 2.0**-24 * np.abs(model.dual_coef_).sum() * (32 + 2 * (40 + 10) * 0.01 * largest)
 
 
 def test_float32_is_not_used_beyond_its_range_and_is_saved(device, tmp_path):
@@ -81,3 +83,15 @@ def test_float32_is_not_used_beyond_its_range_and_is_saved(device, tmp_path):
     assert load(tmp_path / "model").prediction_precision == "float32"
     with pytest.raises(ValueError, match="prediction_precision must be"):
         model.set_params(prediction_precision="half").predict(X)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.float32, sp.csr_array, lambda X: X * (X > 1.5)])
+@pytest.mark.parametrize("kernel", sorted(KERNEL_NAMES))
+def test_a_few_rows_get_the_values_that_they_have_among_many(kernel, layout):
+    random = np.random.default_rng(0)
+    X = layout(np.abs(random.normal(size=(2200, 21))))
+    model = SVC(kernel=kernel, C=0.01, decision_function_shape="ovo", device="cpu").fit(X, np.arange(2200) % 3)
+    assert model.support_.size > 2048  # enough for several parts
+    few = model.decision_function(X[:3])
+    np.testing.assert_allclose(few, model.decision_function(X[:40])[:3], atol=1e-10)
+    np.testing.assert_array_equal(few, model.set_params(n_jobs=1).decision_function(X[:3]))

@@ -21,6 +21,7 @@ from gpusvm import __version__
 from gpusvm.storage.atomic import require_writable
 
 PREFIX = "gpusvm-code-"
+NUMPY_SECONDS = "numpy-seconds"  # the name of a file among the code
 OUTDATED_SECONDS = 90 * 86_400  # after which the folder of other sources is removed
 _HERE = Path(__file__).parent
 
@@ -76,6 +77,17 @@ def has_cpu_code(purpose: Purpose) -> bool:
             require_private(folder)
             names += [name for name in os.listdir(folder) if name.startswith(f"{purpose}-")]
     return any(name.startswith(cpu_name(purpose)) for name in names)
+
+
+def numpy_seconds() -> float:
+    """How long NumPy has stood in for the compiled code, in all the processes that have recorded it."""
+    return float(read(NUMPY_SECONDS) or 0)
+
+
+def record_numpy_seconds(seconds: float) -> None:
+    """Where that can't be kept, compiled code couldn't be either."""
+    with suppress(OSError):
+        _write(NUMPY_SECONDS, repr(float(seconds)).encode())
 
 
 def read(name: str) -> bytes | None:
@@ -160,8 +172,8 @@ def _write(name: str, content: bytes) -> None:
 def announce_compiling(what: str) -> None:
     """Once for each kind of code."""
     log.warning(
-        "gpusvm is compiling its %s code, which can take a minute. Later runs reuse it, and `gpusvm compile` does it "
-        "ahead of time.",
+        "gpusvm is compiling its %s code, which can take half a minute. Later runs reuse it, and `gpusvm compile` "
+        "does it ahead of time.",
         what,
         extra={"progress": True},
     )

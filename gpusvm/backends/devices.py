@@ -24,8 +24,11 @@ from gpusvm.backends.self_check import self_check
 # Below this many multiply-adds, launches and copies take a GPU longer than the CPU needs for the whole job.
 GPU_WORK = 2e8
 # NumPy serves for so many nominal seconds, in place of compiling the CPU's code and of loading it from the disk.
-COMPILING_SECONDS = 10.0
+COMPILING_SECONDS = 20.0
 LOADING_SECONDS = 1.0
+# A program that has run before is likely to run again, so NumPy's seconds in earlier processes count so many times.
+REPEAT_WEIGHT = 4
+BRIEF_SECONDS = 0.25  # A process that needs no more of NumPy never compiles, and isn't counted.
 
 
 class ColdStart:
@@ -36,16 +39,24 @@ class ColdStart:
         self.is_over = False
         self.is_only_job = False  # The process ends after this job, so even loading compiled code may not pay.
         self._is_stored = cache(code_cache.has_cpu_code)
+        self._earlier = cache(code_cache.numpy_seconds)
+        self._recorded = 0.0
 
     def allows(self, seconds: float, purpose: Purpose) -> bool:
+        total = self.spent + seconds
         if self.is_over:
             return False
-        if self.is_only_job and self.spent + seconds < LOADING_SECONDS:
+        if self.is_only_job and total < LOADING_SECONDS:
             return True
-        return self.spent + seconds < COMPILING_SECONDS and not self._is_stored(purpose)
+        earlier = self._earlier() if total > BRIEF_SECONDS else 0.0
+        return total + REPEAT_WEIGHT * earlier < COMPILING_SECONDS and not self._is_stored(purpose)
 
     def spend(self, seconds: float) -> None:
         self.spent += seconds
+        would_not_load = self.is_only_job and self.spent < LOADING_SECONDS
+        if self.spent > self._recorded + BRIEF_SECONDS and not would_not_load:
+            code_cache.record_numpy_seconds(self._earlier() + self.spent)
+            self._recorded = self.spent
 
     def spend_on_fit(self, seconds: float) -> None:
         """Withdraws from a fit that turns out to be hard."""
@@ -82,13 +93,16 @@ def expect_one_job() -> None:
 
 
 def backend_for_fit(
-    device: str, n_jobs: int | None, X: Matrix, kernel: Kernel, numpy_agrees: Callable[[], bool]
+    device: str, n_jobs: int | None, X: Matrix, kernel: Kernel, budget: float, numpy_agrees: Callable[[], bool]
 ) -> Backend:
-    """`numpy_agrees` says whether NumPy would give the compiled code's model. It is asked only if that matters."""
+    """`budget` is the bytes that the user allows for kernel values.
+
+    `numpy_agrees` says whether NumPy would give the compiled code's model. It is asked only if that matters.
+    """
 
     def suits_numpy() -> bool:
-        small = X.shape[0] <= costs.MOST_ROWS
-        return small and _cold_start.allows(costs.fit_seconds(kernel, X), Purpose.FIT) and numpy_agrees()
+        is_quick = _cold_start.allows(costs.fit_seconds(kernel, X), Purpose.FIT)
+        return is_quick and costs.kept_bytes(X) <= budget and numpy_agrees()
 
     return choose_backend(device, n_jobs, X, float(X.size) * X.shape[0], suits_numpy)
 

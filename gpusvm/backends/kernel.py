@@ -150,7 +150,7 @@ class Kernel(NamedTuple):
 
     @property
     def description(self) -> Description:
-        return TABLE[Kind(self.kind)]
+        return TABLE[self.kind]
 
     @property
     def decays(self) -> bool:
@@ -202,7 +202,7 @@ class Kernel(NamedTuple):
             case Form.TANH:
                 return np.tanh(self.gamma * sums + self.coef0)
             case Form.DECAY:
-                return np.exp(-self.gamma * np.maximum(a + b - 2 * sums, 0))
+                return np.exp(np.minimum((2 * sums - a - b) * self.gamma, 0))
             case Form.ROOT_DECAY:
                 return np.exp(-self.gamma * np.sqrt(np.maximum(a + b - 2 * sums, 0)))
             case Form.SHARE:

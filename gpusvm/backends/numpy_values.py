@@ -17,12 +17,17 @@ def norms(rows: Matrix, term: Term) -> Floats:
 
 
 def kernel_values(
-    kernel: Kernel, a: Matrix, b: Matrix, near_pair_share: float, a_norms: Floats | None = None
+    kernel: Kernel,
+    a: Matrix,
+    b: Matrix,
+    near_pair_share: float,
+    a_norms: Floats | None = None,
+    b_norms: Floats | None = None,
 ) -> Floats:
     """K(a, b), for shifted float64 rows of one kind. It is quickest with the fewer rows in b."""
     term = kernel.description.term
     down = (norms(a, term) if a_norms is None else a_norms)[:, None]
-    across = norms(b, term)
+    across = norms(b, term) if b_norms is None else b_norms
     if term != Term.PRODUCT:
         return kernel.values(np.column_stack([_sums(term, a, b[[j]]) for j in range(across.size)]), down, across)
     sums = dot_products(a, b)

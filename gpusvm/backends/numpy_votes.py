@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.protocol import Floats, Indices
+from gpusvm.backends.protocol import Counts, Floats, Indices
+
+
+def pairs_of(n_classes: int) -> tuple[Counts, Counts]:
+    """Each pair's first class and its second. `np.triu_indices` takes longer than a small prediction."""
+    places = np.arange(n_classes)
+    first, second = (places[:, None] < places).nonzero()
+    return first, second
 
 
 def winners(values: Floats, n_classes: int) -> Indices:

@@ -11,7 +11,7 @@ WHOLE_GAP_SHARE = 1e-4  # A classifier's gap is seldom above 8, so one round the
 # ... but goes no lower than this share of the goal, and takes at most so many steps a variable.
 LEAST_GAP_SHARE = 0.9
 STEPS_PER_VARIABLE = 20
-SMALLEST_SET = 256  # On the host, a problem with no more variables is its own working set.
+WHOLE_SET = 512  # On the host, a problem with no more variables is its own working set.
 USUAL_STEPS = 500  # Until rounds have been counted, one is taken to make so many steps, and to move as many variables.
 # A step's curvature is at least CURVATURE_FLOOR·|Kᵢᵢ| + TINY, for duplicate rows and indefinite kernels.
 CURVATURE_FLOOR = 1e-12

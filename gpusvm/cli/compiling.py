@@ -13,6 +13,7 @@ from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.cli import console
 from gpusvm.cli.options import Running
+from gpusvm.model_selection import GridSearchCV
 
 
 def everything(capabilities: list[int] | None) -> dict[str, Any]:
@@ -56,12 +57,16 @@ def for_cpu() -> None:
     cpu: dict[str, Any] = {"device": "cpu", "max_iter": 3000}
     for rows in X, X.astype(np.float32):
         for kernel in {row.term: name for name, row in BY_NAME.items()}.values():
-            kernel_matrix(rows[:9], kernel=kernel, device="cpu")
+            for few in rows[:9], sp.csr_array(rows[:9]):
+                kernel_matrix(few, kernel=kernel, device="cpu")
+            SVR(kernel=kernel, **cpu).fit(rows[:9, :2], classes[:9]).predict(rows[:1, :2])
         # Cells and repeated rows, a given kernel in both of the solver's precisions, and the cache.
         SVC(gamma=1e3, **cpu).fit(np.tile(rows.reshape(-1, 2)[:4000], (2, 1))[:5000], np.arange(5000) % 2)
         for count in 100, 1200:
             SVC(kernel="precomputed", **cpu).fit(kernel_matrix(rows[:count], device="cpu"), classes[:count])
         SVR(epsilon=0, C=100, gamma=1, **cpu).fit(rows, rows[:, 0] + classes)
+    # A search over several kernels looks up its sums over the columns.
+    GridSearchCV(SVC(device="cpu"), {"gamma": [0.01, 0.02]}, cv=3, refit=False).fit(X, classes)
     for model in SVC(**cpu), SVC(kernel="linear", **cpu):
         # Many small classes get the whole matrix, and mostly zeros are held as sparse rows.
         for rows, count in (X, 3), (sp.csr_array(X), 3), (X * (X > 0.9), 3), (X[:120], 20), (X[:600], 20):

@@ -12,8 +12,8 @@ from gpusvm.messages import Message, argument
 def constant_model(functions: Functions, y: Any, weight: Floats) -> str | None:
     """For a regression whose tube holds all of a y that varies."""
     record = functions.record
-    for k in np.flatnonzero((np.diff(functions.coef.indptr) == 0) & (record.epsilon > 0) & (record.gap == 0)):
-        if width := np.ptp(y.reshape(weight.size, -1)[weight > 0, k]):
+    for k in ((record.epsilon > 0) & (record.gap == 0)).nonzero()[0]:
+        if not functions.coef[[k]].nnz and (width := np.ptp(y.reshape(weight.size, -1)[weight > 0, k])):
             target = "y" if y.ndim == 1 else f"column {k} of y"
             return (
                 "The model is constant: "

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ from gpusvm.backends.protocol import Floats, Matrix
 from gpusvm.estimators import advice, callables, inputs, warm_start
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import KernelModel, fitted_of, install
-from gpusvm.estimators.parameters import CommonParameters
+from gpusvm.estimators.parameters import CommonParameters, check_parameters
 from gpusvm.estimators.planning import Basis, set_up
 from gpusvm.estimators.progress import gap_bar
 from gpusvm.estimators.request import Request
@@ -42,6 +42,15 @@ class Estimator(CommonParameters, BaseEstimator):
     """What a fit needs of an estimator."""
 
     _vectors_suffice = False  # see `callables.vectors_suffice`
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the constructor's signature at every call."""
+        return super()._get_param_names()
+
+    def _validate_params(self) -> None:
+        check_parameters(self)
 
     def _formulation(self) -> Formulation:
         raise NotImplementedError

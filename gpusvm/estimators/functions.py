@@ -86,11 +86,12 @@ class Functions(NamedTuple):
     def support(self, segment: Indices) -> tuple[Indices, sp.csr_array]:
         """The rows that any function uses, segment by segment, and their coefficients, shaped (rows, functions)."""
         coef = self.coef
-        support = np.flatnonzero(np.bincount(coef.indices, minlength=1)).astype(np.int32)
-        support = support[np.argsort(segment[support], kind="stable")]
+        support = np.bincount(coef.indices, minlength=1).nonzero()[0].astype(np.int32)
+        support = support[segment[support].argsort(kind="stable")]
         place = np.empty(segment.size, np.int32)
         place[support] = np.arange(support.size)
-        return support, renumbered(coef, place, support.size).T.tocsr()
+        by_function = sp.csc_array((coef.data, place[coef.indices], coef.indptr), (support.size, coef.shape[0]))
+        return support, by_function.tocsr()
 
 
 def renumbered(coef: sp.csr_array, place: Indices | Counts, rows: int) -> sp.csr_array:

@@ -39,12 +39,16 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
             X = X if X.dtype in FLOATS else X.astype(np.float64)
     elif type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size > BLOCK_VALUES:
         X = _checked_in_blocks(X, estimator)
-    elif not _is_plain(X):
+    elif _is_plain(X):
+        X = X if sp.issparse(X) else np.ascontiguousarray(X)
+    else:
         X = check_array(X, accept_sparse="csr", dtype=FLOATS, order="C", estimator=estimator, input_name="X")
     if max(X.shape) > MOST_INDICES:
         raise ValueError(f"X has shape {X.shape}; the limit is {MOST_INDICES:,} rows and as many columns.")
-    settled = not reset and type(original) is np.ndarray and not hasattr(estimator, "feature_names_in_")
-    if estimator is not None and not (settled and X.shape[1] == estimator.n_features_in_):
+    nameless = type(original) is np.ndarray and not hasattr(estimator, "feature_names_in_")
+    if estimator is not None and nameless and reset:
+        estimator.n_features_in_ = X.shape[1]
+    if estimator is not None and not (nameless and X.shape[1] == estimator.n_features_in_):
         named = header if header is not None else original if hasattr(original, "columns") else X
         validate_data(estimator, named, reset=reset, skip_check_array=True)
     return _canonical(X) if sp.issparse(X) else X
@@ -73,9 +77,9 @@ def _checked_in_blocks(X: np.ndarray, estimator: BaseEstimator | None) -> np.nda
 
 
 def _is_plain(X: Any) -> bool:
-    """Whether `check_array` would pass X unchanged. Asking it takes longer than a small prediction."""
+    """Whether `check_array` would pass X's values unchanged. Asking it takes longer than a small prediction."""
     values = X.data if type(X) in (sp.csr_matrix, sp.csr_array) else X
-    plain = type(values) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS and values.flags.c_contiguous
+    plain = type(values) is np.ndarray and X.ndim == 2 and X.dtype in FLOATS
     return plain and 0 < values.size < 100_000 and bool(np.isfinite(values).all())
 
 

@@ -9,11 +9,13 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_array, column_or_1d
 
+from gpusvm.backends.numpy_votes import pairs_of
 from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.messages import argument
 
 # With more rows than this, classes that average under two rows are taken for a regression target.
 FEW_ROWS = 100
+USE_SVR = "To predict a quantity, use " + argument("estimator", text="SVR") + "."
 
 
 def checked_column(y: Any, count: int, estimator: Any) -> NDArray[Any]:
@@ -74,16 +76,15 @@ def label_weights(class_weight: Any, table: Indices) -> Floats:
 
 def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
     """The sorted classes, and each row's place among them."""
-    hint = "To predict a quantity, use " + argument("estimator", text="SVR") + "."
     if y.dtype.kind == "f" and (y != np.floor(y)).any():
-        raise ValueError("Unknown label type: continuous. A classifier needs discrete classes. " + hint)
+        raise ValueError("Unknown label type: continuous. A classifier needs discrete classes. " + USE_SVR)
     if y.dtype.kind not in "biufU":
         check_classification_targets(y)
     classes, label = np.unique(y, return_inverse=True)
     if classes.size < 2:
         raise ValueError(f"The number of classes has to be greater than one; got {classes.size} class")
     if y.size > FEW_ROWS and 2 * classes.size > y.size:
-        raise ValueError(f"y has {classes.size} distinct labels in {y.size} rows, like a regression target. " + hint)
+        raise ValueError(f"y has {classes.size} distinct labels in {y.size} rows, like a regression target. " + USE_SVR)
     return classes, label.astype(np.int32)
 
 
@@ -109,7 +110,7 @@ def pair_coefficients(coef: sp.csr_array, label: Indices, n_classes: int) -> Flo
     """LIBSVM's layout, (classes − 1, vectors): each vector's coefficients against the other classes, in their order."""
     if n_classes == 2:
         return coef.toarray().T
-    first, second = (side.astype(np.int32)[coef.indices] for side in np.triu_indices(n_classes, 1))
+    first, second = (side.astype(np.int32)[coef.indices] for side in pairs_of(n_classes))
     line = np.where(label.repeat(np.diff(coef.indptr)) == first, second - 1, first)
     return np.ascontiguousarray(sp.csr_array((coef.data, line, coef.indptr), (label.size, n_classes - 1)).toarray().T)
 

@@ -116,9 +116,13 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on X. A row with several labels counts only if all of them are right."""
+        predicted = to_host(self.predict(X))
+        is_plain = type(y) is np.ndarray and y.dtype.kind in "biuU" and y.dtype.kind == predicted.dtype.kind
+        if is_plain and y.ndim == 1 and y.shape == predicted.shape and sample_weight is None:
+            return int(np.count_nonzero(y == predicted)) / y.size  # scikit-learn's checks take longer than a small fit.
         from sklearn.metrics import accuracy_score
 
-        return accuracy_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+        return accuracy_score(to_host(y), predicted, sample_weight=to_host(sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from gpusvm.backends.kernel import BY_NAME
-from gpusvm.sklearn_private import Interval, StrOptions
+from gpusvm.sklearn_private import Interval, StrOptions, validate_parameter_constraints
 
 KERNEL_NAMES = set(BY_NAME) - {"precomputed"}
 
@@ -58,6 +59,21 @@ class CommonParameters:
     prediction_precision: str = "float64"  # for a pickle that has none
     device: str
     n_jobs: int | None
+
+
+def check_parameters(estimator: Any) -> None:
+    """scikit-learn's check. That takes longer than a small fit, so the numbers and words that passed are remembered."""
+    kind: Any = type(estimator)
+    for name, value in estimator.get_params(deep=False).items():
+        check = _check_once if isinstance(value, int | float | str | None) else _check
+        check(kind, name, value)
+
+
+def _check(kind: Any, name: str, value: Any) -> None:
+    validate_parameter_constraints(kind._parameter_constraints, {name: value}, caller_name=kind.__name__)
+
+
+_check_once = lru_cache(maxsize=1024, typed=True)(_check)
 
 
 def keep_parameters(estimator: object, arguments: dict[str, Any]) -> None:

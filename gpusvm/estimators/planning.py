@@ -15,7 +15,7 @@ from gpusvm.backends.devices import backend_for_fit, backend_for_values, falling
 from gpusvm.backends.host_memory import free_bytes
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
-from gpusvm.backends.rules import SMALLEST_SET
+from gpusvm.backends.rules import WHOLE_SET
 from gpusvm.estimators import inputs
 from gpusvm.estimators.audit import Audit
 from gpusvm.estimators.convexity import has_one_result
@@ -62,7 +62,8 @@ def set_up(
             stacklevel=6,
         )
     numpy_agrees = partial(_numpy_agrees, settings, X, variables)
-    backend = backend_for_fit(settings.device, settings.n_jobs, X, Kernel(Kind[name.upper()]), numpy_agrees)
+    allowed = 2**20 * (settings.cache_size or np.inf)
+    backend = backend_for_fit(settings.device, settings.n_jobs, X, Kernel(Kind[name.upper()]), allowed, numpy_agrees)
     try:
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
@@ -98,9 +99,7 @@ def basis_of(settings: CommonParameters, X: Matrix, rows: Counts | None = None) 
 
 def _numpy_agrees(settings: CommonParameters, X: Matrix, variables: int) -> bool:
     """Whether NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
-    if 8 * X.shape[0] ** 2 > 2**20 * (settings.cache_size or np.inf):  # It holds the whole kernel matrix.
-        return False
-    takes_the_same_steps = variables <= SMALLEST_SET and X.shape[0] <= FLOAT64_ROWS
+    takes_the_same_steps = variables <= WHOLE_SET and X.shape[0] <= FLOAT64_ROWS
     return takes_the_same_steps or has_one_result(settings, X)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from gpusvm.backends.numpy_votes import pairs_of
 from gpusvm.backends.protocol import Floats, Indices, Mask
 from gpusvm.solver.formulations import Fit, Task
 from gpusvm.solver.spans import Spans
@@ -109,7 +110,7 @@ def couple(pairwise: Floats, n_classes: int) -> Floats:
     pairwise = np.clip(pairwise, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     if n_classes == 2:
         return np.hstack([pairwise, 1 - pairwise])
-    first, second = np.triu_indices(n_classes, 1)
+    first, second = pairs_of(n_classes)
     r = np.zeros((len(pairwise), n_classes, n_classes))
     r[:, first, second] = pairwise
     r[:, second, first] = 1 - pairwise

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpusvm.backends.arrays import device_selected, to_host
+from gpusvm.backends.numpy_votes import pairs_of
 from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 from gpusvm.estimators import labels
 from gpusvm.estimators.functions import Functions
@@ -17,7 +18,6 @@ from gpusvm.estimators.probability import LEAST_PROBABILITY, couple
 from gpusvm.solver.formulations import Formulation, Task
 from gpusvm.solver.spans import Spans
 
-BUNDLED_CLASSES = 12  # From so many classes on, an object for each pair would cost more than solving it.
 PROTOTYPES = 8  # rows of each class that stand in for a function that `max_time` left unfitted
 
 
@@ -48,7 +48,7 @@ class Targets(NamedTuple):
         )
 
     def weighted_rows(self) -> Indices:
-        return np.flatnonzero(self.weight).astype(np.int32)
+        return self.weight.nonzero()[0].astype(np.int32)
 
 
 @dataclass(frozen=True)
@@ -228,8 +228,8 @@ class ExclusiveClasses(ClassScheme):
 
     def _by_class(self, label: Indices, rows: Indices) -> tuple[Indices, Counts]:
         """The rows class by class, and where each class starts."""
-        rows = rows[np.argsort(label[rows], kind="stable")]
-        return rows, np.searchsorted(label[rows], np.arange(self.classes + 1))
+        rows = rows[label[rows].argsort(kind="stable")]
+        return rows, label[rows].searchsorted(np.arange(self.classes + 1))
 
 
 @dataclass(frozen=True)
@@ -246,14 +246,13 @@ class Pairs(ExclusiveClasses):
 
     @property
     def bundles(self) -> bool:
-        return self.classes >= BUNDLED_CLASSES
+        return self.classes > 2  # An object for each pair would cost more than solving a small one.
 
     def opponents(self) -> tuple[Counts, Counts]:
-        first, second = np.triu_indices(self.classes, 1)
-        return first, second
+        return pairs_of(self.classes)
 
     def segments(self) -> Counts:
-        return np.stack(self.opponents(), axis=1)
+        return np.array(self.opponents()).T
 
     def most_rows(self, segment: Indices) -> int:
         return int(np.sort(np.bincount(segment))[-2:].sum())
@@ -274,7 +273,7 @@ class Pairs(ExclusiveClasses):
             spans = Spans(sizes.sum(axis=1))
             sizes = sizes.reshape(-1)
             row = rows[(begins.reshape(-1) - sizes.cumsum() + sizes).repeat(sizes) + np.arange(sizes.sum())]
-            sign = np.tile([1.0, -1.0], spans.count).repeat(sizes)
+            sign = np.array([1.0, -1.0] * spans.count).repeat(sizes)
             yield Task(formulation, row, sign, targets.weight[row] * spans.spread(~empty), bundle=spans)
 
     def coefficient_table(self, coef: sp.csr_array, segment: Indices) -> Floats:
@@ -328,7 +327,7 @@ class AgainstRest(ExclusiveClasses):
         if not by_pair:
             return outputs.values()
         values = to_host(outputs.values())
-        first, second = np.triu_indices(self.classes, 1)
+        first, second = pairs_of(self.classes)
         return values[:, first] - values[:, second]
 
     def predictions(self, outputs: Outputs, ballot: Ballot) -> NDArray[Any]:

@@ -1,9 +1,11 @@
 """Cross-validation and search, run as batches of one solver, and fits on a cluster."""
 
 from gpusvm.model_selection.budget import fit_slack_budget
+from gpusvm.model_selection.curves import learning_curve, validation_curve
 from gpusvm.model_selection.distributed.one_fit import fit
+from gpusvm.model_selection.permutations import permutation_test_score
 from gpusvm.model_selection.search import GridSearchCV, HalvingGridSearchCV, HalvingRandomSearchCV, RandomizedSearchCV
-from gpusvm.model_selection.validation import cross_val_predict, cross_validate
+from gpusvm.model_selection.validation import cross_val_predict, cross_val_score, cross_validate
 
 __all__ = [
     "GridSearchCV",
@@ -11,7 +13,11 @@ __all__ = [
     "HalvingRandomSearchCV",
     "RandomizedSearchCV",
     "cross_val_predict",
+    "cross_val_score",
     "cross_validate",
     "fit",
     "fit_slack_budget",
+    "learning_curve",
+    "permutation_test_score",
+    "validation_curve",
 ]

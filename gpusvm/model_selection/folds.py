@@ -74,6 +74,12 @@ def learns_gamma(svm: Any) -> bool:
     return svm.gamma == "scale" and not callable(svm.kernel) and "gamma" in BY_NAME[svm.kernel].parameters
 
 
+def stretch_for(kernel: str, gamma_ratio: float) -> float:
+    """Multiplying the rows by it has the effect of multiplying gamma by the ratio."""
+    row = BY_NAME[kernel]
+    return float(gamma_ratio ** (0.5 if row.term == Term.PRODUCT and row.form != Form.ROOT_DECAY else 1.0))
+
+
 def held_out(rows: CheckedData, splits: dict[int, Split]) -> Folds:
     X = rows.training.X
     every = np.arange(rows.training.X.shape[0], dtype=np.int32)
@@ -112,19 +118,17 @@ def stacked(parts: dict[int, CheckedData], splits: dict[int, Split]) -> Folds:
     svm = rows[0].seen
     matrices = [part.training.X for part in rows]
     gammas = [basis_of(svm, X).kernel.gamma if learns_gamma(svm) else None for X in matrices]
-    row = BY_NAME[svm.kernel]
     ends = np.cumsum([0, *(X.shape[0] for X in matrices)])
-    power = 0.5 if row.term == Term.PRODUCT and row.form != Form.ROOT_DECAY else 1.0
     each = []
     for k, (number, part) in enumerate(parts.items()):
         own = np.arange(ends[k], ends[k + 1])
-        stretch = ((gammas[k] or 1) / (gammas[0] or 1)) ** power
+        stretch = stretch_for(svm.kernel, (gammas[k] or 1) / (gammas[0] or 1))
         each.append(
             Fold(number, part.seen, Split(source.size, none, own), own.astype(np.int32), gammas[0], gammas[k], stretch)
         )
-    X = solved = _stack(matrices)
+    X = solved = stack(matrices)
     if any(fold.stretch != 1 for fold in each):
-        solved = _stack([own.astype(np.float64) * fold.stretch for own, fold in zip(matrices, each, strict=True)])
+        solved = stack([own.astype(np.float64) * fold.stretch for own, fold in zip(matrices, each, strict=True)])
     targets = Targets.joined([part.training.request.targets for part in rows])
     segment = targets.segment + (targets.segment.max() + 1) * np.arange(len(rows), dtype=np.int32).repeat(np.diff(ends))
     y = None if rows[0].y is None else np.concatenate([part.y for part in rows])
@@ -133,5 +137,5 @@ def stacked(parts: dict[int, CheckedData], splits: dict[int, Split]) -> Folds:
     )
 
 
-def _stack(matrices: list[Matrix]) -> Matrix:
+def stack(matrices: list[Matrix]) -> Matrix:
     return sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.concatenate(matrices)

@@ -104,7 +104,7 @@ class Study:
         for svm in (final_step(model)[1] for model in models.values()):
             if isinstance(svm, BaseSVM):
                 svm.checkpoint = None  # one file can't serve every fold
-        path = sorted((n for n in models if self._joins_path(models[n])), key=lambda n: _order(models[n]))
+        path = sorted((n for n in models if self.shares_work(models[n])), key=lambda n: _order(models[n]))
         if path:
             steps = [models[n] for n in path]
             splits = dict(job.splits)
@@ -123,7 +123,8 @@ class Study:
             for number, split in job.splits.items():
                 yield candidate, number, self._fit_plainly(models[candidate], split), None
 
-    def _joins_path(self, model: Any) -> bool:
+    def shares_work(self, model: Any) -> bool:
+        """Whether the model's fits may be batched, as far as its parameters tell."""
         prefix, svm = final_step(model)
         if not fits_as_ours(svm) or self.fit_params.keys() - {prefix + "sample_weight"}:
             return False

@@ -1,12 +1,16 @@
-"""`cross_validate` and `cross_val_predict`: searches with one candidate."""
+"""Cross-validation of one model: searches with one candidate."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import get_config
+from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
 from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import indexable
 
@@ -63,8 +67,8 @@ def cross_validate(
     array([0.98, 0.98, 0.94])
     """
     scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
-    search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, n_jobs=n_jobs, error_score=error_score, client=client)
-    study, splits = _study(search, scorer, X, y, groups, params)
+    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score, client)
+    splits = splitter(study)
     study = replace(study, train_scores=return_train_score, keep_estimators=return_estimator)
     outcomes = evaluate(study, {0: {}}, splits, verbose, client, {})
     results: dict[str, Any] = {key: np.array([o[key] for o in outcomes]) for key in ("fit_time", "score_time")}
@@ -77,6 +81,50 @@ def cross_validate(
         named = scores if isinstance(scores[0], dict) else [{"score": score} for score in scores]
         results |= {f"{side}_{name}": np.array([fold[name] for fold in named]) for name in named[0]}
     return results
+
+
+def cross_val_score(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    groups: Any = None,
+    scoring: Any = None,
+    cv: Any = None,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+    params: dict[str, Any] | None = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    error_score: float | str = np.nan,
+    client: Any = None,
+) -> Any:
+    """scikit-learn's `cross_val_score`, with the folds solved as one batch.
+
+    Parameters
+    ----------
+    estimator, X, y, groups, scoring, cv, params, error_score
+        As in scikit-learn.
+    n_jobs, verbose, pre_dispatch, client
+        As for `GridSearchCV`.
+
+    Returns
+    -------
+    ndarray of shape (n_splits,)
+        Each fold's score.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpusvm import SVC
+    >>> from gpusvm.model_selection import cross_val_score
+    >>> cross_val_score(SVC(gamma=0.5), *load_iris(return_X_y=True), cv=3)
+    array([0.98, 0.98, 0.94])
+    """
+    scorer = one_scorer(estimator, scoring)
+    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score, client)
+    return np.array(
+        [outcome["test_scores"] for outcome in evaluate(study, {0: {}}, splitter(study), verbose, client, {})]
+    )
 
 
 def cross_val_predict(
@@ -117,8 +165,8 @@ def cross_val_predict(
     """
     if method not in ("predict", *BY_CLASS):
         raise ValueError(f"method must be one of {', '.join(('predict', *BY_CLASS))}, not {method!r}.")
-    search = GridSearchCV(estimator, {}, scoring=lambda *_: 0, cv=cv, n_jobs=n_jobs, error_score="raise", client=client)
-    study, splits = _study(search, Answers(method), X, y, groups, params)
+    study, splitter = study_of(estimator, X, y, groups, Answers(method), cv, n_jobs, params, "raise", client)
+    splits = splitter(study)
     tested = np.concatenate([split.test for split in splits])
     if not np.array_equal(np.sort(tested), np.arange(_num_samples(study.X))):
         raise ValueError("cross_val_predict only works for partitions")
@@ -144,10 +192,30 @@ def _for_all_classes(values: Any, known: Any, y: Any, method: str) -> Any:
     return _enforce_prediction_order(encoder.transform(known), values, encoder.classes_.size, method)
 
 
-def _study(search: GridSearchCV, scorer: Any, X: Any, y: Any, groups: Any, params: Any) -> tuple[Study, list[Split]]:
-    """The search checks the arguments, and routes the parameters."""
-    search.set_params(refit=False)._validate_params()
-    X, y, groups = indexable(placed(X, search.estimator, [{}], scorer, search.client), to_host(y), to_host(groups))
+def one_scorer(estimator: Any, scoring: Any) -> Any:
+    if isinstance(scoring, list | tuple | set | dict):
+        raise ValueError(f"scoring must be one name or one callable, not {scoring!r}. For several, use cross_validate.")
+    return check_scoring(estimator, scoring)
+
+
+def study_of(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    groups: Any,
+    scorer: Any,
+    cv: Any,
+    n_jobs: int | None,
+    params: dict[str, Any] | None,
+    error_score: float | str,
+    client: Any,
+) -> tuple[Study, Callable[[Study], list[Split]]]:
+    """From the arguments that scikit-learn's functions share: the study, and what splits its rows."""
+    scoring = (lambda *_: 0) if isinstance(scorer, Answers) else scorer
+    # A search checks the arguments, and routes the parameters.
+    search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, n_jobs=n_jobs, error_score=error_score, refit=False)
+    search._validate_params()
+    X, y, groups = indexable(placed(X, estimator, [{}], scorer, client), to_host(y), to_host(groups))
     fit_params = {name: to_host(value) for name, value in (params or {}).items()}
     score_params = {}
     split_params = {"groups": groups}
@@ -156,5 +224,5 @@ def _study(search: GridSearchCV, scorer: Any, X: Any, y: Any, groups: Any, param
         fit_params, score_params, split_params = map(
             dict, (routed.estimator.fit, routed.scorer.score, routed.splitter.split)
         )
-    study = Study(search.estimator, X, y, scorer, fit_params, score_params, search.error_score, search.n_jobs, False)
-    return study, splits_of(study, search.cv, split_params)
+    study = Study(estimator, X, y, scorer, fit_params, score_params, error_score, n_jobs, train_scores=False)
+    return study, partial(splits_of, cv=check_cv(cv, y, classifier=is_classifier(estimator)), params=split_params)

@@ -1,10 +1,11 @@
 """Problems (see `backends.protocol`), their solutions, and their packing into batches."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
 from gpusvm.solver.spans import Spans
@@ -131,12 +132,12 @@ def snapped(beta: Floats, lower: Floats | float, upper: Floats | float, distance
 
 
 def pack(problems: Sequence[Problem]) -> Batch:
-    ends = np.cumsum([0, *(problem.row.size for problem in problems)]).tolist()
+    ends = list(accumulate((problem.row.size for problem in problems), initial=0))
     spans = list(map(slice, ends[:-1], ends[1:]))
     offsets = np.concatenate([[0], *(problem.spans.sizes for problem in problems)]).cumsum(dtype=np.int64)
 
-    def join(parts: Sequence[Any], dtype: DTypeLike = np.float64) -> NDArray[Any]:
-        joined = np.empty(offsets[-1], dtype)
+    def join(parts: list, dtype: type = np.float64) -> np.ndarray:
+        joined: np.ndarray = np.empty(ends[-1], dtype)
         for span, part in zip(spans, parts, strict=True):
             joined[span] = part
         return joined

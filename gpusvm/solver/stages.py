@@ -27,10 +27,10 @@ FAR = 10
 class Stages:
     def __init__(self, rows: Rows, batch: Batch, tol: float, max_steps: int | None, problems: list[Problem]) -> None:
         self._batch = batch
-        sizes = np.diff(batch.offsets)
+        self.sizes = sizes = batch.offsets[1:] - batch.offsets[:-1]
         counts = [problem.spans.count for problem in problems]
-        self.norm_limits = np.repeat([problem.norm_limit for problem in problems], counts)
-        self._tol = tol * np.repeat([problem.tol_share for problem in problems], counts)
+        self.norm_limits = np.array([problem.norm_limit for problem in problems]).repeat(counts)
+        self._tol = tol * np.array([problem.tol_share for problem in problems]).repeat(counts)
         self._stage_steps = np.maximum(STAGE_STEPS, STAGE_STEPS_PER_VARIABLE * sizes)
         default = np.maximum(MOST_STEPS, MOST_STEPS_PER_VARIABLE * sizes)
         self._max_steps = default if max_steps is None else np.full(sizes.size, max_steps)
@@ -86,7 +86,7 @@ class Stages:
 
 
 def _suits_float32(rows: Rows, batch: Batch) -> bool:
-    if rows.float32_error is None or rows.count <= FLOAT64_ROWS:
+    if rows.count <= FLOAT64_ROWS or rows.float32_error is None:
         return False
     value_error = rows.float32_error.at_most(rows.largest_norm)
     coefficient = float((batch.upper - batch.lower).max())

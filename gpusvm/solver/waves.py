@@ -114,7 +114,7 @@ class Solver:
             sizes = np.add.reduceat(np.abs(reached.beta), batch.offsets[:-1])
             distance = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.goal / (largest or 1))
             distance = np.maximum(distance, sizes * np.finfo(float).eps)  # Keeping Σβ leaves errors of this size.
-            beta = snapped(reached.beta, batch.lower, batch.upper, distance.repeat(np.diff(batch.offsets)))
+            beta = snapped(reached.beta, batch.lower, batch.upper, distance.repeat(stages.sizes))
             # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.
             rounding = sizes * np.finfo(float).epsneg * largest
         beta, gradient, error = (_as_given(values, order) for values in (beta, reached.gradient, reached.error))
@@ -144,7 +144,7 @@ class Solver:
 
     def _run(self, problems: list[Problem], batch: Batch, order: Counts | None, stages: Stages, budget: int) -> Anchor:
         # Two sizes only, so that one cache can serve wave after wave.
-        state_bytes = stages.steps.size * self.backend.problem_bytes(int(np.diff(batch.offsets).max()))
+        state_bytes = stages.steps.size * self.backend.problem_bytes(int(stages.sizes.max()))
         cache_bytes = max(0, min(int(budget * (0.9 if state_bytes < budget / 10 else 0.5)), budget - state_bytes))
         finish = Finish(self.backend, self.rows, batch, stages, budget - state_bytes, self.control)
         checkpoint = self.control.checkpoint

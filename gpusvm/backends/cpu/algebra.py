@@ -15,7 +15,7 @@ from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
-SOLVED_TOGETHER = 128  # right-hand sides in one thread's share
+SOLVED_TOGETHER = 64  # right-hand sides in one thread's share
 # Seconds on one core with AVX-512.
 STEP_SECONDS = 1.6e-9  # for a step of SMO, for each place in its working set
 VALUE_SECONDS = 3e-11  # for a multiply-add of a kernel value

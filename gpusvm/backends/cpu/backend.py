@@ -55,7 +55,7 @@ class CpuBackend:
         return use(X)
 
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
-        return column_moments(X)
+        return column_moments(X, self.threads)
 
     def rows(
         self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None

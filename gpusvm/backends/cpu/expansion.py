@@ -15,6 +15,7 @@ from gpusvm.backends.cpu.rows import CpuRows, renumbered
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values import linear
 from gpusvm.backends.cpu.values.computed import ComputedValues
+from gpusvm.backends.cpu.values.single_rows import SingleRows
 from gpusvm.backends.cpu.values.sinks import Terms, terms_of
 from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
@@ -35,7 +36,8 @@ class CpuExpansion:
         )
         if kernel.kind == Kind.LINEAR and products < coef.shape[0]:
             vectors = weighted_sums(coef, vectors)
-            coef = sp.csr_array(sp.identity(self._functions))
+            places = np.arange(self._functions + 1)
+            coef = sp.csr_array((np.ones(self._functions), places[:-1], places), (self._functions,) * 2)
             if sp.issparse(vectors):
                 self._numbering = (
                     Numbering(vectors.indices) if worth_renumbering(vectors.shape[1], vectors.nnz) else None
@@ -45,16 +47,24 @@ class CpuExpansion:
                 vectors = vectors[:0]
                 coef = coef[:0]
         self._coef = coef
-        self._by_function = coef.T
         if kernel.kind == Kind.PRECOMPUTED:
             self._vectors = None
             self._source_rows = np.array(vectors, np.int32)
         else:
             self._vectors = CpuRows(vectors, kernel, shift)
             self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
-            sizes = abs(coef).T
-            self._total_size = sizes @ np.ones(coef.shape[0])
-            self._total_norm = sizes @ self._vectors.data.norms
+
+    @cached_property
+    def _totals(self) -> tuple[Floats, Floats]:
+        """Each function's Σ|coef| and Σ|coef|·norm."""
+        assert self._vectors is not None
+        sizes = abs(self._coef).T
+        return sizes @ np.ones(self._vectors.count), sizes @ self._vectors.data.norms
+
+    @cached_property
+    def _single_rows(self) -> SingleRows:
+        assert self._vectors is not None
+        return SingleRows(self._vectors, self._coef)
 
     @cached_property
     def _terms(self) -> Terms:
@@ -84,7 +94,7 @@ class CpuExpansion:
     def _float32_error(self, rows: CpuRows) -> ErrorBound | None:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
             return None
-        if not suit_float32(self._total_size):
+        if not suit_float32(self._totals[0]):
             return None
         largest_norm = max(rows.largest_norm, self._vectors.largest_norm)
         return self._kernel.float32_error(largest_norm, self._vectors.depth, tuning.SUM_RUN)
@@ -93,7 +103,8 @@ class CpuExpansion:
         return np.float32 if precision == np.float32 and self._float32_error(rows) else np.float64
 
     def _worth_screening(self, rows: CpuRows) -> bool:
-        return (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost > tuning.THREAD_WORK
+        work = (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost
+        return rows.count > tuning.FEW_ROWS and work > tuning.THREAD_WORK
 
     def _vote(self, rows: CpuRows, n_classes: int, pool: Pool, screen: bool) -> Indices:
         error = np.zeros((2, self._functions))
@@ -102,8 +113,9 @@ class CpuExpansion:
         if screen and (bound := self._float32_error(rows)):
             precision = np.float32
             norms = rows.data.norms
-            error[0] = bound.constant * self._total_size + bound.per_norm * self._total_norm
-            error[1] = bound.per_norm * self._total_size
+            total_size, total_norm = self._totals
+            error[0] = bound.constant * total_size + bound.per_norm * total_norm
+            error[1] = bound.per_norm * total_size
             if np.median(error[0] + error[1] * norms.mean()) > tuning.SCREENING_ERROR:
                 return self._vote(rows, n_classes, pool, screen=False)
         winner = votes.winners(self._sums(rows, precision, pool), self._intercept, error, norms, n_classes, pool)
@@ -132,13 +144,8 @@ class CpuExpansion:
             workers = pool.workers_for(data.columns.size * self._functions * linear.TERM_COST, rows.count)
             pool.run(linear.apply_weights, workers, data, *self._weights, values, items=rows.count)
             return np.ascontiguousarray(values.T)
-        few_rows = rows.count <= tuning.FEW_SOURCES
-        if few_rows and vectors and not vectors.data.sparse and vectors.data.width >= tuning.LONG_ROW:
-            # The rows become the sources, and the time goes into reading the vectors once.
-            return (
-                self._by_function
-                @ ComputedValues(rows, vectors, precision, pool).matrix(every_row, self._source_rows).T
-            )
+        if vectors and rows.count <= tuning.FEW_ROWS:
+            return self._single_rows.sums(rows, pool)
         multiplier = ComputedValues(vectors or rows, rows, precision, pool)
         if self._functions == 1:
             return multiplier.product(every_row, self._source_rows, self._only_function)[None]

@@ -1,5 +1,6 @@
 """Data rows, dense or sparse, in the one form that the compiled code reads."""
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -134,10 +135,15 @@ def _sum_moments(data: Data, origin: Floats, first: Floats, second: Floats, firs
 
 
 def _blocks(X: Matrix) -> list[tuple[int, int]]:
-    """Ranges of rows, so that a pass over a large X returns to Python for Ctrl-C."""
+    """Ranges of rows, which threads share. Between two of them a pass returns to Python, for Ctrl-C."""
     count = X.shape[0]
-    step = max(1, tuning.PASS_VALUES * count // max(X.size, 1))
+    step = max(tuning.PANEL, tuning.PASS_VALUES * count // max(X.size, 1))
     return [(first, min(first + step, count)) for first in range(0, count, step)]
+
+
+def _on_threads(task: Callable[[Any, int], None], items: Sequence[Any], X: Matrix, threads: int) -> None:
+    with closing(Pool(threads)) as pool:
+        pool.each(task, items, X.size * tuning.READ_COST)
 
 
 def _wrap(X: Matrix, shift: Floats | None) -> Data:
@@ -153,15 +159,17 @@ def renumbered(data: Data, numbering: Numbering) -> Data:
     return data._replace(width=numbering.width, columns=frozen(numbering.of(data.columns), np.int32))
 
 
-def column_moments(X: Matrix) -> tuple[Floats, Floats]:
+def column_moments(X: Matrix, threads: int = 1) -> tuple[Floats, Floats]:
     # Moments about a data row don't cancel as those about zero would.
     origin = X[0].astype(np.float64)
-    first = np.zeros(X.shape[1])
-    second = np.zeros(X.shape[1])
     data = _wrap(X, None)
-    for block in _blocks(X):
-        _sum_moments(data, origin, first, second, *block)
+    blocks = _blocks(X)
+    sums = np.zeros((len(blocks), 2, X.shape[1]))
+    _on_threads(
+        lambda k, _: _sum_moments(data, origin, sums[k, 0], sums[k, 1], *blocks[k]), range(len(sums)), X, threads
+    )
     with np.errstate(over="ignore", invalid="ignore"):
+        first, second = np.add.reduce(sums)
         offset = first / len(X)
         return origin + offset, np.maximum(second / len(X) - offset**2, 0)
 
@@ -194,8 +202,7 @@ class CpuRows:
         starts = np.zeros(self.count + 1, np.int64)
         term = kernel.description.term
         norms = self.data.norms
-        for block in _blocks(X):
-            _measure(self.data, term == Term.PRODUCT, starts, *block)
+        _on_threads(lambda block, _: _measure(self.data, term == Term.PRODUCT, starts, *block), _blocks(X), X, threads)
         self.largest_norm = kernel.largest_norm(norms)
         self.longest_row = int(starts.max())
         starts = starts.cumsum()
@@ -237,8 +244,8 @@ class CpuRows:
         values = self.given_values.reshape(-1)
         parts = [values[k : k + tuning.SCANNED_VALUES] for k in range(0, values.size, tuning.SCANNED_VALUES)]
         ends = []
-        with closing(Pool(self._threads)) as pool:  # The second pass over a part finds it in the cache.
-            pool.each(lambda part, _: ends.append(max(part.max(), -part.min())), parts, values.size * tuning.READ_COST)
+        # The second pass over a part finds it in the cache.
+        _on_threads(lambda part, _: ends.append(max(part.max(), -part.min())), parts, values, self._threads)
         return float(max(ends))
 
     def paired_with(self, other: "CpuRows") -> tuple[Data, Data]:

@@ -35,8 +35,7 @@ POSTED_ROWS = 2048  # sources that are indexed at a time, so that their products
 
 # PREDICTION
 FEW_TARGETS = 32  # So few rows don't repay indexing the postings of the support vectors.
-FEW_SOURCES = 3  # So few dense rows are multiplied with the support vectors in place, without a panel,
-LONG_ROW = 32  # if they have at least this many columns.
+FEW_ROWS = 4  # So few rows meet the support vectors one by one, without a panel.
 WEIGHT_COST = 16  # A sparse linear model forms w unless that takes this many times the support vectors' products.
 SCREENING_ERROR = 1.0  # With a larger bound on float32's error, most votes would have to be repeated in float64.
 PREDICTION_VALUES = 1 << 23  # decision values and converted features that are held at a time
@@ -56,7 +55,7 @@ PACK_COST = 12  # of putting a target row in a panel, in that row's kernel value
 # THREADS
 THREAD_WORK = 4e6  # multiply-adds that repay waking a thread
 ITEM_WORK = 5e9  # the most multiply-adds between two looks for Ctrl-C: about 0.2 s
-PASS_VALUES = 1 << 24  # the same, in values of X, for a pass over the data
+PASS_VALUES = 1 << 20  # of X in a thread's item, for a pass over the data
 LONG_ITEM = 8 * PANEL  # targets in a thread's item, where each item must gather its many sources anew
 SCANNED_VALUES = 1 << 18  # in a thread's item, when a precomputed kernel's largest value is sought
 
@@ -81,7 +80,7 @@ COPIES_ROWS = 2000  # With at least this many rows, repeated ones are computed o
 COPIES_SHARE = 0.1  # if they are this share of all. Fewer don't repay sorting the variables.
 
 # WORKING SETS, in variables
-SMALLEST_SET = rules.SMALLEST_SET
+SMALLEST_SET = 256
 LARGEST_SET = 1536
 SET_GROWTH = 5.0  # A set starts with this many times the root of its problem's variables,
 STORED_SET_GROWTH = 10.0  # or this many if its values are read from memory, where fewer rounds are a clear gain,
@@ -98,9 +97,9 @@ TURNS = 3  # the fewest for each thread. With fewer, all the threads work on one
 
 def working_set_size(variables: int, stored: bool = False) -> int:
     """Selection costs O(n) a round and the block O(q²), so q grows as √n."""
-    size = min(
-        max((STORED_SET_GROWTH if stored else SET_GROWTH) * variables**0.5, SMALLEST_SET), LARGEST_SET, variables
-    )
+    size = min(max((STORED_SET_GROWTH if stored else SET_GROWTH) * variables**0.5, SMALLEST_SET), LARGEST_SET)
+    if variables <= rules.WHOLE_SET:
+        size = variables
     return -(-int(size) // 16) * 16  # whole vectors
 
 

@@ -13,7 +13,6 @@ from gpusvm.backends.cpu.steps import active, certify, join, select, subsolve
 from gpusvm.backends.cpu.steps.blocks import Blocks, Turn
 from gpusvm.backends.cpu.steps.sizes import set_sizes
 from gpusvm.backends.cpu.steps.state import FREE, flags_of, new_state
-from gpusvm.backends.cpu.values.computed import NO_CELLS
 from gpusvm.backends.cpu.values.jobs import Jobs
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.kernel import ErrorBound
@@ -71,7 +70,7 @@ class CpuWave:
         self._state.allowed_sets[:] = sets
 
     def select(self) -> None:
-        self._for_running(select.select, self._values.cells or NO_CELLS, scratch=self._candidates)
+        self._for_running(select.select, self._values.cells, scratch=self._candidates)
 
     def block(self) -> None:
         """Many sets take turns, and are solved here: each by the thread that has its block in its cache."""
@@ -96,6 +95,8 @@ class CpuWave:
             self._ready = None
 
     def update(self) -> None:
+        if not np.count_nonzero(self._state.source_count):
+            return
         self._values.sums(self._updates, self._state.source_coef, self._state.sums, self._precision)
         self._for_running(active.apply_update)
 
@@ -136,12 +137,14 @@ class CpuWave:
         users = users_of_a_row(np.diff(self._batch.offsets)[which], values.count) if plan.shares_certificates else 1
         norms = values.rows.data.norms
         run(certify.plan_move, workers, *args, norms, bound, plan.float64_cost, users, in_float32)
-        values.sums(self._updates._replace(source_count=in_float32), *operands, np.float32)
+        if screens:
+            values.sums(self._updates._replace(source_count=in_float32), *operands, np.float32)
         values.certified_sums(self._updates, *operands)
         summed = in_float32 + state.source_count
         for flags in (FREE, 0):
             run(certify.list_doubtful, workers, *args, summed, flags, float(far))
-            values.certified_sums(self._updates, *operands)
+            if np.count_nonzero(state.source_count):
+                values.certified_sums(self._updates, *operands)
             summed = state.source_count.copy()
         run(certify.measure, workers, *args)
         return Certificate(state.gap.copy(), state.objective.copy())

@@ -25,7 +25,7 @@ def is_sparse(x: Any) -> bool:
 
 def gpu_of(x: Any) -> int | None:
     """The GPU that holds x, or None if x is NumPy's to read. Nothing is copied or waited for."""
-    if isinstance(x, np.ndarray):
+    if x is None or isinstance(x, np.ndarray):
         return None
     if driver.is_device_array(x) or is_sparse(x):
         return driver.device_index(x.data if is_sparse(x) else x)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cholesky, solve_triangular
 
-from gpusvm.backends.plain.costs import Meter, step_seconds
+from gpusvm.backends.plain.costs import LONE_STEP_SECONDS, Meter
+from gpusvm.backends.plain.values import PlainValues
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 READ_SECONDS = 5e-9
@@ -16,22 +17,23 @@ FACTOR_SECONDS = 5e-11
 
 @dataclass
 class PlainAlgebra:
-    matrix: Floats
+    rows: PlainValues
     room: int
     meter: Meter
 
     def costs(self, variables: int) -> Costs:
-        return Costs(step_seconds(variables), READ_SECONDS, FACTOR_SECONDS, 1)
+        return Costs(LONE_STEP_SECONDS, READ_SECONDS, FACTOR_SECONDS, 1)
 
     def factor_bytes(self, size: int) -> float:
         return 16.0 * size**2
 
     def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
         self.meter.spend_on_fit(READ_SECONDS * down.size * across.size)
-        return self.matrix[np.ix_(down, across)]
+        return self.rows.between(down, across)
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        return coef @ self.values(sources, targets, precision)
+        self.meter.spend_on_fit(READ_SECONDS * targets.size * sources.size)
+        return self.rows.product(targets, sources, coef)
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "PlainFactor":
         self.meter.spend_on_fit(FACTOR_SECONDS * rows.size**3 / 6)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from gpusvm.backends.host_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain.algebra import PlainAlgebra
-from gpusvm.backends.plain.costs import Meter
+from gpusvm.backends.plain.costs import Meter, kept_bytes
 from gpusvm.backends.plain.expansion import PlainExpansion
 from gpusvm.backends.plain.rows import PlainRows
+from gpusvm.backends.plain.values import PlainValues
 from gpusvm.backends.plain.wave import PlainWave
 from gpusvm.backends.protocol import Batch, Cells, Floats, Indices, Matrix, Precision, Result
 
@@ -32,7 +33,7 @@ class PlainBackend:
         return free_bytes()
 
     def least_bytes(self, X: Matrix) -> int:
-        return int(8 * X.shape[0] ** 2 + 16 * X.size)
+        return kept_bytes(X) + 24 * X.size
 
     def release(self) -> None:
         """NumPy pools nothing large."""
@@ -47,14 +48,14 @@ class PlainBackend:
 
     def rows(
         self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
-    ) -> PlainRows:
-        return PlainRows(X, kernel, shift, self.meter)
+    ) -> PlainValues:
+        return PlainValues(PlainRows(X, kernel, shift, self.meter))
 
     def first_copies(self, rows: Any, segment: Indices) -> None:
-        """It computes the whole matrix anyway."""
+        """Its jobs are too small for that to matter."""
 
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
-        return a.against(b).astype(precision, copy=False)
+        return a.rows.against(b.rows).astype(precision, copy=False)
 
     def share_sums(self, rows: Any, sums: Any, room: int) -> None:
         """Its jobs are too small for that to matter."""
@@ -66,10 +67,10 @@ class PlainBackend:
         return 1
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> PlainWave:
-        return PlainWave(rows.matrix, batch, self.meter)
+        return PlainWave(rows, batch, self.meter)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> PlainAlgebra:
-        return PlainAlgebra(rows.matrix, room, self.meter)
+        return PlainAlgebra(rows, room, self.meter)
 
     def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
         """They are on the host already."""

@@ -8,13 +8,14 @@ from typing import Protocol
 from gpusvm.backends.kernel import Kernel, Term
 from gpusvm.backends.protocol import Matrix
 
-MOST_ROWS = 4000  # in a fit, which holds the whole kernel matrix
+MATRIX_ROWS = 4000  # A fit keeps as many kernel values as the matrix of so many rows has.
 CALL_SECONDS = 5e-4  # for a block of kernel values, whatever its size
-VALUE_SECONDS = 2e-8  # for the kernel function, on one value
+VALUE_SECONDS = 1.2e-8  # for the kernel function, on one value
 PRODUCT_SECONDS = 5e-11  # for one column of a dot product, by BLAS
 TERM_SECONDS = 5e-9  # for one column of any other sum
-STEP_SECONDS = 8e-5  # for an SMO step of all the problems
-VARIABLE_SECONDS = 4e-8  # for each variable in such a step
+LONE_STEP_SECONDS = 5e-5  # for an SMO step of one working set
+STEP_SECONDS = 1.5e-4  # for one of many sets together,
+VARIABLE_SECONDS = 4e-8  # and for each of their variables
 
 
 class Meter(Protocol):
@@ -37,6 +38,11 @@ def step_seconds(variables: int) -> float:
 
 
 def fit_seconds(kernel: Kernel, X: Matrix) -> float:
-    """An easy problem takes about a step a row."""
+    """An easy problem takes about a step a row, and as many kernel values as its matrix has."""
     count = X.shape[0]
-    return values_seconds(kernel, X, count) + count * step_seconds(count)
+    return values_seconds(kernel, X, count) + count * LONE_STEP_SECONDS
+
+
+def kept_bytes(X: Matrix) -> int:
+    """Of a fit's kernel values."""
+    return 8 * min(X.shape[0], MATRIX_ROWS) ** 2

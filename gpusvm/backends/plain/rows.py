@@ -1,7 +1,7 @@
 """Shifted float64 rows, and blocks of their kernel values."""
 
+import copy
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,16 +10,13 @@ from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.numpy_values import kernel_values, norms
 from gpusvm.backends.plain.costs import Meter, values_seconds
-from gpusvm.backends.protocol import Cells, Floats, Matrix
+from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix
 
-BLOCK_VALUES = 1 << 17  # computed at a time, so that they stay in the processor's cache
-FEWEST_TARGETS = 64  # in a block, or BLAS would be slow
+BLOCK_VALUES = 1 << 15  # computed at a time, so that they stay in the processor's cache
+FEWEST_TARGETS = 32  # in a block, or BLAS would be slow
 
 
 class PlainRows:
-    float32_error = None
-    cells: Cells | None = None
-
     def __init__(self, X: Matrix, kernel: Kernel, shift: Floats | None, meter: Meter) -> None:
         self.count = X.shape[0]
         self.kernel = kernel
@@ -40,7 +37,9 @@ class PlainRows:
         self._meter.spend(values_seconds(self.kernel, self.values, targets.count))
         for own in (slice(first, first + step) for first in range(0, targets.count, step)):
             with np.errstate(all="ignore"):
-                block = kernel_values(self.kernel, self.values, targets.values[own], share, self.norms)
+                block = kernel_values(
+                    self.kernel, self.values, targets.values[own], share, self.norms, targets.norms[own]
+                )
             yield own, block
 
     def against(self, targets: "PlainRows") -> Floats:
@@ -50,9 +49,9 @@ class PlainRows:
                 values[:, own] = block
         return values
 
-    @cached_property
-    def matrix(self) -> Floats:
-        return self.values if self.kernel.kind == Kind.PRECOMPUTED else self.against(self)
-
-    def close(self) -> None:
-        vars(self).pop("matrix", None)
+    def part(self, rows: Counts | Indices) -> "PlainRows":
+        part = copy.copy(self)
+        part.count = rows.size
+        part.values = self.values[rows]
+        part.norms = self.norms[rows]
+        return part

@@ -1,45 +1,23 @@
-"""SMO on all problems in step, each as one line of a table.
+"""A batch being solved in NumPy, with each problem as one line of a table.
 
-A problem is its own working set, and the rules are those of `cpu/steps/subsolve.py`. So one that is small enough for
-the compiled code to treat it in that way too takes the same steps here.
+Small problems are their own working sets, as in the compiled code, so they take the same steps here.
 """
 
-import time
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends import rules
-from gpusvm.backends.plain.costs import Meter, step_seconds
+from gpusvm.backends.blas_threads import one_blas_thread
+from gpusvm.backends.plain.costs import Meter
+from gpusvm.backends.plain.subsolve import Table, iterate
+from gpusvm.backends.plain.values import PlainValues
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Mask, Precision, Progress
 
-HUGE = 1e36
-
-
-class Table(NamedTuple):
-    """Shaped (problems, variables of the largest). The padding can't move."""
-
-    row: Counts
-    group: NDArray[np.int8]
-    linear: Floats
-    diagonal: Floats
-    lower: Floats
-    upper: Floats
-    beta: Floats
-    gradient: Floats
-
-    def lines(self, which: Any) -> "Table":
-        return Table._make(values[which] for values in self)
-
-    def ends(self) -> tuple[Floats, Floats]:
-        """Each group's top and bottom, shaped (2, problems)."""
-        member = self.group == np.arange(2).reshape(2, 1, 1)
-        top = np.where(member & (self.beta < self.upper), self.gradient, -np.inf).max(axis=2)
-        return top, np.where(member & (self.beta > self.lower), self.gradient, np.inf).min(axis=2)
-
-    def gap(self) -> Floats:
-        return np.subtract(*self.ends()).max(axis=0, initial=0) + (0 * self.gradient).sum(axis=1)
+HELD_VALUES = 1 << 23  # of the blocks of the sets that step together
 
 
 class PlainWave:
@@ -48,10 +26,12 @@ class PlainWave:
     costs = None
     sets_are_local = False
 
-    def __init__(self, matrix: Floats, batch: Batch, meter: Meter) -> None:
-        self._matrix = matrix
+    def __init__(self, rows: PlainValues, batch: Batch, meter: Meter) -> None:
+        self._rows = rows
         self._meter = meter
-        sizes = np.diff(batch.offsets)
+        self._sizes = sizes = np.diff(batch.offsets)
+        self._is_whole = sizes.max() <= rules.WHOLE_SET
+        self._arrivals = [np.empty(0, np.int64)] * sizes.size  # each problem's last set, the newest last
         self._real = np.arange(sizes.max()) < sizes[:, None]
         columns = (getattr(batch, name) for name in Table._fields[1:-1])
         self._table = Table._make(map(self._padded, (batch.row.astype(np.int64), *columns, batch.anchor_gradient)))
@@ -60,6 +40,10 @@ class PlainWave:
         self._steps = np.zeros(sizes.size, np.int64)
         self._gap, self._objective = np.zeros((2, sizes.size))
         self._deadline = np.inf
+        self._held = ExitStack()
+        self._held.enter_context(
+            one_blas_thread()
+        )  # Setting that limit for each round would take as long as the round.
 
     def _padded(self, values: NDArray[Any]) -> NDArray[Any]:
         table = np.zeros(self._real.shape, values.dtype)
@@ -78,23 +62,58 @@ class PlainWave:
 
     @np.errstate(all="ignore")
     def subsolve(self) -> None:
-        if not (running := np.flatnonzero(self._running)).size:
-            return
-        stop = np.maximum(rules.WHOLE_GAP_SHARE * self._gap, rules.LEAST_GAP_SHARE * self._goal)
-        limit = np.minimum(self._step_limit - self._steps, rules.STEPS_PER_VARIABLE * self._real.shape[1])
-        table = self._table.lines(running)
-        self._steps[running] += _iterate(
-            self._matrix, table, stop[running], limit[running], self._deadline, self._meter
-        )
-        self._running[running] = (table.beta != self._table.beta[running]).any(axis=1)
+        """It also fills the sets, computes their blocks and updates the gradients."""
+        share = rules.WHOLE_GAP_SHARE if self._is_whole else rules.LOCAL_GAP_SHARE
+        stop = np.maximum(share * self._gap, rules.LEAST_GAP_SHARE * self._goal)
+        for lines in self._turns(self._running):
+            sets = self._table.lines(lines) if self._is_whole else self._new_sets(lines)
+            before = sets.beta.copy()
+            limit = np.minimum((self._step_limit - self._steps)[lines], rules.STEPS_PER_VARIABLE * before.shape[1])
+            blocks = self._rows.squares(sets.row)
+            self._steps[lines] += iterate(blocks, sets, stop[lines], limit, self._deadline, self._meter)
+            self._running[lines] = (sets.beta != before).any(axis=1)
+            if self._is_whole:
+                self._table.beta[lines] = sets.beta
+                self._table.gradient[lines] = sets.gradient
+            else:
+                for problem, beta in zip(lines, sets.beta, strict=True):
+                    self._move(problem, beta)
         self._running &= self._steps < self._step_limit
-        self._table.beta[running] = table.beta
-        self._table.gradient[running] = table.gradient
 
     def _nothing(self, *arguments: Any) -> None:
-        """The whole matrix is at hand, and `subsolve` keeps every gradient up to date."""
+        """There is one set for each problem, no variable is shrunk, and `subsolve` does the rest."""
 
-    divide = block = update = join = shrink = close = _nothing
+    divide = block = update = join = shrink = _nothing
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _turns(self, which: Mask) -> Iterator[Counts]:
+        lines = np.flatnonzero(which)
+        step = HELD_VALUES // min(self._real.shape[1], rules.WHOLE_SET) ** 2
+        return (lines[first : first + step] for first in range(0, lines.size, step))
+
+    def _line(self, problem: int) -> Table:
+        """Views, without the padding."""
+        return self._table.lines((problem, slice(self._sizes[problem])))
+
+    def _new_sets(self, lines: Counts) -> Table:
+        sets = Table._make(np.zeros((lines.size, rules.WHOLE_SET), values.dtype) for values in self._table)
+        for k, problem in enumerate(lines):
+            line = self._line(problem)
+            chosen = self._arrivals[problem] = _choose(line, self._arrivals[problem])
+            for name in Table._fields:
+                getattr(sets, name)[k, : chosen.size] = getattr(line, name)[chosen]
+        return sets
+
+    def _move(self, problem: int, beta: Floats) -> None:
+        """Give the problem's set this β, and bring the whole gradient up to date."""
+        line = self._line(problem)
+        chosen = self._arrivals[problem]
+        change = beta[: chosen.size] - line.beta[chosen]
+        line.beta[chosen] = beta[: chosen.size]
+        line.gradient[chosen] -= line.diagonal[chosen] * change
+        line.gradient[:] -= self._rows.product(line.row, line.row[chosen], change)
 
     def poll(self) -> Progress:
         steps = self._steps.copy()
@@ -109,14 +128,25 @@ class PlainWave:
     @np.errstate(all="ignore")
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         table = self._table.lines(which)
-        table.gradient[:] = table.linear - table.diagonal * table.beta
-        for k in np.flatnonzero(table.beta.any(axis=0)):
-            table.gradient[:] -= table.beta[:, k, None] * self._matrix[table.row[:, k, None], table.row]
+        table.gradient[:] = table.linear - table.diagonal * table.beta - self._products(which)
         self._anchor[0][which] = table.beta
         self._anchor[1][which] = self._table.gradient[which] = table.gradient
         self._gap[which] = table.gap()
         self._objective[which] = (table.beta * (table.linear + table.gradient)).sum(axis=1) / 2
         return Certificate(self._gap.copy(), self._objective.copy())
+
+    def _products(self, which: Mask) -> Floats:
+        """Kβ for these problems."""
+        table = self._table
+        products = np.zeros(table.beta.shape)
+        if self._is_whole:
+            for lines in self._turns(which):
+                products[lines] = np.einsum("ks,kst->kt", table.beta[lines], self._rows.squares(table.row[lines]))
+        else:
+            for problem in np.flatnonzero(which).tolist():
+                line = self._line(problem)
+                products[problem, : line.row.size] = self._rows.product(line.row, line.row, line.beta)
+        return products[which]
 
     def solution(self) -> tuple[Floats, Floats, Floats]:
         beta, gradient = (values[self._real] for values in self._anchor)
@@ -129,59 +159,18 @@ class PlainWave:
         self._deadline = deadline
 
 
-def _best(values: Floats) -> Counts:
-    """Each line's largest, ignoring its lowest bits. Their places ride in those bits, and decide ties."""
-    bits = values.view(np.int64)
-    bits += rules.RANK_OFFSET
-    bits &= -(1 << rules.IGNORED_BITS)
-    bits |= np.arange(values.shape[1])
-    return values.argmax(axis=1)
-
-
-def _iterate(matrix: Floats, whole: Table, stop: Floats, limit: Counts, deadline: float, meter: Meter) -> Counts:
-    """Moves the table's β and g, and returns the steps. With two groups the steps alternate between them."""
-    groups = 1 + whole.group.max(axis=1)
-    (top, bottom) = whole.ends()
-    middle = np.take_along_axis(np.nan_to_num((top + bottom).T / 2, posinf=0, neginf=0), whole.group, axis=1)
-    whole.gradient[:] -= middle
-    (steps, settled) = np.zeros((2, stop.size), np.int64)
-    turn = 0
-    going = limit > 0
-    while going.any():  # Problems that are done stay in the table until they are a quarter of it.
-        own = np.flatnonzero(going)
-        row, group, _, extra, lower, upper, beta, gradient = whole.lines(own)
-        line = np.arange(own.size)
-        diagonal = matrix[row, row] + extra
-        on = going[own]
-        member = group == np.arange(groups.max()).reshape(-1, 1, 1)
-        rise, fall = HUGE * ~(member & (beta < upper)), HUGE * ~(member & (beta > lower))  # penalties, by group
-        while 4 * np.count_nonzero(on) > 3 * own.size:
-            meter.spend_on_fit(step_seconds(beta.size))
-            side = turn % len(member)
-            turn = turn + 1
-            i = line, _best(gradient - rise[side])
-            row_i = matrix[row[i][:, None], row]
-            floor = rules.CURVATURE_FLOOR * np.abs(diagonal[i]) + rules.TINY
-            row_i[i] = diagonal[i]
-            excess = np.maximum((gradient[i] - rise[side][i])[:, None] - gradient - fall[side], 0)
-            curvature = np.maximum(diagonal + diagonal[i][:, None] - 2 * row_i, floor[:, None])
-            j = line, _best(np.minimum(excess * excess / curvature, HUGE))
-            moves = on & (excess.max(axis=1) > stop[own]) & (excess[j] > 0) & (fall[side][j] == 0)
-            room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
-            delta = np.where(moves, np.minimum(excess[j] / curvature[j], np.minimum(room_i, room_j)), 0)
-            beta[i] = np.where(delta == room_i, upper[i], np.minimum(beta[i] + delta, upper[i]))
-            beta[j] = np.where(delta == room_j, lower[j], np.maximum(beta[j] - delta, lower[j]))
-            for k in i, j:
-                rise[group[k], *k] = HUGE * (beta[k] >= upper[k])
-                fall[group[k], *k] = HUGE * (beta[k] <= lower[k])
-            row_j = matrix[row[j][:, None], row]
-            row_j[j] = diagonal[j]
-            gradient += delta[:, None] * (row_j - row_i)
-            steps[own] += moves
-            settled[own] = np.where(moves, 0, settled[own] + 1)
-            on &= (settled[own] < len(member)) & (steps[own] < limit[own]) & (time.monotonic() <= deadline)
-        going[own] = on
-        whole.beta[own] = beta
-        whole.gradient[own] = gradient
-    whole.gradient[:] += middle
-    return steps
+def _choose(line: Table, last: Counts) -> Counts:
+    """A working set: the last one's newest free variables, up to half, and the worst violators from each end."""
+    rises = line.beta < line.upper
+    falls = line.beta > line.lower
+    chosen = last[(rises & falls)[last]][-rules.WHOLE_SET // 2 :]
+    ends = [(line.group == group) & side for group in range(line.group.max() + 1) for side in (rises, falls)]
+    for k, eligible in enumerate(ends):
+        eligible[chosen] = False
+        worst = np.flatnonzero(eligible)
+        room = (rules.WHOLE_SET - chosen.size) // (len(ends) - k)
+        if worst.size > room:
+            keys = line.gradient[worst] if k % 2 else -line.gradient[worst]
+            worst = np.sort(worst[keys.argpartition(room)[:room]])
+        chosen = np.concatenate([chosen, worst])
+    return chosen

@@ -3,9 +3,12 @@
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from numba import njit
+from numba.core.compiler import Compiler
+from numba.extending import overload
 
 from gpusvm.backends import code_cache
 
@@ -46,6 +49,39 @@ class _DiskCache:
         return code_cache.cpu_name(self._function) + code_cache.digest(str(signature))
 
 
+class _ForCallers(Compiler):
+    """Leaves a function as plain LLVM code, for its callers to link.
+
+    Numba would optimise it and make machine code of it, and then do both again within each caller, at every depth.
+    """
+
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        state = self.state
+        try:
+            library = _unoptimised_library(state.targetctx, function.__qualname__)
+        except _NUMBA_HAS_CHANGED:
+            return super().compile_extra(function)
+        state.library = library
+        state.flags.no_compile = True
+        result = super().compile_extra(function)
+        # Callers find the code by its entry point, which must be a built-in function, and is never called.
+        result = result._replace(entry_point=object().__sizeof__)
+        state.targetctx.insert_user_function(result.entry_point, result.fndesc, [library])
+        return result
+
+
+def _unoptimised_library(context: Any, name: str) -> Any:
+    library = context.codegen().create_library(name)
+    replacements = {
+        "_optimize_final_module": lambda: None,
+        "_finalize_final_module": partial(setattr, library, "_finalized", True),
+    }
+    for method, replacement in replacements.items():
+        getattr(library, method)  # raises if Numba no longer has it
+        setattr(library, method, replacement)
+    return library
+
+
 def compiled(function: Callable[..., Any], name: str | None = None) -> Any:
     """A function that Python calls. Its machine code is cached on disk."""
     dispatcher = njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
@@ -60,14 +96,28 @@ def compiled_for(purpose: code_cache.Purpose) -> Callable[[Callable[..., Any]], 
     return lambda function: compiled(function, purpose)
 
 
+_INTERNAL = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": _ForCallers}
+INLINED = _INTERNAL | {"forceinline": True}
+
+
 def internal(function: Callable[..., Any]) -> Any:
     """A function that only compiled code calls."""
-    return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return njit(**_INTERNAL)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """An internal function for inner loops, or one that takes the whole state, which a call would copy."""
-    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    return njit(**INLINED)(function)
+
+
+def by_type(versions: dict[type, Callable[..., Any]]) -> Any:
+    """An inlined function whose version goes by its first argument, a named tuple. Only those in use are compiled."""
+
+    def function(*arguments: Any) -> Any:
+        raise TypeError("Only compiled code can call this.")
+
+    overload(function, jit_options=INLINED, strict=False)(lambda first, *others: versions[first.instance_class])
+    return function
 
 
 def expanded(function: Callable[..., Any]) -> Any:

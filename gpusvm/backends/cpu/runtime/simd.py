@@ -14,6 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
+from gpusvm.backends.cpu.runtime.compiling import INLINED
 from gpusvm.backends.cpu.tuning import DENSE_STRIP_BYTES, SPARSE_STRIP_BYTES, VECTOR_BYTES, WIDE_BYTES
 from gpusvm.backends.kernel import Term
 from gpusvm.backends.rules import IGNORED_BITS, RANK_OFFSET
@@ -284,7 +285,7 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 def _define_operator(symbol: Any, instruction: str) -> None:
     apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b))
-    overload(symbol, jit_options={"forceinline": True}, strict=False)(
+    overload(symbol, jit_options=INLINED, strict=False)(
         lambda a, b: (lambda a, b: apply(a, b)) if Vector in (type(a), type(b)) else None
     )
 

@@ -65,12 +65,12 @@ class Pool:
         and the deadline, and then withdraws the tickets. Many small `items` are drawn in runs.
         Within a task of `each`, its worker does it all.
         """
-        if (worker := getattr(self._in_task, "worker", None)) is not None:
-            return [function(*new_tickets(1, max(items, 1)), *args, *([scratch(worker)] if scratch else []))]
+        worker = getattr(self._in_task, "worker", None)
+        if worker is not None or (workers == 1 and not long):
+            own_tickets = np.array((0, items or 1, 0, 0), np.int64)
+            return [function(own_tickets, *args, scratch(worker or 0)) if scratch else function(own_tickets, *args)]
         tickets = new_tickets(workers, 1 if long else max(items // (RUNS * workers), 1))
         calls = [(own, *args, scratch(k)) if scratch else (own, *args) for k, own in enumerate(tickets)]
-        if workers == 1 and not long:
-            return [function(*calls[0])]
         if self._executor is None:
             self._executor = Workers(self.threads)
         helpers: list[Future[Any]] = []
@@ -98,6 +98,8 @@ class Pool:
         """
         if time.monotonic() > self.deadline:
             raise TimeoutError
+        if len(items) == 1 and work <= THREAD_WORK:  # Nothing is worth sharing out, within the task either.
+            return task(items[0], getattr(self._in_task, "worker", None) or 0)
         waiting = iter(items)
 
         def draw(withdrawn: Any, worker: int) -> None:

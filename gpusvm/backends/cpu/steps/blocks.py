@@ -39,7 +39,7 @@ class Blocks:
         state = self._state
         room = self._memory.size
         turns = []
-        waiting = np.flatnonzero(state.sets)
+        waiting = state.sets.nonzero()[0]
         height = max(int(state.chosen_count.max()), 1)
         stride = (-(-height // LINE) | 1) * LINE  # An odd number of lines spreads the rows over the cache.
         sets = state.chosen_count.size // state.sets.size

@@ -6,7 +6,16 @@ curvature = Δᵀ(K + D)Δ = Δ·(g before − g after). So the update has alrea
 
 from gpusvm.backends import rules
 from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
-from gpusvm.backends.cpu.steps.state import State, active_of, add_source, is_whole, middle_of, most_sets, move
+from gpusvm.backends.cpu.steps.state import (
+    State,
+    active_of,
+    add_source,
+    is_whole,
+    measure_gap,
+    middle_of,
+    most_sets,
+    move,
+)
 from gpusvm.backends.protocol import Batch
 
 
@@ -22,8 +31,12 @@ def gather(batch: Batch, state: State, problem: int) -> None:
         for k in range(state.chosen_count[number]):
             source = add_source(state, start, source, state.chosen_rows[number, k], state.change[number, k])
     state.serial_steps[problem] += longest
-    state.source_count[problem] = 0 if is_whole(state, problem) else source - start
+    state.source_count[problem] = source - start
     state.running[problem] = source > start and state.steps[problem] < state.step_limit[problem]
+    if is_whole(state, problem):  # Its gradients are up to date, so it needs no update, and no round to find its gap.
+        state.source_count[problem] = 0
+        measure_gap(state, problem, active_of(batch, state, problem))
+        state.running[problem] &= state.gap[problem] > state.goal[problem]
 
 
 @compiled

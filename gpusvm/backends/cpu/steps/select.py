@@ -186,7 +186,7 @@ def _next_size(state: State, problem: int, active: Indices) -> int:
 
 
 @inlined
-def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: Candidates) -> int:
+def _select(batch: Batch, state: State, problem: int, cells: Cells | None, candidates: Candidates) -> int:
     """Returns the number of sets."""
     active = active_of(batch, state, problem)
     arcs = candidates.arcs
@@ -195,12 +195,12 @@ def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: 
     state.stride[problem] = _next_stride(state, problem) if sets == 1 else 1
     if state.usual_size < state.chosen.shape[1]:
         state.set_size[problem] = _next_size(state, problem, active)
-    if sets > 1:
+    if cells is not None and sets > 1:  # Numba drops the branch for None, so a job without cells doesn't compile it.
         deal(batch, state, problem, active, cells, sets, arcs)
     for own in range(sets):
         members = active
         number = problem * most_sets(state) + own
-        if sets > 1:  # Between rounds the sources are spent, and lend their room.
+        if cells is not None and sets > 1:  # Between rounds the sources are spent, and lend their room.
             members = state.source_rows[batch.offsets[problem] :]
             members = members[: list_share(active, arcs, sets, own, members)]
         kept = _keep_free(active, free, arcs, sets, own, state.arrivals[number, : state.set_size[problem]])
@@ -216,7 +216,7 @@ def _select(batch: Batch, state: State, problem: int, cells: Cells, candidates: 
 
 
 @compiled
-def select(tickets: Counts, batch: Batch, state: State, cells: Cells, candidates: Candidates) -> None:
+def select(tickets: Counts, batch: Batch, state: State, cells: Cells | None, candidates: Candidates) -> None:
     while True:
         problem = take_ticket(tickets)
         if problem >= state.running.size:

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from gpusvm.backends import rules
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.values.plan import Workload
@@ -27,7 +25,7 @@ def block_bytes(set_size: int) -> int:
 def set_sizes(offsets: Counts, work: Workload, room: int) -> SetSizes:
     """`room` is the bytes that larger blocks and stored kernel values share."""
     problems = offsets.size - 1
-    variables = int(np.diff(offsets).max())
+    variables = int((offsets[1:] - offsets[:-1]).max())
     grown_bytes = min(problems, tuning.GROWN_SETS) * block_bytes(tuning.largest_set_size(variables))
     may_grow = not work.has_cells and 4 * grown_bytes <= room
     # A small problem takes the same steps whether its kernel is given or computed.
@@ -36,7 +34,7 @@ def set_sizes(offsets: Counts, work: Workload, room: int) -> SetSizes:
     usual = tuning.working_set_size(variables, may_grow and are_few_and_large and are_read)
     largest = max(tuning.largest_set_size(variables), usual) if may_grow else usual
     spare_blocks = room // (2 * block_bytes(largest))
-    most_sets = rules.most_sets(tuning.MOST_SETS if work.has_cells else 1, offsets, largest, spare_blocks)
+    most_sets = rules.most_sets(tuning.MOST_SETS, offsets, largest, spare_blocks) if work.has_cells else 1
     block_room = max(grown_bytes if may_grow else 0, problems * most_sets * block_bytes(usual))
     counted_bytes = problems * block_bytes(tuning.working_set_size(variables))
     whole_per_free = tuning.WHOLE_PER_FREE if work.is_cheap else 0.0

@@ -15,12 +15,12 @@ from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows, Data
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled_for, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import compiled_for, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
-from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN, SQUARE_SIDE
-from gpusvm.backends.cpu.values import linear, postings, sinks, tile
+from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN
+from gpusvm.backends.cpu.values import layouts, linear, postings, sinks, tile
 from gpusvm.backends.cpu.values.jobs import Jobs, find_job, share_out, single_job
 from gpusvm.backends.cpu.values.sinks import NO_TERMS, STORE, SUM, SUM_MANY, Sink, Terms
 from gpusvm.backends.kernel import Form, Kind
@@ -28,14 +28,13 @@ from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
 
 
 class Scratch(NamedTuple):
+    layout: layouts.Layout
     sources: tile.Sources
     panel: tile.Panel
-    lists: postings.Postings  # empty unless the rows are sparse and wide, with more than a few targets
     tile: NDArray[Any]
     sums: Floats  # of one function, for a panel
     picks: Indices  # the gathered sources that a panel needs
     least_exponent: NDArray[np.uint8]  # for each cell, its least exponent against a panel
-    known: Floats  # every pair's sum over the columns, or empty
 
 
 @internal
@@ -59,42 +58,6 @@ def _pick_in_reach(
     return count
 
 
-@inlined
-def _compute_tile(
-    function: tile.KernelParameters,
-    a: Data,
-    b: Data,
-    source_rows: Indices,
-    run: Indices,
-    target_rows: Indices,
-    in_place: bool,
-    scratch: Scratch,
-) -> None:
-    sources = scratch.sources
-    panel = scratch.panel
-    values = scratch.tile
-    targets = target_rows.size
-    if function.form == Form.GIVEN.value:
-        if b.singles.size:
-            tile.look_up(b.singles, b.width, source_rows, run, target_rows, values)
-        else:
-            tile.look_up(b.doubles, b.width, source_rows, run, target_rows, values)
-        return
-    if scratch.known.size:
-        tile.look_up_sums(scratch.known, source_rows, run, target_rows, values)
-    elif scratch.lists.term_of.size:
-        postings.products(function.term, sources, run, scratch.lists, panel, targets, values)
-    elif in_place:
-        tile.row_products(function.term, sources, run, b, target_rows, values)
-    elif a.sparse:
-        tile.sparse_products(function.term, sources, run, panel, targets, values)
-    else:
-        tile.dense_products(function.term, sources.values, a.width, run, panel.values, targets, values)
-    if function.near_pair_share > 0:
-        tile.repair_near_pairs(function.near_pair_share, a, source_rows, sources, run, b, target_rows, panel, values)
-    tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
-
-
 @compiled_for(Purpose.VALUES)
 def _multiply(
     tickets: Counts,
@@ -109,11 +72,9 @@ def _multiply(
     scratch: Scratch,
 ) -> int:
     """With a `limit`, values below exp(−limit) may be left out. Returns the number of values computed."""
-    sources, panel, lists, values, sums, picks, least_exponent, known = scratch
-    precomputed = function.form == Form.GIVEN.value
-    wide = lists.term_of.size > 0
+    layout, sources, panel, values, sums, picks, least_exponent = scratch
+    share = function.near_pair_share
     gathered = -1
-    slots = 0
     computed = 0
     while True:
         ticket = take_ticket(tickets)
@@ -128,15 +89,9 @@ def _multiply(
             first_source = next_source
             next_source += tile.rows_that_fit(a, jobs.source_rows[first_source:end_source], sources)
             source_rows = jobs.source_rows[first_source:next_source]
-            if known.size:
-                for s in range(source_rows.size):
-                    sources.norms[s] = a.norms[source_rows[s]]
-            elif gathered != first_source and not precomputed:
-                tile.gather(a, source_rows, sources)
-                if wide:
-                    slots = postings.index(sources, source_rows.size, lists, panel.values.size // PANEL - 1)
+            if gathered != first_source:
+                layouts.gather(layout, a, source_rows, sources, panel)
                 gathered = first_source
-            in_place = source_rows.size <= tuning.FEW_SOURCES and a.width >= tuning.LONG_ROW and not a.sparse
             for s in range(source_rows.size):
                 picks[s] = s
             if limit and sink.kind == STORE:
@@ -145,17 +100,19 @@ def _multiply(
             for target in range(first_target, end_target, PANEL):
                 target_rows = jobs.target_rows[target : min(target + PANEL, end_target)]
                 targets = target_rows.size
-                if wide:
-                    postings.pack(function.term, b, target_rows, lists, slots, panel)
-                elif not precomputed:
-                    tile.pack(b, target_rows, panel, in_place or known.size > 0)
+                layouts.pack(layout, b, target_rows, panel)
+                tile.copy_norms(b, target_rows, panel.norms)
+                operands = layouts.Operands(source_rows, sources, target_rows, panel)
                 picked = source_rows.size
                 if limit:
                     picked = _pick_in_reach(cells, limit, source_rows, target_rows, least_exponent, picks)
                 computed += picked * targets
                 for s in range(0, picked, RUN):
                     run = picks[s : min(s + RUN, picked)]
-                    _compute_tile(function, a, b, source_rows, run, target_rows, in_place, scratch)
+                    layouts.column_sums(layout, b, operands, run, values)
+                    if share > 0:
+                        tile.repair_near_pairs(share, a, source_rows, sources, run, b, target_rows, panel, values)
+                    tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
                     sinks.drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
                 if sink.kind == SUM:
                     for lane in range(targets):
@@ -209,16 +166,11 @@ class ComputedValues:
         self._column_sums = _NO_SUMS if column_sums is None else column_sums
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
-        repaired = form is None and kernel.uses_distance  # A precomputed kernel's largest norm would take a pass.
-        share = kernel.near_pair_share(max(a.largest_norm, b.largest_norm)) if repaired else 0.0
-        self._function = tile.KernelParameters(
-            int(kernel.description.form if form is None else form),
-            kernel.gamma,
-            kernel.coef0,
-            kernel.degree,
-            share,
-            simd.TERMS[kernel.description.term],
-        )
+        # A precomputed kernel's largest norm would take a pass.
+        self._function = tile.kernel_parameters(kernel, max(a.largest_norm, b.largest_norm) if kernel.decays else 0.0)
+        if form is not None:
+            self._function = self._function._replace(form=int(form), near_pair_share=0.0)
+        share = self._function.near_pair_share
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
         self.cost = float(slowdown * self.value_cost)
         self._no_values = np.empty(0, precision)
@@ -243,9 +195,9 @@ class ComputedValues:
 
     def block(self, down: Indices, across: Indices, worker: int) -> NDArray[Any]:
         """K[down, across] within a worker's task, in memory that its next block reuses. Rows are padded by a line."""
-        if worker not in self._blocks:
-            self._blocks[worker] = aligned_zeros(SQUARE_SIDE * (SQUARE_SIDE + LINE), self.precision)
         stride = across.size + LINE
+        if self._blocks.get(worker, self._no_values).size < down.size * stride:
+            self._blocks[worker] = aligned_zeros(down.size * stride, self.precision)
         values = self._blocks[worker]
         self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * stride, values)
         return values[: down.size * stride].reshape(down.size, stride)
@@ -306,21 +258,25 @@ class ComputedValues:
         posted = a.data.sparse and width > tuning.WIDE_COLUMNS and not few_targets
         sources = _new_sources(a, tuning.POSTED_ROWS if posted else tuning.GATHER_ROWS, dtype)
         rows = sources.norms.size
-        lists = postings.new_postings(0, 0, 0, dtype)
-        if not a.data.sparse or self._column_sums.size:
-            slots = b.longest_row
-            mapped = 0
+        term = simd.TERMS[a.kernel.description.term]
+        layout: layouts.Layout
+        slots = mapped = 0
+        if self._column_sums.size or a.kernel.kind == Kind.PRECOMPUTED:
+            layout = layouts.LookedUp(self._column_sums)
+        elif not a.data.sparse:
+            layout = layouts.Dense(term)
+            slots = width
         elif not posted:
+            layout = layouts.Sparse(term, postings.new_postings(0, 0, 0, dtype))
             slots = 1 + min(width, min(PANEL, b.count) * b.longest_row)
             mapped = width
         else:
             slots = 1 + min(width, tuning.COMMON_ONE_IN * a.longest_row, tuning.PANEL_FEATURES)
-            mapped = 0
-            lists = postings.new_postings(width, rows, sources.values.size, dtype)
+            layout = layouts.Sparse(term, postings.new_postings(width, rows, sources.values.size, dtype))
         floats = aligned_zeros((RUN + 1 + slots) * PANEL, dtype)
         values = floats[: RUN * PANEL]
         norms = floats[RUN * PANEL : (RUN + 1) * PANEL]
         panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))
         sums = aligned_zeros(PANEL, np.float64)
         least_exponent = np.empty(len(self._cells.exponent), np.uint8)
-        return Scratch(sources, panel, lists, values, sums, np.empty(rows, np.int32), least_exponent, self._column_sums)
+        return Scratch(layout, sources, panel, values, sums, np.empty(rows, np.int32), least_exponent)

@@ -39,8 +39,8 @@ def new_postings(width: int, sources: int, stored: int, precision: Precision) ->
 
 
 @internal
-def index(sources: Sources, count: int, postings: Postings, room: int) -> int:
-    """List the postings, and leave the sources their common columns, as slots. Returns the slots used, up to `room`."""
+def index(sources: Sources, count: int, postings: Postings, panel: Panel) -> None:
+    """List the postings, and leave the sources their common columns, as slots of the panel."""
     term_of, column_of, slot, ends, _, _, _ = postings
     for term in range(1, column_of[0] + 1):
         term_of[np.uint64(at(column_of, term))] = ends[term + 1] = 0
@@ -53,6 +53,7 @@ def index(sources: Sources, count: int, postings: Postings, room: int) -> int:
         ends[np.uint64(term + 1)] += 1
     column_of[0] = terms
 
+    room = panel.values.size // PANEL - 1
     slots = start = 0
     for term in range(1, terms + 1):
         uses = at(ends, term + 1)
@@ -76,14 +77,14 @@ def index(sources: Sources, count: int, postings: Postings, room: int) -> int:
             kept += at(slot, term) > 0
         sources.starts[s + 1] = kept
         start = end
-    return slots
+    panel.column_of[0] = slots
 
 
 @internal
-def pack(kind: Any, data: Data, rows: Indices, postings: Postings, slots: int, panel: Panel) -> None:
+def pack(kind: Any, data: Data, rows: Indices, postings: Postings, panel: Panel) -> None:
     """Put the rows' common columns in the panel, and multiply out the others. Slot 0 takes what isn't needed."""
     zero = filled(load(panel.values, 0), 0)
-    for i in range(PANEL, (slots + 1) * PANEL, lanes(zero)):
+    for i in range(PANEL, (panel.column_of[0] + 1) * PANEL, lanes(zero)):
         store(panel.values, i, zero)
     for lane in range(rows.size):
         start, end = extent(data, rows[lane])
@@ -95,7 +96,6 @@ def pack(kind: Any, data: Data, rows: Indices, postings: Postings, slots: int, p
             for p in range(first, first if slot else at(postings.ends, term + 1)):
                 place = np.uint64(at(postings.source, p) * PANEL + lane)
                 postings.products[place] = add_term(kind, at(postings.value, p), x, postings.products[place])
-        panel.norms[lane] = data.norms[rows[lane]]
 
 
 @inlined

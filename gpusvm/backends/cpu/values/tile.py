@@ -20,13 +20,12 @@ from gpusvm.backends.cpu.runtime.simd import (
     fma,
     lanes,
     load,
-    load_as_doubles,
     load_eight,
     load_wide,
     store,
 )
 from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, LINE, PANEL, RUN
-from gpusvm.backends.kernel import Form
+from gpusvm.backends.kernel import Form, Kernel
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
 LOG2_E = math.log2(math.e)
@@ -38,7 +37,11 @@ class KernelParameters(NamedTuple):
     coef0: float
     degree: int
     near_pair_share: float
-    term: Any  # one of `simd.TERMS`
+
+
+def kernel_parameters(kernel: Kernel, largest_norm: float) -> KernelParameters:
+    form = int(kernel.description.form)
+    return KernelParameters(form, kernel.gamma, kernel.coef0, kernel.degree, kernel.near_pair_share(largest_norm))
 
 
 class Sources(NamedTuple):
@@ -54,7 +57,7 @@ class Panel(NamedTuple):
     values: NDArray[Any]  # dense: (strips, columns, lanes of a strip); sparse: (slots, PANEL), where slot 0 means none
     norms: NDArray[Any]
     slot_of: Indices  # for each column of sparse data; empty where `postings` fills the panel
-    column_of: Indices  # for each slot that is in use; entry 0 counts them
+    column_of: Indices  # for each slot that is in use, unless `postings` fills the panel; entry 0 counts them
 
 
 @internal
@@ -71,44 +74,44 @@ def rows_that_fit(data: Data, rows: Indices, sources: Sources) -> int:
 
 
 @internal
-def gather(data: Data, rows: Indices, sources: Sources) -> None:
-    used = 0
+def copy_norms(data: Data, rows: Indices, norms: NDArray[Any]) -> None:
+    for k in range(rows.size):
+        norms[k] = at(data.norms, at(rows, k))
+
+
+@internal
+def gather_dense(data: Data, rows: Indices, sources: Sources) -> None:
+    for s in range(rows.size):
+        start = at(rows, s) * data.width
+        values = sources.values[s * data.width :]
+        for k in range(data.width):
+            values[k] = value(data, start + k) - at(data.shift, k)
+
+
+@internal
+def gather_sparse(data: Data, rows: Indices, sources: Sources) -> None:
     for s in range(rows.size):
         start, end = extent(data, rows[s])
+        used = sources.starts[s]
         values = sources.values[used:]
-        if data.sparse:
-            columns = sources.columns[used:]
-            for k in range(end - start):
-                values[k] = value(data, start + k)
-                columns[k] = at(data.columns, start + k)
-        else:
-            for k in range(end - start):
-                values[k] = value(data, start + k) - at(data.shift, k)
-        used += end - start
-        sources.starts[s + 1] = used
-        sources.norms[s] = data.norms[rows[s]]
+        columns = sources.columns[used:]
+        for k in range(end - start):
+            values[k] = value(data, start + k)
+            columns[k] = at(data.columns, start + k)
+        sources.starts[s + 1] = used + end - start
+
+
+@inlined
+def _eight(data: Data, index: int) -> Any:
+    return load_eight(data.singles, index, 8) if data.singles.size else load_eight(data.doubles, index, 8)
 
 
 @internal
-def pack(data: Data, rows: Indices, panel: Panel, in_place: bool) -> None:
-    """Transpose the rows into the panel. For rows that are read `in_place`, it holds only their norms."""
-    if in_place:
-        pass
-    elif data.sparse:
-        _pack_sparse(data, rows, panel)
-    elif data.singles.size:
-        _pack_dense(data.singles, data.shift, rows, panel.values)
-    else:
-        _pack_dense(data.doubles, data.shift, rows, panel.values)
-    for lane in range(rows.size):
-        panel.norms[lane] = data.norms[rows[lane]]
-
-
-@internal
-def _pack_dense(values: NDArray[Any], shift: Floats, rows: Indices, panel: NDArray[Any]) -> None:
+def pack_dense(data: Data, rows: Indices, panel: NDArray[Any]) -> None:
     """Eight rows by eight columns at a time. The last eight columns overlap those before, and the last row repeats."""
     strip = lanes(simd.load_dense_strip(panel, 0))
-    width = shift.size
+    shift = data.shift
+    width = data.width
     last = rows.size - 1
     for lane in range(0, rows.size, 8):
         out = (lane - lane % strip) * width + lane % strip
@@ -118,28 +121,29 @@ def _pack_dense(values: NDArray[Any], shift: Floats, rows: Indices, panel: NDArr
         e, f = at(rows, min(lane + 4, last)) * width, at(rows, min(lane + 5, last)) * width
         g, h = at(rows, min(lane + 6, last)) * width, at(rows, min(lane + 7, last)) * width
         if width < 8:
-            for offset, start in enumerate((a, b, c, d, e, f, g, h)):
+            for offset in range(8):
+                start = at(rows, min(lane + offset, last)) * width
                 for k in range(width):
-                    panel[np.uint64(out + offset + k * strip)] = at(values, start + k) - at(shift, k)
+                    panel[np.uint64(out + offset + k * strip)] = value(data, start + k) - at(shift, k)
             continue
         for first in range(0, width, 8):
             k = min(first, width - 8)
             origin = load_eight(shift, k, 8)
             square = (
-                load_eight(values, a + k, 8) - origin,
-                load_eight(values, b + k, 8) - origin,
-                load_eight(values, c + k, 8) - origin,
-                load_eight(values, d + k, 8) - origin,
-                load_eight(values, e + k, 8) - origin,
-                load_eight(values, f + k, 8) - origin,
-                load_eight(values, g + k, 8) - origin,
-                load_eight(values, h + k, 8) - origin,
+                _eight(data, a + k) - origin,
+                _eight(data, b + k) - origin,
+                _eight(data, c + k) - origin,
+                _eight(data, d + k) - origin,
+                _eight(data, e + k) - origin,
+                _eight(data, f + k) - origin,
+                _eight(data, g + k) - origin,
+                _eight(data, h + k) - origin,
             )
             simd.store_columns(panel, out + k * strip, strip, square)
 
 
 @inlined
-def _pack_sparse(data: Data, rows: Indices, panel: Panel) -> None:
+def pack_sparse(data: Data, rows: Indices, panel: Panel) -> None:
     for slot in range(1, panel.column_of[0] + 1):
         panel.slot_of[panel.column_of[slot]] = 0
     slots = 0
@@ -210,40 +214,6 @@ def _store_sum(tile: NDArray[Any], index: int, total: Any, add: bool) -> None:
     store(tile, index, total)
 
 
-@inlined
-def _dot(term: Any, source: NDArray[Any], start: int, values: NDArray[Any], first: int, shift: Floats) -> float:
-    width = shift.size
-    step = lanes(load_as_doubles(shift, 0, 0))
-    even = odd = filled(load_as_doubles(shift, 0, 0), 0)
-    for k in range(0, width - 2 * step + 1, 2 * step):
-        even = add_term(term, _shifted(values, first, shift, k, step), load_as_doubles(source, start + k, step), even)
-        odd = add_term(
-            term, _shifted(values, first, shift, k + step, step), load_as_doubles(source, start + k + step, step), odd
-        )
-    for k in range(width - width % (2 * step), width, step):
-        even = add_term(
-            term, _shifted(values, first, shift, k, width - k), load_as_doubles(source, start + k, width - k), even
-        )
-    return simd.total(even + odd)
-
-
-@inlined
-def _shifted(values: NDArray[Any], first: int, shift: Floats, k: int, count: int) -> Any:
-    return load_as_doubles(values, first + k, count) - load_as_doubles(shift, k, count)
-
-
-@internal
-def row_products(term: Any, sources: Sources, run: Indices, data: Data, rows: Indices, tile: NDArray[Any]) -> None:
-    """For so few dense sources that a panel wouldn't repay its transposition. The targets are read in place."""
-    for lane in range(rows.size):
-        for s in range(run.size):
-            start, first = run[s] * data.width, rows[lane] * data.width
-            if data.singles.size:
-                tile[s * PANEL + lane] = _dot(term, sources.values, start, data.singles, first, data.shift)
-            else:
-                tile[s * PANEL + lane] = _dot(term, sources.values, start, data.doubles, first, data.shift)
-
-
 @internal
 def look_up(
     values: NDArray[Any], width: int, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]
@@ -312,7 +282,7 @@ def apply_function(
     function: KernelParameters, down: NDArray[Any], run: Indices, across: NDArray[Any], targets: int, tile: NDArray[Any]
 ) -> None:
     """Turn dot products, or repaired distances, into kernel values. `down` and `across` are the norms."""
-    if function.form == Form.SUM.value:
+    if function.form == Form.SUM.value or function.form == Form.GIVEN.value:
         return
     one = filled(load_wide(tile, 0), 1)
     rate = -function.gamma * LOG2_E

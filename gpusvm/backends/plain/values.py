@@ -1,0 +1,93 @@
+"""A fit's kernel values. Those of the rows that moved last are kept, since most of them will move again."""
+
+from functools import cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpusvm.backends.blas_threads import one_blas_thread
+from gpusvm.backends.columns import dot_products, weighted_sums
+from gpusvm.backends.kernel import Kind
+from gpusvm.backends.plain.costs import MATRIX_ROWS
+from gpusvm.backends.plain.rows import FEWEST_TARGETS, PlainRows
+from gpusvm.backends.protocol import Cells, Counts, Floats, Indices
+
+ABSENT = -1
+READ_VALUES = 1 << 18  # copied from the cache at a time
+
+
+class PlainValues:
+    """NumPy's `Rows`. A line of the cache has one row's values against all the rows."""
+
+    float32_error = None
+    cells: Cells | None = None
+
+    def __init__(self, rows: PlainRows) -> None:
+        self.rows = rows
+        self.count = rows.count
+        self.kernel = rows.kernel
+        self.largest_norm = rows.largest_norm
+        self._is_given = rows.kernel.kind == Kind.PRECOMPUTED
+        self._capacity = self.count if self._is_given else max(min(self.count, MATRIX_ROWS**2 // self.count), 1)
+        self._line_of = np.arange(self.count) if self._is_given else np.full(self.count, ABSENT)
+        self._row_of = np.full(self._capacity, ABSENT)
+        self._last_use = np.zeros(self._capacity, np.int64)
+        self._uses = 0
+
+    def between(self, down: Counts | Indices, across: Counts | Indices) -> Floats:
+        """K[down, across]."""
+        if (self._line_of[down] != ABSENT).all():
+            return self._cache[np.ix_(self._line_of[down], across)]
+        return self.rows.part(down).against(self.rows.part(across))
+
+    def squares(self, lists: Counts) -> Floats:
+        """K[rows, rows] for each line of rows. If they list every row, the whole matrix serves them all."""
+        if self._capacity < self.count or lists.size < self.count:
+            return np.stack([self.between(rows, rows) for rows in lists])
+        self._fill(np.unique(lists))
+        return self._cache[self._line_of[lists][:, :, None], lists[:, None, :]]
+
+    def product(self, targets: Counts | Indices, sources: Counts | Indices, coef: Floats) -> Floats:
+        """K[targets, sources]·coef. A row that is listed twice, as in a regression, is computed once."""
+        totals = np.bincount(sources, coef)
+        used = np.flatnonzero(totals)
+        rows = self.rows
+        with one_blas_thread():
+            if self.kernel.kind == Kind.LINEAR:
+                weights = weighted_sums(sp.csr_array(totals[used, None]), rows.values[used])
+                return dot_products(rows.values, weights)[targets, 0]
+            if self._capacity < self.count and 2 * targets.size < self.count:  # Most of a line would go unused.
+                return np.concatenate([totals[used] @ block for _, block in rows.part(used).blocks(rows.part(targets))])
+            used = used[np.argsort(self._line_of[used] == ABSENT, kind="stable")]  # before their lines are replaced
+            sums = np.zeros(self.count)
+            step = min(max(READ_VALUES // self.count, FEWEST_TARGETS), self._capacity)
+            for some in (used[first : first + step] for first in range(0, used.size, step)):
+                self._fill(some)
+                sums += totals[some] @ self._cache[self._line_of[some]]
+        return sums[targets]
+
+    def close(self) -> None:
+        vars(self).pop("_cache", None)
+
+    @cached_property
+    def _cache(self) -> Floats:
+        return self.rows.values if self._is_given else np.empty((self._capacity, self.count))
+
+    def _fill(self, rows: Counts) -> None:
+        """Give these distinct rows their lines, in place of those that have gone unused the longest."""
+        self._uses += 1
+        lines = self._line_of[rows]
+        self._last_use[lines[lines != ABSENT]] = self._uses
+        if not (new := rows[lines == ABSENT]).size:
+            return
+        lines = self._last_use.argsort(kind="stable")[: new.size]
+        replaced = self._row_of[lines]
+        self._line_of[replaced[replaced != ABSENT]] = ABSENT
+        step = FEWEST_TARGETS
+        with one_blas_thread():
+            for first in range(0, new.size, step):
+                for own, block in self.rows.part(new[first : first + step]).blocks(self.rows):
+                    self._cache[lines[first : first + step], own] = block
+        self._line_of[new] = lines
+        self._row_of[lines] = new
+        self._last_use[lines] = self._uses
