@@ -111,8 +111,11 @@ def pair_coefficients(coef: sp.csr_array, label: Indices, n_classes: int) -> Flo
     if n_classes == 2:
         return coef.toarray().T
     first, second = (side.astype(np.int32)[coef.indices] for side in pairs_of(n_classes))
-    line = np.where(label.repeat(np.diff(coef.indptr)) == first, second - 1, first)
-    return np.ascontiguousarray(sp.csr_array((coef.data, line, coef.indptr), (label.size, n_classes - 1)).toarray().T)
+    vector = np.arange(label.size, dtype=np.int32).repeat(np.diff(coef.indptr))
+    line = np.where(label[vector] == first, second - 1, first)
+    table = np.zeros((n_classes - 1, label.size))
+    table[line, vector] = coef.data
+    return table
 
 
 def coefficients_by_pair(table: Floats, label: Indices, n_classes: int) -> sp.csr_array:

@@ -24,6 +24,7 @@ class Coefficients(NamedTuple):
     """A CSR table with a line for each vector."""
 
     starts: Counts
+    vector: Indices  # of each entry, which saves a loop of unpredictable length for each vector
     function: Indices
     coef: Floats
 
@@ -107,9 +108,8 @@ def _add_up(
                 if not values[lane] > function.near_pair_share * both:
                     values[lane] = direct_distance(rows, row, vectors, first + lane)
             tile.apply_function(function, rows.norms, run, norms, count, values)
-            for lane in range(count):
-                for k in range(at(table.starts, first + lane), at(table.starts, first + lane + 1)):
-                    out[np.uint64(at(table.function, k))] += at(table.coef, k) * at(values, lane)
+            for k in range(at(table.starts, first), at(table.starts, first + count)):
+                out[np.uint64(at(table.function, k))] += at(table.coef, k) * at(values, at(table.vector, k) - first)
         _spread(rows, row, line, True)
 
 
@@ -119,7 +119,8 @@ class SingleRows:
     def __init__(self, vectors: CpuRows, coef: sp.csr_array) -> None:
         self._vectors = vectors
         self._functions = coef.shape[1]
-        self._table = Coefficients(coef.indptr.astype(np.int64), np.asarray(coef.indices, np.int32), coef.data)
+        vector = np.arange(vectors.count, dtype=np.int32).repeat(np.diff(coef.indptr))
+        self._table = Coefficients(coef.indptr.astype(np.int64), vector, np.asarray(coef.indices, np.int32), coef.data)
         # A row that is near to a vector has about that vector's norm.
         self._function = tile.kernel_parameters(vectors.kernel, vectors.largest_norm)
         self._term = simd.TERMS[vectors.kernel.description.term]
