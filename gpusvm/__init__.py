@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from gpusvm.accel import patch_sklearn, unpatch_sklearn
     from gpusvm.backends.errors import DeviceError, DeviceWarning
     from gpusvm.estimators.classifiers import SVC, NuSVC
+    from gpusvm.estimators.compression import compress
     from gpusvm.estimators.gram import kernel_matrix
     from gpusvm.estimators.novelty import OneClassSVM
     from gpusvm.estimators.regressors import SVR, NuSVR
@@ -24,6 +25,7 @@ __all__ = [
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
+    "compress",
     "kernel_matrix",
     "load",
     "patch_sklearn",
@@ -40,6 +42,7 @@ _HOMES = {
     "OneClassSVM": "estimators.novelty",
     "SVR": "estimators.regressors",
     "SVC": "estimators.classifiers",
+    "compress": "estimators.compression",
     "kernel_matrix": "estimators.gram",
     "load": "io.model_file",
     "patch_sklearn": "accel",

@@ -63,6 +63,7 @@ def float32_on_few_rows(monkeypatch):
 def small_sets(monkeypatch):
     """Makes a problem of a few hundred variables overflow its working set, its buckets and a stretch."""
     monkeypatch.setattr("gpusvm.backends.cuda.tuning.SHRINK_STRETCH", SMALL_SET)
+    monkeypatch.setattr("gpusvm.backends.rules.WHOLE_SET", SMALL_SET)
     for name in (
         "cuda.tuning.set_size",
         "cuda.tuning.buckets",
@@ -70,6 +71,12 @@ def small_sets(monkeypatch):
         "cpu.tuning.largest_set_size",
     ):
         monkeypatch.setattr(f"gpusvm.backends.{name}", lambda *problem: SMALL_SET)
+
+
+@pytest.fixture
+def several_rounds(monkeypatch):
+    """On the host, a problem of a few hundred variables then isn't solved as one working set."""
+    monkeypatch.setattr("gpusvm.backends.rules.WHOLE_SET", 256)
 
 
 @pytest.fixture

@@ -65,6 +65,14 @@ SECOND_CHECKPOINTS = {
     "targets": (NuSVR(C=8, gamma=0.5), HEIGHTS),
     "search": CHECKPOINTS["search"],
 }
+# What the third release added: vectors in narrow types, and dense ones without their zeros.
+COUNTS = (np.arange(60 * 300) ** 3 % 97).reshape(60, 300).astype(float)
+THIRD_CASES = {
+    "counts": (SVC(), COUNTS, y),
+    "fingerprints": (SVC(kernel="tanimoto"), 1.0 * (COUNTS < 2), y),
+    "words": (SVR(), sp.csr_matrix(COUNTS * (COUNTS < 60) / 4), HEIGHT),
+    "singles": (OneClassSVM(), np.float32(COUNTS / 7), None),
+}
 METHODS = "predict", "decision_function", "predict_proba", "score_samples", "transform"
 
 

@@ -123,10 +123,10 @@ def test_tune_takes_lists(run):
 
 @pytest.mark.filterwarnings("default::sklearn.exceptions.ConvergenceWarning")
 def test_training_resumes_after_its_time_is_up(run):
-    warning = run("train --max-time 1e-9 --checkpoint state iris.txt m").err
+    warning = run("train -e 1e-9 --max-time 1e-9 --checkpoint state iris.txt m").err
     assert "Raise --max-time; a rerun with --checkpoint continues" in warning
-    assert "checkpoint" in run("train -c 2 --checkpoint state iris.txt m", 1).err
-    assert json.loads(run("train --json --checkpoint state iris.txt m").out)["kkt_gap"] <= 1e-3
+    assert "checkpoint" in run("train -e 1e-9 -c 2 --checkpoint state iris.txt m", 1).err
+    assert json.loads(run("train -e 1e-9 --json --checkpoint state iris.txt m").out)["kkt_gap"] <= 1e-3
     assert not Path("state").exists()
 
 

@@ -177,7 +177,7 @@ def test_thresholds(options, threshold, boundary):
         (lambda: evaluate(line(), X, Y[1:]), ValueError, "inconsistent"),
         (lambda: evaluate(line(), X, Y.astype(str)), ValueError, "none of the model's classes"),
         (lambda: evaluate(line(), X, Y / 2), ValueError, "continuous"),
-        (lambda: evaluate(OneClassSVM().fit(X), X, Y), ValueError, "inlier"),
+        (lambda: evaluate(OneClassSVM().fit(X), X, Y + 2), ValueError, "anomalies' label"),
         (lambda: choose_threshold(line(), X, Y, "best"), ValueError, "rule must be"),
         (lambda: choose_threshold(line(), X, Y, "sensitivity", at_least=95), ValueError, "from 0 to 1"),
         (lambda: choose_threshold(line(), X, Y, at_least=0.9), ValueError, "at_least goes with"),

@@ -53,7 +53,7 @@ def test_a_report_is_of_the_models_own_predictions(name, classes):
     report = ev.evaluate(model, X, y)
     assert report.confusion_matrix.tolist() == metrics.confusion_matrix(y, model.predict(X)).tolist()
     assert ("roc_auc" in report.metrics) == (name != "no scores")
-    assert len(pictures(report.to_html())) == (1 if name == "no scores" else 4)
+    assert len(pictures(report.to_html())) == (1 if name == "no scores" else 4 + ("log_loss" in report.metrics))
     drawn = legend_of(ev.plot_boundary(model, X, y, ax=Figure().subplots()))
     assert "boundary" in drawn
     assert ("support vector" in drawn) == name.startswith("tuned")
@@ -104,7 +104,7 @@ def test_other_regressors_have_no_tube(model):
     report = ev.evaluate(model.fit(X, y), X, y)
     assert list(report.metrics) == ["rmse", "mae", "r2"]
     assert report.metrics["r2"] == pytest.approx(model.score(X, y))
-    assert len(pictures(report.to_html())) == 1
+    assert len(pictures(report.to_html())) == 2
 
 
 def test_another_outlier_detector():

@@ -37,7 +37,7 @@ def test_a_page_has_the_plots_that_its_data_allows():
         ev.evaluate(OneClassSVM().fit(X), X),
         ev.evaluate(SVR().fit(X, Y), X, Y),
     )
-    assert [len(pictures(report.to_html())) for report in reports] == [2, 1, 1]
+    assert [len(pictures(report.to_html())) for report in reports] == [2, 1, 2]
 
 
 def test_without_matplotlib(monkeypatch):

@@ -65,7 +65,7 @@ def attempts(monkeypatch):
 
 
 @pytest.fixture
-def force(monkeypatch):
+def force(monkeypatch, several_rounds):
     """force(method): try it from the first round on, whatever it costs."""
 
     def forced(method):

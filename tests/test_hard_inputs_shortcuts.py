@@ -71,7 +71,7 @@ def test_skipped_cells(monkeypatch, prepared, device, size, model, kernel, gamma
 @pytest.mark.parametrize(("kernel", "layout"), [("rbf", np.asarray), ("exponential", sp.csr_array)])
 @pytest.mark.parametrize("cache_size", [1, 100], ids=["overflowing", "ample"])
 @pytest.mark.parametrize("model", MODELS, ids=str)
-def test_cached_values(monkeypatch, model, cache_size, kernel, layout):
+def test_cached_values(monkeypatch, several_rounds, model, cache_size, kernel, layout):
     X, y = blobs(900, 3, columns=80)
     X, weight = layout(X), np.random.default_rng(0).integers(4, size=y.size)
     model = clone(model).set_params(kernel=kernel, gamma=0.02, tol=1e-5, cache_size=cache_size, device="cpu")

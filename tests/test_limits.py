@@ -81,11 +81,11 @@ def late(control):
     control.timed_out = True
 
 
-def test_a_slack_budget_keeps_to_max_time_and_resumes(tmp_path, capsys, monkeypatch):
+def test_a_slack_budget_keeps_to_max_time_and_resumes(tmp_path, capsys, monkeypatch, several_rounds):
     X, y = blobs(300)
     model, polls = SVC(max_time=1e6, checkpoint=tmp_path / "fit", verbose=True), iter(range(1000))
     with monkeypatch.context() as patch, pytest.warns(ConvergenceWarning, match="max_time.*search for C.*unfinished"):
-        patch.setattr(Control, "is_late", lambda self: next(polls) >= 12)
+        patch.setattr(Control, "is_late", lambda self: next(polls) >= 8)
         stopped = fit_slack_budget(model, X, y, budget=40)
     assert stopped.fit_status_ == 1 and stopped.score(X, y) > 0.8
     assert (tmp_path / "fit").exists() and "gap" in capsys.readouterr().err

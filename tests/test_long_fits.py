@@ -104,7 +104,7 @@ def test_ctrl_c_leaves_the_model_and_the_process_usable(stage, request):
 def _repeated(model, times):
     """The same function, with each vector split into so many."""
     rows = np.tile(np.arange(len(model.vectors)), times)
-    return replace(model, vectors=model.vectors[rows], coef=model.coef[rows] / times)
+    return replace(model, kept_vectors=model.vectors[rows], coef=model.coef[rows] / times)
 
 
 @pytest.mark.parametrize("change", ["penalty", "tol", "rows", "nothing"])

@@ -59,7 +59,7 @@ def test_a_wave_that_runs_out_of_memory_is_halved(monkeypatch):
 
     monkeypatch.setattr(CpuBackend, "wave", scarce)
     X, y = blobs(200, 3)
-    assert_optimal(SVC(device="cpu").fit(X, y), X, y)
+    assert_optimal(SVC(device="cpu", multi_class="ovr").fit(X, y), X, y)
     assert sizes == [3, 1, 1, 2, 1, 1, 1, 1]
 
 

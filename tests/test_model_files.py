@@ -19,7 +19,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.io import Preparation
-from gpusvm.io.model_file import widened
+from gpusvm.io.model_file import with_width
 from gpusvm.storage.archive import read_archive, write_archive
 from tests.reference import blobs, dense, gram
 
@@ -93,8 +93,8 @@ def test_every_truncation_and_flipped_byte_is_noticed_or_harmless(path):
 
 
 def test_a_newer_or_foreign_file_is_named(path):
-    write_archive(path, "gpusvm model", 3, {})
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    write_archive(path, "gpusvm model", 4, {})
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
         gpusvm.load(path)
     for text, message in ("1 1:2\n", "not a gpusvm model"), ("svm_type c_svc\n", "read_libsvm_model"):
         path.write_text(text)
@@ -104,9 +104,9 @@ def test_a_newer_or_foreign_file_is_named(path):
 
 @pytest.mark.parametrize("key", ["vectors", "shift", "intercept", "support_class"])
 def test_arrays_that_do_not_fit_are_refused(path, key):
-    content = read_archive(path, "gpusvm model", 2)
+    content = read_archive(path, "gpusvm model", 3)
     content["steps"][0][key] = content["steps"][0][key][1:]
-    write_archive(path, "gpusvm model", 2, content)
+    write_archive(path, "gpusvm model", 3, content)
     with pytest.raises(ValueError, match="don't fit each other"):
         gpusvm.load(path)
 
@@ -148,5 +148,5 @@ def test_a_full_disk_leaves_the_old_file(path, full_disk):
 @pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
 def test_extra_columns_count_in_the_distance(layout):
     model = SVR(gamma=0.5).fit(layout(X), y)
-    wide = widened(model, 5).predict(layout(np.c_[X, np.ones(30)]))
+    wide = with_width(model, 5).predict(layout(np.c_[X, np.ones(30)]))
     assert_allclose(wide - model.intercept_, np.exp(-0.5) * (model.predict(X) - model.intercept_), atol=1e-12)

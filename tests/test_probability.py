@@ -4,13 +4,15 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
-from gpusvm import SVC, NuSVC
+from gpusvm import SVC, NuSVC, save
 from gpusvm.estimators.probability import couple, draw_folds, fit_sigmoids
 from gpusvm.solver.spans import Spans
 from tests.reference import blobs
@@ -55,3 +57,30 @@ def test_probabilities_predict_held_out_rows(params):
     assert_allclose(model.predict_log_proba(X[1000:]), np.log(p))
     assert np.mean(p.argmax(axis=1) == model.predict(X[1000:])) > 0.95
     assert log_loss(y[1000:], p) < log_loss(y[1000:], np.full(p.shape, 0.25)) / 2
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("probability", [False, "deprecated", True])
+def test_converting_to_scikit_learn_is_quiet(probability):
+    X, y = blobs(60)
+    theirs = SVC(probability=probability).fit(X, y).to_sklearn()
+    assert hasattr(theirs, "predict_proba") == (probability is True)
+    assert_array_equal(SVC.from_sklearn(theirs).predict(X), theirs.predict(X))
+    if probability is not True:
+        clone(theirs).fit(X, y)
+
+
+def test_a_scikit_learn_without_probabilities_gets_the_rest_of_the_model(monkeypatch):
+    names = [name for name in svm.SVC._get_param_names() if name != "probability"]
+    monkeypatch.setattr(svm.SVC, "_get_param_names", classmethod(lambda cls: names))
+    X, y = blobs(60)
+    model = SVC(probability=True).fit(X, y)
+    with pytest.warns(UserWarning, match="no predict_proba.*write_onnx_model"):
+        theirs = model.to_sklearn()
+    assert not hasattr(theirs, "predict_proba") and not hasattr(SVC.from_sklearn(theirs), "predict_proba")
+    assert_array_equal(theirs.predict(X), model.predict(X))
+
+
+def test_saving_scikit_learns_calibration_names_what_works(tmp_path):
+    with pytest.raises(TypeError, match=r"CalibratedClassifierCV.*probability=True.*write_onnx_model"):
+        save(CalibratedClassifierCV(SVC(), ensemble=False).fit(*blobs(60)), tmp_path / "model")

@@ -15,7 +15,7 @@ from tests import stored
 from tests.reference import dense
 from tests.stored import FIXTURES, X, outputs, resumed
 
-PICKLES = {1: stored.PICKLES, 2: stored.PICKLES | stored.SECOND_PICKLES}
+PICKLES = {1: stored.PICKLES, 2: stored.PICKLES | stored.SECOND_PICKLES, 3: stored.THIRD_CASES}
 CHECKPOINTS = {1: stored.CHECKPOINTS, 2: stored.SECOND_CHECKPOINTS}
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
@@ -64,6 +64,11 @@ def test_a_pickled_threshold_of_a_one_class_model_opens():
 @pytest.mark.parametrize("case", stored.SECOND_FILES)
 def test_a_model_file_of_the_second_release_opens_whole(case):
     assert_as_recorded(load(FIXTURES / f"v2-{case}.gpusvm"), PICKLES[2][case][1], recorded(2, "files", case))
+
+
+@pytest.mark.parametrize("case", stored.THIRD_CASES)
+def test_a_model_file_of_the_third_release_opens_whole(case):
+    assert_as_recorded(load(FIXTURES / f"v3-{case}.gpusvm"), PICKLES[3][case][1], recorded(3, "pickles", case))
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,11 @@ def test_each_round_keeps_the_gradient_true_and_gains(device, small_sets, form, 
     for _ in range(3):
         gaps = fit.gaps(fit.point()[0])
         fit.round()
-        np.testing.assert_allclose(fit.wave.poll().gap, gaps, rtol=0, atol=tolerance)
         beta = fit.point()[0]
+        # On the CPU, a problem that is its own working set shows the gap that the round has left.
+        is_whole = (np.diff(fit.batch.offsets) <= SMALL_SET) & (device == "cpu")
+        shown = np.where(is_whole, fit.gaps(beta), gaps)
+        np.testing.assert_allclose(fit.wave.poll().gap, shown, rtol=0, atol=tolerance)
         np.testing.assert_allclose(fit.point()[1], fit.gradient(beta), rtol=0, atol=tolerance)
         objective = fit.objectives(beta)
         assert (objective > last)[gaps > TARGET].all()

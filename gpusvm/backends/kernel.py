@@ -150,7 +150,7 @@ class Kernel(NamedTuple):
 
     @property
     def description(self) -> Description:
-        return TABLE[self.kind]
+        return TABLE[Kind(self.kind)]
 
     @property
     def decays(self) -> bool:

@@ -51,7 +51,7 @@ class Progress(NamedTuple):
     """One entry a problem."""
 
     running: Mask
-    gap: Floats  # on the active set, as the last selection saw it
+    gap: Floats  # on the active set, as the last selection saw it, or the last sub-solve if that held the whole set
     steps: Counts  # SMO steps so far
     serial_steps: Counts  # those of each round's longest sub-solve
     joins: Counts  # rounds so far that had several working sets

@@ -6,19 +6,25 @@ import numpy as np
 from sklearn.base import is_regressor
 
 
-def figures(svm: Any, y: Any, predicted: Any) -> dict[str, Any]:
+def figures(svm: Any, y: Any, predicted: Any, weight: Any = None) -> dict[str, Any]:
     """With several targets a row is correct if all its labels are, and a regression's figures are their means."""
     if y.shape != predicted.shape:
         raise ValueError(f"The labels have shape {y.shape}, but the model's predictions {predicted.shape}.")
     if y.ndim > 1 and is_regressor(svm):
-        each = [figures(svm, *pair) for pair in zip(y.T, predicted.T, strict=True)]
+        each = [figures(svm, *pair, weight) for pair in zip(y.T, predicted.T, strict=True)]
         return {name: np.mean([one[name] for one in each]) for name in each[0]}
     if not is_regressor(svm):
-        correct = int((y.astype(object) == predicted.astype(object)).reshape(len(y), -1).all(axis=1).sum())
-        return {"accuracy": correct / len(y), "correct": correct}
+        right = (y.astype(object) == predicted.astype(object)).reshape(len(y), -1).all(axis=1)
+        return {"accuracy": float(np.average(right, weights=weight)), "correct": int(right.sum())}
     y = y.astype(np.float64)
-    correlation = np.corrcoef(y, predicted)[0, 1] if np.ptp(y) and np.ptp(predicted) else np.nan
-    return {"mean_squared_error": np.mean((y - predicted) ** 2), "squared_correlation": correlation**2}
+    correlation = np.nan
+    if np.ptp(y) and np.ptp(predicted):
+        moments = np.cov(y, predicted, aweights=weight, ddof=0)
+        correlation = np.clip(moments[0, 1] / np.sqrt(moments.diagonal()).prod(), -1, 1)
+    return {
+        "mean_squared_error": np.average((y - predicted) ** 2, weights=weight),
+        "squared_correlation": correlation**2,
+    }
 
 
 def with_labels(svm: Any, y: Any, predicted: Any) -> tuple[str, dict[str, Any]]:

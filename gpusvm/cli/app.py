@@ -5,11 +5,20 @@ from typing import Annotated
 import typer
 
 from gpusvm import __version__
-from gpusvm.cli.commands import compile, evaluate, export, info, predict, train, tune
+from gpusvm.cli.commands import compile, compress, evaluate, export, info, predict, train, tune
 from gpusvm.cli.groups import with_groups
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings={"max_content_width": 120})
-for command in train.train, predict.predict, evaluate.evaluate, tune.tune, export.export, info.info, compile.compile:
+for command in (
+    train.train,
+    predict.predict,
+    evaluate.evaluate,
+    tune.tune,
+    compress.compress,
+    export.export,
+    info.info,
+    compile.compile,
+):
     app.command()(with_groups(command))
 
 

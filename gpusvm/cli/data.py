@@ -7,12 +7,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from gpusvm.cli import console
-from gpusvm.cli.options import STREAM, Reading, Running
+from gpusvm.cli.options import STREAM, Reading, Running, name_or_position
 from gpusvm.cli.wording import with_flags
 from gpusvm.io import Dataset, read_data
 from gpusvm.io.dataset import listing
+from gpusvm.io.tables import column_named
 
 PREFIX = "sklearn:"
 SHIPPED = "breast_cancer", "diabetes", "digits", "iris", "wine"
@@ -22,9 +24,9 @@ def read(data: str, reading: Reading, running: Running, **options: Any) -> Datas
     target = options.pop("target", reading.columns)
     if isinstance(target, list):
         dataset = read(data, reading, running, **options, target=target[0])
-        return _with_more_targets(dataset, name_of(data), target, options.get("for_prediction", False))
+        return _with_more_targets(dataset, name_of(data), target, options)
     if data.startswith(PREFIX):
-        return _shipped(data.removeprefix(PREFIX), "target" if reading.target is None else target)
+        return _shipped(data.removeprefix(PREFIX), "target" if reading.target is None else target, options)
     options = vars(reading) | options | {"target": target}
     dataset = _from_standard_input(options) if data == STREAM else read_data(data, **options)
     console.notes([] if dataset.precomputed else dataset.notes, running)  # a kernel is either asked for or refused
@@ -35,9 +37,26 @@ def name_of(data: str) -> str:
     return "standard input" if data == STREAM else data
 
 
-def having_columns(columns: list[Any]) -> str:
-    """For the error where a named column is missing."""
-    return f"It has {listing(columns, 20)}." if columns else "Only a table has named columns."
+def column_for(data: str, X: Any, word: str, flag: str) -> str:
+    """The column that a flag names, in any case. A number is a position among all the file's columns."""
+    columns = list(getattr(X, "columns", []))
+    in_file = list(getattr(X, "attrs", {}).get("columns", columns))
+    if (name := column_named(columns, f"column {word}") or column_named(in_file, name_or_position(word))) in columns:
+        return str(name)
+    if name:
+        raise ValueError(f"{name!r} holds the labels of {data}, so it can't go with {flag}.")
+    has = f"It has {listing(columns, 20)}." if columns else "Only a table has named columns."
+    raise ValueError(f"{data} has no column {word!r} for {flag}. {has}")
+
+
+def row_weights(data: str, column: pd.Series) -> Any:
+    weight = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if (wrong := ~(np.isfinite(weight) & (weight >= 0))).any():
+        raise ValueError(
+            f"A weight is a number of at least 0, but {column.name!r} of {data} lacks one in {wrong.sum():,} rows. "
+            f"The first has {str(column.iloc[wrong.argmax()])!r}."
+        )
+    return weight
 
 
 def _from_standard_input(options: dict[str, Any]) -> Dataset:
@@ -52,11 +71,11 @@ def _from_standard_input(options: dict[str, Any]) -> Dataset:
             raise ValueError(with_flags(error).replace(str(path), name_of(STREAM))) from error
 
 
-def _with_more_targets(dataset: Dataset, data: str, names: list[str], optional: bool) -> Dataset:
+def _with_more_targets(dataset: Dataset, data: str, names: list[str], options: dict[str, Any]) -> Dataset:
     """The first one has been read as y, and the others are still columns of X."""
     columns = list(getattr(dataset.X, "columns", []))
     found = [name for name in names[1:] if name in columns]
-    X = dataset.X.drop(columns=found) if found else dataset.X
+    X = dataset.X.drop(columns=found) if found and not options.get("used_columns") else dataset.X
     try:
         if dataset.y is None or len(found) < len(names) - 1:
             raise ValueError(f"they must be columns of a table, given by name. It has {listing(columns, 20)}")
@@ -64,13 +83,13 @@ def _with_more_targets(dataset: Dataset, data: str, names: list[str], optional: 
         if (incomplete := ~np.isfinite(y).all(axis=0)).any():
             raise ValueError(f"{names[incomplete.argmax()]!r} lacks a value in some row")
     except (ValueError, TypeError) as error:
-        if not optional:
+        if not options.get("for_prediction"):
             raise ValueError(f"{data} doesn't have numbers in all of {listing(names)}: {error}.") from error
         y = None
     return dataset._replace(X=X, y=y)
 
 
-def _shipped(name: str, target: str | int) -> Dataset:
+def _shipped(name: str, target: str | int, options: dict[str, Any]) -> Dataset:
     if name not in SHIPPED:
         raise ValueError(f"There is no {PREFIX}{name}. The names are {', '.join(SHIPPED)}.")
     from sklearn import datasets
@@ -80,7 +99,7 @@ def _shipped(name: str, target: str | int) -> Dataset:
         bunch.frame["target"] = bunch.target_names[bunch.target]
     with TemporaryDirectory() as folder:  # so that it is read as any table is
         bunch.frame.to_parquet(path := Path(folder, name))
-        return read_data(path, target=target, format="parquet")
+        return read_data(path, target=target, format="parquet", used_columns=options.get("used_columns"))
 
 
 def target_of(dataset: Dataset, given: Any) -> Any:

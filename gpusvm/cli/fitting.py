@@ -25,6 +25,8 @@ from gpusvm.estimators.schemes import scheme_for
 from gpusvm.io import write_libsvm_model
 from gpusvm.io.libsvm_model import check_exportable
 
+FOLDS = 5  # for held-out values, unless -v gives another number
+
 
 def model_path(data: str, model: Path | None, fitting: Fitting) -> Path:
     if data == STREAM and not model:
@@ -47,19 +49,27 @@ def check_libsvm_format(job: Job) -> None:
     check_exportable(Kind[job.svm.kernel.upper()], scheme_for(classes, targets), classes)
 
 
-def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running) -> dict[str, Any]:
+def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds: int = FOLDS) -> dict[str, Any]:
+    """`folds` is for a threshold. That is chosen first, so that a rule which can't be met loses no fit."""
     svm = job.svm
+    threshold = None
+    if fitting.threshold:
+        from gpusvm.cli.scoring import held_out_threshold
+
+        threshold, _ = held_out_threshold(job, fitting, folds, running)
     start = time.perf_counter()
     if fitting.checkpoint:
         svm.set_params(checkpoint=str(fitting.checkpoint))
     svm.set_params(verbose=console.shows_progress(running))
-    svm.fit(*((job.rows, job.y) if job.ids is None else _by_id(job)))
+    svm.fit(*((job.rows, job.y, job.weight) if job.ids is None else _by_id(job)))
     seconds = time.perf_counter() - start
     if is_regressor(svm) and not svm.fit_status_:
         some = np.random.default_rng(0).permutation(len(job.y))[: advice.ROWS]
         advice.check_cost(svm, [(job.y[some], svm.predict((job.rows if job.ids is None else job.X)[some]))])
     if is_classifier(svm) and (job.ids is not None or getattr(job.preparation, "zero_based", None) is not None):
         install(svm, replace(fitted_of(svm), tie_order=_libsvm_order(job.y)))
+    if is_classifier(svm) and job.positive is not None:
+        install(svm, replace(fitted_of(svm), positive=svm.classes_.tolist().index(job.positive)))
     svm.set_params(verbose=False)
     if fitting.probability and is_regressor(svm):
         estimates.add_error_scale(svm, job.y - _held_out_predictions(job, fitting.seed))
@@ -68,14 +78,15 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running) -> di
     if fitting.libsvm:
         write_libsvm_model(svm, path, zero_based=bool(getattr(job.preparation, "zero_based", False)))
     else:
-        gpusvm.save(Pipeline([("prepare", job.preparation), ("svm", svm)]) if job.preparation else svm, path)
-    return {"model": path, **described(svm), "rows": job.rows.shape[0], "seconds": round(seconds, 2)}
+        model = Pipeline([("prepare", job.preparation), ("svm", svm)]) if job.preparation else svm
+        gpusvm.save(threshold.applied_to(model) if threshold else model, path)
+    return {"model": path, **described(svm, threshold), "rows": job.rows.shape[0], "seconds": round(seconds, 2)}
 
 
 def _held_out_predictions(job: Job, seed: int) -> Any:
     from gpusvm.model_selection import cross_val_predict
 
-    return cross_val_predict(*job.for_folds(), job.y, cv=job.folds(5, seed))
+    return cross_val_predict(*job.for_folds(), job.y, cv=job.folds(FOLDS, seed), params=job.fold_params)
 
 
 def _libsvm_order(y: Any) -> Any:

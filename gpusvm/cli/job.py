@@ -1,20 +1,21 @@
 """From flags and a file to an estimator and its prepared data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_outlier_detector, is_regressor
 from sklearn.pipeline import Pipeline
 from typer import BadParameter
 
 from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
 from gpusvm.cli import console
-from gpusvm.cli.data import PREFIX, having_columns, name_of, read, require_labels, target_of
+from gpusvm.cli.data import PREFIX, column_for, name_of, read, require_labels, row_weights, target_of
+from gpusvm.cli.labels import as_anomalies, as_the_models, is_quantity, positive_among
 from gpusvm.cli.options import Fitting, Reading, Running
 from gpusvm.cli.settings import class_weight_of, estimator_of
-from gpusvm.io import Preparation
+from gpusvm.io import Dataset, Preparation
 
 
 @dataclass
@@ -26,77 +27,126 @@ class Job:
     y: Any
     ids: Any = None  # of a precomputed kernel's rows: their columns in X, from 0
     groups: Any = None  # a number for each row
+    weight_column: str | None = None
+    positive: Any = None  # the label that --positive names
 
-    def for_folds(self) -> tuple[Any, Any]:
+    @property
+    def weight(self) -> Any:
+        return None if self.weight_column is None else self.X[self.weight_column].to_numpy(float)
+
+    @property
+    def fold_params(self) -> dict[str, Any]:
+        """For the fits of `for_folds`. A column of weights is dropped, so that model is then a Pipeline."""
+        return {} if self.weight_column is None else {"svm__sample_weight": self.weight}
+
+    def for_folds(self, as_pipeline: bool = False) -> tuple[Any, Any]:
         """An unfitted model and its input. A bare estimator's folds run as one batch."""
-        if self.preparation is None or self.preparation.is_identity_:
+        if self.preparation is None or (self.preparation.is_identity_ and not as_pipeline):
             return clone(self.svm), self.rows
         return clone(Pipeline([("prepare", self.preparation), ("svm", self.svm)])), self.X
 
-    def folds(self, count: int, seed: int) -> Any:
+    def folds(self, count: int, seed: int) -> list[tuple[Any, Any]]:
         """Shuffled and stratified, as in LIBSVM. More folds than rows, or than groups, leave one out."""
         from sklearn import model_selection
 
-        stratified = is_classifier(self.svm) and self.y.ndim == 1
-        stratified = stratified and np.unique(self.y, return_counts=True)[1].max() >= count
+        has_classes = is_classifier(self.svm) or (is_outlier_detector(self.svm) and set(self.y.tolist()) == {-1, 1})
+        stratified = has_classes and self.y.ndim == 1 and np.unique(self.y, return_counts=True)[1].max() >= count
         if self.groups is not None and not self.groups.any():
             raise ValueError("--groups needs two groups or more, but all rows are in one.")
         kind = "Stratified" * bool(stratified) + "Group" * (self.groups is not None) + "KFold"
         count = max(2, min(count, len(self.y) if self.groups is None else int(self.groups.max()) + 1))
-        return getattr(model_selection, kind)(count, shuffle=True, random_state=seed)
+        splitter = getattr(model_selection, kind)(count, shuffle=True, random_state=seed)
+        return list(splitter.split(self.y, self.y, self.groups))
 
 
-def read_job(
-    data: str,
-    penalties: dict[str, Any],
-    fitting: Fitting,
-    reading: Reading,
-    running: Running,
-    tuning: bool = False,
-    groups: str | None = None,
-) -> Job:
-    """By default `tuning` scales any data, and training only a table."""
+def read_jobs(
+    data: str, penalties: dict[str, Any], fitting: Fitting, reading: Reading, running: Running, tuning: bool = False
+) -> list[Job]:
+    """One for each kernel. By default `tuning` scales any data, and training only a table."""
     console.hear_library(running)
-    svm = estimator_of(penalties, fitting, running)
-    zero_based = False if svm.kernel == "precomputed" else None  # so that index 0 is an id
-    numbered = {word: f"column {word}" for word in fitting.drop or ()}  # its name, if the file has no header
-    numbered |= {groups: f"column {groups}"} if groups else {}
-    dataset = read(data, reading, running, zero_based=zero_based, text_columns=[*numbered, *numbered.values()])
-    data = name_of(data)
-    grouping = _groups(data, dataset.X, groups) if groups else None
-    X, ids = dataset.X, dataset.ids
+    svms = [estimator_of(penalties, kernel, fitting, running) for kernel in fitting.kernel.split(",")]
+    is_given = "precomputed" in fitting.kernel
+    if len(svms) > 1 and (is_given or not tuning):
+        raise BadParameter("Only tune takes several kernels, and precomputed can't be among them.")
+    words = [*(fitting.drop or ()), *filter(None, [fitting.groups])]
+    if is_given and (fitting.scale or words or fitting.sample_weight):
+        raise BadParameter("--scale, --drop, --groups and --sample-weight don't go with a precomputed kernel.")
+    texts = [*words, *(f"column {word}" for word in words)]  # The second are their names if the file has no header.
+    # Index 0 of a precomputed kernel is an id.
+    dataset = read(data, reading, running, zero_based=False if is_given else None, text_columns=texts)
+    name = name_of(data)
+    y, positive = _labels(name, dataset, svms[0], fitting, tuning)
+    if fitting.weights and not is_classifier(svms[0]):
+        console.tell("warning", f"Class weights have no effect on {fitting.svm_type}.")
+    elif fitting.weights:
+        class_weight = class_weight_of(fitting.weights, np.unique(y).tolist())
+        for svm in svms:
+            svm.class_weight = class_weight
+    if is_given:
+        return [replace(_with_given_kernel(name, dataset, svms[0], y), positive=positive)]
+    if dataset.precomputed:
+        raise ValueError(f"The rows of {name} start with 0:id, like a precomputed kernel's. Give -t 4.")
+
+    X = dataset.X
+    drop = [column_for(name, X, word, "--drop") for word in fitting.drop or ()]
+    groups = weight_column = None
+    if fitting.groups:
+        drop.append(column_for(name, X, fitting.groups, "--groups"))
+        groups = _groups(name, X[drop[-1]])
+    if fitting.sample_weight:
+        drop.append(weight_column := column_for(name, X, fitting.sample_weight, "--sample-weight"))
+        row_weights(name, X[weight_column])
+    prepared: dict[bool, tuple[Preparation, Any]] = {}
+    jobs = []
+    for svm in svms:
+        by_default = (isinstance(X, pd.DataFrame) or tuning) and _takes_scaling(svm.kernel)
+        if (scale := by_default if fitting.scale is None else fitting.scale) not in prepared:
+            target = target_of(dataset, reading.columns) or ("target" if data.startswith(PREFIX) else None)
+            fitted = Preparation(
+                scale=scale, drop=list(dict.fromkeys(drop)), target=target, zero_based=dataset.zero_based
+            )
+            prepared[scale] = fitted, fitted.fit_transform(X)
+        preparation, rows = prepared[scale]
+        if svm.gamma == "auto" and dataset.zero_based:  # LIBSVM divides by the largest index
+            svm.gamma = 1 / max(1, rows.shape[1] - 1)
+        jobs.append(Job(svm, preparation, X, rows, y, None, groups, weight_column, positive))
+    console.notes(dict.fromkeys(note for job in jobs for note in job.preparation.describe()), running)
+    return jobs
+
+
+def _labels(data: str, dataset: Dataset, svm: Any, fitting: Fitting, tuning: bool) -> tuple[Any, Any]:
+    """y, and the label that --positive names."""
     y: Any = dataset.y
-    if fitting.svm_type != "one-class":
+    if is_outlier_detector(svm):
+        if not (tuning or fitting.threshold or fitting.metric or fitting.positive):
+            return as_the_models(svm, y)[0], None
         require_labels(data, dataset)
+        y = as_anomalies(y, fitting.positive, is_libsvm=dataset.zero_based is not None)
+        if np.ptp(y) == 0:
+            raise ValueError(f"A one-class model is judged on both anomalies and normal rows, but {data} has one kind.")
+        return y, -1
+    require_labels(data, dataset)
     if is_regressor(svm) and y.dtype.kind not in "biuf":
         raise ValueError(f"A regression needs numbers as labels, but {data} has {str(y[0])!r}.")
-    if fitting.weights and is_classifier(svm):
-        svm.class_weight = class_weight_of(fitting.weights, np.unique(y).tolist())
-    elif fitting.weights:
-        console.tell("warning", f"Class weights have no effect on {fitting.svm_type}.")
-    if svm.kernel == "precomputed":
-        if fitting.scale or numbered:
-            raise BadParameter("--scale, --drop and --groups don't go with a precomputed kernel.")
-        X = X.toarray() if hasattr(X, "toarray") else np.asarray(X)
-        if ids is None:
-            return Job(svm, None, X, X, y)
-        if not 1 <= ids.min() <= ids.max() <= X.shape[1]:
-            raise ValueError(f"Each row of {data} must start with 0:id, with an id from 1 to {X.shape[1]}.")
-        return Job(svm, None, X, X[:, ids - 1], np.ones(ids.size) if y is None else y, ids - 1)
-    if dataset.precomputed:
-        raise ValueError(f"The rows of {data} start with 0:id, like a precomputed kernel's. Give -t 4.")
-    is_table = isinstance(X, pd.DataFrame)
-    preparation = Preparation(
-        scale=(is_table or tuning) and _takes_scaling(svm.kernel) if fitting.scale is None else fitting.scale,
-        drop=[name if is_table and name in X and word not in X else word for word, name in numbered.items()],
-        target=target_of(dataset, reading.columns) or ("target" if data.startswith(PREFIX) else None),
-        zero_based=dataset.zero_based,
-    )
-    rows = preparation.fit_transform(X)
-    console.notes(preparation.describe(), running)
-    if svm.gamma == "auto" and dataset.zero_based:  # LIBSVM divides by the largest index
-        svm.gamma = 1 / max(1, rows.shape[1] - 1)
-    return Job(svm, preparation, X, rows, y, groups=grouping)
+    if fitting.given_type is None and is_quantity(y):
+        raise ValueError(
+            f"The labels of {data} look like a quantity: {np.unique(y).size:,} different numbers from {y.min():g} to "
+            f"{y.max():g}. To predict it, give -s epsilon-svr (-s 3). If they are classes, give -s c-svc (-s 0)."
+        )
+    if fitting.positive is None:
+        return y, None
+    if is_regressor(svm) or y.ndim > 1:
+        raise BadParameter("--positive names a class, so it doesn't go with a regression or several targets.")
+    return y, positive_among(fitting.positive, np.unique(y).tolist())
+
+
+def _with_given_kernel(data: str, dataset: Dataset, svm: Any, y: Any) -> Job:
+    X = dataset.X.toarray() if hasattr(dataset.X, "toarray") else np.asarray(dataset.X)
+    if (ids := dataset.ids) is None:
+        return Job(svm, None, X, X, y)
+    if not 1 <= ids.min() <= ids.max() <= X.shape[1]:
+        raise ValueError(f"Each row of {data} must start with 0:id, with an id from 1 to {X.shape[1]}.")
+    return Job(svm, None, X, X[:, ids - 1], np.ones(ids.size) if y is None else y, ids - 1)
 
 
 def _takes_scaling(kernel: str) -> bool:
@@ -104,11 +154,8 @@ def _takes_scaling(kernel: str) -> bool:
     return not (BY_NAME[kernel].non_negative or Kernel(Kind[kernel.upper()]).divides)
 
 
-def _groups(data: str, X: Any, name: str) -> Any:
-    columns = list(getattr(X, "columns", []))
-    if not (found := [own for own in (name, f"column {name}") if own in columns]):
-        raise ValueError(f"{data} has no column {name!r} for --groups. {having_columns(columns)}")
-    codes = pd.factorize(X[found[0]])[0]
+def _groups(data: str, column: pd.Series) -> Any:
+    codes = pd.factorize(column)[0]
     if (codes < 0).any():
-        raise ValueError(f"The group {found[0]!r} is missing in {np.count_nonzero(codes < 0):,} rows of {data}.")
+        raise ValueError(f"The group {column.name!r} is missing in {np.count_nonzero(codes < 0):,} rows of {data}.")
     return codes

@@ -5,11 +5,14 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import is_outlier_detector, is_regressor
 
 from gpusvm.cli.predictions import NUMBER
 from gpusvm.io.dataset import listing
 from gpusvm.io.fields import tidy
+
+MOST_PLAIN_CLASSES = 20  # Numeric labels with no more values pass for classes.
+LONE_SHARE = 0.1
 
 
 def meaning(label: Any) -> Decimal | str:
@@ -17,6 +20,47 @@ def meaning(label: Any) -> Decimal | str:
     text = tidy(str(label))
     text = {"true": "1", "false": "0"}.get(text.lower(), text)
     return Decimal(text) if len(text) < 100 and NUMBER.fullmatch(text) and np.isfinite(float(text)) else text
+
+
+def label_named(word: str, labels: list[Any]) -> Any:
+    """The one that is spelled so, or else means the same. None if there is none."""
+    named = [label for label in labels if word == str(label)]
+    return next(iter(named + [label for label in labels if meaning(word) == meaning(label)]), None)
+
+
+def positive_among(word: str, labels: list[Any]) -> Any:
+    if (label := label_named(word, labels)) is None:
+        raise ValueError(f"--positive {word} is not one of the labels, which are {listing(labels)}.")
+    return label
+
+
+def as_anomalies(y: Any, positive: str | None, is_libsvm: bool) -> Any:
+    """−1 and +1, for a one-class model. In LIBSVM's files +1 alone is normal."""
+    from gpusvm.evaluation.anomalies import as_signs
+
+    distinct, inverse = np.unique(y, return_inverse=True)
+    labels = distinct.tolist()
+    if positive is not None:
+        anomaly = label_named(positive, labels)
+        return as_signs(distinct, positive if anomaly is None else anomaly)[inverse]
+    plain = [int(own) if (own := meaning(label)) in (-1, 0, 1) else label for label in labels]
+    return as_signs(np.array(plain, object), -1 if is_libsvm and plain == [1] else None)[inverse]
+
+
+def is_quantity(y: Any) -> bool:
+    """Whether numbers are plainly measurements: many values that aren't numbered 0, 1, 2, ... as classes would be.
+
+    Then either many occur only once, or neighbouring values are about equally common.
+    """
+    if y.ndim > 1 or y.dtype.kind not in "iuf":
+        return False
+    values, counts = np.unique(y, return_counts=True)
+    if values.size <= MOST_PLAIN_CLASSES or (values[0] in (0, 1) and (np.diff(values) == 1).all()):
+        return False
+    if np.mean(counts == 1) >= LONE_SHARE:
+        return True
+    sizes = np.log(counts)
+    return bool(sizes.std() > 0.5 and np.diff(sizes).std() < 0.7 * sizes.std())
 
 
 def as_the_models(svm: Any, y: Any) -> tuple[Any, str]:
@@ -29,6 +73,8 @@ def as_the_models(svm: Any, y: Any) -> tuple[Any, str]:
         if words := [label for label in labels if isinstance(meaning(label), str)]:
             return None, f"A regression's labels must be numbers, but these include {listing(words)}."
         return np.array([float(meaning(label)) for label in labels])[inverse], ""
+    if is_outlier_detector(svm) and {meaning(label) for label in labels} in ({0}, {0, 1}):
+        return as_anomalies(y, None, is_libsvm=False), ""
     classes = svm.classes_.tolist() if hasattr(svm, "classes_") else [-1, 1]
     alike = defaultdict(list)
     for known in classes:

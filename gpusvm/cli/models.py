@@ -13,16 +13,17 @@ import gpusvm
 from gpusvm.backends.devices import choose_backend, expect_one_job
 from gpusvm.backends.kernel import Term
 from gpusvm.cli import console
-from gpusvm.cli.data import having_columns, name_of, read, require_labels, target_of
+from gpusvm.cli.data import column_for, name_of, read, require_labels, row_weights, target_of
 from gpusvm.cli.options import STREAM, Reading, Running
 from gpusvm.estimators.inputs import check_sign
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.threshold import Threshold, split_threshold
-from gpusvm.io import Dataset, Preparation, read_libsvm_model
+from gpusvm.io import Preparation, read_libsvm_model, write_libsvm_model
 from gpusvm.io.layout import numbered
 from gpusvm.io.libsvm_data import indicator_table
 from gpusvm.io.libsvm_model import is_libsvm_model
-from gpusvm.io.model_file import widened
+from gpusvm.io.model_file import with_width
+from gpusvm.io.tables import column_named
 
 
 class Loaded(NamedTuple):
@@ -30,13 +31,21 @@ class Loaded(NamedTuple):
     steps: list[Any]  # the transformers before it
     is_libsvm: bool
     threshold: Threshold | None = None
+    names: Sequence[str] = ()  # of a Pipeline's steps
 
     @property
     def columns(self) -> list[str]:
         """Those that the model reads by name."""
         if self.preparation:
-            return [name for name in self.preparation._table_columns() if name not in self.preparation.drop]
+            return self.preparation._used_columns()
         return list(getattr([*self.steps, self.svm][0], "feature_names_in_", []))
+
+    @property
+    def prepared_columns(self) -> Any:
+        """The names of those that reach the SVM, or None. A scaler keeps the columns as they are."""
+        if not self.columns:
+            return None
+        return self.preparation.get_feature_names_out() if self.preparation else self.columns
 
     @property
     def preparation(self) -> Any:
@@ -70,6 +79,10 @@ class PredictionInput(NamedTuple):
     threshold: Threshold | None
     kept: dict[str, list[Any]]  # columns that pass through
     has_libsvm_model: bool
+    weight: Any
+    table: Any  # the rows before the steps, if they are a table
+    steps: list[Any]
+    zero_based: bool
 
     @property
     def model(self) -> Any:
@@ -82,11 +95,26 @@ def load_model(path: Path) -> Loaded:
         return Loaded(read_libsvm_model(path, zero_based=True), [], True)
     model, threshold = split_threshold(gpusvm.load(path))
     *steps, svm = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
-    return Loaded(svm, steps, False, threshold)
+    return Loaded(svm, steps, False, threshold, list(getattr(model, "named_steps", ())))
+
+
+def save_like(loaded: Loaded, svm: Any, path: Path, zero_based: bool) -> None:
+    """Save the loaded model with another estimator. `zero_based` says how that has read a model of LIBSVM's."""
+    if loaded.is_libsvm:
+        return write_libsvm_model(svm, path, zero_based=zero_based)
+    svm = with_width(svm, loaded.svm.n_features_in_)
+    model = Pipeline(list(zip(loaded.names, [*loaded.steps, svm], strict=True))) if loaded.names else svm
+    gpusvm.save(loaded.threshold.applied_to(model) if loaded.threshold else model, path)
 
 
 def ready_to_predict(
-    data: str, model: Path, reading: Reading, running: Running, needs_labels: bool = False, keep: Sequence[str] = ()
+    data: str,
+    model: Path,
+    reading: Reading,
+    running: Running,
+    needs_labels: bool = False,
+    keep: Sequence[str] = (),
+    sample_weight: str | None = None,
 ) -> PredictionInput:
     console.hear_library(running)
     loaded = load_model(model)
@@ -97,21 +125,25 @@ def ready_to_predict(
     target = loaded.target if reading.target is None else reading.columns
     needs_labels &= not is_outlier_detector(svm)
     texts = [*loaded.preparation.text_columns_, *loaded.preparation.drop] if loaded.preparation else []
+    texts = [name for name in texts if not (sample_weight and column_named([name], sample_weight))]
     if isinstance(getattr(svm, "classes_", [0])[0], str):
         texts += [str(name) for name in (target, loaded.target) if name]
     zero_based = loaded.zero_based and svm.kernel != "precomputed"
     options = {"zero_based": zero_based, "text_columns": texts, "for_prediction": not needs_labels}
     header = _header(data, loaded.header, reading.header)
-    names = {word: [word, f"column {word}"] for word in keep}  # the second if the file has no header
-    used = [*loaded.columns, *np.atleast_1d(target or []).astype(str)]
-    options["verbatim_columns"] = unused = [name for both in names.values() for name in both if name not in used]
     if data == STREAM and loaded.columns and reading.format is None:
         options["format"] = "csv"
+    options |= _columns_to_read(loaded, target, keep, sample_weight, needs_labels)
     dataset = read(data, reading, running, target=target, header=header, **options)
     data = name_of(data)
-    kept = dict(_kept(data, dataset, both, target_of(dataset, target)) for both in names.values())
-    if kept:
-        dataset = dataset._replace(X=dataset.X.drop(columns=[name for name in kept if name in unused], errors="ignore"))
+    kept = dict(_kept(dataset.X[column_for(data, dataset.X, word, "--keep")]) for word in keep)
+    weight = None
+    unused = list(kept)
+    if sample_weight:
+        unused.append(column_for(data, dataset.X, sample_weight, "--sample-weight"))
+        weight = row_weights(data, dataset.X[unused[-1]])
+    if hasattr(dataset.X, "columns"):
+        dataset = dataset._replace(X=_inputs(dataset.X, loaded, unused))
     target = None if isinstance(header, list) else target_of(dataset, target)
     if needs_labels:
         require_labels(data, dataset)
@@ -137,8 +169,23 @@ def ready_to_predict(
     order = fitted_of(svm).tie_order
     label_order = None if order is None else svm.classes_[order].tolist()
     svm.set_params(device=running.device, n_jobs=running.threads)
+    table = dataset.X if hasattr(dataset.X, "columns") else None
     y = _for_each_label(svm, dataset.y) if is_libsvm else dataset.y
-    return PredictionInput(svm, rows, y, target, is_libsvm, label_order, loaded.threshold, kept, loaded.is_libsvm)
+    return PredictionInput(
+        svm,
+        rows,
+        y,
+        target,
+        is_libsvm,
+        label_order,
+        loaded.threshold,
+        kept,
+        loaded.is_libsvm,
+        weight,
+        table,
+        loaded.steps,
+        zero_based,
+    )
 
 
 def _for_each_label(svm: Any, y: Any) -> Any:
@@ -153,14 +200,29 @@ def _for_each_label(svm: Any, y: Any) -> Any:
     return np.pad(y[:, :count], [(0, 0), (0, max(count - y.shape[1], 0))])
 
 
-def _kept(data: str, dataset: Dataset, names: list[str], target: Any) -> tuple[str, list[Any]]:
-    columns = list(getattr(dataset.X, "columns", []))
-    if found := [name for name in names if name in columns]:
-        cells = dataset.X[found[0]].astype(object).where(dataset.X[found[0]].notna(), "").tolist()
-        return found[0], [int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 1e15 else x for x in cells]
-    if target in names and dataset.y is not None:
-        return target, dataset.y.tolist()
-    raise ValueError(f"{data} has no column {names[0]!r} to keep. {having_columns(columns)}")
+def _columns_to_read(
+    loaded: Loaded, target: Any, keep: Sequence[str], weight: str | None, needs_labels: bool
+) -> dict[str, Any]:
+    """Options for `read_data`, under which a column that nothing needs is no obstacle."""
+    if weight:  # Its column is found afterwards, so any may have to be numbers.
+        return {}
+    if not loaded.columns:
+        return {"verbatim_columns": [*keep, *(f"column {word}" for word in keep)]}
+    return {"used_columns": loaded.columns + (target[1:] if isinstance(target, list) and needs_labels else [])}
+
+
+def _inputs(table: Any, loaded: Loaded, unused: list[str]) -> Any:
+    """The columns for the model. If some are missing, it gets them all, for its error to list."""
+    if not loaded.columns:
+        return table.drop(columns=unused)
+    if not set(loaded.columns) <= set(table):
+        return table
+    return table[[name for name in table if name in loaded.columns] if loaded.preparation else loaded.columns]
+
+
+def _kept(column: Any) -> tuple[str, list[Any]]:
+    cells = column.astype(object).where(column.notna(), "").tolist()
+    return column.name, [int(x) if isinstance(x, float) and x.is_integer() and abs(x) < 1e15 else x for x in cells]
 
 
 def _header(data: str, expected: bool | list[str] | None, given: bool | None) -> bool | list[str] | None:
@@ -181,6 +243,6 @@ def _same_width(svm: Any, rows: Any, data: str) -> tuple[Any, Any]:
         check_sign(rows, (kernel := fitted_of(svm).kernel).kind)
         power = 2 if kernel.description.term == Term.PRODUCT else 1
         rest = abs(rows[:, width:]).power(power).sum(axis=1) ** (1 / power)
-        return widened(svm, width + 1), sp.hstack([rows[:, :width], sp.csr_array(rest[:, None])], "csr")
+        return with_width(svm, width + 1), sp.hstack([rows[:, :width], sp.csr_array(rest[:, None])], "csr")
     rows.resize(rows.shape[0], width)
     return svm, rows

@@ -18,17 +18,20 @@ def flag(names: str, metavar: str | None, text: str, **settings: Any) -> Any:
     return Option(*names.split(), metavar=metavar, help=text, **settings)
 
 
-def numbered(names: str, metavar: str, choices: list[str], *unnumbered: str) -> Any:
-    """A choice by name, or by LIBSVM's number."""
+def numbered(names: str, metavar: str, choices: list[str], *unnumbered: str, more: str, several: bool = False) -> Any:
+    """A choice by name, or by LIBSVM's number. `several` allows a list, with commas."""
     by_number = {str(number): name for number, name in enumerate(choices)}
     listing = ", ".join([*(f"{number} or {name}" for number, name in by_number.items()), *unnumbered])
 
-    def parse(word: str) -> str:
+    def one(word: str) -> str:
         if (name := by_number.get(word, word)) not in (*choices, *unnumbered):
             raise BadParameter(f"{word!r} is not one of {listing}.")
         return name
 
-    return flag(names, metavar, f"{listing}.", parser=parse)
+    def parse(words: str) -> str:
+        return ",".join(dict.fromkeys(map(one, words.split(",")))) if several else one(words)
+
+    return flag(names, metavar, f"{listing}. {more}", parser=parse)
 
 
 def switch(names: str, text: str) -> Any:
@@ -41,7 +44,18 @@ def _device(word: str) -> str:
     return word
 
 
-def _column(word: str) -> str | int:
+def _rule(word: str) -> tuple[str, float | None]:
+    if word in ("corner", "f1"):
+        return word, None
+    if found := re.fullmatch(r"(sensitivity|specificity|precision)=(1(\.0*)?|0?\.[0-9]+|0)", word):
+        return found[1], float(found[2])
+    raise BadParameter(
+        f"{word!r} is not corner, f1, or sensitivity, specificity or precision with a rate from 0 to 1, "
+        "as in sensitivity=0.95."
+    )
+
+
+def name_or_position(word: str) -> str | int:
     return int(word) if re.fullmatch(r"-?[1-9][0-9]*|0", word) else word
 
 
@@ -59,6 +73,12 @@ NewModel = Annotated[
     Path | None, Argument(metavar="MODEL", help="Where to save. By default DATA's name plus .model, in this folder.")
 ]
 Json = Annotated[bool, flag("--json", None, "Print the result as JSON.")]
+Positive = Annotated[
+    str | None, flag("--positive", "LABEL", "The class that matters or, for a one-class model, the anomalies' label.")
+]
+SampleWeight = Annotated[
+    str | None, flag("--sample-weight", "COLUMN", "Weight the rows by this column, which isn't a feature.")
+]
 
 
 @dataclass
@@ -82,7 +102,7 @@ class Reading:
     def columns(self) -> Any:
         """One target's name or position, several targets' names, or None."""
         names = list(dict.fromkeys(self.target or []))
-        return names if len(names) > 1 else _column(names[0]) if names else None
+        return names if len(names) > 1 else name_or_position(names[0]) if names else None
 
 
 @dataclass
@@ -95,8 +115,10 @@ class Running:
 
 @dataclass
 class Fitting:
-    svm_type: Annotated[str, numbered("-s --type", "TYPE", list(ESTIMATORS))] = "c-svc"
-    kernel: Annotated[str, numbered("-t --kernel", "KERNEL", KERNELS, *OTHER_KERNELS)] = "rbf"
+    given_type: Annotated[str | None, numbered("-s --type", "TYPE", list(ESTIMATORS), more="By default c-svc.")] = None
+    kernel: Annotated[
+        str, numbered("-t --kernel", "KERNEL", KERNELS, *OTHER_KERNELS, more="tune takes a list.", several=True)
+    ] = "rbf"
     degree: Annotated[int, flag("-d --degree", "N", "Of the polynomial kernel.", min=0)] = 3
     coef0: Annotated[float, flag("-r --coef0", "X", "The constant in the poly and sigmoid kernels.")] = 0.0
     cache_size: Annotated[
@@ -118,12 +140,33 @@ class Fitting:
         ),
     ] = None
     drop: Annotated[list[str] | None, flag("--drop", "COLUMN", "Leave out a table's column. Repeat it.")] = None
+    sample_weight: SampleWeight = None
+    groups: Annotated[
+        str | None, flag("--groups", "COLUMN", "Keep the rows that share this column's value in one fold.")
+    ] = None
+    positive: Positive = None
+    metric: Annotated[
+        str | None, flag("--metric", "NAME", "A scikit-learn scorer for the cross-validation, such as f1 or roc_auc.")
+    ] = None
+    threshold: Annotated[
+        Any,
+        flag(
+            "--threshold",
+            "RULE[=RATE]",
+            "Choose where the scores are cut: corner, f1, or sensitivity, specificity or precision with a rate.",
+            parser=_rule,
+        ),
+    ] = None
     libsvm: Annotated[bool, flag("--libsvm", None, "Write MODEL in LIBSVM's format, for svm-predict.")] = False
     seed: Annotated[int, flag("--seed", "N", "Draws the folds.", min=0, max=2**32 - 1)] = 0
     max_time: Annotated[float | None, flag("--max-time", "SECONDS", "Stop each fit after this long.")] = None
     checkpoint: Annotated[
         Path | None, flag("--checkpoint", "FILE", "Keep progress here; the same command resumes from it.")
     ] = None
+
+    @property
+    def svm_type(self) -> str:
+        return self.given_type or "c-svc"
 
 
 def with_long_weights(words: list[str]) -> list[str]:

@@ -1,68 +1,72 @@
 """The grid of `tune`, and its search."""
 
-import difflib
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from scipy import stats
-from sklearn.base import clone, is_regressor
-from sklearn.metrics import get_scorer_names
+from sklearn.base import clone, is_outlier_detector, is_regressor
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from gpusvm.backends.kernel import BY_NAME, Form
 from gpusvm.cli import console
 from gpusvm.cli.job import Job
 from gpusvm.cli.options import Fitting, Running
+from gpusvm.cli.scoring import model_for_folds, scorer_for
 from gpusvm.cli.settings import check_parameters
 from gpusvm.model_selection import GridSearchCV, RandomizedSearchCV
 
-NEED_PROBABILITIES = "neg_log_loss", "neg_brier_score", "roc_auc_ov", "d2_log_loss", "d2_brier"
-
 
 def search(
-    job: Job,
-    given: dict[str, Any],
-    draws: int | None,
-    folds: int,
-    metric: str | None,
-    fitting: Fitting,
-    running: Running,
+    jobs: list[Job], given: dict[str, Any], draws: int | None, folds: int, fitting: Fitting, running: Running
 ) -> dict[str, Any]:
-    metric = metric or ("r2" if is_regressor(job.svm) else "accuracy")
-    if metric not in get_scorer_names():
-        close = difflib.get_close_matches(metric, get_scorer_names()) or ["accuracy", "f1_macro", "roc_auc", "r2"]
-        raise ValueError(f"--metric {metric} is not one of scikit-learn's scorers. Try {', '.join(close)}.")
-    if metric.startswith(NEED_PROBABILITIES) and not hasattr(job.svm, "predict_proba"):
-        raise ValueError(f"--metric {metric} needs a classifier's probabilities. Give -b 1.")
-    grid = {name: given[name] or values for name, values in default_grid(job).items()}
-    for name, values in grid.items():
-        for value in values:
-            check_parameters(clone(job.svm).set_params(**{name: value}))
-    model, X = job.for_folds()
-    prefix = "svm__" if hasattr(model, "steps") else ""
-    if getattr(job.svm, "probability", False) and not metric.startswith(NEED_PROBABILITIES):
-        model.set_params(**{f"{prefix}probability": False})
+    """The jobs differ in their kernels, and in the scaling that goes with them."""
+    job = jobs[0]
+    usual = "r2" if is_regressor(job.svm) else "balanced_accuracy" if is_outlier_detector(job.svm) else "accuracy"
+    metric = fitting.metric or usual
     # A large nu is infeasible for unequal classes. Any other failure is the user's to see at once.
     options: dict[str, Any] = {"error_score": np.nan if fitting.svm_type == "nu-svc" else "raise"}
     options |= {"checkpoint": str(fitting.checkpoint)} if fitting.checkpoint else {}
     options |= {"cv": job.folds(folds, fitting.seed), "verbose": console.shows_progress(running)}
-    options |= {"scoring": metric, "refit": False}
-    space = {prefix + name: _range_of(values) if draws else values for name, values in grid.items()}
+    options |= {"scoring": scorer_for(job, metric, running), "refit": False}
+    scalings_differ = any(other.preparation is not job.preparation for other in jobs)
+    model, X = model_for_folds(job, metric, as_pipeline=scalings_differ)
+    prefix = "svm__" if hasattr(model, "steps") else ""
+    grids = {own.svm.kernel: _grid(own, given) for own in jobs}
+    spaces = []
+    for own in jobs:
+        space = {
+            prefix + name: _range_of(values) if draws else values for name, values in grids[own.svm.kernel].items()
+        }
+        space |= {f"{prefix}kernel": [own.svm.kernel]} if len(jobs) > 1 else {}
+        spaces.append(space | ({"prepare__scale": [own.preparation.scale]} if scalings_differ else {}))
     if draws:
-        done = RandomizedSearchCV(model, space, n_iter=draws, random_state=fitting.seed, **options)
+        several = spaces if len(jobs) > 1 else spaces[0]
+        done = RandomizedSearchCV(model, several, n_iter=draws, random_state=fitting.seed, **options)
     else:
-        done = GridSearchCV(model, space, **options)
-    done.fit(X, job.y, **{} if job.groups is None else {"groups": job.groups})
+        done = GridSearchCV(model, spaces, **options)
+    done.fit(X, job.y, **job.fold_params)
     if np.isnan(done.best_score_):
         raise ValueError(f"No candidate has a score for {metric} on every fold.")
-    tried = [{name: candidate[prefix + name] for name in grid} for candidate in done.cv_results_["params"]]
+    tried = [
+        {name.removeprefix(prefix): value for name, value in candidate.items() if name.startswith(prefix)}
+        for candidate in done.cv_results_["params"]
+    ]
     best = tried[done.best_index_]
+    grid = grids[best.get("kernel", job.svm.kernel)]
     ends = [name for name, values in grid.items() if len(values) > 2 and best[name] in (values[0], values[-1])]
     console.notes([f"The best {name}, {best[name]:g}, is at an end of the values tried." for name in ends], running)
     scores = zip(tried, done.cv_results_["mean_test_score"], done.cv_results_["std_test_score"], strict=True)
     candidates = [candidate | {"score": mean, "std": spread} for candidate, mean, spread in scores]
     return {"metric": metric, "folds": done.n_splits_, "score": done.best_score_, "best": best, "tried": candidates}
+
+
+def _grid(job: Job, given: dict[str, Any]) -> dict[str, list[float]]:
+    grid = {name: given[name] or values for name, values in default_grid(job).items()}
+    for name, values in grid.items():
+        for value in values:
+            check_parameters(clone(job.svm).set_params(**{name: value}))
+    return grid
 
 
 def _range_of(values: list[float]) -> Any:

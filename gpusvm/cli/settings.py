@@ -8,17 +8,22 @@ from typer import BadParameter
 
 import gpusvm
 from gpusvm.cli import console
-from gpusvm.cli.labels import meaning
+from gpusvm.cli.labels import label_named
 from gpusvm.cli.options import ESTIMATORS, Fitting, Running
 from gpusvm.cli.wording import flag_of
 from gpusvm.sklearn_private import Interval
 
 
-def estimator_of(penalties: dict[str, Any], fitting: Fitting, running: Running) -> Any:
+def estimator_of(penalties: dict[str, Any], kernel: str, fitting: Fitting, running: Running) -> Any:
     """As in LIBSVM, a flag that the type has no use for is ignored."""
     svm = getattr(gpusvm, ESTIMATORS[fitting.svm_type])()
-    given = {name: getattr(fitting, name) for name in ("kernel", "degree", "coef0", "cache_size", "tol", "max_time")}
-    given |= {"shrinking": bool(fitting.shrinking), "probability": bool(fitting.probability), **penalties}
+    given = {name: getattr(fitting, name) for name in ("degree", "coef0", "cache_size", "tol", "max_time")}
+    given |= {
+        "kernel": kernel,
+        "shrinking": bool(fitting.shrinking),
+        "probability": bool(fitting.probability),
+        **penalties,
+    }
     given |= {"random_state": fitting.seed, "device": running.device, "n_jobs": running.threads}
     svm.set_params(**{name: given[name] for name in svm.get_params() if given.get(name) is not None})
     check_parameters(svm)
@@ -42,10 +47,8 @@ def class_weight_of(words: list[str], classes: list[Any]) -> Any:
         weight = pd.to_numeric(number, errors="coerce")
         if not (name and 0 <= weight < np.inf):
             raise BadParameter(f"a weight is --weight LABEL=X or -wLABEL X, with X at least 0, unlike {word!r}.")
-        named = [label for label in classes if name == str(label)]
-        named += [label for label in classes if meaning(name) == meaning(label)]
-        if named:
-            weights[named[0]] *= float(weight)
+        if (label := label_named(name, classes)) is not None:
+            weights[label] *= float(weight)
         else:
             console.tell("warning", f"No row has the label {name}, so its weight is unused.")
     return weights

@@ -2,11 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
+
 from gpusvm.cli.options import ESTIMATORS
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.schemes import ExclusiveClasses
+from gpusvm.estimators.threshold import Threshold
+
+MOST_WEIGHTS = 10
 
 
-def described(svm: Any) -> dict[str, Any]:
+def described(svm: Any, threshold: Threshold | None = None) -> dict[str, Any]:
     kernel = fitted_of(svm).kernel
     parameters = svm.get_params()
     fields = {"type": {name: word for word, name in ESTIMATORS.items()}[type(svm).__name__], "kernel": svm.kernel}
@@ -18,8 +25,14 @@ def described(svm: Any) -> dict[str, Any]:
         fields["targets"] = fitted_of(svm).scheme.targets
     elif hasattr(svm, "classes_"):
         fields |= {"classes": svm.classes_, "probabilities": bool(svm.probA_.size)}
+    if (positive := fitted_of(svm).positive) is not None:
+        fields["positive"] = svm.classes_[positive]
+    if threshold:
+        fields |= {"threshold": threshold.threshold, "threshold_class": threshold.pos_label}
     if fitted_of(svm).libsvm_header:
         fields |= {"probabilities": True}
+    if hasattr(svm, "compression_error_"):
+        fields["compression_error"] = svm.compression_error_
     return fields | {
         "rows": svm.shape_fit_[0],
         "features": svm.n_features_in_,
@@ -27,3 +40,24 @@ def described(svm: Any) -> dict[str, Any]:
         "kkt_gap": svm.kkt_gap_,
         "device": svm.device_,
     }
+
+
+def largest_weights(svm: Any, names: Any, first_index: int) -> list[dict[str, Any]]:
+    """A linear model's, over all its functions. Columns without `names` go by their index."""
+    weights = sp.coo_array(svm.coef_)
+    entries = []
+    for k in np.argsort(-np.abs(weights.data), kind="stable")[:MOST_WEIGHTS]:
+        column = f"index {weights.col[k] + first_index}" if names is None else names[weights.col[k]]
+        entries.append({"column": column, "weight": weights.data[k], "for": _meaning_of(svm, weights.row[k])})
+    return entries
+
+
+def _meaning_of(svm: Any, function: int) -> str | None:
+    """What a positive weight speaks for."""
+    scheme = fitted_of(svm).scheme
+    if not isinstance(scheme, ExclusiveClasses):
+        return f"target {function + 1}" if scheme.targets > 1 else None
+    first, second = (side[function] for side in scheme.opponents())
+    if scheme.sign < 0:
+        first, second = second, first
+    return f"{svm.classes_[first]} against {svm.classes_[second] if second >= 0 else 'the rest'}"

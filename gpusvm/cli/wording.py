@@ -6,6 +6,7 @@ from gpusvm.messages import Mention, message_of
 OTHER_WORDS = {
     "C": "--cost",
     "estimator": "-s epsilon-svr",
+    "pos_label": "--positive",
     "scaler": "--scale",
     "warm_start": "a rerun with --checkpoint",
 }

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.protocol import Floats
-from gpusvm.estimators.functions import Functions, Record
+from gpusvm.estimators.functions import Functions
+from gpusvm.estimators.model import KernelModel
 from gpusvm.messages import Message, argument
 
 
@@ -24,11 +25,16 @@ def constant_model(functions: Functions, y: Any, weight: Floats) -> str | None:
     return None
 
 
-def out_of_time(max_time: float, record: Record, otherwise: str) -> str:
+def out_of_time(max_time: float, model: KernelModel, otherwise: str) -> str:
     """`otherwise` says what is unfinished if every function has been checked."""
+    record = model.record
     unchecked = np.isinf(record.gap)
     unfinished = "The gap wasn't checked" if unchecked.any() else otherwise
-    if untouched := np.count_nonzero(unchecked & (record.steps == 0)):
+    if model.sample_rows:
+        which = "The model is" if unchecked.all() else "Some of its functions are"
+        unfinished = f"{which} fitted on a random sample of {model.sample_rows:,} of the {model.shape[0]:,} rows"
+        unfinished += ", and the gap wasn't checked"
+    elif untouched := np.count_nonzero(unchecked & (record.steps == 0)):
         unfinished += f", and {untouched} of {record.gap.size} functions weren't reached"
     cause = "Solver terminated early (" + argument("max_time", float(max_time)) + "). "
     return cause + f"{unfinished}. Raise " + argument("max_time", text="max_time")

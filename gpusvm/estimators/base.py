@@ -36,7 +36,7 @@ class BaseSVM(fitting.Estimator):
         self.intercept_ = scheme.sign * model.intercept
         table = scheme.sign * scheme.coefficient_table(model.coef, model.segment)
         # scikit-learn's coefficients are sparse when its data is.
-        self.dual_coef_ = type(model.vectors)(table) if sp.issparse(model.vectors) else table
+        self.dual_coef_ = type(model.vectors)(table) if model.is_sparse else table
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X, an array, DataFrame or sparse matrix on the host or a GPU. `sample_weight` scales penalties."""
@@ -48,7 +48,7 @@ class BaseSVM(fitting.Estimator):
         if not self._vectors_suffice:
             return callables.values(self.kernel, X, model.training_data), model
         values = callables.values(self.kernel, X, _safe_indexing(model.training_data, model.vectors))
-        return values, replace(model, vectors=np.arange(values.shape[1], dtype=np.int32))
+        return values, replace(model, kept_vectors=np.arange(values.shape[1], dtype=np.int32))
 
     def _outputs(self, X: Any) -> Outputs:
         """The model on the device that should evaluate X, and X as that device takes it."""
@@ -59,7 +59,7 @@ class BaseSVM(fitting.Estimator):
             X = inputs.checked_matrix(X, self)
         else:
             X, model = self._against_vectors(X, model)
-        if sp.issparse(model.vectors) and not sp.issparse(X):
+        if model.is_sparse and not sp.issparse(X):
             X = inputs.checked_matrix(sp.csr_array(arrays.to_host(X)))
         elif sp.issparse(X) and model.kernel.kind == Kind.PRECOMPUTED:
             raise ValueError(f"cannot use sparse input in {type(self).__name__!r} with a precomputed kernel")
@@ -68,7 +68,7 @@ class BaseSVM(fitting.Estimator):
             X = inputs.for_backend(X, backend)
             inputs.finite_moments(X, backend)
         inputs.check_sign(X, model.kernel.kind)
-        in_blocks = sp.issparse(X) and not sp.issparse(model.vectors)
+        in_blocks = sp.issparse(X) and not model.is_sparse
         return Outputs(Densifying(model.on(backend)) if in_blocks else model.on(backend), X, self._precision())
 
     def _prediction_backend(self, X: Matrix) -> Backend:
@@ -95,6 +95,21 @@ class BaseSVM(fitting.Estimator):
     def support_vectors_(self) -> Any:
         model = fitted_of(self)
         return np.empty((0, 0)) if model.kernel.kind == Kind.PRECOMPUTED else model.float64_vectors()
+
+    @property
+    def gamma_(self) -> float:
+        """The number that `gamma` came to."""
+        kernel = fitted_of(self).kernel
+        if "gamma" not in kernel.description.parameters:
+            raise AttributeError("gamma_ is only available for a kernel that has a gamma")
+        return kernel.gamma
+
+    @property
+    def compression_error_(self) -> float:
+        """What `compress` measured, if the model comes from it."""
+        if (error := fitted_of(self).compression_error) is None:
+            raise AttributeError("compression_error_ is only available on the result of gpusvm.compress")
+        return error
 
     @property
     def coef_(self) -> Any:

@@ -1,5 +1,6 @@
 """Fitted models to and from scikit-learn's classes. This is the one place that touches their private attributes."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.estimators import inputs, labels
 from gpusvm.estimators.functions import Record
 from gpusvm.estimators.model import KernelModel, fitted_of, install
+from gpusvm.estimators.packing import packed
 from gpusvm.estimators.schemes import scheme_for
 
 SHARED_ATTRIBUTES = "classes_", "class_weight_", "n_features_in_", "feature_names_in_"
@@ -31,8 +33,15 @@ def to_sklearn(ours: Any) -> Any:
     theirs = getattr(svm, ours._sklearn_name)()
     params = {name: value for name, value in ours.get_params().items() if name in theirs.get_params()}
     calibrated = bool(np.size(getattr(ours, "probA_", [])))
-    if not calibrated:
-        params.pop("probability", None)
+    if calibrated and "probability" not in params:  # scikit-learn 1.11 has removed it.
+        calibrated = False
+        warnings.warn(
+            "This scikit-learn's SVMs have no probabilities, so the converted model has no predict_proba. To keep them "
+            "without gpusvm, use gpusvm.io.write_onnx_model or write_libsvm_model.",
+            stacklevel=3,
+        )
+    params.pop("probability", None)  # Any value but its default is deprecated, and warns in a later fit.
+    params |= {"probability": True} if calibrated else {}
     if model.training_data is None:  # the parameters may have been changed since the fit
         params |= {"kernel": model.kernel.kind.name.lower()}
     if "coef0" in model.kernel.description.parameters:
@@ -40,7 +49,7 @@ def to_sklearn(ours: Any) -> Any:
     theirs.set_params(**params | {"cache_size": ours.cache_size or theirs.cache_size})
     _copy_attributes(ours, theirs, *SHARED_ATTRIBUTES, "support_", "intercept_", "offset_", "shape_fit_", "fit_status_")
 
-    sparse = sp.issparse(model.vectors)
+    sparse = model.is_sparse
     table = inputs.dense(ours.dual_coef_)
     theirs._sparse = sparse
     theirs._gamma = model.kernel.gamma
@@ -49,7 +58,9 @@ def to_sklearn(ours: Any) -> Any:
     theirs.dual_coef_, theirs._dual_coef_ = (_table(sign * table, sparse) for sign in (1, model.scheme.sign))
     theirs._intercept_ = model.intercept.copy()
     theirs._n_support = np.resize(ours.n_support_, max(2, ours.n_support_.size))
-    theirs._probA, theirs._probB = (np.array(getattr(ours, name, [])) for name in ("probA_", "probB_"))
+    theirs._probA, theirs._probB = (
+        np.array(getattr(ours, name) if calibrated else []) for name in ("probA_", "probB_")
+    )
     theirs._num_iter = np.minimum(model.record.steps, 2**31 - 1).astype(np.int32)
     theirs.n_iter_ = theirs._num_iter if hasattr(ours, "classes_") else ours.n_iter_
     if model.training_data is not None:
@@ -77,9 +88,8 @@ def from_sklearn(cls: Any, theirs: Any) -> Any:
         if theirs.n_support_.size != classes:
             raise ValueError("This model was fitted with a weightless class, which scikit-learn records wrongly.")
         segment = np.repeat(np.arange(classes, dtype=np.int32), theirs.n_support_)
-        ours.probability = bool(theirs._probA.size)
-        ours.probA_ = theirs._probA.copy()
-        ours.probB_ = theirs._probB.copy()
+        ours.probA_, ours.probB_ = (np.array(getattr(theirs, name, [])) for name in ("_probA", "_probB"))
+        ours.probability = bool(ours.probA_.size)
     coef = labels.coefficients_by_pair(table.reshape(classes - 1, support.size), segment, classes)
     vectors = support if kind == Kind.PRECOMPUTED else theirs.support_vectors_.copy()
     record = Record.unknown(coef.shape[1], theirs.epsilon if cls._sklearn_name == "SVR" else np.nan)
@@ -87,7 +97,7 @@ def from_sklearn(cls: Any, theirs: Any) -> Any:
     model = KernelModel(
         kernel=kernel,
         shift=inputs.shift_for(vectors, kernel),
-        vectors=vectors,
+        kept_vectors=packed(vectors),
         coef=coef,
         intercept=theirs._intercept_.copy(),
         scheme=scheme_for(getattr(theirs, "classes_", None)),

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,13 +22,15 @@ from gpusvm.backends import arrays
 from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Floats, Matrix
-from gpusvm.estimators import advice, callables, inputs, warm_start
+from gpusvm.estimators import advice, callables, inputs, samples, warm_start
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import KernelModel, fitted_of, install
+from gpusvm.estimators.packing import Packed, packed
 from gpusvm.estimators.parameters import CommonParameters, check_parameters
-from gpusvm.estimators.planning import Basis, set_up
-from gpusvm.estimators.progress import gap_bar
+from gpusvm.estimators.planning import Basis, basis_of, set_up
+from gpusvm.estimators.progress import progress_bar
 from gpusvm.estimators.request import Request
+from gpusvm.estimators.samples import Sample
 from gpusvm.messages import argument
 from gpusvm.solver.checkpoint import Checkpoint
 from gpusvm.solver.control import Control
@@ -77,31 +79,68 @@ def fit(svm: Estimator, X: Any, y: Any, sample_weight: Any, method: Method | Non
     `identity` tells the checkpoint of another `method` from a plain fit's.
     """
     svm._validate_params()
-    control = Control(deadline=time.monotonic() + (svm.max_time or math.inf))
+    deadline = time.monotonic() + (svm.max_time or math.inf)
     before = copy.copy(svm)
-    try:
-        training = checked(svm, X, y, sample_weight)
-        if svm.checkpoint is not None:
-            job = {"data": _data_of(training), "parameters": svm, **identity}
-            control.checkpoint = Checkpoint(Journal(svm.checkpoint, svm.checkpoint_interval, job, LIMITS))
-        if method is None:
-            solve = partial(warm_start.solve_all, earlier=_earlier_functions(svm, before, training))
-            model = on_one_device(svm, training, control, solve)
-        else:
-            model = method(svm, training, control)
-        if control.timed_out and model.intercept.size > 1:
-            model = replace(model, unfinished_job=_job_digest(svm, training))
-        install(svm, model)
-        if control.checkpoint and model.status:
-            control.checkpoint.write()
-        elif control.checkpoint:
-            control.checkpoint.journal.remove()
-    except BaseException as error:
-        svm.__dict__ = before.__dict__
-        if not isinstance(error, StartAgainError):
-            raise
-        return fit(svm, X, y, sample_weight, method, **identity)
+    while True:
+        try:
+            return _fit(svm, before, checked(svm, X, y, sample_weight), Control(deadline=deadline), method, identity)
+        except BaseException as error:
+            svm.__dict__ = dict(vars(before))
+            if not isinstance(error, StartAgainError):
+                raise
+
+
+def _fit(
+    svm: Estimator,
+    before: Estimator,
+    training: Training,
+    control: Control,
+    method: Method | None,
+    identity: dict[str, Any],
+) -> bool:
+    if svm.checkpoint is not None:
+        job = {"data": _data_of(training), "parameters": svm, **identity}
+        control.checkpoint = Checkpoint(Journal(svm.checkpoint, svm.checkpoint_interval, job, LIMITS))
+    with progress_bar(svm.tol, training.X.shape[0], control) if svm.verbose else nullcontext():
+        model = method(svm, training, control) if method else _in_time(svm, before, training, control)
+    if control.timed_out:
+        model = replace(model, unfinished_job=_job_digest(svm, training))
+    install(svm, model)
+    if control.checkpoint and model.status:
+        control.checkpoint.write()
+    elif control.checkpoint:
+        control.checkpoint.journal.remove()
     return control.timed_out
+
+
+def _in_time(svm: Estimator, before: Estimator, training: Training, control: Control) -> KernelModel:
+    """The plain fit. Where `max_time` ends it far from the optimum, the fit of a sample stands in."""
+    earlier, sample = _earlier_functions(svm, before, training)
+    if earlier is None and control.deadline < math.inf and (size := samples.first_size(training.request)):
+        basis = basis_of(svm, training.X)
+        # A checkpoint must get on with all the rows in every run, so it leaves the samples half of the time.
+        deadline = (time.monotonic() + control.deadline) / 2 if control.checkpoint else control.deadline
+        own = Control(control.watcher, deadline)
+        sample = samples.fit_samples(svm, basis, training.request, size, own)
+        if sample and own.timed_out and not control.checkpoint:
+            control.timed_out = True
+            model = assembled(svm, sample.functions, basis, training, timed_out=True)
+            return replace(
+                model, kept_vectors=packed(model.kept_vectors), sample_rows=sample.rows, progress=sample.functions.coef
+            )
+    standing_in: dict[str, Any] = {}
+
+    def solve(solver: Solver, request: Request) -> Functions:
+        reached = warm_start.solve_all(solver, request, earlier)
+        if not (sample and control.timed_out):
+            return reached
+        if not reached.is_close.all():
+            standing_in.update(sample_rows=sample.rows, progress=reached.coef)
+        functions = samples.improved(sample, reached, sample.rows).functions
+        return functions._replace(record=functions.record._replace(steps=reached.record.steps))
+
+    model = on_one_device(svm, training, control, solve)
+    return replace(model, **standing_in) if standing_in else model
 
 
 def checked(svm: Estimator, X: Any, y: Any, sample_weight: Any) -> Training:
@@ -116,12 +155,11 @@ def on_one_device(
 ) -> KernelModel:
     request = training.request
     segment = request.targets.segment
-    with (
-        gap_bar(svm.tol) if svm.verbose else nullcontext() as control.on_progress,
-        set_up(svm, training.X, segment, request.most_variables(segment), control) as (solver, basis),
-    ):
+    with set_up(svm, training.X, segment, request.most_variables(segment), control) as (solver, basis):
         model = assembled(svm, solve(solver, request), basis, training, control.timed_out)
-        solver.keep_vectors(model.support, model.vectors)
+        model.kept_vectors = packed(model.kept_vectors)
+        if not isinstance(model.kept_vectors, Packed):
+            solver.keep_vectors(model.support, model.kept_vectors)
     return model
 
 
@@ -145,13 +183,13 @@ def assembled(
         svm._vectors_suffice = callables.vectors_suffice(svm.kernel, training.called_on, support, basis.X)
         shape = getattr(training.called_on, "shape", shape[:1])
     if message := advice.constant_model(functions, request.targets.y, request.targets.weight):
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=7)
     is_given = basis.kernel.kind == Kind.PRECOMPUTED
     unsolved = record.gap > svm.tol * functions.tol_share
     return KernelModel(
         kernel=basis.kernel,
         shift=None if is_given else basis.shift,
-        vectors=support if is_given else inputs.support_vectors(basis.X, support),
+        kept_vectors=support if is_given else inputs.support_vectors(basis.X, support),
         coef=coef,
         intercept=functions.intercept,
         squared_norm=functions.squared_norm if is_given else None,  # Other models can compute it from their vectors.
@@ -170,7 +208,7 @@ def assembled(
 def warn_unless_converged(svm: Estimator, timed_out: bool = False) -> None:
     model = fitted_of(svm)
     if timed_out and svm.max_time:
-        message = advice.out_of_time(svm.max_time, model.record, "The probabilities are unfinished")
+        message = advice.out_of_time(svm.max_time, model, "The probabilities are unfinished")
         message += "; " + argument("warm_start", True) + " continues from here."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     elif model.status:
@@ -190,12 +228,16 @@ def _training_matrix(svm: Estimator, X: Any) -> Matrix:
     return X
 
 
-def _earlier_functions(svm: Estimator, before: Estimator, training: Training) -> Functions | None:
+def _earlier_functions(svm: Estimator, before: Estimator, training: Training) -> tuple[Functions | None, Sample | None]:
+    """Those to start from and, if the last fit of this very job ended with a sample's, those too."""
     if not (svm.warm_start and warm_start.continues(svm, before, training.request)):
-        return None
-    job = fitted_of(before).unfinished_job
-    is_same_job = job is not None and job == _job_digest(svm, training)
-    return warm_start.functions_of(before, training.X.shape[0], certified=is_same_job)
+        return None, None
+    model = fitted_of(before)
+    is_same_job = model.unfinished_job is not None and model.unfinished_job == _job_digest(svm, training)
+    functions = warm_start.functions_of(before, training.X.shape[0], certified=is_same_job)
+    if not (is_same_job and model.sample_rows):
+        return functions, None
+    return functions._replace(coef=model.progress), Sample(functions, model.sample_rows)
 
 
 def _data_of(training: Training) -> tuple[Any, ...]:

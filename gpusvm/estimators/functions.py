@@ -10,6 +10,8 @@ from gpusvm.backends.protocol import Counts, Floats, Indices, Mask
 from gpusvm.estimators.probability import UNFITTED_SIGMOID
 from gpusvm.solver.formulations import Fit
 
+CLOSE_GAP = 0.5  # of the spread of a function's values. Below it, more steps change few predictions.
+
 
 class Record(NamedTuple):
     """How each function's fit went. NaN stands for what an imported model doesn't say."""
@@ -36,6 +38,7 @@ class Functions(NamedTuple):
     sigmoid: Floats  # (functions, 2)
     at_step_limit: Mask
     tol_share: Floats  # see `Fit`
+    is_close: Mask  # to its optimum, so that it predicts about as well, whether or not `max_time` has cut it short
     record: Record
 
     @classmethod
@@ -59,6 +62,7 @@ class Functions(NamedTuple):
             sigmoid=np.tile(UNFITTED_SIGMOID, (count, 1)),
             at_step_limit=np.zeros(count, bool),
             tol_share=np.ones(count),
+            is_close=np.zeros(count, bool),
             record=Record.unknown(count, epsilon=0.0)._replace(gap=np.full(count, np.inf)),
         )
 
@@ -114,6 +118,7 @@ def _figures_of(fit: Fit, sigmoid: Floats | None) -> dict[str, Any]:
         "sigmoid": ones[:, None] * UNFITTED_SIGMOID if sigmoid is None else sigmoid,
         "at_step_limit": solution.at_step_limit,
         "tol_share": fit.tol_share * ones,
+        "is_close": _is_close(fit) if solution.timed_out else ones > 0,
         "gap": solution.gap,
         "steps": solution.steps,
         "dual_objective": fit.dual_objective,
@@ -121,3 +126,11 @@ def _figures_of(fit: Fit, sigmoid: Floats | None) -> dict[str, Any]:
         "scale": fit.scale * ones,
         "epsilon": fit.epsilon * ones,
     }
+
+
+def _is_close(fit: Fit) -> Mask:
+    """By the running gradient. The spread is at most that of the targets, which is 1 for two equal classes."""
+    solution = fit.solution
+    spread = min(fit.values().std(), fit.task.target.std() or np.inf)
+    running = (solution.steps > 0) & (fit.scale * solution.running_gap() < CLOSE_GAP * spread)
+    return np.isfinite(solution.gap) | running

@@ -60,12 +60,15 @@ class MarginGeometry(BaseSVM):
         model = fitted_of(self)
         if model.squared_norm is None:
             if model.kernel.kind == Kind.PRECOMPUTED:
-                raise AttributeError("An imported model with a precomputed kernel doesn't hold its margin's width.")
-            expansion = model.on(self._prediction_backend(model.vectors))
+                raise AttributeError(
+                    "An imported or compressed model with a precomputed kernel doesn't hold its margin's width."
+                )
+            vectors = model.vectors
+            expansion = model.on(self._prediction_backend(vectors))
             total = np.zeros(model.intercept.size)
             step = max(1, NORM_VALUES // total.size)
             for first in range(0, self.support_.size, step):
-                values = expansion.evaluate(model.vectors[first : first + step]) - model.intercept
+                values = expansion.evaluate(vectors[first : first + step]) - model.intercept
                 total += model.coef[first : first + step].multiply(values).sum(axis=0)
             model.squared_norm = total
         with np.errstate(invalid="ignore"):

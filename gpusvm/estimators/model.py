@@ -12,6 +12,7 @@ from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Backend, Expansion, Floats, Indices, Matrix
 from gpusvm.estimators.functions import Record
 from gpusvm.estimators.outputs import KnownValues
+from gpusvm.estimators.packing import Packed, is_sparse, unpacked
 from gpusvm.estimators.schemes import Scheme
 
 
@@ -24,7 +25,7 @@ class KernelModel:
 
     kernel: Kernel
     shift: Floats | None
-    vectors: Matrix  # float32 if dense X was; for a precomputed kernel, the training rows' numbers
+    kept_vectors: Matrix | Packed  # see `vectors`
     coef: sp.csr_array
     intercept: Floats
     scheme: Scheme
@@ -37,14 +38,28 @@ class KernelModel:
     status: int = 0  # 1 if the fit is unfinished, whatever its gap
     tie_order: Any = None  # of the classes in a tied vote, if a LIBSVM file had them in another than sorted order
     libsvm_header: dict[str, Any] | None = None  # a regression's or one-class model's `-b 1`, as such a file's lines
+    positive: int | None = None  # the place of the class that matters, if the command line has named one
     training_data: Any = None  # for a callable kernel
     at_step_limit: bool = False
     unfinished_job: str | None = None  # a digest of the data and the parameters, if `max_time` ended the fit
+    sample_rows: int | None = None  # that the functions were fitted on, if `max_time` allowed only a sample
+    progress: sp.csr_array | None = None  # then the coefficients that were reached on all the rows, for `warm_start`
+    compression_error: float | None = None  # as `compress` measured it
     _ready: tuple[Any, Expansion] | None = field(default=None, init=False, repr=False)
 
+    @property
+    def vectors(self) -> Matrix:
+        """Unpacked at each use. Dense ones may be float32. For a precomputed kernel, the training rows' numbers."""
+        return unpacked(self.kept_vectors)
+
+    @property
+    def is_sparse(self) -> bool:
+        return is_sparse(self.kept_vectors)
+
     def float64_vectors(self) -> Matrix:
-        """As users and files get them."""
-        return self.vectors.astype(np.float64) if self.vectors.dtype == np.float32 else self.vectors
+        """As users get them."""
+        vectors = self.vectors
+        return vectors.astype(np.float64) if vectors.dtype == np.float32 else vectors
 
     def on(self, backend: Backend) -> Expansion:
         """The last device's copy is kept, so that repeated predictions don't prepare it again."""

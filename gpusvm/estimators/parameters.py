@@ -104,11 +104,11 @@ kernel : str or callable, default="rbf"
         Megabytes for cached kernel values and the solver's state. None takes a quarter of the host's free memory,
         or 85% of a GPU's.
     verbose : bool, default=False
-        Whether to show a progress bar on the gap.
+        Whether to show a progress bar, with an estimate of the time left.
     max_iter : int, default=-1
         The most SMO steps for each problem. With -1 the limit is 10⁸, or 2,000 a variable if that is more.
     max_time : float or None, default=None
-        Seconds after which the fit ends with the model that it has, and a warning.
+        Seconds after which the fit ends, with a warning. If all the rows would take longer, it fits a sample of them.
     warm_start : bool, default=False
         Whether to continue from the last solution, as after a change of C or `tol`, or with rows appended.
     checkpoint : path or None, default=None
@@ -130,11 +130,15 @@ COMMON_ATTRIBUTES = """support_ : ndarray of shape (n_SV,)
         Empty for a precomputed or callable kernel.
     coef_ : ndarray or sparse matrix of shape (n_functions, n_features)
         w, for the linear kernel only.
+    gamma_ : float
+        The number that `gamma` came to, for the kernels that have one.
     primal_objective_, dual_objective_ : ndarray of shape (n_functions,)
         The optimum lies between the two. Like the solver's kernel values, they may carry float32's rounding.
     kkt_gap_ : float
         The largest violation of the optimality conditions, checked in float64. Above `tol`, `fit` has warned.
-        It is infinite if `max_time` left no time to check.
+        It is infinite if `max_time` left no time to check, and NaN for an imported or a compressed model.
+    compression_error_ : float
+        Only on the result of `compress`, which measured it.
     fit_status_ : int
         0 if the gap is within `tol`, else 1.
     device_ : str

@@ -59,7 +59,7 @@ def set_up(
         warnings.warn(
             f"With the linear kernel and {count:,} rows, a primal solver such as scikit-learn's LinearSVC, LinearSVR "
             "or SGDClassifier is far quicker: its time grows with the rows, and this one's with their square.",
-            stacklevel=6,
+            stacklevel=8,
         )
     numpy_agrees = partial(_numpy_agrees, settings, X, variables)
     allowed = 2**20 * (settings.cache_size or np.inf)

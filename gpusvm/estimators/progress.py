@@ -1,24 +1,42 @@
 """The progress bar of `verbose=True`."""
 
 import math
-from collections.abc import Callable, Iterator
+import threading
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
+
+from gpusvm.backends.background import Background
+from gpusvm.estimators.time_left import TimeLeft
+from gpusvm.solver.control import Control
+
+REDRAW_SECONDS = 0.25
 
 
 @contextmanager
-def gap_bar(tol: float) -> Iterator[Callable[[float], None]]:
-    """The gap falls about geometrically, so the bar measures its logarithm, from the largest seen down to `tol`."""
+def progress_bar(tol: float, rows: int, control: Control) -> Iterator[None]:
+    """A thread of its own draws it, since a certificate or a factorisation may keep the solver for many seconds."""
     from tqdm.auto import tqdm
 
-    with tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {desc} [{elapsed}]", miniters=0) as bar:
-        largest = 2 * tol
+    control.watcher = outlook = TimeLeft(tol)
+    ended = threading.Event()
+    with tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}]") as bar:
 
-        def show(gap: float) -> None:
-            nonlocal largest
-            if math.isfinite(gap):
-                largest = max(largest, gap)
-                bar.set_description_str(f"gap {gap:.2e}, tol {tol:g}", refresh=False)
-                bar.n = 1 - math.log(max(gap, tol) / tol) / math.log(largest / tol)
-                bar.update(0)
+        def draw(left: float | None) -> None:
+            elapsed = bar.format_dict["elapsed"]
+            if left is not None:  # tqdm takes the time left from the share that is done.
+                bar.n = elapsed / (elapsed + max(min(left, control.deadline - time.monotonic()), 0) or 1)
+            sample = f"sample of {outlook.rows:,} rows, " if 0 < outlook.rows < rows else ""
+            bar.set_description_str(f"{sample}gap {outlook.gap:.2e}, tol {tol:g}" if math.isfinite(outlook.gap) else "")
 
-        yield show
+        def keep_drawing() -> None:
+            while not ended.wait(REDRAW_SECONDS):
+                draw(outlook.seconds())
+
+        drawing = Background(keep_drawing)
+        try:
+            yield
+        finally:
+            ended.set()
+            drawing.wait()
+        draw(0.0)

@@ -28,6 +28,13 @@ class Request(NamedTuple):
         """In one problem, on rows with these segments."""
         return self.formulation.variables_per_row * self.scheme.most_rows(segment)
 
+    def all_variables(self) -> int:
+        """In all the functions' problems."""
+        segment = self.targets.segment[self.targets.weight > 0]
+        pairs = self.scheme.segments()
+        rows = len(pairs) * segment.size if pairs.max() < 0 else pairs.max() * segment.size
+        return int(self.formulation.variables_per_row * rows)
+
     def bundle_size(self, solver: Solver) -> int:
         """How many functions one task may hold."""
         bundles = self.scheme.bundles and self.formulation.bundles

@@ -9,9 +9,10 @@ import scipy.sparse as sp
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.estimators.functions import Record
 from gpusvm.estimators.model import KernelModel, fitted_of, install
+from gpusvm.estimators.packing import Packed, packed
 from gpusvm.estimators.schemes import scheme_for
 
-VERSION = 2
+VERSION = 3
 # Each stored name, and the estimator's attribute, where it has one.
 ATTRIBUTES = {
     "n_features": "n_features_in_",
@@ -22,9 +23,15 @@ ATTRIBUTES = {
     "prob_b": "probB_",
 }
 SCHEME_FIELDS = "targets", "against_rest"  # stored among those, as are the model's optional fields
-OPTIONAL_FIELDS = "tie_order", "libsvm_header"
-PICKLED_FIELDS = "training_data", "at_step_limit", "unfinished_job"  # which a model file leaves out
-ARRAYS = "shift", "vectors", "coef", "intercept", "squared_norm"
+OPTIONAL_FIELDS = "tie_order", "libsvm_header", "positive", "compression_error"
+PICKLED_FIELDS = (
+    "training_data",
+    "at_step_limit",
+    "unfinished_job",
+    "sample_rows",
+    "progress",
+)  # which a model file leaves out
+ARRAYS = "shift", "coef", "intercept", "squared_norm"
 # What `install` derives from those.
 DERIVED = {"_fitted", "_known", "support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "offset_"}
 DERIVED |= {"shape_fit_", "device_", "kkt_gap_", "fit_status_", "n_iter_", "dual_objective_", "primal_objective_"}
@@ -36,11 +43,12 @@ def of(svm: Any) -> dict[str, Any]:
     attributes |= {key: getattr(fitted.scheme, key) for key in SCHEME_FIELDS}
     attributes |= {key: value for key in OPTIONAL_FIELDS if (value := getattr(fitted, key)) is not None}
     kernel = fitted.kernel
+    vectors = packed(fitted.kept_vectors)
     return {
         "attributes": attributes,
         "kernel": kernel._asdict() | {"kind": kernel.kind.name.lower()},
         **{key: getattr(fitted, key) for key in ARRAYS},
-        "vectors": fitted.float64_vectors(),
+        "vectors": vectors._asdict() if isinstance(vectors, Packed) else vectors,
         "support": fitted.support,
         "support_class": fitted.segment,
         "fit": fitted.record._asdict() | {"shape": svm.shape_fit_, "device": svm.device_, "status": svm.fit_status_},
@@ -56,8 +64,10 @@ def restored(svm: Any, state: dict[str, Any]) -> KernelModel:
         setattr(svm, ATTRIBUTES[key], value)
     kernel, fit = state["kernel"], state["fit"]
     kernel = Kernel(Kind[kernel["kind"].upper()], float(kernel["gamma"]), float(kernel["coef0"]), int(kernel["degree"]))
+    vectors = state["vectors"]
     return KernelModel(
         kernel=kernel,
+        kept_vectors=Packed(**vectors) if isinstance(vectors, dict) else packed(vectors),
         scheme=scheme_for(attributes.get("classes"), **scheme),
         record=Record._make(fit[key] for key in Record._fields),
         support=state["support"],
@@ -75,8 +85,9 @@ def pickled(svm: Any) -> dict[str, Any]:
     if not hasattr(svm, "_fitted"):
         return {"version": VERSION, "own": dict(vars(svm))}
     own = {key: value for key, value in vars(svm).items() if key not in {*DERIVED, *ATTRIBUTES.values()}}
-    model = {key: _parts(value) if sp.issparse(value) else value for key, value in of(svm).items()}
+    model = {key: _parts(value) for key, value in of(svm).items()}
     extras = {key: getattr(fitted_of(svm), key) for key in PICKLED_FIELDS}
+    extras["progress"] = _parts(extras["progress"])
     return {"version": VERSION, "own": own, "model": model, "extras": extras}
 
 
@@ -86,8 +97,9 @@ def unpickle(svm: Any, state: dict[str, Any]) -> None:
     require_known(state["version"])
     vars(svm).update(state["own"])
     if "model" in state:
-        model = state["model"] | {key: _matrix(state["model"][key]) for key in ARRAYS}
-        install(svm, replace(restored(svm, model), **state["extras"]))
+        model = state["model"] | {key: _matrix(state["model"][key]) for key in (*ARRAYS, "vectors")}
+        extras = state["extras"] | {"progress": _matrix(state["extras"].get("progress"))}
+        install(svm, replace(restored(svm, model), **extras))
 
 
 def require_known(version: int) -> None:
@@ -95,8 +107,10 @@ def require_known(version: int) -> None:
         raise ValueError(f"The pickle has version {version}, and this gpusvm reads up to {VERSION}. Upgrade gpusvm.")
 
 
-def _parts(matrix: Any) -> tuple[Any, ...]:
-    """SciPy's own pickles name its private modules."""
+def _parts(matrix: Any) -> Any:
+    """SciPy's own pickles name its private modules. Anything but a sparse matrix stays as it is."""
+    if not sp.issparse(matrix):
+        return matrix
     return isinstance(matrix, sp.spmatrix), (matrix.data, matrix.indices, matrix.indptr), matrix.shape
 
 
@@ -113,6 +127,7 @@ def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:
     extras = {name: state.pop(f"_{name}") for name in (*OPTIONAL_FIELDS, *PICKLED_FIELDS) if f"_{name}" in state}
     state["_fitted"] = KernelModel(
         kernel=old.kernel,
+        kept_vectors=packed(vars(old)["vectors"]),
         scheme=scheme_for(state.get("classes_"), against_rest=state.pop("_against_rest", False)),
         record=state.pop("_record"),
         support=state["support_"],
@@ -142,9 +157,10 @@ def check_consistency(svm: Any, model: KernelModel) -> None:
         floats = [*floats, vectors]
         shapes = [*shapes, (count, width)]
     else:
-        sound = True
-        floats = [*floats, vectors, model.shift]
-        shapes = [*shapes, (count, width), (width,)]
+        sound = vectors.dtype in (np.float32, np.float64) and vectors.shape == (count, width)
+        floats = [*floats, model.shift]
+        shapes = [*shapes, (width,)]
+    sound = sound and model.positive in (None, *range(classes))
     typed = all(table.dtype == np.float64 and table.shape == shape for table, shape in zip(floats, shapes, strict=True))
     if not (sound and typed and segment.shape == (count,) and segment.max(initial=0) < classes):
         raise ValueError("its arrays don't fit each other")

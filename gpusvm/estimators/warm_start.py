@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from gpusvm.backends.protocol import Counts, Mask
 from gpusvm.estimators.functions import Functions, Record
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.probability import FOLDS
 from gpusvm.estimators.request import Request, with_guesses
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
@@ -20,6 +21,9 @@ def solve_all(solver: Solver, request: Request, earlier: Functions | None = None
     which = np.arange(request.scheme.functions)
     if earlier:
         which = _neediest_first(earlier.record, request.finished(earlier, solver.tol))
+    if control.watcher:
+        variables = request.all_variables() * which.size // request.scheme.functions
+        control.watcher.expect(request.targets.segment.size, variables, FOLDS * request.calibrates)
     tasks = request.tasks(which=which, bundle_size=request.bundle_size(solver))
     if earlier:
         tasks = with_guesses(tasks, earlier.unscaled(), which)

@@ -5,7 +5,9 @@ from gpusvm.evaluation.model_plots import plot_boundary, plot_calibration
 from gpusvm.evaluation.report import Report
 from gpusvm.evaluation.report_plots import (
     plot_confusion_matrix,
+    plot_importance,
     plot_precision_recall,
+    plot_predictions,
     plot_residuals,
     plot_roc,
     plot_scores,
@@ -21,8 +23,10 @@ __all__ = [
     "plot_calibration",
     "plot_confusion_matrix",
     "plot_heat_map",
+    "plot_importance",
     "plot_parameter",
     "plot_precision_recall",
+    "plot_predictions",
     "plot_residuals",
     "plot_roc",
     "plot_scores",

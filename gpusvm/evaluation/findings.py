@@ -10,12 +10,16 @@ from gpusvm.evaluation.outcomes import Outcomes
 
 class Findings:
     per_target: Sequence[dict[str, float]] = ()
+    pos_label: Any = None
+    importance: Sequence[dict[str, Any]] = ()
+    importance_metric: str | None = None
 
     def __init__(self, task: str, estimator: str, outcomes: Outcomes) -> None:
         self.task = task
         self.estimator = estimator
         self.n_samples = outcomes.weight.size
         self.metrics: dict[str, float] = {}
+        self.intervals: dict[str, tuple[float, float]] = {}
         self.labels: list[Any] = []
         self.per_class: dict[Any, dict[str, float]] = {}
         self.averages: dict[str, dict[str, float]] = {}

@@ -26,7 +26,7 @@ def training_rows(parts: Parts, X: Any, y: Any) -> int:
     Its support vectors are then in their places, or else somewhere among exactly as many rows, with their labels.
     """
     svm = parts.final
-    if not hasattr(svm, "support_vectors_") or _num_samples(X) < (trained := svm.shape_fit_[0]):
+    if not hasattr(svm, "shape_fit_") or _num_samples(X) < (trained := svm.shape_fit_[0]):
         return 0
     places = _places_of_vectors(parts, parts.transform(X), as_many=_num_samples(X) == trained)
     if places is None or not places.size:

@@ -6,16 +6,20 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.threshold import LEVEL
+from gpusvm.evaluation import intervals
+from gpusvm.evaluation.importance import importance_of, metric_for
 from gpusvm.evaluation.models import Parts, parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe, observe_each
 from gpusvm.evaluation.report import Report
+from gpusvm.messages import argument
 
 MOST_NAMED = 10  # classes in a note
 
 
-def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) -> Report:
+def evaluate(
+    model: Any, X: Any, y: Any = None, *, sample_weight: Any = None, pos_label: Any = None, importance: bool = False
+) -> Report:
     """Measure a fitted model on rows that it wasn't trained on.
 
     Parameters
@@ -26,9 +30,15 @@ def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) ->
     X : array, DataFrame or sparse matrix
         The rows, on the host or on a GPU.
     y : array, default=None
-        Their labels or targets. Optional for a one-class model, where +1 is an inlier and -1 an outlier.
+        Their labels or targets. Optional for a one-class model, where the anomalies have 1 and the others 0, or else
+        -1 and +1.
     sample_weight : array, default=None
         How much each row counts. A row whose weight isn't positive is left out.
+    pos_label : label, default=None
+        The class that matters. It gets figures among the headline ones, and the plots show it. For a one-class model,
+        it is the label that marks the anomalies in y.
+    importance : bool, default=False
+        Whether to measure how much the model depends on each column of X. That takes five predictions for each.
 
     Returns
     -------
@@ -36,19 +46,31 @@ def evaluate(model: Any, X: Any, y: Any = None, *, sample_weight: Any = None) ->
         The figures, ready to print, plot or save.
     """
     parts = parts_of(model, several_targets=True)
-    if parts.is_ours and fitted_of(parts.final).scheme.targets > 1:
-        return _of_several(parts, list(observe_each(parts, X, y, sample_weight)))
-    return _of_one(parts, observe(parts, X, y, sample_weight))
+    if pos_label is not None and (parts.task == "regression" or parts.has_several_targets):
+        raise ValueError(argument("pos_label", text="pos_label") + " names a class, but this model has none to choose.")
+    if parts.has_several_targets:
+        report = _of_several(parts, list(observe_each(parts, X, y, sample_weight)))
+    else:
+        report = _of_one(parts, observe(parts, X, y, sample_weight, pos_label, calibration=True))
+    if importance:
+        report.importance_metric = metric_for(parts, report._outcomes)
+        report.importance = importance_of(model, parts, X, y, sample_weight, pos_label, report.importance_metric)
+    return report
 
 
 def _of_one(parts: Parts, seen: Outcomes) -> Report:
     report = Report(parts.task, type(parts.final).__name__, seen)
     if parts.task == "regression":
-        report.metrics = _regression(seen) | (_tube(seen) if parts.is_ours else {})
+        _add_errors(report, seen)
+        if parts.is_ours:
+            _add_tube(report, seen)
     elif seen.truth is not None:
         _add_classes(report, seen)
+        _add_chosen_class(report, seen)
+        _add_probabilities(report, seen)
     if parts.task == "novelty":
         report.metrics["outlier_share"] = _mean(seen.predicted == 0, seen.weight)
+        report.intervals["outlier_share"] = intervals.of_share(seen.predicted == 0, seen.weight)
         report.metrics["mean_decision_value"] = _mean(seen.scores[:, 1], seen.weight)
     if parts.threshold is not None and parts.threshold != LEVEL.get(parts.method or ""):
         report.metrics["threshold"] = parts.threshold
@@ -68,14 +90,19 @@ def _of_several(parts: Parts, each: list[Outcomes]) -> Report:
     if parts.task == "regression":
         report.per_target = [one.metrics for one in reports]
     else:
-        report.per_target = [{"accuracy": one.metrics["accuracy"], **one.per_class[1]} for one in reports]
+        names = [name for name in ("accuracy", "brier_score", "log_loss") if name in reports[0].metrics]
+        report.per_target = [{name: one.metrics[name] for name in names} | one.per_class[1] for one in reports]
         right = np.all([seen.truth == seen.predicted for seen in each], axis=0)
         report.metrics["exact_match"] = _mean(right, each[0].weight)
+        report.intervals["exact_match"] = intervals.of_share(right, each[0].weight)
     for name in (name for name in report.per_target[0] if name != "support"):
         values = np.array([row[name] for row in report.per_target])
         if name == "precision":  # A label that is never predicted counts, with 0.
             values = np.nan_to_num(values)
         report.metrics[name] = _mean(values, np.ones(values.size))
+        if name in reports[0].intervals:  # The ends' means hold however the targets go together.
+            low, high = np.mean([one.intervals[name] for one in reports], axis=0).tolist()
+            report.intervals[name] = low, high
     report.notes = _notes_on_weights(each[0])
     return report
 
@@ -86,20 +113,61 @@ def _mean(values: Any, weight: Any) -> float:
     return float(np.average(values[defined], weights=weight[defined])) if defined.any() else np.nan
 
 
-def _regression(seen: Outcomes) -> dict[str, float]:
+def _add_errors(report: Report, seen: Outcomes) -> None:
     def measured(metric: Any) -> float:
         return float(metric(seen.truth, seen.predicted, sample_weight=seen.weight))
 
-    return {
+    report.metrics = {
         "rmse": measured(metrics.root_mean_squared_error),
         "mae": measured(metrics.mean_absolute_error),
         "r2": measured(metrics.r2_score) if np.ptp(seen.truth) else np.nan,
     }
+    errors = np.abs(seen.truth - seen.predicted)
+    low, high = intervals.of_mean_loss(errors**2, seen.weight)
+    spread = np.square(seen.truth - _mean(seen.truth, seen.weight)) * bool(np.ptp(seen.truth))
+    least, most = intervals.of_mean_loss(errors**2, seen.weight, spread)
+    report.intervals = {
+        "rmse": (low**0.5, high**0.5),
+        "mae": intervals.of_mean_loss(errors, seen.weight),
+        "r2": (1 - most, 1 - least),
+    }
 
 
-def _tube(seen: Outcomes) -> dict[str, float]:
+def _add_chosen_class(report: Report, seen: Outcomes) -> None:
+    if seen.chosen is None:
+        return
+    report.pos_label = seen.labels[seen.chosen]
+    figures = report.per_class[report.pos_label]
+    report.metrics |= {name: figures[name] for name in ("precision", "recall", "average_precision") if name in figures}
+    own, called = seen.truth == seen.chosen, seen.predicted == seen.chosen
+    report.intervals["precision"] = intervals.of_share(own[called], seen.weight[called])
+    report.intervals["recall"] = intervals.of_share(called[own], seen.weight[own])
+    if seen.method:  # as a share of the class's rows (Boyd, Eng and Page, 2013)
+        rows = intervals.effective_rows(seen.weight[own])
+        report.intervals["average_precision"] = intervals.wilson(figures["average_precision"], rows)
+
+
+def _add_probabilities(report: Report, seen: Outcomes) -> None:
+    """As scikit-learn defines them. A label that the model never saw has the probability 0."""
+    if seen.probabilities is None:
+        return
+    table = np.pad(seen.probabilities, [(0, 0), (0, 1)])
+    own = table[np.arange(len(table)), np.minimum(seen.truth, len(seen.known))]
+    squares = np.maximum(np.square(table).sum(axis=1) - np.square(own), 0) + np.square(1 - own)
+    losses = {
+        "brier_score": squares / 2 if len(seen.known) == 2 else squares,
+        "log_loss": -np.log(np.clip(own, np.finfo(float).eps, 1)),
+    }
+    for name, loss in losses.items():
+        report.metrics[name] = _mean(loss, seen.weight)
+        report.intervals[name] = intervals.of_mean_loss(loss, seen.weight)
+
+
+def _add_tube(report: Report, seen: Outcomes) -> None:
     inside = np.abs(seen.truth - seen.predicted) <= seen.epsilon
-    return {"inside_tube": np.nan if np.isnan(seen.epsilon) else _mean(inside, seen.weight), "epsilon": seen.epsilon}
+    share = np.nan if np.isnan(seen.epsilon) else _mean(inside, seen.weight)
+    report.metrics |= {"inside_tube": share, "epsilon": seen.epsilon}
+    report.intervals["inside_tube"] = intervals.wilson(share, intervals.effective_rows(seen.weight))
 
 
 def _add_classes(report: Report, seen: Outcomes) -> None:
@@ -136,8 +204,14 @@ def _add_classes(report: Report, seen: Outcomes) -> None:
         "error_rate": _mean(seen.truth != seen.predicted, seen.weight),
         "balanced_accuracy": _mean(recall, np.ones(support.size)),
     }
+    report.intervals = {
+        "accuracy": intervals.of_share(seen.truth == seen.predicted, seen.weight),
+        "error_rate": intervals.of_share(seen.truth != seen.predicted, seen.weight),
+        "balanced_accuracy": intervals.of_balanced_accuracy(seen),
+    }
     if seen.method:
         report.metrics["roc_auc"] = report.averages["macro"]["roc_auc"]
+        report.intervals["roc_auc"] = intervals.of_roc_auc(seen, report.metrics["roc_auc"])
     report.notes += _notes(seen, support > 0, called > 0)
 
 

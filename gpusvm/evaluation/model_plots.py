@@ -1,10 +1,11 @@
 """Plots that ask the model for more than a report holds."""
 
+import copy
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.calibration import calibration_curve
 from sklearn.decomposition import PCA
 from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.utils import check_array, gen_batches, get_tags
@@ -13,40 +14,41 @@ from gpusvm.backends.arrays import to_host
 from gpusvm.estimators.inputs import dense
 from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, legend, literal, matplotlib_module
+from gpusvm.evaluation.findings import Findings
 from gpusvm.evaluation.models import Parts, parts_of, place_of
-from gpusvm.evaluation.outcomes import encode
+from gpusvm.evaluation.outcomes import encode, observe
+from gpusvm.evaluation.report_plots import draw_calibration
 from gpusvm.sklearn_private import _safe_indexing
 
 SIDE = 200  # grid points
 GRID_VALUES = 1 << 22  # held at a time
 
 
-def plot_calibration(model: Any, X: Any, y: Any, *, pos_label: Any = None, n_bins: int = 10, ax: Any = None) -> Any:
+def plot_calibration(
+    model: Any, X: Any = None, y: Any = None, *, pos_label: Any = None, n_bins: int = 10, ax: Any = None
+) -> Any:
     """Draw observed frequency against predicted probability, on ``ax`` or a new figure. Returns the axes.
 
     The model needs ``predict_proba``, which an SVM has with ``probability=True``. The probability is that of
     ``pos_label``: by default the positive class of two, or each row's likeliest class of several. The ``n_bins`` bins
     hold equal numbers of rows.
+
+    A report may stand in for the model, X and y. That gives the plot of its page, which suits a rare class: it is for
+    the report's class or the rarer of two, and the high probabilities keep bins of their own.
     """
-    parts = parts_of(model)
-    if not hasattr(parts.final, "predict_proba"):
-        raise ValueError("plot_calibration needs a classifier with predict_proba. Fit an SVM with probability=True.")
-    table = to_host(parts.final.predict_proba(parts.transform(X)))
-    truth, labels = encode(parts, y, np.ones(len(table), bool))
-    if pos_label is None and len(parts.classes) > 2:
-        place = table.argmax(axis=1)
-        name = "the likeliest class"
+    if is_report := isinstance(model, Findings):
+        report = copy.copy(model)
+        seen = report._outcomes
+        chosen = seen.chosen
     else:
-        place = parts.positive if pos_label is None else place_of(pos_label, parts.classes)
-        name = literal(labels[place])
-    claimed = table[np.arange(len(table)), place].clip(0, 1)
-    observed, mean = calibration_curve(truth == place, claimed, pos_label=True, n_bins=n_bins, strategy="quantile")
-    ax = axes(ax)
-    (curve,) = ax.plot(mean, observed, "o-")
-    (diagonal,) = ax.plot([0, 1], [0, 1], ":", color="0.4")
-    legend(ax, [(curve, "model"), (diagonal, "perfect")])
-    ax.set(xlabel=f"predicted probability of {name}", ylabel="observed frequency", title="Calibration")
-    return ax
+        parts = parts_of(model)
+        seen = observe(parts, X, y, None, calibration=True)
+        report = Findings(parts.task, "", seen)
+        chosen = parts.positive if len(seen.labels) and len(seen.known) == 2 else None
+    if seen.probabilities is None:
+        raise ValueError("plot_calibration needs a classifier with predict_proba. Fit an SVM with probability=True.")
+    report._outcomes = replace(seen, chosen=chosen if pos_label is None else place_of(pos_label, seen.known))
+    return draw_calibration(report, n_bins=n_bins, equal_bins=not is_report, ax=ax)
 
 
 class View(NamedTuple):

@@ -19,7 +19,6 @@ from gpusvm.estimators.threshold import LEVEL, InlierClassifier, level_of, metho
 from gpusvm.evaluation import pairs
 
 TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "novelty"}
-# The methods that give scores, the preferred one first, and the score at which two classes are level.
 
 
 class Decisions(NamedTuple):
@@ -33,7 +32,7 @@ class Parts(NamedTuple):
     steps: list[Any]  # the transformers before it
     task: str
     method: str | None  # that gives its scores
-    positive: int  # of two classes, the one to detect
+    positive: int  # of two classes, the one that a threshold detects
     threshold: float | None = None  # on that class's score, if a wrapper sets one
 
     @property
@@ -41,8 +40,24 @@ class Parts(NamedTuple):
         return isinstance(self.final, BaseSVM)
 
     @property
+    def has_several_targets(self) -> bool:
+        return self.is_ours and fitted_of(self.final).scheme.targets > 1
+
+    @property
     def classes(self) -> list[Any]:
         return [-1, 1] if self.task == "novelty" else np.asarray(self.final.classes_).tolist()
+
+    @property
+    def chosen(self) -> int | None:
+        """The class that the model itself says matters: a threshold's, an outlier, or one that was stored with it."""
+        if self.threshold is not None or self.task == "novelty":
+            return self.positive
+        return fitted_of(self.final).positive if self.is_ours else None
+
+    def probabilities(self, rows: Any) -> Floats | None:
+        if not hasattr(self.final, "predict_proba") or (self.is_ours and not self.final.probA_.size):
+            return None
+        return np.asarray(to_host(self.final.predict_proba(rows)), np.float64)
 
     @property
     def cut(self) -> float:

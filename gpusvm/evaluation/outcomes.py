@@ -12,6 +12,7 @@ from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.inputs import checked_weights
 from gpusvm.estimators.labels import checked_column, indicators, of_shape
 from gpusvm.estimators.threshold import LEVEL
+from gpusvm.evaluation.anomalies import as_signs
 from gpusvm.evaluation.models import Parts, place_of
 
 
@@ -29,16 +30,31 @@ class Outcomes:
     epsilon: float = np.nan
     method: str | None = "decision_function"  # that gave the scores; None if they are NaN
     leads: Any = None  # see `Decisions`
+    chosen: int | None = None  # the class that matters, if the user or the model has named one
+    probabilities: Any = None  # a column for each class that the model knows
 
     @classmethod
     def pooled(cls, each: list["Outcomes"]) -> "Outcomes":
-        names = ["truth", "predicted", "weight", *["scores"] * (each[0].scores is not None)]
+        names = [
+            "truth",
+            "predicted",
+            "weight",
+            *(n for n in ("scores", "probabilities") if getattr(each[0], n) is not None),
+        ]
         joined: dict[str, Any] = {name: np.concatenate([getattr(seen, name) for seen in each]) for name in names}
         return replace(each[0], **joined, epsilon=np.nan)
 
     @property
     def known(self) -> list[Any]:
         return self.labels[: self.scores.shape[1]]
+
+    @property
+    def focus(self) -> int | None:
+        """The class that matters: the chosen one, or else the rarer of two."""
+        if self.chosen is not None or len(self.known) != 2:
+            return self.chosen
+        first, second = (self.weight[self.truth == place].sum() for place in (0, 1))
+        return int(second <= first)
 
     def can_rank(self, place: int) -> bool:
         scored = self.method is not None and place < len(self.known)
@@ -53,10 +69,12 @@ class Outcomes:
         return self.cut if place else 2 * LEVEL[self.method or ""] - self.cut
 
     def place(self, label: Any) -> int:
-        """The class to set against the rest. Of two, it is by default the positive one."""
+        """The class to set against the rest. By default it is the chosen one, or the second of two."""
         if self.truth is None or self.scores is None:
             raise ValueError("This needs a classifier or a one-class model, evaluated with labels y.")
         self.require_scores()
+        if label is None and self.chosen is not None:
+            label = self.known[self.chosen]
         if label is None and len(self.known) > 2:
             raise ValueError(f"The model has {len(self.known)} classes: say which with pos_label.")
         place = self.positive if label is None else place_of(label, self.known)
@@ -74,7 +92,10 @@ class Outcomes:
         return metrics.confusion_matrix(self.truth, self.predicted, labels=places, sample_weight=weight)
 
 
-def observe(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Outcomes:
+def observe(
+    parts: Parts, X: Any, y: Any, sample_weight: Any, pos_label: Any = None, calibration: bool = False
+) -> Outcomes:
+    """For a one-class model, `pos_label` marks the anomalies in y. `calibration` asks for the probabilities too."""
     if y is None and parts.task != "novelty":
         raise ValueError(f"y is needed to evaluate {type(parts.final).__name__}. Only a one-class model does without.")
     rows = parts.transform(X)
@@ -88,10 +109,13 @@ def observe(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Outcomes:
     predicted, scores, leads = parts.decide(rows)
     weight = checked_weights(to_host(sample_weight), predicted.size)
     used = weight > 0
-    places, labels = (None, parts.classes) if y is None else encode(parts, y, used)
+    places, labels = (None, parts.classes) if y is None else encode(parts, y, used, pos_label)
     seen = Outcomes(places, predicted[used], weight[used], scores[used], labels, parts.cut, parts.positive)
     seen.method = parts.method if np.isfinite(seen.scores).all() else None
     seen.leads = None if leads is None else leads[used]
+    seen.chosen = parts.chosen if pos_label is None or parts.task == "novelty" else place_of(pos_label, parts.classes)
+    if calibration and (table := scores if seen.method == "predict_proba" else parts.probabilities(rows)) is not None:
+        seen.probabilities = table[used] if table.shape == scores.shape and np.isfinite(table).all() else None
     return seen
 
 
@@ -103,23 +127,25 @@ def observe_each(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Iterator[O
     truth = of_shape(to_host(y), values.shape, svm)
     weight = checked_weights(to_host(sample_weight), len(values))
     used = weight > 0
+    probabilities = parts.probabilities(rows)
     for k, (true, said) in enumerate(zip(truth[used].T, values[used].T, strict=True)):
         if parts.task == "regression":
             yield Outcomes(true, said, weight[used], epsilon=svm.epsilon_[k])
         else:
-            yield Outcomes(
-                indicators(true), (said > 0).astype(int), weight[used], np.column_stack([-said, said]), [0, 1]
-            )
+            scores = np.column_stack([-said, said])
+            seen = Outcomes(indicators(true), (said > 0).astype(int), weight[used], scores, [0, 1], chosen=1)
+            if probabilities is not None:
+                seen.probabilities = np.column_stack([1 - probabilities[used, k], probabilities[used, k]])
+            yield seen
 
 
-def encode(parts: Parts, y: Any, used: Any) -> tuple[Any, list[Any]]:
+def encode(parts: Parts, y: Any, used: Any, anomaly: Any = None) -> tuple[Any, list[Any]]:
     """Each used row's place in a list of labels, which begins with the model's."""
-    values = checked_column(to_host(y), used.size, parts.final)[used].tolist()
+    y = checked_column(to_host(y), used.size, parts.final)
+    values = (as_signs(y, anomaly) if parts.task == "novelty" else y)[used].tolist()
     classes = parts.classes
     seen = set(values)
     unknown = sorted(seen.difference(classes), key=str)
-    if unknown and parts.task == "novelty":
-        raise ValueError(f"For a one-class model y must be +1 (inlier) or -1 (outlier), but it has {unknown[0]!r}.")
     if any(isinstance(label, float) and not label.is_integer() for label in unknown):
         raise ValueError("y is continuous, but a classifier needs discrete classes.")
     if len(unknown) == len(seen):

@@ -52,15 +52,25 @@ def _table(table: Table) -> str:
 
 def _plots(report: Findings) -> Iterator[tuple[Any, str]]:
     if report.task == "regression":
+        yield plots.plot_predictions, "Predicted against true"
         yield plots.plot_residuals, "Residuals"
-        return
+    else:
+        yield from _class_plots(report)
+    if report.importance:
+        yield plots.plot_importance, "Importance of the columns"
+
+
+def _class_plots(report: Findings) -> Iterator[tuple[Any, str]]:
     if report.labels:
         yield plots.plot_confusion_matrix, "Confusion matrix"
     if report._outcomes.method and not report.per_target:
         yield plots.plot_scores, "Distributions of the scores"
-    if any(map(report._outcomes.can_rank, range(len(report.labels)))):
+    chosen = report._outcomes.chosen
+    if report.labels and any(map(report._outcomes.can_rank, range(len(report.labels)) if chosen is None else [chosen])):
         yield plots.plot_roc, "ROC curves"
         yield plots.plot_precision_recall, "Precision-recall curves"
+    if report._outcomes.probabilities is not None:
+        yield plots.draw_calibration, "Calibration"
 
 
 def _image(report: Findings, plot: Any, description: str) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from gpusvm.evaluation import page, tables
 from gpusvm.evaluation.findings import Findings
 
-FIELDS = "task", "estimator", "n_samples", "metrics", "labels", "per_class", "averages", "confusion_matrix", "notes"
+FIELDS = "task", "estimator", "n_samples", "metrics", "intervals", "labels", "per_class", "averages", "confusion_matrix"
+OPTIONAL_FIELDS = "pos_label", "per_target", "importance", "importance_metric"
 
 
 class Report(Findings):
@@ -32,6 +33,12 @@ class Report(Findings):
         model gives scores) and, if it has been moved, ``threshold``. For regression: ``rmse``, ``mae``, ``r2`` and, for
         gpusvm's regressors, ``inside_tube`` and ``epsilon``.
         For a one-class model: ``outlier_share`` and ``mean_decision_value``.
+        With probabilities: ``brier_score`` and ``log_loss``. With a ``pos_label``: that class's ``precision``,
+        ``recall`` and ``average_precision``.
+    intervals : dict
+        The two ends of a 95% confidence interval, for each of the ``metrics`` that measures the model's quality.
+    pos_label : label or None
+        The class that matters, if ``evaluate`` or the model names one.
     labels : list
         The model's classes, then any other labels in y. Empty without class labels, as are the next two.
     per_class : dict
@@ -44,13 +51,20 @@ class Report(Findings):
     per_target : list of dict
         For a model with several targets or labels, each one's figures. ``metrics`` then holds their means and, for
         labels, ``exact_match``: the share of rows whose labels are all right.
+    importance : list of dict
+        With ``importance=True``: each ``column``, and the ``mean`` and ``std`` of the fall in ``importance_metric``
+        when it is shuffled. The most important is first.
+    importance_metric : str or None
+        ``roc_auc`` for two classes, ``balanced_accuracy`` for more, ``r2`` for a regression, and
+        ``mean_decision_value`` for a one-class model without labels.
     notes : list of str
         What a reader should know, such as classes that y lacks or that are never predicted.
     """
 
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON's types. ``per_class`` becomes a list, each entry with its ``label``."""
-        fields = {name: getattr(self, name) for name in FIELDS + ("per_target",) * bool(self.per_target)}
+        fields = {name: getattr(self, name) for name in (*FIELDS, "notes")}
+        fields |= {name: value for name in OPTIONAL_FIELDS if (value := getattr(self, name)) not in (None, ())}
         return _plain(fields | {"per_class": [{"label": label, **row} for label, row in self.per_class.items()]})
 
     def to_json(self, *, indent: int | None = None) -> str:
@@ -73,7 +87,7 @@ def _plain(value: Any) -> Any:
         value = value.tolist()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None

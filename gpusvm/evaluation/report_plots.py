@@ -6,8 +6,9 @@ import numpy as np
 
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, grid, legend, literal
 from gpusvm.evaluation.findings import Findings
+from gpusvm.evaluation.intervals import of_share
 from gpusvm.evaluation.outcomes import Outcomes
-from gpusvm.evaluation.tables import class_names, count
+from gpusvm.evaluation.tables import MOST_COLUMNS, class_names, count, name_of
 
 LIMITS = -0.02, 1.02
 
@@ -29,26 +30,39 @@ def plot_confusion_matrix(report: Findings, *, ax: Any = None) -> Any:
 def plot_roc(report: Findings, *, pos_label: Any = None, ax: Any = None) -> Any:
     """Draw ROC curves on ``ax`` or a new figure, with a dot where the model predicts. Returns the axes.
 
-    ``pos_label`` picks a class. By default it is the positive one of two, or each of several against the rest.
+    ``pos_label`` picks a class. By default it is the report's, or else the second of two, or each of several against
+    the rest.
     """
 
     def trace(label: Any, row: dict[str, float]) -> tuple[Any, ...]:
         return *report.roc_curve(label)[:2], 1 - row["specificity"], row["recall"]
 
-    ax = _curves(report, pos_label, ax, trace, "roc_auc", "AUC", "default", "lower right")
+    ax, entries, _ = _curves(report, pos_label, ax, trace, "roc_auc", "AUC", "default")
+    legend(ax, entries, loc="lower right")
     ax.plot([0, 1], [0, 1], ":", color="0.6", zorder=0)
     ax.set(xlabel="false positive rate (1 − specificity)", ylabel="true positive rate (sensitivity)", title="ROC")
     return ax
 
 
 def plot_precision_recall(report: Findings, *, pos_label: Any = None, ax: Any = None) -> Any:
-    """Draw precision-recall curves on ``ax`` or a new figure, for the classes of ``plot_roc``. Returns the axes."""
+    """Draw precision-recall curves on ``ax`` or a new figure, with a dot where the model predicts. Returns the axes.
+
+    ``pos_label`` picks a class. By default it is the report's, or else the rarer of two, or each of several against the
+    rest. A class's dotted baseline is its share of the rows, which is the precision of guessing.
+    """
+    seen = _labelled(report)
+    if pos_label is None and seen.focus is not None:
+        pos_label = seen.labels[seen.focus]
 
     def trace(label: Any, row: dict[str, float]) -> tuple[Any, ...]:
         precision, recall, _ = report.precision_recall_curve(label)
         return recall, precision, row["recall"], row["precision"]
 
-    ax = _curves(report, pos_label, ax, trace, "average_precision", "AP", "steps-post", "lower left")
+    ax, entries, lines = _curves(report, pos_label, ax, trace, "average_precision", "AP", "steps-post")
+    for place, line in lines.items():
+        share = np.average(seen.truth == place, weights=seen.weight)
+        baseline = ax.axhline(share, linestyle=":", color=line.get_color(), zorder=0)
+    legend(ax, [*entries, (baseline, f"guessing ({share:.3f})" if len(lines) == 1 else "guessing")], loc="best")
     ax.set(xlabel="recall", ylabel="precision", title="Precision and recall")
     return ax
 
@@ -64,6 +78,8 @@ def plot_scores(report: Findings, *, pos_label: Any = None, ax: Any = None) -> A
     if seen.scores is None:
         raise ValueError("A regression has no class scores. Use plot_residuals.")
     seen.require_scores()
+    if pos_label is None and seen.chosen is not None and len(seen.known) > 2 and seen.can_rank(seen.chosen):
+        pos_label = seen.labels[seen.chosen]
     values, groups, cut, name = _score_groups(seen, class_names(report), pos_label)
     ax = axes(ax)
     entries = []
@@ -94,6 +110,58 @@ def plot_residuals(report: Findings, *, ax: Any = None) -> Any:
     return ax
 
 
+def plot_predictions(report: Findings, *, ax: Any = None) -> Any:
+    """Draw a regression's predictions against the true values, on ``ax`` or a new figure. Returns the axes."""
+    seen = _outcomes(report)
+    if report.task != "regression":
+        raise ValueError(f"plot_predictions needs a regression's report, but this one is for {report.task}.")
+    ax = axes(ax)
+    ax.scatter(seen.truth, seen.predicted, s=12, alpha=0.6, linewidths=0, rasterized=True)
+    ends = [min(seen.truth.min(), seen.predicted.min()), max(seen.truth.max(), seen.predicted.max())]
+    legend(ax, [(ax.plot(ends, ends, ":", color="0.2")[0], "perfect")], loc="upper left")
+    ax.set(xlabel="true", ylabel="predicted", title="Predicted against true")
+    return ax
+
+
+def plot_importance(report: Findings, *, ax: Any = None) -> Any:
+    """Draw the 20 most important columns, with their deviations, on ``ax`` or a new figure. Returns the axes."""
+    _outcomes(report)
+    if not (shown := report.importance[:MOST_COLUMNS][::-1]):
+        raise ValueError("The report has no importance. Call evaluate with importance=True.")
+    ax = axes(ax)
+    ax.barh(range(len(shown)), [row["mean"] for row in shown], xerr=[row["std"] for row in shown], ecolor="0.3")
+    ax.set_yticks(range(len(shown)), [literal(row["column"], 24) for row in shown], fontsize="small")
+    ax.axvline(0, color="k", linewidth=0.8)
+    ax.set(xlabel=f"fall in {name_of(report.importance_metric or '')} when shuffled", title="Importance")
+    return ax
+
+
+def draw_calibration(report: Findings, *, n_bins: int = 10, equal_bins: bool = False, ax: Any = None) -> Any:
+    """`plot_calibration`, for the class that matters or else each row's likeliest."""
+    seen = report._outcomes
+    table = seen.probabilities
+    place = table.argmax(axis=1) if seen.focus is None else seen.focus
+    claimed = table[np.arange(len(table)), place].clip(0, 1)
+    # Bins of equal counts alone would lump together all the rows that a rare class's model is confident of.
+    rank = np.searchsorted(np.sort(claimed), claimed) / claimed.size
+    bins = np.minimum((n_bins * (rank if equal_bins else (rank + claimed) / 2)).astype(int), n_bins - 1)
+    members = [bins == number for number in np.unique(bins)]
+    means = [np.average(claimed[rows], weights=seen.weight[rows]) for rows in members]
+    hits = [(seen.truth == place)[rows] for rows in members]
+    observed = np.array([np.average(hit, weights=seen.weight[rows]) for hit, rows in zip(hits, members, strict=True)])
+    ends = np.array([of_share(hit, seen.weight[rows]) for hit, rows in zip(hits, members, strict=True)])
+    ax = axes(ax)
+    (curve,) = ax.plot(means, observed, "o-")
+    (diagonal,) = ax.plot([0, 1], [0, 1], ":", color="0.4")
+    ax.vlines(means, *ends.T, color=curve.get_color(), alpha=0.4)
+    legend(ax, [(curve, "model, with 95% intervals"), (diagonal, "perfect")], loc="upper left")
+    name = (
+        "the likeliest class" if seen.focus is None else "a label" if report.per_target else literal(seen.labels[place])
+    )
+    ax.set(xlabel=f"predicted probability of {name}", ylabel="observed frequency", title="Calibration")
+    return ax
+
+
 def _outcomes(report: Findings) -> Outcomes:
     if not hasattr(report, "_outcomes"):
         raise TypeError(f"Expected the report from evaluate(model, X, y), got {type(report).__name__}.")
@@ -120,7 +188,7 @@ def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any
     classes = len(seen.known)
     if pos_label is not None:
         k = seen.place(pos_label)
-        groups = [("the rest", seen.truth != k), (names[k], seen.truth == k)]
+        groups = [(names[1 - k] if len(names) == 2 else "the rest", seen.truth != k), (names[k], seen.truth == k)]
         if seen.leads is not None:
             return seen.leads[:, k], groups, 0.0, f"lead of {names[k]} over its closest rival ({unit})"
         return seen.scores[:, k], groups, seen.cut_for(k) if classes == 2 else None, f"{unit} for {names[k]}"
@@ -141,10 +209,11 @@ def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any
     return lead, groups, 0.0, f"lead of the true class over its closest rival ({unit})"
 
 
-def _curves(report: Findings, pos_label: Any, ax: Any, trace: Any, key: str, short: str, style: str, loc: str) -> Any:
+def _curves(report: Findings, pos_label: Any, ax: Any, trace: Any, key: str, short: str, style: str) -> Any:
+    """Returns the axes, the entries for a legend, and the line of each class that has one of those."""
     seen = _labelled(report)
     seen.require_scores()
-    several = pos_label is None and len(seen.known) > 2
+    several = pos_label is None and seen.chosen is None and len(seen.known) > 2
     places = list(filter(seen.can_rank, range(len(seen.known)))) if several else [seen.place(pos_label)]
     if not places:
         raise ValueError("A curve needs rows of at least two classes in y.")
@@ -152,15 +221,15 @@ def _curves(report: Findings, pos_label: Any, ax: Any, trace: Any, key: str, sho
     names = class_names(report)
     rows = list(report.per_class.values())
     entries = []
+    drawn = {}
     named = places if len(places) <= MOST_COLOURS else sorted(places, key=lambda k: rows[k][key])[:3]
     for k in named:
         x, y, *point = trace(seen.labels[k], rows[k])
-        (line,) = ax.plot(x, y, drawstyle=style, zorder=3)
+        drawn[k] = line = ax.plot(x, y, drawstyle=style, zorder=3)[0]
         ax.scatter(*point, color=line.get_color(), zorder=4)
         entries.append((line, f"{names[k]} ({short} {rows[k][key]:.3f})"))
     others = [trace(seen.labels[k], rows[k])[:2] for k in places if k not in named]
     if lines := [ax.plot(x, y, drawstyle=style, color="0.75", linewidth=0.6)[0] for x, y in others]:
         entries.append((lines[0], f"the {len(lines)} better classes"))
-    legend(ax, entries, loc=loc)
     ax.set(xlim=LIMITS, ylim=LIMITS)
-    return ax
+    return ax, entries, drawn

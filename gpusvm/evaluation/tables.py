@@ -11,10 +11,12 @@ from gpusvm.evaluation.findings import Findings
 WIDTH = 120
 MOST_CLASSES = 30  # beyond this, only the worst are shown
 WORST = 10
+MOST_COLUMNS = 20  # whose importance is shown
 NAMES = {
     "roc_auc": "ROC AUC",
     "average_precision": "avg precision",
     "f1": "F1",
+    "brier_score": "Brier score",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R2",
@@ -46,23 +48,39 @@ def heading(report: Findings) -> str:
 
 
 def tables_of(report: Findings) -> Iterator[Table]:
-    yield Table(
-        "",
-        [],
-        [
-            [_name(key), _figure(value, ".4f" if value == 0 or 1e-3 <= abs(value) < 1e6 else ".3e")]
-            for key, value in report.metrics.items()
-        ],
-    )
+    yield _headline(report)
     if report.labels:
         yield _classes(report)
         yield _confusion(report)
     if report.per_target:
         rows = [[str(k), *(_figure(value, ".4g") for value in row.values())] for k, row in enumerate(report.per_target)]
-        yield Table("Each target", ["column of y", *map(_name, report.per_target[0])], rows)
+        yield Table("Each target", ["column of y", *map(name_of, report.per_target[0])], rows)
+    if report.importance:
+        yield _importance(report)
 
 
-def _name(key: str) -> str:
+def _headline(report: Findings) -> Table:
+    rows = []
+    for key, value in report.metrics.items():
+        style = ".4f" if value == 0 or 1e-3 <= abs(value) < 1e6 else ".3e"
+        low, high = report.intervals.get(key, (np.nan, np.nan))
+        name = name_of(key)
+        if report.pos_label is not None and key in ("precision", "recall", "average_precision"):
+            name += f" of {class_names(report)[report.labels.index(report.pos_label)]}"
+        rows.append([name, _figure(value, style), "" if np.isnan(low) else f"{low:{style}} to {high:{style}}"])
+    return Table("", ["", "", "95% interval"], rows)
+
+
+def _importance(report: Findings) -> Table:
+    title = f"The fall in {name_of(report.importance_metric or '')} when a column is shuffled"
+    if (hidden := len(report.importance) - MOST_COLUMNS) > 0:
+        title += f", without the {hidden:,} least important"
+    shown = report.importance[:MOST_COLUMNS]
+    rows = [[printable(row["column"]), _figure(row["mean"], ".4f"), _figure(row["std"], ".4f")] for row in shown]
+    return Table(title, ["column", "mean", "std"], rows)
+
+
+def name_of(key: str) -> str:
     return NAMES.get(key, key.replace("_", " "))
 
 
@@ -79,7 +97,7 @@ def _classes(report: Findings) -> Table:
         classes = [classes[k] for k in np.argsort([row["f1"] for _, row in classes], kind="stable")[:WORST]]
     rows = [[name, *(_figure(row[key]) for key in keys), count(row["support"])] for name, row in classes]
     rows += [[f"{way} average", *map(_figure, row.values()), ""] for way, row in report.averages.items()]
-    return Table(title, ["", *map(_name, keys), "support"], rows)
+    return Table(title, ["", *map(name_of, keys), "support"], rows)
 
 
 def _confusion(report: Findings) -> Table:

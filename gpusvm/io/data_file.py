@@ -16,7 +16,7 @@ from scipy import sparse
 
 from gpusvm.io.dataset import MAX_INDEX, Dataset, listing
 from gpusvm.io.libsvm_data import read_libsvm
-from gpusvm.io.tables import read_delimited, read_parquet
+from gpusvm.io.tables import Wanted, read_delimited, read_parquet
 from gpusvm.messages import argument, message_of
 
 FORMATS = ("libsvm", "precomputed", "csv", "tsv", "parquet", "npz")
@@ -37,6 +37,7 @@ def read_data(
     text_columns: Collection[str] = (),
     verbatim_columns: Collection[str] = (),
     for_prediction: bool = False,
+    used_columns: Collection[str] | None = None,
 ) -> Dataset:
     """Read a LIBSVM, CSV, TSV, Parquet or `.npz` file.
 
@@ -65,9 +66,11 @@ def read_data(
     text_columns : collection of str
         Columns that stay text even if they look like numbers. The target may be one.
     verbatim_columns : collection of str
-        Columns of text in which nothing is taken as missing, such as ids. None may be the target.
+        Columns of text in which nothing is taken as missing, such as ids. A target among them also stays in X.
     for_prediction : bool
         Keep the rows that have no label, and allow the target to be absent. `y` is None unless every row has one.
+    used_columns : collection of str, optional
+        The columns that a model reads. All the others are then verbatim, so nothing in them is an error.
 
     Returns
     -------
@@ -96,18 +99,16 @@ def read_data(
     if isinstance(text_columns, str):
         text_columns = [text_columns]
     verbatim = [verbatim_columns] if isinstance(verbatim_columns, str) else list(verbatim_columns)
-    text_columns = [*text_columns, *verbatim]
+    wanted = Wanted(target, text_columns, verbatim, used_columns, for_prediction)
     try:
         if format in ("parquet", "npz"):
             with (opener or open)(path, "rb") as stream:
                 if format == "npz":
                     return read_npz(stream, None if target is None else str(target), for_prediction)
-                return read_parquet(stream, target, text_columns, for_prediction)
+                return read_parquet(stream, wanted)
         with (opener or open)(path, "rt", encoding=encoding or "utf-8-sig") as stream:
             if format in ("csv", "tsv"):
-                return read_delimited(
-                    stream, target, header, delimiter, decimal, text_columns, verbatim, for_prediction
-                )
+                return read_delimited(stream, wanted, header, delimiter, decimal)
             return read_libsvm(stream, zero_based, format == "precomputed")
     except UnicodeError as error:
         raise ValueError(

@@ -25,7 +25,8 @@ class Dataset(NamedTuple):
     ----------
     X : DataFrame, CSR matrix or ndarray
         A DataFrame for a table, CSR for LIBSVM's format, an array for a precomputed kernel, and what was stored for
-        `.npz`. A DataFrame's `attrs["target"]` is the name of the column that the labels came from.
+        `.npz`. A DataFrame's `attrs["target"]` is the name of the column that the labels came from, and its
+        `attrs["columns"]` are all the file's, in order.
     y : ndarray or None
         The labels, if there are any. For LIBSVM's multi-label rows, column k is 1 where a row has the label k.
     zero_based : bool or None

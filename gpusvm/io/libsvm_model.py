@@ -16,6 +16,7 @@ from gpusvm.estimators.functions import Record
 from gpusvm.estimators.inputs import MOST_INDICES
 from gpusvm.estimators.model import KernelModel, fitted_of, install
 from gpusvm.estimators.novelty import OneClassSVM
+from gpusvm.estimators.packing import packed
 from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.estimators.schemes import Scheme, scheme_for
 from gpusvm.storage.archive import reporting_damage
@@ -81,11 +82,12 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
     header |= {"nr_class": [classes], "total_sv": [segment.size], "rho": -intercept, **tail, "SV": []}
     table = labels.pair_coefficients(coef, segment, classes).T
     by_class = np.argsort(segment, kind="stable")
+    vectors = fitted.vectors
     with atomic_write(path) as file:
         file.write("".join(" ".join([key, *map(str, values)]) + "\n" for key, values in header.items()).encode())
         for first in range(0, segment.size, WRITTEN_ROWS):
             rows = by_class[first : first + WRITTEN_ROWS]
-            _write_vectors(file, table[rows], fitted.vectors[rows], 0 if zero_based else 1)
+            _write_vectors(file, table[rows], vectors[rows], 0 if zero_based else 1)
 
 
 def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False, n_features: int | None = None) -> Any:
@@ -142,7 +144,7 @@ def read_libsvm_model(path: str | os.PathLike[str], *, zero_based: bool = False,
     model = KernelModel(
         kernel=Kernel(kind)._replace(**values),
         shift=None,
-        vectors=vectors,
+        kept_vectors=packed(vectors),
         coef=sp.csr_array(coef)[by_class],
         intercept=intercept,
         scheme=scheme_for(getattr(svm, "classes_", None)),

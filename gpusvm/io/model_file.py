@@ -88,30 +88,33 @@ def is_model_file(path: str | os.PathLike[str]) -> bool:
     return kind_of(path) == FORMAT
 
 
-def widened(estimator: Any, n_features: int) -> Any:
-    """A copy that takes rows of this many columns. The support vectors are 0 in the new ones."""
+def with_width(estimator: Any, n_features: int) -> Any:
+    """A copy that takes rows of this many columns. The support vectors are 0 in those that come or go."""
     model = fitted_of(estimator)
-    extra = n_features - estimator.n_features_in_
-    if extra <= 0:
+    extra = max(n_features - estimator.n_features_in_, 0)
+    if n_features == estimator.n_features_in_:
         return estimator
-    wider = copy.copy(estimator)
-    wider.n_features_in_ = n_features
+    twin = copy.copy(estimator)
+    twin.n_features_in_ = n_features
     if model.kernel.kind != Kind.PRECOMPUTED:
         vectors = model.vectors
         shift = None
         if sp.issparse(vectors):
             vectors = type(vectors)((vectors.data, vectors.indices, vectors.indptr), (vectors.shape[0], n_features))
         else:
-            vectors = np.pad(vectors, [(0, 0), (0, extra)])
-            shift = np.pad(np.asarray(model.shift), (0, extra))
-        install(wider, replace(model, vectors=vectors, shift=shift))
-    return wider
+            vectors = np.pad(vectors[:, :n_features], [(0, 0), (0, extra)])
+            shift = np.pad(np.asarray(model.shift)[:n_features], (0, extra))
+        install(twin, replace(model, kept_vectors=vectors, shift=shift))
+    return twin
 
 
 def _state(step: Any) -> dict[str, Any]:
     name = type(step).__name__
     if type(step) not in (*SVMS.values(), *SCALERS.values(), Preparation):
         hint = " Save its best_estimator_." if hasattr(step, "best_estimator_") else " Use skops.io or joblib for it."
+        if name == "CalibratedClassifierCV":
+            hint = " Fit gpusvm's SVC with probability=True instead, which gpusvm keeps and can save."
+            hint += " Or store this one with gpusvm.io.write_onnx_model, skops.io or joblib."
         raise TypeError(f"A model file can't hold {type(step).__module__}.{name}.{hint}")
     check_is_fitted(step)
     output = getattr(step, "_sklearn_output_config", {}).get("transform")

@@ -245,9 +245,13 @@ class Preparation(TransformerMixin, BaseEstimator):
     def _dropped(self) -> list[str]:
         return [self.drop] if isinstance(self.drop, str) else [str(name) for name in self.drop]
 
+    def _used_columns(self) -> list[str]:
+        """Those of a table that `transform` reads."""
+        return (self._numeric_columns or []) + self.text_columns_
+
     def _table_columns(self) -> list[str]:
         """The training table's, in no particular order. A matrix has none."""
-        return [] if self._numeric_columns is None else self._numeric_columns + self.text_columns_ + self._dropped()
+        return [] if self._numeric_columns is None else self._used_columns() + self._dropped()
 
     def _fit_table(self, table: pd.DataFrame) -> np.ndarray:
         if unknown := [name for name in self._dropped() if name not in table]:
@@ -292,7 +296,7 @@ class Preparation(TransformerMixin, BaseEstimator):
         return _numbers(table, self._numeric_columns)
 
     def _transform_table(self, X: Any, numeric_columns: list[str]) -> Any:
-        needed = numeric_columns + self.text_columns_
+        needed = self._used_columns()
         if not isinstance(X, pd.DataFrame):
             raise ValueError(f"the model was trained on a table, and needs one with the columns {listing(needed)}")
         table = _named(X)

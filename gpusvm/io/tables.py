@@ -4,7 +4,8 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import BinaryIO, TextIO
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
@@ -19,16 +20,48 @@ HEAD = 200  # lines that decide the delimiter and the header
 BLOCK = 1 << 18  # cells held as Python strings at a time
 
 
+class Wanted(NamedTuple):
+    """What to make of a table's columns; see `read_data`."""
+
+    target: str | int | None
+    text_columns: Collection[str]
+    verbatim_columns: Collection[str]
+    used_columns: Collection[str] | None
+    for_prediction: bool
+
+    def verbatim(self, names: list[str]) -> set[str]:
+        if self.used_columns is not None:
+            return {*names} - {*self.used_columns} | {*self.verbatim_columns}
+        return {name for word in self.verbatim_columns if (name := column_named(names, word))}
+
+    def distinct(self, names: list[str]) -> list[bool]:
+        """Which columns to read. A repeated name is an error, unless no model needs it."""
+        if len(names) > MAX_COLUMNS:
+            raise ValueError(
+                f"{len(names):,} columns are above a table's limit of {MAX_COLUMNS:,}; use LIBSVM's format"
+            )
+        counts = Counter(names)
+        needed = counts if self.used_columns is None else {*self.used_columns, self.target}
+        if repeated := [name for name, count in counts.items() if name and count > 1 and name in needed]:
+            raise ValueError(f"more than one column is named {listing(repeated)}")
+        return [not name or counts[name] == 1 for name in names]
+
+
+def column_named(names: list[str], word: str | int) -> str | None:
+    """By its name, in any case if only one fits. A whole number that is no column's name is a position."""
+    if isinstance(word, int) and str(word) not in names and 0 < abs(word) <= len(names):
+        return names[word - (word > 0)]
+    if (word := tidy(str(word))) in names:
+        return word
+    alike = [name for name in names if name.casefold() == word.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
 def read_delimited(
-    stream: TextIO,
-    target: str | int | None,
-    header: Header,
-    delimiter: str | None,
-    decimal: str | None,
-    text_columns: Collection[str],
-    verbatim: Collection[str],
-    for_prediction: bool,
+    stream: TextIO, wanted: Wanted, header: Header, delimiter: str | None, decimal: str | None
 ) -> Dataset:
+    target = wanted.target
+    for_prediction = wanted.for_prediction
     head = list(itertools.islice(stream, HEAD))
     if any("\0" in line for line in head):
         raise ValueError(
@@ -44,7 +77,7 @@ def read_delimited(
     rows = records(itertools.chain(head, stream), delimiter)
     start = list(itertools.islice(rows, HEAD))
     names, first, has_header = find_layout(start, header, target, notes)
-    _check_names(names)
+    is_read = wanted.distinct(names)
     keep_empty = for_prediction or target is None
     cells, lines = _body(itertools.chain(start[first:], rows), names, keep_empty, notes)
     if not (has_header or header) and not any(cell.strip() for cell in cells[-1].unique().to_pylist()):
@@ -52,7 +85,8 @@ def read_delimited(
 
     columns = {}
     raw = {}
-    for j, name in enumerate(names):
+    verbatim = wanted.verbatim([name or f"column {j + 1}" for j, name in enumerate(names)])
+    for j, name in itertools.compress(enumerate(names), is_read):
         column = Column(name or f"column {j + 1}", cells[j], lines)
         if not name and column.missing.all():
             continue
@@ -67,57 +101,79 @@ def read_delimited(
     if any(re.fullmatch(r"(?i)(grand )?totals?:?|sum|average|mean", column[-1].as_py().strip()) for column in cells):
         notes.append(f"Line {lines[-1]} looks like a row of totals; if it is, remove it.")
     label = _target(list(columns), target, for_prediction, notes)
-    measured = {name: column for name, column in columns.items() if name not in text_columns}
-    marks = [decimal] if decimal else sorted({c.fits[0] for c in measured.values() if len(c.fits) == 1})
-    if not marks and delimiter != ";" and not any(c.fits and c.has_comma() for c in measured.values()):
-        marks = ["."]
+    numeric = {name: column for name, column in columns.items() if name not in wanted.text_columns}
+    measured = {name: column for name, column in numeric.items() if name not in raw}
+    marks = [decimal] if decimal else _decimal_marks(measured.values(), numeric.values(), delimiter)
     if "," in marks and not decimal:
         notes.append("Read commas in numbers as decimal marks.")
     data = {}
     for name, column in columns.items():
-        values = None
-        if name in measured and not (name == label and _is_code(column)):
-            values = column.numbers(marks, decimal, notes)
+        values = column.numbers(marks, decimal, notes) if name in measured and name != label else None
         data[name] = raw[name] if name in raw else column.text() if values is None else values
-    frame = pd.DataFrame(data)
-    if label is not None and frame[label].dtype.kind == "f":
-        frame[label] = _numeric_labels(frame[label], columns[label], notes)
-    return _split(frame, label, "line", lines, for_prediction, notes)
+    labels = None
+    if label is not None:
+        labels = _labels(columns[label], label in numeric, marks, decimal, for_prediction, notes)
+        if label not in raw:
+            del data[label]
+    return _dataset(pd.DataFrame(data), list(columns), labels, "line", lines, for_prediction, notes)
 
 
-def read_parquet(
-    stream: BinaryIO, target: str | int | None, text_columns: Collection[str], for_prediction: bool
-) -> Dataset:
+def _decimal_marks(measured: Collection[Column], others: Iterable[Column], delimiter: str) -> list[str]:
+    """Those that some column of numbers needs. The `others` have a say only if they are all that is left to ask."""
+    marks = sorted({column.fits[0] for column in measured if len(column.fits) == 1})
+    if not marks and delimiter != ";" and not any(column.fits and column.has_comma() for column in measured):
+        return ["."]
+    return marks or sorted({column.fits[0] for column in others if len(column.fits) == 1})
+
+
+def _labels(
+    column: Column, may_be_numbers: bool, marks: list[str], decimal: str | None, optional: bool, notes: list[str]
+) -> pd.Series:
+    """Where they are `optional`, labels that can't be read as numbers stay text."""
+    values = None
+    if may_be_numbers and not _is_code(column):
+        with suppress(*[ValueError] * optional):
+            values = column.numbers(marks, decimal, notes)
+    return (column.text() if values is None else _numeric_labels(pd.Series(values), column, notes)).rename(column.name)
+
+
+def read_parquet(stream: BinaryIO, wanted: Wanted) -> Dataset:
     import pyarrow.parquet as pq  # It loads every cloud's file system.
 
     file = pq.ParquetFile(stream)
-    _check_names([tidy(name) for name in file.schema_arrow.names])
+    is_read = wanted.distinct([tidy(name) for name in file.schema_arrow.names])
     table = file.read()
-    named = zip(map(tidy, table.column_names), table.columns, strict=True)
+    named = itertools.compress(zip(map(tidy, table.column_names), table.columns, strict=True), is_read)
     columns = {name: column for name, column in named if not name.startswith("__index_level_")}
     data = {}
     notes = list[str]()
-    label = _target(list(columns), target, for_prediction, notes)
+    label = _target(list(columns), wanted.target, wanted.for_prediction, notes)
+    verbatim = wanted.verbatim(list(columns))
+    labels = None
     for name, column in columns.items():
-        if pa.types.is_nested(column.type):
-            raise ValueError(f"column {name!r} holds {column.type}; each cell must be one number or one text")
-        if pa.types.is_dictionary(column.type):
-            column = column.cast(column.type.value_type)
-        if name in text_columns or pa.types.is_temporal(column.type) or pa.types.is_binary(column.type):
-            column = column.cast(pa.string())
-        elif pa.types.is_decimal(column.type):
-            column = column.cast(pa.float64())
-        data[name] = column.to_pandas(integer_object_nulls=name == label)
+        if name == label:
+            labels = _converted(name, column, name in wanted.text_columns).to_pandas(integer_object_nulls=True)
+        if name in verbatim:
+            with suppress(ValueError, pa.ArrowException):  # What can't be text is left out.
+                data[name] = _converted(name, column, as_text=True).to_pandas()
+        elif name != label:
+            data[name] = _converted(name, column, name in wanted.text_columns).to_pandas()
     if not table.num_rows:
         raise ValueError("the file has no rows")
-    return _split(pd.DataFrame(data), label, "row", np.arange(table.num_rows) + 1, for_prediction, notes)
+    labels = None if labels is None else labels.rename(label)
+    return _dataset(
+        pd.DataFrame(data), list(columns), labels, "row", np.arange(table.num_rows) + 1, wanted.for_prediction, notes
+    )
 
 
-def _check_names(names: list[str]) -> None:
-    if len(names) > MAX_COLUMNS:
-        raise ValueError(f"{len(names):,} columns are above a table's limit of {MAX_COLUMNS:,}; use LIBSVM's format")
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ValueError(f"more than one column is named {listing(repeated)}")
+def _converted(name: str, column: pa.ChunkedArray, as_text: bool) -> pa.ChunkedArray:
+    if pa.types.is_nested(column.type):
+        raise ValueError(f"column {name!r} holds {column.type}; each cell must be one number or one text")
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if as_text or pa.types.is_temporal(column.type) or pa.types.is_binary(column.type):
+        return column.cast(pa.string())
+    return column.cast(pa.float64()) if pa.types.is_decimal(column.type) else column
 
 
 def _body(
@@ -167,24 +223,20 @@ def _body(
 
 
 def _target(names: list[str], target: str | int | None, optional: bool, notes: list[str]) -> str | None:
-    """The label column's name. A whole number that is no column's name is a position."""
+    """The label column's name."""
     if target is None:
         return None
-    if isinstance(target, int) and str(target) not in names:
-        if 0 < abs(target) <= len(names):
-            notes.append(f"Took the labels from {(name := names[target - (target > 0)])!r}.")
-            return name
-        if not optional:
-            raise ValueError(
-                f"no column is named or numbered {target}; positions run from 1 to {len(names)}, and -1 is the last"
-            )
-    if (target := tidy(str(target))) in names:
-        return target
-    alike = [name for name in names if name.casefold() == target.casefold()]
-    if len(alike) == 1:
-        return alike[0]
+    is_position = isinstance(target, int) and str(target) not in names
+    if name := column_named(names, target):
+        notes += [f"Took the labels from {name!r}."] * is_position
+        return name
     if optional:
         return None
+    if is_position:
+        raise ValueError(
+            f"no column is named or numbered {target}; positions run from 1 to {len(names)}, and -1 is the last"
+        )
+    target = tidy(str(target))
     hint = (
         "; without a header, give the label's position (" + argument("target") + ")" if names[0] == "column 1" else ""
     )
@@ -209,13 +261,19 @@ def _numeric_labels(labels: pd.Series, column: Column, notes: list[str]) -> pd.S
     return labels.astype("Int64") if all(re.fullmatch(r"[+-]?\d+", word) for word in words) else labels
 
 
-def _split(
-    frame: pd.DataFrame, target: str | None, unit: str, places: np.ndarray, for_prediction: bool, notes: list[str]
+def _dataset(
+    frame: pd.DataFrame,
+    names: list[str],
+    labels: pd.Series | None,
+    unit: str,
+    places: np.ndarray,
+    for_prediction: bool,
+    notes: list[str],
 ) -> Dataset:
-    """Takes the labels out of the table."""
+    """Leaves out the rows that lack a label, unless they are to be predicted."""
     y = None
-    if target is not None:
-        labels = frame.pop(target)
+    target = None if labels is None else labels.name
+    if labels is not None:
         absent = (labels.isna() | labels.isin([""])).to_numpy()
         which = f"{absent.sum():,} of {len(absent):,} rows ({unit} {listing(places[absent])})"
         if absent.any() and for_prediction:
@@ -225,11 +283,11 @@ def _split(
         else:
             if absent.any():
                 notes.append(f"Skipped {which} in which the label {target!r} is missing.")
-                frame = frame[~absent].reset_index(drop=True)
+                frame = frame[~absent].reset_index(drop=True) if frame.shape[1] else frame
             y = np.array(labels[~absent].tolist())
             if y.dtype.kind == "U" and (alike := lookalikes(labels[~absent].unique())):
                 notes.append(f"Labels that differ only in case or a final period stay apart: {listing(alike)}.")
     if not frame.shape[1]:
         raise ValueError("the table has no columns to learn from")
-    frame.attrs["target"] = target
+    frame.attrs |= {"target": target, "columns": tuple(names)}
     return Dataset(frame, y, None, False, None, notes)

@@ -72,7 +72,7 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
 
     method = partial(fitting.on_one_device, solve=solve)
     if fitting.fit(model, X, y, sample_weight, method, budget=float(budget)) and model.max_time:
-        message = advice.out_of_time(model.max_time, fitted_of(model).record, "The model is optimal for its C")
+        message = advice.out_of_time(model.max_time, fitted_of(model), "The model is optimal for its C")
         message += f": the search for C, now at {model.C:g}, is unfinished."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     else:
@@ -105,7 +105,7 @@ def _search(model: SVC, solver: Solver, request: Request, budget: float) -> Fit:
         if best is None and (start * STRIDE**STRIDES <= C or fit.solution.gap > model.tol):
             raise ValueError(f"The budget of {budget:g} is too small: even C={C:g} leaves a slack of {slack:.6g}.")
         if not too_small and start / STRIDE**STRIDES >= C:
-            warnings.warn(f"The budget of {budget:g} doesn't bind: C={C:g} has a slack of {slack:.6g}.", stacklevel=7)
+            warnings.warn(f"The budget of {budget:g} doesn't bind: C={C:g} has a slack of {slack:.6g}.", stacklevel=8)
             break
         C = C * STRIDE if best is None else float(np.sqrt(too_small * large_enough)) if too_small else C / STRIDE
     assert best is not None

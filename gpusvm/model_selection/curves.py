@@ -53,7 +53,7 @@ def validation_curve(
     >>> from gpusvm.model_selection import validation_curve
     >>> _, scores = validation_curve(SVC(), *load_iris(return_X_y=True), param_name="C", param_range=[0.1, 10])
     >>> scores.mean(axis=1).round(2)
-    array([0.92, 0.99])
+    array([0.92, 0.98])
     """
     scorer = one_scorer(estimator, scoring)
     study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score, client)

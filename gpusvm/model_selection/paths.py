@@ -221,7 +221,7 @@ class _OneKernel:
         model = replace(model, support=place[model.support], shape=(train.size, *model.shape[1:]))
         if estimator.kernel == "precomputed":
             estimator.n_features_in_ = train.size
-            model = replace(model, vectors=model.support, shape=(train.size, train.size))
+            model = replace(model, kept_vectors=model.support, shape=(train.size, train.size))
         self._solver.confirm()
         install(estimator, model)
 

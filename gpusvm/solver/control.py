@@ -2,23 +2,34 @@
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
+from gpusvm.backends.protocol import Batch, Floats, Wave
 from gpusvm.solver.checkpoint import Checkpoint
+
+
+class Watcher(Protocol):
+    """Is told how the solver gets on. It changes nothing."""
+
+    def expect(self, rows: int, variables: int, refits: int) -> None:
+        """A fit of so many rows starts. Its problems have these variables in all, and each is refitted so often."""
+
+    def review(self, wave: Wave, batch: Batch, gap: float, is_certified: bool) -> None:
+        """After some rounds, or after a certificate."""
 
 
 @dataclass
 class Control:
-    on_progress: Callable[[float], None] | None = None  # is told the largest gap
+    watcher: Watcher | None = None
     deadline: float = math.inf  # by `time.monotonic`
     checkpoint: Checkpoint | None = None
     timed_out: bool = False  # whether the deadline has cut anything short
     _begun: bool = False
 
-    def report(self, gap: float) -> None:
-        if self.on_progress:
-            self.on_progress(gap)
+    def report(self, wave: Wave, batch: Batch, gaps: Floats, is_certified: bool = False) -> None:
+        if self.watcher:
+            self.watcher.review(wave, batch, float(gaps.max()), is_certified)
 
     def is_late(self) -> bool:
         return time.monotonic() > self.deadline

@@ -46,14 +46,14 @@ def converge(
             sets.review(progress)
             shrinker.review(progress)
             between_rounds()
+            control.report(wave, batch, progress.gap)
             wave.stop_at(control.deadline)
             finish.review(
                 wave, progress, balance.step_seconds
             )  # 7. where SMO crawls, Newton steps on what is unsettled
             if not progress.running.any():
                 break
-            control.report(float(progress.gap.max()))
             control.check_time()
         stages.review(wave.certify(stages.unfinished, stages.far), wave)  # 8. the true gap, in float64
-        control.report(float(stages.certificate.gap.max()))
+        control.report(wave, batch, stages.certificate.gap, is_certified=True)
         warm = True

@@ -98,6 +98,16 @@ class Solution(NamedTuple):
         """The largest g among the variables that can rise."""
         return self.problem.spans.max(self.gradient, self.beta < self.problem.upper)
 
+    def running_gap(self) -> Floats:
+        """The gap that g shows, where no certificate has measured it."""
+        problem = self.problem
+        gaps = []
+        for group in False, True:
+            member = problem.group == group
+            top = problem.spans.max(self.gradient, member & (self.beta < problem.upper))
+            gaps.append(top + problem.spans.max(-self.gradient, member & (self.beta > problem.lower)))
+        return np.maximum(*gaps)
+
     def level(self, group: bool = False) -> Floats:
         """The multiplier of a group's equality: the mean g of its free variables, or else the middle of its range."""
         rises = self.beta < self.problem.upper

@@ -50,7 +50,7 @@ class Solver:
     def bundle_size(self, variables: int) -> int:
         """How many problems of this size may be stated as one bundle. A checkpoint knows each one by itself."""
         most = min(BUNDLE_VARIABLES // variables, self.budget // 8 // self.backend.problem_bytes(variables))
-        return 1 if self.control.checkpoint else max(most, 1)
+        return 1 if self.control.checkpoint else min(max(most, 1), WAVE_PROBLEMS)
 
     def keep_vectors(self, support: Indices, vectors: Matrix) -> None:
         """See `Backend.keep_vectors`."""

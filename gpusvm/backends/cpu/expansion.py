@@ -52,6 +52,7 @@ class CpuExpansion:
             self._source_rows = np.array(vectors, np.int32)
         else:
             self._vectors = CpuRows(vectors, kernel, shift)
+            del self._vectors.source  # If they are held as sparse rows, the dense ones needn't stay in memory.
             self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
 
     @cached_property

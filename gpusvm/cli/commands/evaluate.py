@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from gpusvm.cli import console
-from gpusvm.cli.options import Data, Model, Reading, Running, flag
+from gpusvm.cli.options import Data, Model, Positive, Reading, Running, SampleWeight, flag
 from gpusvm.cli.outputs import check_output, write_text
 
 
@@ -14,6 +14,11 @@ def evaluate(
     model: Model,
     *,
     html: Annotated[Path | None, flag("--html", "FILE", "Also write one self-contained page, with plots.")] = None,
+    importance: Annotated[
+        bool, flag("--importance", None, "Measure how much the model depends on each column.")
+    ] = False,
+    positive: Positive = None,
+    sample_weight: SampleWeight = None,
     reading: Reading,
     running: Running,
 ) -> None:
@@ -22,24 +27,15 @@ def evaluate(
     \b
     Examples:
       gpusvm evaluate test.csv penguins.model --html report.html
+      gpusvm evaluate --positive fraud --importance test.csv fraud.model
       gpusvm evaluate --json test.txt train.txt.model
     """
-    from sklearn.base import is_outlier_detector
-
-    from gpusvm import evaluation
-    from gpusvm.cli.labels import as_the_models
     from gpusvm.cli.models import ready_to_predict
+    from gpusvm.cli.report import report_on
 
     check_output(html, data, model)
-    job = ready_to_predict(data, model, reading, running, needs_labels=True)
-    y, mismatch = as_the_models(job.svm, job.y)
-    if mismatch and not is_outlier_detector(job.svm):
-        raise ValueError(mismatch)
-    if not is_outlier_detector(job.svm) or y is None or set(y.tolist()) <= {-1, 1}:
-        report = evaluation.evaluate(job.model, job.rows, y)
-    else:
-        console.notes(["A one-class model's labels are +1 (inlier) and -1 (outlier), so these are unused."], running)
-        report = evaluation.evaluate(job.model, job.rows)
+    job = ready_to_predict(data, model, reading, running, needs_labels=True, sample_weight=sample_weight)
+    report = report_on(job, positive, importance, running)
     if html:
         if not (plots := find_spec("matplotlib") is not None):
             console.tell("warning", 'The page has no plots. For them, run `pip install ".[plot]"` in a clone.')

@@ -24,23 +24,33 @@ def info(
       gpusvm info --json penguins.model
     """
     fields = _model(model) if model else _machine()
-    text = console.listing({key: value for key, value in fields.items() if key != "preparation"})
-    steps = "".join(f"\n{console.printable(step)}" for step in fields.get("preparation", []))
-    console.result(text + (steps and f"\n{steps}"), fields, as_json)
+    lists = {"preparation": fields.get("preparation", []), "largest_weights": _weight_lines(fields)}
+    blocks = [console.listing({key: value for key, value in fields.items() if key not in lists})]
+    blocks += ["\n".join(map(console.printable, lines)) for lines in lists.values() if lines]
+    console.result("\n\n".join(blocks), fields, as_json)
+
+
+def _weight_lines(fields: dict[str, Any]) -> list[str]:
+    lines = [
+        f"{entry['weight']:+10.4g}  {entry['column']}" + (f" (for {entry['for']})" if entry["for"] else "")
+        for entry in fields.get("largest_weights", [])
+    ]
+    return lines and ["The largest weights, on the prepared columns:", *lines]
 
 
 def _model(path: Path) -> dict[str, Any]:
     from gpusvm.cli.models import load_model
-    from gpusvm.cli.summary import described
+    from gpusvm.cli.summary import described, largest_weights
 
     loaded = load_model(path)
-    fields = {"model": path, "format": "libsvm" if loaded.is_libsvm else "gpusvm", **described(loaded.svm)}
+    fields: dict[str, Any] = {"model": path, "format": "libsvm" if loaded.is_libsvm else "gpusvm"}
+    fields |= described(loaded.svm, loaded.threshold)
+    if loaded.svm.kernel == "linear":
+        fields["largest_weights"] = largest_weights(loaded.svm, loaded.prepared_columns, not loaded.zero_based)
     if loaded.is_libsvm:  # the format keeps only what prediction needs
         return {key: fields[key] for key in fields if key not in ("C", "nu", "epsilon", "rows", "features", "device")}
     columns = getattr(loaded.preparation or loaded.svm, "feature_names_in_", None)
     steps = loaded.preparation.describe() if loaded.preparation else []
-    if loaded.threshold:
-        fields |= {"threshold": loaded.threshold.threshold, "threshold_class": loaded.threshold.pos_label}
     return fields | {"target": loaded.target, "columns": columns, "preparation": steps}
 
 

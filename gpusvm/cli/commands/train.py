@@ -35,17 +35,24 @@ def train(
     \b
     Examples:
       gpusvm train --target species penguins.csv penguins.model
+      gpusvm train --target kind --positive fraud --threshold sensitivity=0.95 payments.csv
       gpusvm train -c 32 -g 0.0078125 -w1 2 -w-1 5 train.txt
       gpusvm train --type epsilon-svr -c 100 -v 5 sklearn:diabetes
     """
     from gpusvm.backends.devices import expect_one_job
     from gpusvm.cli import fitting as work
-    from gpusvm.cli.job import read_job
+    from gpusvm.cli.job import read_jobs
 
     if folds and fitting.checkpoint:
         raise BadParameter("--checkpoint doesn't go with -v. `gpusvm tune` can resume a cross-validation.")
+    if fitting.metric and not folds:
+        raise BadParameter("--metric scores a cross-validation, so it needs -v.")
     path = None if folds else work.model_path(data, model, fitting)
-    job = read_job(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
+    (job,) = read_jobs(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
+    if fitting.threshold:
+        from gpusvm.cli.scoring import check_threshold
+
+        check_threshold(job, fitting)
     if path:
         expect_one_job()
         if fitting.libsvm:
@@ -56,4 +63,4 @@ def train(
         from gpusvm.cli.validation import cross_validation
 
         console.notes([f"-v saves no model, so {model} isn't written."] if model else [], running)
-        console.result(*cross_validation(job, folds, fitting.seed, running), running.as_json)
+        console.result(*cross_validation(job, folds, fitting, running), running.as_json)

@@ -53,13 +53,7 @@ def tune(
         int | None,
         flag("--random", "N", "Try N random candidates from the values' ranges, not the grid.", min=1, max=MOST_VALUES),
     ] = None,
-    groups: Annotated[
-        str | None, flag("--groups", "COLUMN", "Keep the rows that share this column's value in one fold.")
-    ] = None,
     folds: Annotated[int, flag("-v --folds", "N", "Folds of cross-validation.", min=2)] = 5,
-    metric: Annotated[
-        str | None, flag("--metric", "NAME", "A scikit-learn scorer. By default accuracy, or r2 for regression.")
-    ] = None,
     fitting: Fitting,
     reading: Reading,
     running: Running,
@@ -70,27 +64,30 @@ def tune(
     Examples:
       gpusvm tune sklearn:digits
       gpusvm tune --target species --metric balanced_accuracy penguins.csv penguins.model
+      gpusvm tune -t linear,rbf --target kind --positive fraud --metric average_precision payments.csv
       gpusvm tune --random 40 --groups patient --target outcome visits.csv
       gpusvm tune -log2c -5,15,2 -log2g 3,-15,-2 train.txt
       gpusvm tune -c 1,10,100 -g 0.01,0.1 -v 3 --checkpoint search.state train.txt
     """
     from gpusvm.cli import fitting as work
-    from gpusvm.cli.job import read_job
+    from gpusvm.cli.job import read_jobs
+    from gpusvm.cli.scoring import check_threshold
     from gpusvm.cli.search import search
 
-    if fitting.svm_type == "one-class":
-        raise BadParameter("A one-class model has no labels to be tuned against. Use `gpusvm train -s one-class`.")
     if (cost and log2c is not None) or (gamma and log2g is not None):
         raise BadParameter("Give a parameter's values once: -c or -log2c, and -g or -log2g.")
     path = work.model_path(data, model, fitting)
-    job = read_job(data, {}, fitting, reading, running, tuning=True, groups=groups)
-    if fitting.libsvm:
-        work.check_libsvm_format(job)
+    jobs = read_jobs(data, {}, fitting, reading, running, tuning=True)
+    for job in jobs:
+        check_threshold(job, fitting)
+        if fitting.libsvm:
+            work.check_libsvm_format(job)
     given = {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}
     given |= {} if log2c is None else {"C": log2c or [1.0]}
     given |= {} if log2g is None else {"gamma": log2g or [1 / job.rows.shape[1]]}
-    found = search(job, given, random, folds, metric, fitting, running)
+    found = search(jobs, given, random, folds, fitting, running)
+    job = next(own for own in jobs if own.svm.kernel == found["best"].get("kernel", own.svm.kernel))
     job.svm.set_params(**found["best"])
-    summary = work.fit_and_save(job, path, replace(fitting, checkpoint=None), running)
+    summary = work.fit_and_save(job, path, replace(fitting, checkpoint=None), running, folds)
     score = {f"cross-validated {found['metric']}": found["score"]}
     console.result("" if running.quiet else console.listing(summary | score), summary | found, running.as_json)

@@ -3,9 +3,9 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+from gpusvm.backends import rules
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.rules import WHOLE_SET
 
 
 class Route(Enum):
@@ -83,7 +83,7 @@ def _can_be_cached(work: Workload) -> bool:
 
 def _needs_most_of_the_matrix(work: Workload) -> bool:
     """The first working sets of many small classes do. So do a small problem's one block and its certificate."""
-    if work.rows <= WHOLE_SET and not work.is_cheap:
+    if work.rows <= rules.WHOLE_SET and not work.is_cheap:
         return True
     small = tuning.SMALL_SEGMENT if _is_reused(work) else tuning.TINY_SEGMENT
     return work.segments > tuning.FEW_SEGMENTS and work.rows <= small * work.segments
@@ -92,5 +92,5 @@ def _needs_most_of_the_matrix(work: Workload) -> bool:
 def _repays_a_cache(work: Workload) -> bool:
     """With fewer rows, one block holds a whole problem. The cache's index may take a quarter of the budget."""
     index_bytes = 8 * work.rows * work.segments
-    fits = work.rows > WHOLE_SET and 4 * index_bytes <= work.budget
+    fits = work.rows > rules.WHOLE_SET and 4 * index_bytes <= work.budget
     return fits and _is_reused(work) and _can_be_cached(work)

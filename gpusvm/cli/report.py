@@ -1,0 +1,46 @@
+"""The work of `gpusvm evaluate`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_outlier_detector
+from sklearn.pipeline import make_pipeline
+
+from gpusvm.cli import console
+from gpusvm.cli.labels import as_anomalies, as_the_models, positive_among
+from gpusvm.cli.models import PredictionInput
+from gpusvm.cli.options import Running
+from gpusvm.evaluation import Report, evaluate
+
+
+def report_on(job: PredictionInput, positive: str | None, importance: bool, running: Running) -> Report:
+    y, pos_label = _labels(job, positive, running)
+    model = job.svm
+    X = job.rows
+    if importance and job.table is not None and job.steps:  # It is the table's own columns that are shuffled.
+        model = make_pipeline(*job.steps, job.svm)
+        X = job.table
+    model = job.threshold.applied_to(model) if job.threshold else model
+    report = evaluate(model, X, y, sample_weight=job.weight, pos_label=pos_label, importance=importance)
+    for row in report.importance if not hasattr(X, "columns") else ():
+        place = int(row["column"].removeprefix("x"))
+        row["column"] = f"index {place + (not job.zero_based)}" if job.table is None else job.table.columns[place]
+    return report
+
+
+def _labels(job: PredictionInput, positive: str | None, running: Running) -> tuple[Any, Any]:
+    """y in the model's spelling, and `pos_label`."""
+    if not is_outlier_detector(job.svm):
+        y, mismatch = as_the_models(job.svm, job.y)
+        if mismatch:
+            raise ValueError(mismatch)
+        has_classes = is_classifier(job.svm) and job.svm.classes_.ndim == 1
+        return y, positive_among(positive, job.svm.classes_.tolist()) if positive and has_classes else positive
+    if job.y is None and positive:
+        raise ValueError("--positive needs labels in every row: name their column with --target.")
+    if job.y is None:
+        return None, None
+    if not positive and np.unique(job.y).size > 2:
+        console.notes(["The labels are unused. To use them, name the anomalies' label with --positive."], running)
+        return None, None
+    return as_anomalies(job.y, positive, job.is_libsvm), -1

@@ -1,0 +1,116 @@
+"""`--metric` and `--threshold`: judging a job's model on held-out rows."""
+
+import difflib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn import metrics
+from sklearn.base import is_outlier_detector, is_regressor
+from typer import BadParameter
+
+from gpusvm.cli import console
+from gpusvm.cli.job import Job
+from gpusvm.cli.options import Fitting, Running
+from gpusvm.estimators.threshold import Threshold
+from gpusvm.evaluation.outcomes import Outcomes
+from gpusvm.evaluation.thresholds import best_threshold
+from gpusvm.model_selection import cross_val_predict
+from gpusvm.model_selection.jobs import final_step
+
+NEED_PROBABILITIES = "neg_log_loss", "neg_brier_score", "roc_auc_ov", "d2_log_loss", "d2_brier"
+OF_ONE_CLASS = "f1", "precision", "recall", "jaccard", "average_precision"
+
+
+def model_for_folds(job: Job, metric: str = "", as_pipeline: bool = False) -> tuple[Any, Any]:
+    """`Job.for_folds`, without the probabilities unless the metric needs them. They change no label."""
+    model, X = job.for_folds(as_pipeline)
+    if hasattr(svm := final_step(model)[1], "probability") and not metric.startswith(NEED_PROBABILITIES):
+        svm.set_params(probability=False)
+    return model, X
+
+
+def positive_of(job: Job, purpose: str, running: Running) -> Any:
+    """The class that --positive names. Of two, it is by default 1, as in scikit-learn, or else the rarer one."""
+    if job.positive is not None:
+        return job.positive
+    classes, counts = np.unique(job.y, return_counts=True)
+    if classes.size != 2:
+        raise ValueError(f"{purpose} is for one class against the rest. Name it with --positive.")
+    label = 1 if 1 in classes.tolist() else classes.tolist()[int(counts[1] <= counts[0])]
+    console.notes([f"{purpose} is for the class {label!r}. To name the other, give --positive."], running)
+    return label
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """One of scikit-learn's, with what the flags add to it."""
+
+    metric: str
+    positive: Any
+    weight_column: str | None
+    threshold: Threshold | None
+
+    def __call__(self, model: Any, X: Any, y: Any) -> float:
+        weight = {} if self.weight_column is None else {"sample_weight": X[self.weight_column].to_numpy(float)}
+        judged = self.threshold.applied_to(model) if self.threshold else model
+        if self.positive is None:
+            return float(metrics.get_scorer(self.metric)(judged, X, y, **weight))
+        said = self._scores(model, X) if self.metric == "average_precision" else judged.predict(X) == self.positive
+        return float(getattr(metrics, f"{self.metric}_score")(y == self.positive, said, **weight))
+
+    def _scores(self, model: Any, X: Any) -> Any:
+        values = model.decision_function(X)
+        place = np.asarray(getattr(model, "classes_", [-1, 1])).tolist().index(self.positive)
+        return values[:, place] if values.ndim > 1 else values if place else -values
+
+
+def scorer_for(job: Job, metric: str, running: Running, threshold: Threshold | None = None) -> Any:
+    if metric not in metrics.get_scorer_names():
+        close = difflib.get_close_matches(metric, metrics.get_scorer_names()) or [
+            "accuracy",
+            "f1_macro",
+            "roc_auc",
+            "r2",
+        ]
+        raise ValueError(f"--metric {metric} is not one of scikit-learn's scorers. Try {', '.join(close)}.")
+    if metric.startswith(NEED_PROBABILITIES) and not hasattr(job.svm, "predict_proba"):
+        raise ValueError(f"--metric {metric} needs a classifier's probabilities. Give -b 1.")
+    # scikit-learn's average precision of several classes is their mean.
+    is_mean = metric == "average_precision" and job.positive is None and np.unique(job.y).size > 2
+    positive = None
+    if metric in OF_ONE_CLASS and not (is_mean or is_regressor(job.svm) or job.y.ndim > 1):
+        positive = positive_of(job, f"--metric {metric}", running)
+    is_usual = positive is None or (positive == 1 and np.unique(job.y).size == 2)
+    if is_usual and job.weight_column is None and threshold is None:
+        return metric  # The search can then give the scorer the values that it has already.
+    return Scorer(metric, positive, job.weight_column, threshold)
+
+
+def check_threshold(job: Job, fitting: Fitting) -> None:
+    """Before the work, which would otherwise be lost."""
+    if fitting.threshold and fitting.libsvm:
+        raise BadParameter("--threshold doesn't go with --libsvm, whose format can't hold one.")
+    if fitting.threshold and (is_regressor(job.svm) or job.y.ndim > 1 or np.unique(job.y).size != 2):
+        raise ValueError("--threshold needs a classifier of two classes, or a one-class model.")
+
+
+def held_out_threshold(job: Job, fitting: Fitting, folds: int, running: Running) -> tuple[Threshold, Any]:
+    """Chosen on each row's value from the folds that didn't train on it. Also returns the labels that it gives them."""
+    splits = job.folds(folds, fitting.seed)
+    model, X = model_for_folds(job)
+    classes, truth = np.unique(job.y, return_inverse=True)
+    is_one_class = is_outlier_detector(job.svm)
+    if not is_one_class and any(np.ptp(truth[train]) == 0 for train, _ in splits):
+        raise ValueError("--threshold needs both classes among each fold's training rows, but one has too few.")
+    options: dict[str, Any] = {"cv": splits, "params": job.fold_params, "verbose": console.shows_progress(running)}
+    values = cross_val_predict(model, X, None if is_one_class else job.y, method="decision_function", **options)
+    if is_one_class:  # Its values grow with the number of rows.
+        values = values * len(splits) / (len(splits) - 1)
+    scores = np.column_stack([-values, values])
+    weight = np.ones(values.size) if job.weight is None else job.weight
+    used = weight > 0
+    seen = Outcomes(truth[used], None, weight[used], scores[used], classes.tolist())
+    place = seen.place(positive_of(job, "--threshold", running))
+    threshold = best_threshold(seen, place, *fitting.threshold)
+    return threshold, classes[np.where(scores[:, place] >= threshold.threshold, place, 1 - place)]

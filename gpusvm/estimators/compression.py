@@ -1,0 +1,276 @@
+"""A model with fewer support vectors.
+
+Vectors are chosen greedily, and their coefficients are fitted by least squares to the model's own values. The *points*
+of that fit are support vectors and some rows of X. The other rows of X measure the error. Where X holds training rows,
+it is measured twice, and the worse counts: on the rows themselves, which flatter a narrow kernel, and with stand-ins
+for the vectors among them, which flatter a broad one.
+"""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import is_regressor
+from sklearn.pipeline import Pipeline
+
+from gpusvm.backends.arrays import to_host
+from gpusvm.backends.kernel import Kind
+from gpusvm.backends.numpy_votes import winners
+from gpusvm.backends.protocol import Counts, Floats, Matrix
+from gpusvm.estimators import inputs
+from gpusvm.estimators.base import BaseSVM
+from gpusvm.estimators.functions import Record
+from gpusvm.estimators.gram import kernel_matrix
+from gpusvm.estimators.least_squares import LeastSquares, extend
+from gpusvm.estimators.model import KernelModel, fitted_of, install, with_known_values
+from gpusvm.estimators.packing import packed
+from gpusvm.estimators.stand_ins import is_among, stacked, without_vectors
+from gpusvm.estimators.threshold import split_threshold
+from gpusvm.messages import argument
+from gpusvm.sklearn_private import Interval, _num_samples, _safe_indexing, validate_params
+
+# These bound the memory: the least squares hold a float64 for each point and chosen vector.
+MOST_POINTS = 16_384
+VECTORS_SHARE = 0.8  # of those, the most that are support vectors
+MOST_VECTORS = 4096
+MOST_TEST_ROWS = 20_000
+MOST_VALUES = 1 << 25  # of the functions, on the test rows
+WORTHWHILE_SHARE = 0.8  # of the vectors. A model that needs more stays whole.
+# A round adds this share of the vectors so far, within these ends, from a random pool of so many times as many.
+ROUND_SHARE = 0.15
+ROUND_SIZES = 4, 128
+POOL_FACTOR = 4
+SMALLEST_POOL = 128
+STANDARD_ERRORS = 3  # by which the measured error must be under `max_error`, so that it holds on new rows
+
+
+@validate_params(
+    {
+        "max_error": [Interval(Real, 0, 1, closed="left")],
+        "max_vectors": [Interval(Integral, 1, None, closed="left"), None],
+    },
+    prefer_skip_nested_validation=True,
+)
+def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | None = None) -> Any:
+    """A model with fewer support vectors, which predicts sooner and nearly the same.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or the result of `choose_threshold`
+        Fitted. It isn't changed.
+    X : what the model predicts from
+        Rows like those that it will meet, such as its training rows. They need no labels. Up to half of them are kept
+        out of the refit, and measure the error.
+    max_error : float, default=0.01
+        The share of the labels that may change or, in a regression, the mean squared change as a share of the
+        predictions' variance. With several targets it holds for each.
+    max_vectors : int, optional
+        A number of vectors, in place of `max_error`. The result has at most 4,096, unless it is whole.
+
+    Returns
+    -------
+    A model of the same kind
+        Its `compression_error_` is the measured error. It isn't an optimum, so its `kkt_gap_` is NaN. Where too few
+        vectors can go, it is the whole model, with a warning.
+
+    Examples
+    --------
+    >>> import gpusvm
+    >>> from sklearn.datasets import make_moons
+    >>> X, y = make_moons(5000, noise=0.3, random_state=0)
+    >>> model = gpusvm.SVC().fit(X, y)
+    >>> small = gpusvm.compress(model, X)
+    >>> small.support_.size < model.support_.size / 20, small.compression_error_ < 0.01
+    (True, True)
+    """
+    inner, threshold = split_threshold(model)
+    *head, (name, svm) = inner.steps if isinstance(inner, Pipeline) else [("", inner)]
+    if not isinstance(svm, BaseSVM):
+        hint = " Pass its best_estimator_." * hasattr(svm, "best_estimator_")
+        raise TypeError(
+            f"compress takes one of gpusvm's estimators, or a Pipeline that ends in one, not {svm!r}.{hint}"
+        )
+    fitted = fitted_of(svm)
+    if max_vectors and max_vectors < (classes := np.unique(fitted.segment).size):
+        raise ValueError(
+            f"Each of the model's {classes} classes needs a vector, so "
+            + argument("max_vectors", max_vectors)
+            + " is too few."
+        )
+    if (count := _num_samples(X := to_host(X))) < 2:
+        raise ValueError("compress needs at least two rows of X, and a few thousand to measure a small error.")
+    order = np.random.default_rng(0).permutation(count)
+    tested = min(count // 2, MOST_TEST_ROWS, max(MOST_VALUES // fitted.intercept.size, 1))
+    X = X.tocsr() if sp.issparse(X) else X
+    test, rest = (_safe_indexing(X, rows) for rows in (order[:tested], order[tested : tested + MOST_POINTS]))
+    if head:
+        test, rest = inner[:-1].transform(test), inner[:-1].transform(rest)
+
+    rows = _rows(svm, test, rest)
+
+    def predictions(own: KernelModel, test: Matrix) -> Any:
+        answering = with_known_values(svm, test, _values(svm, own, test))
+        return (threshold.applied_to(answering) if threshold else answering).predict(test).reshape(tested, -1)
+
+    expected = np.hstack([predictions(fitted, test) for test in rows.tests])
+    most = min(max_vectors or int(WORTHWHILE_SHARE * fitted.support.size), MOST_VECTORS)
+    result = None
+    for smaller in _growing(svm, rows, most) if (max_vectors or 0) < fitted.support.size else ():
+        found = np.hstack([predictions(smaller, test) for test in rows.tests])
+        error, bound = _error(found, expected, is_regressor(svm))
+        if max_vectors or bound <= max_error:
+            result = replace(smaller, kept_vectors=packed(smaller.kept_vectors), compression_error=error)
+            if not max_vectors:
+                break
+    if result is None:
+        cause: str = "it has no more than " + argument("max_vectors", max_vectors)
+        if not max_vectors:
+            cause = f"{tested:,} rows of X didn't show any of up to {most:,} vectors to be within "
+            cause += argument("max_error", float(max_error))
+        warnings.warn(
+            f"The model is kept whole, with its {fitted.support.size:,} vectors: " + cause + ".", stacklevel=3
+        )
+        result = replace(fitted, compression_error=0.0)
+    compressed: Any = _with_model(svm, result)
+    if isinstance(inner, Pipeline):
+        compressed = copy.copy(inner)
+        compressed.steps = [*copy.deepcopy(head), (name, _with_model(svm, result))]
+    if threshold:
+        compressed = threshold.applied_to(compressed)
+    if not isinstance(compressed, BaseSVM):
+        compressed.compression_error_ = result.compression_error
+    return compressed
+
+
+def _with_model(svm: BaseSVM, model: KernelModel) -> BaseSVM:
+    twin = copy.copy(svm)
+    install(twin, model)
+    return twin
+
+
+def _error(found: Any, expected: Any, is_regression: bool) -> tuple[float, float]:
+    """That of the worst column, and a bound on what new rows would show."""
+    if is_regression:
+        losses = np.square(found - expected) / np.maximum(expected.var(axis=0), np.finfo(float).tiny)
+        unseen = 0.0
+    else:
+        losses = (found != expected).astype(float)
+        unseen = STANDARD_ERRORS / len(losses)  # No change in n rows leaves room for a rate of 3/n.
+    bounds = losses.mean(axis=0) + STANDARD_ERRORS * losses.std(axis=0) / np.sqrt(len(losses)) + unseen
+    return float(losses.mean(axis=0).max()), float(bounds.max())
+
+
+class _Rows(NamedTuple):
+    """For a precomputed or callable kernel, a row holds its values against the vectors."""
+
+    tests: list[Matrix]  # equally many rows in each
+    points: Matrix
+    of_vector: Counts  # each vector's place among the points, or −1
+
+
+def _rows(svm: BaseSVM, test: Any, rest: Any) -> _Rows:
+    model = fitted_of(svm)
+    vectors = model.vectors
+    of_vector = np.full(vectors.shape[0], -1)
+    if model.training_data is not None:
+        against = (svm._against_vectors(rows, model) for rows in (test, rest))
+        test, rest = (values[:, own.vectors] for values, own in against)
+        return _Rows([test], rest, of_vector)
+    test, rest = (inputs.checked_matrix(rows, svm) for rows in (test, rest))
+    if model.kernel.kind == Kind.PRECOMPUTED:
+        return _Rows([test[:, vectors]], rest[:, vectors], of_vector)
+    random = np.random.default_rng(0)
+    like_vectors: Any = sp.csr_array if model.is_sparse else inputs.dense
+    vectors, test, rest = (like_vectors(rows).astype(np.float64) for rows in (vectors, test, rest))
+    some = random.permutation(np.flatnonzero(~is_among(vectors, test)))[: int(VECTORS_SHARE * MOST_POINTS)]
+    of_vector[some] = np.arange(some.size)
+    points = stacked(vectors[some], without_vectors(rest[: MOST_POINTS - some.size], vectors, random))
+    second = without_vectors(test, vectors, random)
+    return _Rows([test] if second is test else [test, second], points, of_vector)
+
+
+def _values(svm: BaseSVM, model: KernelModel, rows: Matrix) -> Floats:
+    """Of the estimator's own model, or of one that has some of its vectors."""
+    if model.kernel.kind == Kind.PRECOMPUTED:
+        return rows[:, np.isin(fitted_of(svm).support, model.support)] @ model.coef + model.intercept
+    return model.on(svm._prediction_backend(rows)).evaluate(rows)
+
+
+def _fits(svm: BaseSVM, rows: _Rows, most: int) -> Iterator[LeastSquares]:
+    """One for all the functions, or one for each pair of classes.
+
+    A pair may use only its own classes' vectors, or the formats of LIBSVM and ONNX couldn't hold it.
+    """
+    model = fitted_of(svm)
+    values = _values(svm, model, rows.points)
+    pairs = model.scheme.segments()
+    groups = [(np.arange(len(pairs)), np.arange(len(values)), np.ones(model.segment.size, bool))]
+    if len(pairs) > 1 and pairs.max() > 0:
+        winner = winners(values, pairs.max() + 1)
+        groups = []
+        for k, pair in enumerate(pairs):
+            usable = np.isin(model.segment, pair)
+            own = np.union1d(np.flatnonzero(np.isin(winner, pair)), rows.of_vector[usable])
+            groups.append((np.array([k]), own[own >= 0] if own.max(initial=-1) >= 0 else np.zeros(1, np.int64), usable))
+    for functions, own, usable in groups:
+        targets = values[np.ix_(own, functions)]
+        # A label changes only near a boundary, so the points that are further from one weigh less.
+        distance = np.abs(targets).min(axis=1) * (not is_regressor(svm))
+        weight = 1 / np.hypot(1, distance / (np.median(distance) or 1))
+        yield LeastSquares(functions, own, targets, weight, usable, min(most, np.count_nonzero(usable)))
+
+
+def _growing(svm: BaseSVM, rows: _Rows, most: int) -> Iterator[KernelModel]:
+    """Models with ever more of the vectors."""
+    model = fitted_of(svm)
+    vectors = model.vectors
+    chosen = np.unique(model.segment, return_index=True)[1]  # A class without a vector would count as absent.
+    if not 0 < chosen.size <= most:
+        return
+    random = np.random.default_rng(0)
+    fits = list(_fits(svm, rows, most))
+
+    def columns(which: Counts) -> Floats:
+        if model.kernel.kind == Kind.PRECOMPUTED:
+            return rows.points[:, which].T.astype(np.float64)
+        kernel = model.kernel._asdict()
+        name = kernel.pop("kind").name.lower()
+        return kernel_matrix(vectors[which], rows.points, kernel=name, **kernel, device=svm.device, n_jobs=svm.n_jobs)
+
+    extend(fits, chosen, columns(chosen), chosen.size)
+    while True:
+        chosen = np.sort(chosen)
+        yield _with_vectors(model, vectors, chosen, fits)
+        errors = np.zeros(rows.points.shape[0] + 1)  # The last stands for a vector that isn't a point.
+        for fit in fits:
+            errors[fit.points] += np.square(fit.residual).sum(axis=1)
+        size = min(int(np.clip(ROUND_SHARE * chosen.size, *ROUND_SIZES)), most - chosen.size)
+        others = np.setdiff1d(np.arange(model.support.size), chosen)
+        # Half of the odds go to the vectors at which the fit is the worst.
+        odds = errors[rows.of_vector[others]] + errors.mean()
+        pool = others[np.argsort(-odds / random.exponential(size=odds.size))[: max(POOL_FACTOR * size, SMALLEST_POOL)]]
+        if not (size and pool.size and (new := extend(fits, pool, columns(pool), size)).size):
+            return
+        chosen = np.concatenate([chosen, new])
+
+
+def _with_vectors(model: KernelModel, vectors: Matrix, chosen: Counts, fits: list[LeastSquares]) -> KernelModel:
+    intercept, coef, vector, function = map(np.concatenate, zip(*(fit.solution() for fit in fits), strict=True))
+    return replace(
+        model,
+        kept_vectors=vectors[chosen],
+        coef=sp.csr_array((coef, (chosen.searchsorted(vector), function)), (chosen.size, intercept.size)),
+        intercept=intercept,
+        record=Record.unknown(intercept.size)._replace(epsilon=model.record.epsilon),
+        support=model.support[chosen],
+        segment=model.segment[chosen],
+        squared_norm=None,
+        unfinished_job=None,
+        sample_rows=None,
+        progress=None,
+    )
