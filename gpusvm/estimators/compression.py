@@ -1,9 +1,9 @@
 """A model with fewer support vectors.
 
 Vectors are chosen greedily, and their coefficients are fitted by least squares to the model's own values. The *points*
-of that fit are support vectors and some rows of X. The other rows of X measure the error. Where X holds training rows,
-it is measured twice, and the worse counts: on the rows themselves, which flatter a narrow kernel, and with stand-ins
-for the vectors among them, which flatter a broad one.
+of that fit are the support vectors and some rows of X. The other rows of X measure the error, with stand-ins for any
+that are vectors. Stand-ins drift away from the boundary, which flatters a broad kernel, so the rows are also tried as
+they are, and the worse result counts.
 """
 
 import copy
@@ -29,7 +29,7 @@ from gpusvm.estimators.gram import kernel_matrix
 from gpusvm.estimators.least_squares import LeastSquares, extend
 from gpusvm.estimators.model import KernelModel, fitted_of, install, with_known_values
 from gpusvm.estimators.packing import packed
-from gpusvm.estimators.stand_ins import is_among, stacked, without_vectors
+from gpusvm.estimators.stand_ins import stacked, without_vectors
 from gpusvm.estimators.threshold import split_threshold
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import Interval, _num_samples, _safe_indexing, validate_params
@@ -187,7 +187,7 @@ def _rows(svm: BaseSVM, test: Any, rest: Any) -> _Rows:
     random = np.random.default_rng(0)
     like_vectors: Any = sp.csr_array if model.is_sparse else inputs.dense
     vectors, test, rest = (like_vectors(rows).astype(np.float64) for rows in (vectors, test, rest))
-    some = random.permutation(np.flatnonzero(~is_among(vectors, test)))[: int(VECTORS_SHARE * MOST_POINTS)]
+    some = random.permutation(of_vector.size)[: int(VECTORS_SHARE * MOST_POINTS)]
     of_vector[some] = np.arange(some.size)
     points = stacked(vectors[some], without_vectors(rest[: MOST_POINTS - some.size], vectors, random))
     second = without_vectors(test, vectors, random)

@@ -9,21 +9,16 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.neighbors import NearestNeighbors
 
-from gpusvm.backends.protocol import Floats, Mask, Matrix
+from gpusvm.backends.protocol import Floats, Matrix
 
 PARENTS = 4  # the vector, and its nearest rows
 DRAWS = 1 << 16  # in the table that says which parent gives a column
 
 
-def is_among(rows: Matrix, others: Matrix) -> Mask:
-    """Which rows equal one of the others. Both are dense, or both sparse."""
-    direction = np.random.default_rng(0).normal(size=rows.shape[1])
-    return np.isin(_projections(rows, direction), _projections(others, direction))
-
-
 def without_vectors(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Matrix:
-    """The rows, in another order, with a stand-in for each that is one of the vectors."""
-    is_vector = is_among(rows, vectors)
+    """The rows, in another order, with a stand-in for each that is a vector. Both are dense, or both sparse."""
+    direction = random.normal(size=rows.shape[1])
+    is_vector = np.isin(_projections(rows, direction), _projections(vectors, direction))
     if not is_vector.any():
         return rows
     search = NearestNeighbors(n_neighbors=min(PARENTS, rows.shape[0]), algorithm="brute").fit(rows)
