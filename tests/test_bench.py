@@ -214,6 +214,13 @@ def test_small_compares_each_shape_and_prices_probabilities(capsys):
     assert [row[0] for row in probability] == ["synthetic-tiny"]
 
 
+@pytest.mark.parametrize(("what", "count"), [("time-left", 1), ("max-time", 5), ("compress", 1)])
+def test_limits_fills_each_table(capsys, what, count):
+    assert main(["limits", what, "--cases", "smoke"]) == 0
+    head, _, *rows = table_rows(capsys.readouterr().out)
+    assert [(row[0], len(row)) for row in rows] == [("synthetic-tiny", len(head))] * count
+
+
 def test_shapes_compares_each_with_a_peer(capsys):
     assert main(["shapes", "--share=0.02", "--repeats=1"]) == 0
     rows = table_rows(capsys.readouterr().out)[2:]

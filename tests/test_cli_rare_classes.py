@@ -51,7 +51,10 @@ def test_a_threshold_comes_from_held_out_values_and_stays_with_the_model(run, ta
     assert trained["threshold_class"] == "fraud" and gpusvm.load("m").threshold == trained["threshold"]
     assert 0.95 <= np.mean(scores[table.kind == "fraud"] >= trained["threshold"] - 1e-2) < 0.98
     assert fields(run, "evaluate pay.csv m")["pos_label"] == "fraud"
+    scored = fields(run, "predict --scores pay.csv m")
+    assert [said == "fraud" for said in scored["predictions"]] == [s >= trained["threshold"] for s in scored["scores"]]
     checked = fields(run, f"train {TRAIN} --groups shop --threshold sensitivity=0.95 --metric recall -v 5 pay.csv")
+    assert trained["held_out_sensitivity"] >= 0.95
     assert checked["threshold"] == trained["threshold"] and checked["score"] > 0.9
     assert fields(run, f"tune {TRAIN} -c 1 -g 0.25 --positive ok --threshold f1 pay.csv m")["threshold_class"] == "ok"
 
@@ -75,7 +78,7 @@ def test_weights_are_no_feature_and_prediction_does_without(run, table):
         pipeline().fit(table[FEATURES], table.kind, svc__sample_weight=table.cost).decision_function(table[FEATURES])
     )
     table[FEATURES].to_csv("new.csv", index=False)
-    assert_allclose(fields(run, "predict --scores new.csv m")["scores"], expected, atol=1e-6)
+    assert_allclose(fields(run, "predict --scores new.csv m")["scores"], -expected, atol=1e-6)  # high for fraud
     report = fields(run, "evaluate --sample-weight cost --importance pay.csv m")
     assert report["pos_label"] == "fraud" and np.sum(report["confusion_matrix"]) == pytest.approx(table.cost.sum())
     assert report["importance"][0]["column"] == "Amount" and len(report["importance"]) == 3
@@ -150,8 +153,61 @@ def test_info_names_a_linear_models_largest_weights(run):
     run(f"train -t 0 {TRAIN} pay.csv m")
     first = fields(run, "info m")["largest_weights"][0]
     assert first == {"column": "Amount", "weight": gpusvm.load("m")[-1].coef_[0, 0], "for": "ok against fraud"}
+    run(f"train -t 0 --positive fraud {TRAIN} pay.csv named")
+    assert fields(run, "info named")["largest_weights"][0] == first | {
+        "weight": -first["weight"],
+        "for": "fraud against ok",
+    }
     assert first["weight"] < 0 and "Amount (for ok against fraud)" in run("info m").out
     run("train -t 0 --libsvm iris.txt theirs")
     run("train -t 0 iris.txt ours")
     theirs, ours = (fields(run, f"info {name}")["largest_weights"][0] for name in ("theirs", "ours"))
     assert theirs["weight"] == ours["weight"] and theirs["column"] == ours["column"] in ("index 3", "index 4")
+
+
+@pytest.mark.parametrize(("anomaly", "normal"), [("fraud", "ok"), (0, 1), (1, 0), (2, 1)])
+def test_a_one_class_model_remembers_what_marks_an_anomaly(run, table, anomaly, normal):
+    is_fraud = table.kind == "fraud"
+    coded = table.assign(kind=np.where(is_fraud, anomaly, normal))
+    coded.to_csv("coded.csv", index=False)
+    coded[~is_fraud].to_csv("normal.csv", index=False)
+    run(f"train -s 2 -n 0.1 {TRAIN} --positive {anomaly} normal.csv m")
+    found = pd.read_csv(io.StringIO(run("predict --scores coded.csv m").out))
+    assert found.anomaly.tolist() == (found.score > 0).tolist()
+    accuracy = np.mean(found.anomaly == is_fraud)
+    assert fields(run, "predict coded.csv m")["accuracy"] == accuracy > 0.7
+    assert fields(run, "evaluate coded.csv m")["metrics"]["accuracy"] == accuracy
+    assert fields(run, "predict normal.csv m")["accuracy"] == np.mean(found.anomaly[~is_fraud] == 0)
+
+
+def test_unclear_labels_of_anomalies_give_no_accuracy(run):
+    assert "--positive" in run(f"train -s 2 -v 3 {TRAIN} pay.csv", 1).err
+    run(f"train -s 2 {TRAIN} pay.csv m")
+    output = run("predict pay.csv m out.csv")
+    assert "--positive" in output.err and "Accuracy" not in output.out
+
+
+def test_a_file_without_a_header_is_never_read_from_shifted_columns(run, table):
+    for name, columns in {"all": ["cost", *FEATURES, "kind"], "short": [*FEATURES, "kind"], "bare": FEATURES}.items():
+        table[columns].to_csv(f"{name}.csv", index=False, header=False)
+    run("train --no-header --target -1 --sample-weight 1 all.csv m")
+    assert fields(run, "predict bare.csv m")["predictions"] == fields(run, "predict all.csv m")["predictions"]
+    assert "the label or the weight" in run("predict short.csv m", 1).err
+
+
+def test_every_metric_of_one_class_follows_the_named_one(run, table):
+    def score(metric, label, data="pay.csv"):
+        return fields(run, f"train -b 1 -v 3 {TRAIN} --metric {metric} --positive {label} {data}")["score"]
+
+    assert score("positive_likelihood_ratio", "fraud") > 2 * score("positive_likelihood_ratio", "ok")
+    assert -0.1 < score("neg_brier_score", "fraud") == pytest.approx(score("neg_brier_score", "ok"))
+    table.assign(kind=table.kind.where((table.kind == "fraud") | (table.index % 2 == 0), "fine")).to_csv(
+        "three.csv", index=False
+    )
+    assert score("roc_auc", "fraud", "three.csv") > 0.85 > score("roc_auc", "fine", "three.csv")
+
+
+def test_tuning_for_a_threshold_ranks_the_rarer_of_labels_that_are_not_0_and_1(run, table):
+    table.assign(kind=1 + (table.kind == "fraud")).to_csv("coded.csv", index=False)
+    found = fields(run, f"tune {TRAIN} -c 1 -g 0.25 --threshold f1 coded.csv m")
+    assert (found["metric"], found["positive"]) == ("average_precision", 2)

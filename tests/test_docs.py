@@ -2,13 +2,16 @@
 
 A page's `python` and `pycon` blocks run in order, in one namespace and in an empty folder. A block with `>>>` prompts
 has its output checked. A block with the comment `# needs a GPU` runs on one if there is one, else in the emulator.
+A `console` block that starts with `$ gpusvm` runs among them, and has its standard output checked.
 """
 
 import doctest
+import io
 import re
 import runpy
+import shlex
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -19,6 +22,7 @@ from sklearn.datasets import dump_svmlight_file
 
 from gpusvm.backends import devices
 from gpusvm.backends.cuda import driver
+from gpusvm.cli import main
 from tests.emulator import emulate
 
 ROOT = Path(__file__).parent.parent
@@ -26,16 +30,21 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 NEEDS_GPU = "# needs a GPU"
+COMMAND = "$ gpusvm "
 
 
 def read(path):
     return path.read_text(encoding="utf-8")
 
 
-def python_blocks(page):
+def runnable_blocks(page):
     """(lines before the block, its code)."""
     text = read(page)
-    fences = [fence for fence in FENCE.finditer(text) if fence[1] in ("python", "pycon", "py") or ">>> " in fence[2]]
+    fences = [
+        fence
+        for fence in FENCE.finditer(text)
+        if fence[1] in ("python", "pycon", "py") or ">>> " in fence[2] or fence[2].startswith(COMMAND)
+    ]
     return [(text.count("\n", 0, fence.start(2)), fence[2]) for fence in fences]
 
 
@@ -46,6 +55,14 @@ def check(example):
         pytest.fail("".join(report), pytrace=False)
 
 
+def check_command(block):
+    command, expected = block.replace("\\\n", "").removeprefix(COMMAND).split("\n", 1)
+    with redirect_stdout(io.StringIO()) as output:
+        assert main(shlex.split(command)) == 0, command
+    if not doctest.OutputChecker().check_output(expected, output.getvalue(), FLAGS):
+        pytest.fail(f"{command}\nExpected:\n{expected}Got:\n{output.getvalue()}", pytrace=False)
+
+
 @contextmanager
 def a_gpu():
     with nullcontext() if driver.gpu_present() else emulate(), mock.patch.multiple(devices, _gpus={}, _unusable=set()):
@@ -54,9 +71,11 @@ def a_gpu():
 
 def run_page(page):
     names = {"__name__": "__main__"}
-    for line, code in python_blocks(page):
+    for line, code in runnable_blocks(page):
         with a_gpu() if NEEDS_GPU in code else nullcontext():
-            if ">>> " in code:
+            if code.startswith(COMMAND):
+                check_command(code)
+            elif ">>> " in code:
                 example = doctest.DocTestParser().get_doctest(code, names, page.name, str(page), line)
                 check(example)
                 names = example.globs
@@ -83,7 +102,7 @@ def empty_folder(tmp_path, monkeypatch, fresh_devices):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if runnable_blocks(page)], ids=lambda page: page.name)
 def test_page_examples(page):
     run_page(page)
 
@@ -111,6 +130,9 @@ def test_faults_in_a_page_are_found():
     )
     assert list(broken_links(page)) == ["#other", "gone.md"]
     with pytest.raises(pytest.fail.Exception, match=r"Expected:\s+2\s+Got:\s+1"):
+        run_page(page)
+    page.write_text("```console\n$ gpusvm train -q -v 2 sklearn:iris\nCross Validation Accuracy = 0%\n```\n")
+    with pytest.raises(pytest.fail.Exception, match=r"Got:\s+Cross Validation Accuracy = 9"):
         run_page(page)
 
 

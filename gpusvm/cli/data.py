@@ -43,10 +43,12 @@ def column_for(data: str, X: Any, word: str, flag: str) -> str:
     in_file = list(getattr(X, "attrs", {}).get("columns", columns))
     if (name := column_named(columns, f"column {word}") or column_named(in_file, name_or_position(word))) in columns:
         return str(name)
-    if name:
+    if name and name == X.attrs.get("target"):
         raise ValueError(f"{name!r} holds the labels of {data}, so it can't go with {flag}.")
+    if name:
+        raise ValueError(f"{flag} needs one number or text in each cell, which {name!r} of {data} doesn't have.")
     has = f"It has {listing(columns, 20)}." if columns else "Only a table has named columns."
-    raise ValueError(f"{data} has no column {word!r} for {flag}. {has}")
+    raise ValueError(f"{data} has no column {word!r} for {flag}, or has it twice. {has}")
 
 
 def row_weights(data: str, column: pd.Series) -> Any:

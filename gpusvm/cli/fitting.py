@@ -42,7 +42,7 @@ def check_libsvm_format(job: Job) -> None:
     if job.preparation and not job.preparation.is_identity_:
         raise ValueError(
             "--libsvm can't be used: LIBSVM's format has no preparation of the data. "
-            "Give --no-scale, and data with no text or missing values."
+            "Give --no-scale, and data with no text, missing values or columns to leave out."
         )
     classes = np.unique(job.y) if is_classifier(job.svm) else None
     targets = 1 if job.y is None else column_count(job.y)
@@ -53,10 +53,12 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     """`folds` is for a threshold. That is chosen first, so that a rule which can't be met loses no fit."""
     svm = job.svm
     threshold = None
+    rates = {}
     if fitting.threshold:
-        from gpusvm.cli.scoring import held_out_threshold
+        from gpusvm.cli.scoring import held_out_rates, held_out_threshold
 
-        threshold, _ = held_out_threshold(job, fitting, folds, running)
+        threshold, said = held_out_threshold(job, fitting, folds, running)
+        rates = held_out_rates(job, said, threshold.pos_label)
     start = time.perf_counter()
     if fitting.checkpoint:
         svm.set_params(checkpoint=str(fitting.checkpoint))
@@ -68,8 +70,11 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
         advice.check_cost(svm, [(job.y[some], svm.predict((job.rows if job.ids is None else job.X)[some]))])
     if is_classifier(svm) and (job.ids is not None or getattr(job.preparation, "zero_based", None) is not None):
         install(svm, replace(fitted_of(svm), tie_order=_libsvm_order(job.y)))
-    if is_classifier(svm) and job.positive is not None:
-        install(svm, replace(fitted_of(svm), positive=svm.classes_.tolist().index(job.positive)))
+    positive = threshold.pos_label if threshold else job.positive
+    place = None if positive is None else svm.classes_.tolist().index(positive) if is_classifier(svm) else 0
+    install(
+        svm, replace(fitted_of(svm), positive=place, anomaly_label=job.anomaly_label, weight_column=job.weight_column)
+    )
     svm.set_params(verbose=False)
     if fitting.probability and is_regressor(svm):
         estimates.add_error_scale(svm, job.y - _held_out_predictions(job, fitting.seed))
@@ -80,7 +85,13 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     else:
         model = Pipeline([("prepare", job.preparation), ("svm", svm)]) if job.preparation else svm
         gpusvm.save(threshold.applied_to(model) if threshold else model, path)
-    return {"model": path, **described(svm, threshold), "rows": job.rows.shape[0], "seconds": round(seconds, 2)}
+    return {
+        "model": path,
+        **described(svm, threshold),
+        **rates,
+        "rows": job.rows.shape[0],
+        "seconds": round(seconds, 2),
+    }
 
 
 def _held_out_predictions(job: Job, seed: int) -> Any:

@@ -12,7 +12,14 @@ from typer import BadParameter
 from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
 from gpusvm.cli import console
 from gpusvm.cli.data import PREFIX, column_for, name_of, read, require_labels, row_weights, target_of
-from gpusvm.cli.labels import as_anomalies, as_the_models, is_quantity, positive_among
+from gpusvm.cli.labels import (
+    MOST_PLAIN_CLASSES,
+    as_anomalies,
+    as_signs_if_plain,
+    is_quantity,
+    is_zero_or_one,
+    positive_among,
+)
 from gpusvm.cli.options import Fitting, Reading, Running
 from gpusvm.cli.settings import class_weight_of, estimator_of
 from gpusvm.io import Dataset, Preparation
@@ -28,7 +35,8 @@ class Job:
     ids: Any = None  # of a precomputed kernel's rows: their columns in X, from 0
     groups: Any = None  # a number for each row
     weight_column: str | None = None
-    positive: Any = None  # the label that --positive names
+    positive: Any = None  # the label in y that --positive names
+    anomaly_label: str | None = None  # in the file, for a one-class model
 
     @property
     def weight(self) -> Any:
@@ -76,6 +84,9 @@ def read_jobs(
     dataset = read(data, reading, running, zero_based=False if is_given else None, text_columns=texts)
     name = name_of(data)
     y, positive = _labels(name, dataset, svms[0], fitting, tuning)
+    anomaly = _anomaly_label(dataset, fitting) if is_outlier_detector(svms[0]) else None
+    if fitting.given_type is None and y.dtype.kind in "iuf" and (count := np.unique(y).size) > MOST_PLAIN_CLASSES:
+        console.notes([f"Took the {count:,} different numbers as classes. For a regression, give -s 3."], running)
     if fitting.weights and not is_classifier(svms[0]):
         console.tell("warning", f"Class weights have no effect on {fitting.svm_type}.")
     elif fitting.weights:
@@ -83,7 +94,7 @@ def read_jobs(
         for svm in svms:
             svm.class_weight = class_weight
     if is_given:
-        return [replace(_with_given_kernel(name, dataset, svms[0], y), positive=positive)]
+        return [replace(_with_given_kernel(name, dataset, svms[0], y), positive=positive, anomaly_label=anomaly)]
     if dataset.precomputed:
         raise ValueError(f"The rows of {name} start with 0:id, like a precomputed kernel's. Give -t 4.")
 
@@ -109,7 +120,7 @@ def read_jobs(
         preparation, rows = prepared[scale]
         if svm.gamma == "auto" and dataset.zero_based:  # LIBSVM divides by the largest index
             svm.gamma = 1 / max(1, rows.shape[1] - 1)
-        jobs.append(Job(svm, preparation, X, rows, y, None, groups, weight_column, positive))
+        jobs.append(Job(svm, preparation, X, rows, y, None, groups, weight_column, positive, anomaly))
     console.notes(dict.fromkeys(note for job in jobs for note in job.preparation.describe()), running)
     return jobs
 
@@ -118,11 +129,13 @@ def _labels(data: str, dataset: Dataset, svm: Any, fitting: Fitting, tuning: boo
     """y, and the label that --positive names."""
     y: Any = dataset.y
     if is_outlier_detector(svm):
-        if not (tuning or fitting.threshold or fitting.metric or fitting.positive):
-            return as_the_models(svm, y)[0], None
+        is_libsvm = dataset.zero_based is not None
+        is_judged = tuning or fitting.threshold or fitting.metric
+        if not (is_judged or fitting.positive):
+            return as_signs_if_plain(y, is_libsvm), None
         require_labels(data, dataset)
-        y = as_anomalies(y, fitting.positive, is_libsvm=dataset.zero_based is not None)
-        if np.ptp(y) == 0:
+        y = as_anomalies(y, fitting.positive, is_libsvm)
+        if is_judged and np.ptp(y) == 0:
             raise ValueError(f"A one-class model is judged on both anomalies and normal rows, but {data} has one kind.")
         return y, -1
     require_labels(data, dataset)
@@ -138,6 +151,13 @@ def _labels(data: str, dataset: Dataset, svm: Any, fitting: Fitting, tuning: boo
     if is_regressor(svm) or y.ndim > 1:
         raise BadParameter("--positive names a class, so it doesn't go with a regression or several targets.")
     return y, positive_among(fitting.positive, np.unique(y).tolist())
+
+
+def _anomaly_label(dataset: Dataset, fitting: Fitting) -> str | None:
+    """LIBSVM's format needs some label in every row, so a 0 there may mean nothing."""
+    if fitting.positive is None and dataset.zero_based is None and is_zero_or_one(dataset.y):
+        return "1"
+    return fitting.positive
 
 
 def _with_given_kernel(data: str, dataset: Dataset, svm: Any, y: Any) -> Job:

@@ -8,11 +8,15 @@ import numpy as np
 from sklearn.base import is_outlier_detector, is_regressor
 
 from gpusvm.cli.predictions import NUMBER
+from gpusvm.estimators.model import fitted_of
 from gpusvm.io.dataset import listing
 from gpusvm.io.fields import tidy
 
 MOST_PLAIN_CLASSES = 20  # Numeric labels with no more values pass for classes.
 LONE_SHARE = 0.1
+UNCLEAR_ANOMALIES = (
+    "The labels don't say which rows are anomalies. `train` and `evaluate` take their label as --positive."
+)
 
 
 def meaning(label: Any) -> Decimal | str:
@@ -34,17 +38,37 @@ def positive_among(word: str, labels: list[Any]) -> Any:
     return label
 
 
-def as_anomalies(y: Any, positive: str | None, is_libsvm: bool) -> Any:
-    """−1 and +1, for a one-class model. In LIBSVM's files +1 alone is normal."""
+def as_anomalies(y: Any, positive: str | None, is_libsvm: bool, stored: str | None = None) -> Any:
+    """−1 and +1, for a one-class model. In LIBSVM's files +1 alone is normal.
+
+    The label that is `stored` with the model counts unless y is plainly coded in another way.
+    """
     from gpusvm.evaluation.anomalies import as_signs
 
     distinct, inverse = np.unique(y, return_inverse=True)
     labels = distinct.tolist()
+    if positive is None and stored is not None and (len(labels) == 1 or label_named(stored, labels) is not None):
+        positive = stored
     if positive is not None:
         anomaly = label_named(positive, labels)
         return as_signs(distinct, positive if anomaly is None else anomaly)[inverse]
     plain = [int(own) if (own := meaning(label)) in (-1, 0, 1) else label for label in labels]
     return as_signs(np.array(plain, object), -1 if is_libsvm and plain == [1] else None)[inverse]
+
+
+def is_zero_or_one(y: Any) -> bool:
+    """Labels that are all 1 don't count, since they may as well be +1."""
+    return y is not None and {meaning(label) for label in np.unique(y).tolist()} in ({0}, {0, 1})
+
+
+def as_signs_if_plain(y: Any, is_libsvm: bool, stored: str | None = None) -> Any:
+    """For an accuracy, or None. LIBSVM's own files are compared as they are, as it does, unless they have 0 and 1."""
+    if y is None or y.ndim > 1 or (is_libsvm and stored is None and not is_zero_or_one(y)):
+        return y
+    try:
+        return as_anomalies(y, None, is_libsvm, stored)
+    except ValueError:
+        return None
 
 
 def is_quantity(y: Any) -> bool:
@@ -63,19 +87,20 @@ def is_quantity(y: Any) -> bool:
     return bool(sizes.std() > 0.5 and np.diff(sizes).std() < 0.7 * sizes.std())
 
 
-def as_the_models(svm: Any, y: Any) -> tuple[Any, str]:
+def as_the_models(svm: Any, y: Any, is_libsvm: bool) -> tuple[Any, str]:
     """The labels, and a complaint if they can't be compared with the model's predictions."""
     if y is None or y.ndim > 1 or (is_regressor(svm) and y.dtype.kind in "biuf"):
         return y, ""
+    if is_outlier_detector(svm):
+        signs = as_signs_if_plain(y, is_libsvm, fitted_of(svm).anomaly_label)
+        return signs, UNCLEAR_ANOMALIES if signs is None else ""
     distinct, inverse = np.unique(y, return_inverse=True)
     labels = distinct.tolist()
     if is_regressor(svm):
         if words := [label for label in labels if isinstance(meaning(label), str)]:
             return None, f"A regression's labels must be numbers, but these include {listing(words)}."
         return np.array([float(meaning(label)) for label in labels])[inverse], ""
-    if is_outlier_detector(svm) and {meaning(label) for label in labels} in ({0}, {0, 1}):
-        return as_anomalies(y, None, is_libsvm=False), ""
-    classes = svm.classes_.tolist() if hasattr(svm, "classes_") else [-1, 1]
+    classes = svm.classes_.tolist()
     alike = defaultdict(list)
     for known in classes:
         alike[meaning(known)].append(known)

@@ -136,6 +136,8 @@ def ready_to_predict(
     options |= _columns_to_read(loaded, target, keep, sample_weight, needs_labels)
     dataset = read(data, reading, running, target=target, header=header, **options)
     data = name_of(data)
+    if isinstance(header, list) and len(dataset.X.attrs["columns"]) == len(header) - 1 > len(loaded.columns):
+        _refuse_if_weighted(data, svm)
     kept = dict(_kept(dataset.X[column_for(data, dataset.X, word, "--keep")]) for word in keep)
     weight = None
     unused = list(kept)
@@ -186,6 +188,14 @@ def ready_to_predict(
         loaded.steps,
         zero_based,
     )
+
+
+def _refuse_if_weighted(data: str, svm: Any) -> None:
+    if (name := fitted_of(svm).weight_column) is not None:
+        raise ValueError(
+            f"The rows of {data} have one field fewer than the training rows, which could be the label or the weight "
+            f"({name}). Give all the columns, or only those that the model uses."
+        )
 
 
 def _for_each_label(svm: Any, y: Any) -> Any:

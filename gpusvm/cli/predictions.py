@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import is_outlier_detector, is_regressor
 
 from gpusvm.cli import estimates
+from gpusvm.estimators.model import fitted_of
 from gpusvm.storage.atomic import atomic_write
 
 Column: TypeAlias = tuple[str, list[Any]]  # its name and its cells
@@ -46,6 +47,11 @@ def predicted(svm: Any, rows: Any, with_probabilities: bool, likeliest: bool = F
     return Predictions(values, None if svm.classes_.ndim > 1 else svm.classes_, table)
 
 
+def score_sign(svm: Any) -> int:
+    """What makes a lone decision value high for the class that matters."""
+    return -1 if fitted_of(svm).positive == 0 and fitted_of(svm).intercept.size == 1 else 1
+
+
 def with_scores(found: Predictions, svm: Any, rows: Any) -> Predictions:
     """A regression's decision values are its predictions."""
     scores = (found.values if is_regressor(svm) else svm.decision_function(rows)).reshape(len(found.values), -1)
@@ -54,7 +60,7 @@ def with_scores(found: Predictions, svm: Any, rows: Any) -> Predictions:
     if classes.ndim == 1 and classes.size > 2:
         pairs = [f"{a} vs {b}" for a, b in combinations(classes.tolist(), 2)]
         names = pairs if svm.decision_function_shape == "ovo" else classes.tolist()
-    return found._replace(scores=scores, score_names=names)
+    return found._replace(scores=score_sign(svm) * scores, score_names=names)
 
 
 def as_libsvm(found: Predictions, label_order: list[Any] | None) -> str:

@@ -10,6 +10,7 @@ from gpusvm.cli import console
 from gpusvm.cli.labels import as_anomalies, as_the_models, positive_among
 from gpusvm.cli.models import PredictionInput
 from gpusvm.cli.options import Running
+from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation import Report, evaluate
 
 
@@ -31,7 +32,7 @@ def report_on(job: PredictionInput, positive: str | None, importance: bool, runn
 def _labels(job: PredictionInput, positive: str | None, running: Running) -> tuple[Any, Any]:
     """y in the model's spelling, and `pos_label`."""
     if not is_outlier_detector(job.svm):
-        y, mismatch = as_the_models(job.svm, job.y)
+        y, mismatch = as_the_models(job.svm, job.y, job.is_libsvm)
         if mismatch:
             raise ValueError(mismatch)
         has_classes = is_classifier(job.svm) and job.svm.classes_.ndim == 1
@@ -40,7 +41,8 @@ def _labels(job: PredictionInput, positive: str | None, running: Running) -> tup
         raise ValueError("--positive needs labels in every row: name their column with --target.")
     if job.y is None:
         return None, None
-    if not positive and np.unique(job.y).size > 2:
+    stored = fitted_of(job.svm).anomaly_label
+    if not (positive or stored) and np.unique(job.y).size > 2:
         console.notes(["The labels are unused. To use them, name the anomalies' label with --positive."], running)
         return None, None
-    return as_anomalies(job.y, positive, job.is_libsvm), -1
+    return as_anomalies(job.y, positive, job.is_libsvm, stored), -1

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import metrics
-from sklearn.base import is_outlier_detector, is_regressor
+from sklearn.base import BaseEstimator, ClassifierMixin, is_outlier_detector, is_regressor
 from typer import BadParameter
 
 from gpusvm.cli import console
@@ -19,7 +19,15 @@ from gpusvm.model_selection import cross_val_predict
 from gpusvm.model_selection.jobs import final_step
 
 NEED_PROBABILITIES = "neg_log_loss", "neg_brier_score", "roc_auc_ov", "d2_log_loss", "d2_brier"
-OF_ONE_CLASS = "f1", "precision", "recall", "jaccard", "average_precision"
+OF_ONE_CLASS = (
+    "f1",
+    "precision",
+    "recall",
+    "jaccard",
+    "average_precision",
+    "positive_likelihood_ratio",
+    "neg_negative_likelihood_ratio",
+)
 
 
 def model_for_folds(job: Job, metric: str = "", as_pipeline: bool = False) -> tuple[Any, Any]:
@@ -31,15 +39,44 @@ def model_for_folds(job: Job, metric: str = "", as_pipeline: bool = False) -> tu
 
 
 def positive_of(job: Job, purpose: str, running: Running) -> Any:
-    """The class that --positive names. Of two, it is by default 1, as in scikit-learn, or else the rarer one."""
+    """The class that --positive names. Of two, it is by default 1 beside 0 or −1, or else the rarer one."""
     if job.positive is not None:
         return job.positive
     classes, counts = np.unique(job.y, return_counts=True)
     if classes.size != 2:
         raise ValueError(f"{purpose} is for one class against the rest. Name it with --positive.")
-    label = 1 if 1 in classes.tolist() else classes.tolist()[int(counts[1] <= counts[0])]
+    label = 1 if classes.tolist() in ([0, 1], [-1, 1]) else classes.tolist()[int(counts[1] <= counts[0])]
     console.notes([f"{purpose} is for the class {label!r}. To name the other, give --positive."], running)
     return label
+
+
+class _AgainstRest(ClassifierMixin, BaseEstimator):
+    """A fitted model as a classifier that says 1 for one class and 0 for the others."""
+
+    classes_ = np.array([0, 1])
+
+    def __init__(self, model: Any, label: Any, threshold: Threshold | None) -> None:
+        self.model = model
+        self.label = label
+        self.threshold = threshold
+
+    def predict(self, X: Any) -> Any:
+        judged = self.threshold.applied_to(self.model) if self.threshold else self.model
+        return 1 * (judged.predict(X) == self.label)
+
+    def decision_function(self, X: Any) -> Any:
+        values = self.model.decision_function(X)
+        return (values if values.ndim > 1 else np.column_stack([-values, values]))[:, self._place()]
+
+    def predict_proba(self, X: Any) -> Any:
+        own = self.model.predict_proba(X)[:, self._place()]
+        return np.column_stack([1 - own, own])
+
+    def _place(self) -> int:
+        classes = np.asarray(getattr(self.model, "classes_", [-1, 1])).tolist()
+        if self.label not in classes:
+            raise ValueError(f"All the rows of {self.label!r} are in one fold, so its model can't score that class.")
+        return classes.index(self.label)
 
 
 @dataclass(frozen=True)
@@ -53,16 +90,12 @@ class Scorer:
 
     def __call__(self, model: Any, X: Any, y: Any) -> float:
         weight = {} if self.weight_column is None else {"sample_weight": X[self.weight_column].to_numpy(float)}
-        judged = self.threshold.applied_to(model) if self.threshold else model
-        if self.positive is None:
-            return float(metrics.get_scorer(self.metric)(judged, X, y, **weight))
-        said = self._scores(model, X) if self.metric == "average_precision" else judged.predict(X) == self.positive
-        return float(getattr(metrics, f"{self.metric}_score")(y == self.positive, said, **weight))
-
-    def _scores(self, model: Any, X: Any) -> Any:
-        values = model.decision_function(X)
-        place = np.asarray(getattr(model, "classes_", [-1, 1])).tolist().index(self.positive)
-        return values[:, place] if values.ndim > 1 else values if place else -values
+        if self.positive is not None:
+            model = _AgainstRest(model, self.positive, self.threshold)
+            y = 1 * (y == self.positive)
+        elif self.threshold:
+            model = self.threshold.applied_to(model)
+        return float(metrics.get_scorer(self.metric)(model, X, y, **weight))
 
 
 def scorer_for(job: Job, metric: str, running: Running, threshold: Threshold | None = None) -> Any:
@@ -74,6 +107,12 @@ def scorer_for(job: Job, metric: str, running: Running, threshold: Threshold | N
             "r2",
         ]
         raise ValueError(f"--metric {metric} is not one of scikit-learn's scorers. Try {', '.join(close)}.")
+    if job.y.dtype.kind not in "biuf" and (
+        metric in ("r2", "explained_variance") or metric.endswith(("error", "deviance"))
+    ):
+        raise ValueError(f"--metric {metric} is for a regression, but the labels are text.")
+    if job.weight_column and metric == "neg_max_error":
+        raise ValueError(f"--metric {metric} takes no weights, so it doesn't go with --sample-weight.")
     if metric.startswith(NEED_PROBABILITIES) and not hasattr(job.svm, "predict_proba"):
         raise ValueError(f"--metric {metric} needs a classifier's probabilities. Give -b 1.")
     # scikit-learn's average precision of several classes is their mean.
@@ -81,7 +120,11 @@ def scorer_for(job: Job, metric: str, running: Running, threshold: Threshold | N
     positive = None
     if metric in OF_ONE_CLASS and not (is_mean or is_regressor(job.svm) or job.y.ndim > 1):
         positive = positive_of(job, f"--metric {metric}", running)
-    is_usual = positive is None or (positive == 1 and np.unique(job.y).size == 2)
+    elif "brier" in metric and job.y.ndim == 1 and np.unique(job.y).size == 2:
+        positive = job.y[0]  # Either class gives the same score, but scikit-learn must be told one.
+    elif ("brier" in metric or metric == "roc_auc") and np.unique(job.y).size > 2:
+        positive = job.positive
+    is_usual = positive is None or np.unique(job.y).tolist()[1:] == [positive] == [1]
     if is_usual and job.weight_column is None and threshold is None:
         return metric  # The search can then give the scorer the values that it has already.
     return Scorer(metric, positive, job.weight_column, threshold)
@@ -114,3 +157,15 @@ def held_out_threshold(job: Job, fitting: Fitting, folds: int, running: Running)
     place = seen.place(positive_of(job, "--threshold", running))
     threshold = best_threshold(seen, place, *fitting.threshold)
     return threshold, classes[np.where(scores[:, place] >= threshold.threshold, place, 1 - place)]
+
+
+def held_out_rates(job: Job, said: Any, label: Any) -> dict[str, float]:
+    """What a threshold achieves on the rows that chose it."""
+    weight = np.ones(len(said)) if job.weight is None else job.weight
+    counts = metrics.confusion_matrix(job.y == label, said == label, sample_weight=weight)
+    (passed, false_alarms), (missed, caught) = counts.tolist()
+    return {
+        "held_out_sensitivity": caught / (caught + missed),
+        "held_out_specificity": passed / (passed + false_alarms),
+        "held_out_precision": caught / (caught + false_alarms) if caught else 0.0,
+    }

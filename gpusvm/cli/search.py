@@ -22,8 +22,7 @@ def search(
 ) -> dict[str, Any]:
     """The jobs differ in their kernels, and in the scaling that goes with them."""
     job = jobs[0]
-    usual = "r2" if is_regressor(job.svm) else "balanced_accuracy" if is_outlier_detector(job.svm) else "accuracy"
-    metric = fitting.metric or usual
+    metric = fitting.metric or _usual_metric(job.svm, fitting)
     # A large nu is infeasible for unequal classes. Any other failure is the user's to see at once.
     options: dict[str, Any] = {"error_score": np.nan if fitting.svm_type == "nu-svc" else "raise"}
     options |= {"checkpoint": str(fitting.checkpoint)} if fitting.checkpoint else {}
@@ -59,6 +58,14 @@ def search(
     scores = zip(tried, done.cv_results_["mean_test_score"], done.cv_results_["std_test_score"], strict=True)
     candidates = [candidate | {"score": mean, "std": spread} for candidate, mean, spread in scores]
     return {"metric": metric, "folds": done.n_splits_, "score": done.best_score_, "best": best, "tried": candidates}
+
+
+def _usual_metric(svm: Any, fitting: Fitting) -> str:
+    if fitting.threshold:  # It will move the cut, so only the ranking matters.
+        return "average_precision"
+    if is_outlier_detector(svm):
+        return "balanced_accuracy"
+    return "r2" if is_regressor(svm) else "f1" if fitting.positive else "accuracy"
 
 
 def _grid(job: Job, given: dict[str, Any]) -> dict[str, list[float]]:

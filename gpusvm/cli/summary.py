@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.cli.options import ESTIMATORS
+from gpusvm.cli.predictions import score_sign
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.schemes import ExclusiveClasses
 from gpusvm.estimators.threshold import Threshold
@@ -25,7 +26,9 @@ def described(svm: Any, threshold: Threshold | None = None) -> dict[str, Any]:
         fields["targets"] = fitted_of(svm).scheme.targets
     elif hasattr(svm, "classes_"):
         fields |= {"classes": svm.classes_, "probabilities": bool(svm.probA_.size)}
-    if (positive := fitted_of(svm).positive) is not None:
+    if (anomaly := fitted_of(svm).anomaly_label) is not None:
+        fields["positive"] = anomaly
+    elif (positive := fitted_of(svm).positive) is not None and hasattr(svm, "classes_"):
         fields["positive"] = svm.classes_[positive]
     if threshold:
         fields |= {"threshold": threshold.threshold, "threshold_class": threshold.pos_label}
@@ -44,7 +47,7 @@ def described(svm: Any, threshold: Threshold | None = None) -> dict[str, Any]:
 
 def largest_weights(svm: Any, names: Any, first_index: int) -> list[dict[str, Any]]:
     """A linear model's, over all its functions. Columns without `names` go by their index."""
-    weights = sp.coo_array(svm.coef_)
+    weights = sp.coo_array(svm.coef_) * score_sign(svm)
     entries = []
     for k in np.argsort(-np.abs(weights.data), kind="stable")[:MOST_WEIGHTS]:
         column = f"index {weights.col[k] + first_index}" if names is None else names[weights.col[k]]
@@ -58,6 +61,6 @@ def _meaning_of(svm: Any, function: int) -> str | None:
     if not isinstance(scheme, ExclusiveClasses):
         return f"target {function + 1}" if scheme.targets > 1 else None
     first, second = (side[function] for side in scheme.opponents())
-    if scheme.sign < 0:
+    if scheme.sign * score_sign(svm) < 0:
         first, second = second, first
     return f"{svm.classes_[first]} against {svm.classes_[second] if second >= 0 else 'the rest'}"

@@ -222,7 +222,7 @@ def _fits(svm: BaseSVM, rows: _Rows, most: int) -> Iterator[LeastSquares]:
         # A label changes only near a boundary, so the points that are further from one weigh less.
         distance = np.abs(targets).min(axis=1) * (not is_regressor(svm))
         weight = 1 / np.hypot(1, distance / (np.median(distance) or 1))
-        yield LeastSquares(functions, own, targets, weight, usable, min(most, np.count_nonzero(usable)))
+        yield LeastSquares(functions, own, targets, weight, usable, min(most, int(usable.sum())))
 
 
 def _growing(svm: BaseSVM, rows: _Rows, most: int) -> Iterator[KernelModel]:

@@ -38,7 +38,10 @@ class KernelModel:
     status: int = 0  # 1 if the fit is unfinished, whatever its gap
     tie_order: Any = None  # of the classes in a tied vote, if a LIBSVM file had them in another than sorted order
     libsvm_header: dict[str, Any] | None = None  # a regression's or one-class model's `-b 1`, as such a file's lines
-    positive: int | None = None  # the place of the class that matters, if the command line has named one
+    # What the command line knows of the training file:
+    positive: int | None = None  # the place of the class that matters. That of a one-class model's anomalies is 0.
+    anomaly_label: str | None = None  # what marks those in the file
+    weight_column: str | None = None
     training_data: Any = None  # for a callable kernel
     at_step_limit: bool = False
     unfinished_job: str | None = None  # a digest of the data and the parameters, if `max_time` ended the fit

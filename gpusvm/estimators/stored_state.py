@@ -23,14 +23,9 @@ ATTRIBUTES = {
     "prob_b": "probB_",
 }
 SCHEME_FIELDS = "targets", "against_rest"  # stored among those, as are the model's optional fields
-OPTIONAL_FIELDS = "tie_order", "libsvm_header", "positive", "compression_error"
-PICKLED_FIELDS = (
-    "training_data",
-    "at_step_limit",
-    "unfinished_job",
-    "sample_rows",
-    "progress",
-)  # which a model file leaves out
+OPTIONAL_FIELDS = "tie_order", "libsvm_header", "positive", "anomaly_label", "weight_column", "compression_error"
+# A model file leaves these out.
+PICKLED_FIELDS = "training_data", "at_step_limit", "unfinished_job", "sample_rows", "progress"
 ARRAYS = "shift", "coef", "intercept", "squared_norm"
 # What `install` derives from those.
 DERIVED = {"_fitted", "_known", "support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "offset_"}

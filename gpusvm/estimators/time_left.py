@@ -27,6 +27,9 @@ class TimeLeft:
     def __init__(self, tol: float) -> None:
         self._tol = tol
         self.gap = math.nan
+        self._most_violators = 0
+        self._is_mending = False  # what a certificate has found
+        self._next_count = 0.0
         self.expect(0, 0, 0)
 
     def expect(self, rows: int, variables: int, refits: int) -> None:

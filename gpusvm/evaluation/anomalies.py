@@ -16,6 +16,7 @@ def as_signs(y: NDArray[Any], anomaly: Any = None) -> NDArray[Any]:
     if anomaly is None:
         shown = ", ".join(map(repr, sorted(labels, key=str)[:3]))
         fault = "Every label is 1, which is an anomaly among 0 and 1, but normal among -1 and +1"
+        fault += ", so the anomalies' label is 1 if all these rows are anomalies, and -1 if none is"
         if labels != {1}:
             fault = f"A one-class model's labels are 1 (anomaly) and 0, or -1 (anomaly) and +1, but y has {shown}"
         raise ValueError(f"{fault}. Name the anomalies' label with " + argument("pos_label", text="pos_label") + ".")

@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -63,13 +64,16 @@ def _plots(report: Findings) -> Iterator[tuple[Any, str]]:
 def _class_plots(report: Findings) -> Iterator[tuple[Any, str]]:
     if report.labels:
         yield plots.plot_confusion_matrix, "Confusion matrix"
-    if report._outcomes.method and not report.per_target:
-        yield plots.plot_scores, "Distributions of the scores"
-    chosen = report._outcomes.chosen
-    if report.labels and any(map(report._outcomes.can_rank, range(len(report.labels)) if chosen is None else [chosen])):
-        yield plots.plot_roc, "ROC curves"
+    seen = report._outcomes
+    # Every plot shows the class that matters.
+    focus = seen.labels[seen.focus] if report.labels and seen.focus is not None and seen.can_rank(seen.focus) else None
+    if seen.method and not report.per_target:
+        yield partial(plots.plot_scores, pos_label=focus), "Distributions of the scores"
+    chosen = seen.chosen
+    if report.labels and any(map(seen.can_rank, range(len(report.labels)) if chosen is None else [chosen])):
+        yield partial(plots.plot_roc, pos_label=focus), "ROC curves"
         yield plots.plot_precision_recall, "Precision-recall curves"
-    if report._outcomes.probabilities is not None:
+    if seen.probabilities is not None:
         yield plots.draw_calibration, "Calibration"
 
 

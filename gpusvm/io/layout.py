@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gpusvm.io.dataset import listing
@@ -87,7 +87,9 @@ def find_delimiter(head: list[str], decimal: str | None) -> str:
     return best
 
 
-def find_layout(start: list[Record], header: Header, target: str | int | None, notes: list[str]) -> Layout:
+def find_layout(
+    start: list[Record], header: Header, target: str | int | None, used: Collection[str], notes: list[str]
+) -> Layout:
     filled = [at for at, (_, row) in enumerate(start) if any(map(tidy, row))]
     if not filled:
         raise ValueError("the file has no rows")
@@ -102,7 +104,7 @@ def find_layout(start: list[Record], header: Header, target: str | int | None, n
         names = [""] * _has_row_names(rows[top], rows[top + 1 :]) + rows[top]
     else:
         top = untitled
-        names = numbered(width) if header is False else _given(header, width, target)
+        names = numbered(width) if header is False else _given(header, width, target, used)
     if top:
         role = "header" if has_header else "first row"
         notes.append(
@@ -183,9 +185,11 @@ def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
     return 2 * len(longer) > len(rows) and distinct and any(row[last] for row in longer)
 
 
-def _given(names: Iterable[str], width: int, target: str | int | None) -> list[str]:
-    """Rows that are one field short are taken to lack the label."""
+def _given(names: Iterable[str], width: int, target: str | int | None, used: Collection[str]) -> list[str]:
+    """Rows that are one field short are taken to lack the label. They may also have only the fields that are `used`."""
     names = [tidy(name) for name in names]
+    if width == len(used) < len(names):
+        return [name for name in names if name in used]
     if width == len(names) - 1:
         names = [name for name in names if name != str(target)]
     if width < len(names):

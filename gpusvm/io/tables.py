@@ -76,7 +76,7 @@ def read_delimited(
     notes: list[str] = []
     rows = records(itertools.chain(head, stream), delimiter)
     start = list(itertools.islice(rows, HEAD))
-    names, first, has_header = find_layout(start, header, target, notes)
+    names, first, has_header = find_layout(start, header, target, {*(wanted.used_columns or ())}, notes)
     is_read = wanted.distinct(names)
     keep_empty = for_prediction or target is None
     cells, lines = _body(itertools.chain(start[first:], rows), names, keep_empty, notes)

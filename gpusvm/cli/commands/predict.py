@@ -34,8 +34,11 @@ def predict(
       gpusvm predict --scores --keep id - penguins.model < new.csv
       gpusvm predict -b 1 test.txt train.txt.model out.txt
     """
+    from sklearn.base import is_outlier_detector
+
     from gpusvm.cli import agreement, estimates, labels, predictions
     from gpusvm.cli.models import ready_to_predict
+    from gpusvm.estimators.model import fitted_of
 
     out = None if str(out) == STREAM else out
     check_output(out, data, model)
@@ -45,9 +48,11 @@ def predict(
         found = found._replace(values=job.model.predict(job.rows))
     if scores:
         found = predictions.with_scores(found, job.svm, job.rows)
-    y, mismatch = labels.as_the_models(job.svm, job.y)
+    y, mismatch = labels.as_the_models(job.svm, job.y, job.is_libsvm)
     if mismatch:
         console.tell("warning", mismatch)
+    elif is_outlier_detector(job.svm) and not fitted_of(job.svm).anomaly_label and labels.is_zero_or_one(job.y):
+        console.notes(["Took the label 1 for an anomaly, and 0 for a normal row."], running)
     text, fields = agreement.with_labels(job.svm, y, found.values)
     if probability and found.probabilities is None:  # a regression
         if (scale := estimates.stored(job.svm, estimates.SCALE)) is None:
@@ -57,7 +62,7 @@ def predict(
             fields = fields | {"sigma": scale.squeeze()}
     if out:
         if out.suffix.lower() == ".parquet":
-            predictions.write_parquet(out, predictions.as_columns(found, job.target or "prediction", job.kept))
+            predictions.write_parquet(out, _columns(found, job))
         else:
             write_text(out, _layout(found, job, as_table=out.suffix.lower() == ".csv"))
         console.result("" if running.quiet else text, fields, running.as_json)
@@ -73,12 +78,22 @@ def predict(
             print(text, file=sys.stderr)
 
 
+def _columns(found: Any, job: Any) -> Any:
+    """Under the label column's name, a one-class model's −1 and +1 would be misread unless the labels are those too."""
+    from gpusvm.cli import predictions
+    from gpusvm.estimators.model import fitted_of
+
+    if fitted_of(job.svm).anomaly_label in (None, "-1"):
+        return predictions.as_columns(found, job.target or "prediction", job.kept)
+    return predictions.as_columns(found._replace(values=1 * (found.values < 0)), "anomaly", job.kept)
+
+
 def _layout(found: Any, job: Any, as_table: bool) -> str:
     from gpusvm.cli import predictions
 
     if job.is_libsvm and found.is_numeric and not as_table:
         return predictions.as_libsvm(found, job.label_order)
-    text, changed = predictions.as_csv(predictions.as_columns(found, job.target or "prediction", job.kept))
+    text, changed = predictions.as_csv(_columns(found, job))
     if changed:
         console.tell(
             "warning",

@@ -89,5 +89,6 @@ def tune(
     job = next(own for own in jobs if own.svm.kernel == found["best"].get("kernel", own.svm.kernel))
     job.svm.set_params(**found["best"])
     summary = work.fit_and_save(job, path, replace(fitting, checkpoint=None), running, folds)
-    score = {f"cross-validated {found['metric']}": found["score"]}
+    has_moved = fitting.threshold and found["metric"] not in ("average_precision", "roc_auc")
+    score = {f"cross-validated {found['metric']}{' without the threshold' if has_moved else ''}": found["score"]}
     console.result("" if running.quiet else console.listing(summary | score), summary | found, running.as_json)
