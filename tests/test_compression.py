@@ -178,6 +178,28 @@ def test_the_error_holds_where_each_training_row_has_a_peak_of_its_own(columns):
     assert change(model, compress(model, rows[:1500]), rows[1500:]) <= 0.01
 
 
+@pytest.mark.filterwarnings("ignore:The model is kept whole")
+def test_vectors_are_known_among_rows_that_were_rounded():
+    rows, labels = make_classification(5000, 8, n_informative=6, n_redundant=0, flip_y=0.05, random_state=1)
+    model = SVC(gamma=0.9, C=10).fit(rows[:800], labels[:800])
+    assert change(model, compress(model, rows[:800].round(3)), rows[800:]) <= 0.01
+
+
+def test_a_rare_class_survives():
+    rows, labels = make_classification(
+        30_000, 8, n_informative=5, weights=[0.995], flip_y=0, class_sep=1.5, random_state=2
+    )
+    model = SVC().fit(rows[:6000], labels[:6000])
+    small = compress(model, rows[:6000])
+    flagged = rows[6000:][model.predict(rows[6000:]) == 1]
+    assert small.support_.size < model.support_.size / 2 and small.predict(flagged).mean() > 0.8
+
+
+def test_a_far_row_stays_an_outlier():
+    small = compress(OneClassSVM(nu=0.01).fit(X), X, max_vectors=3)
+    assert small.support_.size == 3 and small.predict(X[:1] + 100) == -1
+
+
 def test_the_chosen_columns_get_their_least_squares_coefficients():
     columns, weight = random.normal(size=(6, 40)), random.uniform(0.5, 1, 40)
     targets = (3 * columns[4] - columns[1] + 0.1 * random.normal(size=40))[:, None]

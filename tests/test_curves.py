@@ -105,3 +105,10 @@ def test_permutations_route_their_parameters():
     with config_context(enable_metadata_routing=True):
         model = SVC(tol=TOL).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
         assert_agree("permutation_test_score", model, X, y, n_permutations=2, params={"sample_weight": weight})
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_undefined_score_has_scikit_learns_p_value():
+    rows, labels = np.random.default_rng(0).normal(size=(24, 5)), 1 * (np.arange(24) % 8 == 0)
+    options = {"scoring": "roc_auc", "cv": KFold(4), "n_permutations": 19}
+    assert permutation_test_score(SVC(), rows, labels, **options)[2] == 1 / 20

@@ -101,7 +101,7 @@ def test_a_file_holds_a_threshold_and_a_normalizer(model, label, tmp_path):
     loaded = load(tmp_path / "cut")
     assert_same_outputs(loaded, cut, X)
     assert loaded.threshold == cut.threshold and (loaded.predict(X) != model.predict(X)).any()
-    assert [version_of(tmp_path / name) for name in ("cut", "plain")] == [2, 2]
+    assert [version_of(tmp_path / name) for name in ("cut", "plain")] == [3, 3]
 
 
 def test_stored_state_of_version_2_opens():

@@ -173,11 +173,12 @@ def test_work_on_a_second_gpu_leaves_the_first_alone():
         assert (machine.thread.device, machine.used[0]) == (0, elsewhere.nbytes)
 
 
-def test_the_stand_in_offers_nothing_that_cupy_lacks():
+@pytest.mark.parametrize("part", ["cublas", "the rest"])
+def test_the_stand_in_offers_nothing_that_cupy_lacks(part):
     real = pytest.importorskip("cupy", reason="CuPy is what it is compared with.", exc_type=ImportError)
 
     def missing(ours, theirs):
-        names = [name for name in vars(ours) if not name.startswith("_")]
+        names = [name for name in vars(ours) if not name.startswith("_") and name != "cublas"]
         modules = [
             name for name in names if type(getattr(ours, name)).__name__ == "SimpleNamespace" or name == "ndarray"
         ]
@@ -186,4 +187,8 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
 
     with emulate():
         stand_in = sys.modules["cupy"]
+    if part == "cublas":
+        reason = "CuPy's binding needs NVIDIA's library, which the tests don't install."
+        real = pytest.importorskip("cupy_backends.cuda.libs.cublas", reason=reason, exc_type=ImportError)
+        stand_in = stand_in.cuda.cublas
     assert missing(stand_in, real) == []

@@ -13,8 +13,9 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM, kernel_matrix
-from gpusvm.estimators import samples, time_left
+from gpusvm.estimators import samples, time_left, warm_start
 from gpusvm.estimators.model import fitted_of
+from gpusvm.estimators.probability import UNFITTED_SIGMOID
 from gpusvm.estimators.schemes import Targets
 from gpusvm.solver import waves
 from gpusvm.solver.control import Control
@@ -105,6 +106,28 @@ def test_short_fits_keep_a_good_model_and_go_on_to_the_optimum(by, time_for, tmp
         sampled.append(fitted_of(model).sample_rows)
     assert sampled[:2] == [400, 400] and sampled[-2] is None and min(scores) == scores[0] > 0.8
     assert_optimal(model, X, y)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_samples_sigmoids_serve_only_until_there_is_time_for_better_ones(monkeypatch):
+    X, y = blobs(ROWS, 3)
+    model = SVC(probability=True, random_state=0, warm_start=True, device="cpu")
+    expected = clone(model).fit(X, y).probA_
+    solve_all = warm_start.solve_all
+
+    def without_time_to_calibrate(solver, request, earlier=None):
+        functions = solve_all(solver, request, earlier)
+        if request.targets.segment.size < ROWS:
+            return functions
+        solver.control.timed_out = True
+        return functions._replace(sigmoid=np.tile(UNFITTED_SIGMOID, (3, 1)))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(warm_start, "solve_all", without_time_to_calibrate)
+        borrowed = model.set_params(max_time=1e6).fit(X, y).probA_
+        assert_array_equal(model.fit(X, y).probA_, borrowed)
+    assert (borrowed != UNFITTED_SIGMOID[0]).all() and (abs(borrowed - expected) > 0.01).all()
+    assert_allclose(pickle.loads(pickle.dumps(model)).fit(X, y).probA_, expected, atol=0.005)
 
 
 def test_the_next_sample_is_what_the_time_allows():

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import is_regressor
+from sklearn.base import is_outlier_detector, is_regressor
 from sklearn.pipeline import Pipeline
 
 from gpusvm.backends.arrays import to_host
@@ -47,6 +47,7 @@ ROUND_SIZES = 4, 128
 POOL_FACTOR = 4
 SMALLEST_POOL = 128
 STANDARD_ERRORS = 3  # by which the measured error must be under `max_error`, so that it holds on new rows
+CLASS_FACTOR = 10  # times `max_error`: the share of its own size that a class may lose and gain, however rare it is
 
 
 @validate_params(
@@ -68,7 +69,8 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
         out of the refit, and measure the error.
     max_error : float, default=0.01
         The share of the labels that may change or, in a regression, the mean squared change as a share of the
-        predictions' variance. With several targets it holds for each.
+        predictions' variance. With several targets it holds for each. No class may change by over ten times
+        that share of its own rows.
     max_vectors : int, optional
         A number of vectors, in place of `max_error`. The result has at most 4,096, unless it is whole.
 
@@ -92,6 +94,7 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
     *head, (name, svm) = inner.steps if isinstance(inner, Pipeline) else [("", inner)]
     if not isinstance(svm, BaseSVM):
         hint = " Pass its best_estimator_." * hasattr(svm, "best_estimator_")
+        hint += " That is scikit-learn's: convert it with from_sklearn." * hasattr(svm, "support_vectors_")
         raise TypeError(
             f"compress takes one of gpusvm's estimators, or a Pipeline that ends in one, not {svm!r}.{hint}"
         )
@@ -117,25 +120,32 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
         answering = with_known_values(svm, test, _values(svm, own, test))
         return (threshold.applied_to(answering) if threshold else answering).predict(test).reshape(tested, -1)
 
-    expected = np.hstack([predictions(fitted, test) for test in rows.tests])
-    most = min(max_vectors or int(WORTHWHILE_SHARE * fitted.support.size), MOST_VECTORS)
+    expected = [predictions(fitted, test) for test in rows.tests]
+
+    def compared(own: KernelModel) -> Iterator[tuple[Any, Any, bool]]:
+        return (
+            (predictions(own, test), old, is_regressor(svm)) for test, old in zip(rows.tests, expected, strict=True)
+        )
+
+    has_enough_rows = is_regressor(svm) or max_error * tested >= STANDARD_ERRORS
     result = None
-    for smaller in _growing(svm, rows, most) if (max_vectors or 0) < fitted.support.size else ():
-        found = np.hstack([predictions(smaller, test) for test in rows.tests])
-        error, bound = _error(found, expected, is_regressor(svm))
-        if max_vectors or bound <= max_error:
-            result = replace(smaller, kept_vectors=packed(smaller.kept_vectors), compression_error=error)
-            if not max_vectors:
-                break
+    if max_vectors and max_vectors < fitted.support.size:
+        result = max(_growing(svm, rows, max_vectors), key=lambda own: own.support.size, default=None)
+    elif not max_vectors and has_enough_rows:
+        sizes = _growing(svm, rows, int(WORTHWHILE_SHARE * fitted.support.size))
+        result = next((own for own in sizes if all(_is_within(max_error, *pair) for pair in compared(own))), None)
     if result is None:
         cause: str = "it has no more than " + argument("max_vectors", max_vectors)
         if not max_vectors:
-            cause = f"{tested:,} rows of X didn't show any of up to {most:,} vectors to be within "
-            cause += argument("max_error", float(max_error))
+            cause = "no smaller one was shown to be within " + argument("max_error", float(max_error))
+            cause += f". Of the rows of X, {tested:,} measured the error" + ", which is too few" * (not has_enough_rows)
         warnings.warn(
             f"The model is kept whole, with its {fitted.support.size:,} vectors: " + cause + ".", stacklevel=3
         )
-        result = replace(fitted, compression_error=0.0)
+        result = replace(fitted, compression_error=fitted.compression_error or 0.0)
+    else:
+        error = max(_losses(*pair).mean(axis=0).max() for pair in compared(result))
+        result = replace(result, kept_vectors=packed(result.kept_vectors), compression_error=float(error))
     compressed: Any = _with_model(svm, result)
     if isinstance(inner, Pipeline):
         compressed = copy.copy(inner)
@@ -153,16 +163,33 @@ def _with_model(svm: BaseSVM, model: KernelModel) -> BaseSVM:
     return twin
 
 
-def _error(found: Any, expected: Any, is_regression: bool) -> tuple[float, float]:
-    """That of the worst column, and a bound on what new rows would show."""
+def _losses(found: Any, expected: Any, is_regression: bool) -> Floats:
+    """For each row and target."""
     if is_regression:
-        losses = np.square(found - expected) / np.maximum(expected.var(axis=0), np.finfo(float).tiny)
-        unseen = 0.0
-    else:
-        losses = (found != expected).astype(float)
-        unseen = STANDARD_ERRORS / len(losses)  # No change in n rows leaves room for a rate of 3/n.
-    bounds = losses.mean(axis=0) + STANDARD_ERRORS * losses.std(axis=0) / np.sqrt(len(losses)) + unseen
-    return float(losses.mean(axis=0).max()), float(bounds.max())
+        return np.square(found - expected) / np.maximum(expected.var(axis=0), np.finfo(float).tiny)
+    return (found != expected).astype(float)
+
+
+def _is_within(max_error: float, found: Any, expected: Any, is_regression: bool) -> bool:
+    """Whether new rows would be too."""
+    losses = _losses(found, expected, is_regression)
+    bound = (losses.mean(axis=0) + STANDARD_ERRORS * losses.std(axis=0) / np.sqrt(len(losses))).max()
+    if is_regression:
+        return bool(bound <= max_error)
+    unseen = STANDARD_ERRORS / len(losses)  # No change in n rows leaves room for a rate of 3/n.
+    return bool(bound + unseen <= max_error) and _keeps_classes(found, expected, max_error)
+
+
+def _keeps_classes(found: Any, expected: Any, max_error: float) -> bool:
+    """Dropping a rare class altogether would change few labels. One row of any class may change."""
+    for new, old in zip(found.T, expected.T, strict=True):
+        labels, places = np.unique(np.stack([new, old]), return_inverse=True)
+        places = places.reshape(2, -1)
+        changes = np.bincount(places[:, new != old].ravel(), minlength=labels.size)
+        sizes = np.bincount(places[1], minlength=labels.size)
+        if (changes > np.maximum(CLASS_FACTOR * max_error * sizes, 1)).any():
+            return False
+    return True
 
 
 class _Rows(NamedTuple):
@@ -222,13 +249,16 @@ def _fits(svm: BaseSVM, rows: _Rows, most: int) -> Iterator[LeastSquares]:
         # A label changes only near a boundary, so the points that are further from one weigh less.
         distance = np.abs(targets).min(axis=1) * (not is_regressor(svm))
         weight = 1 / np.hypot(1, distance / (np.median(distance) or 1))
-        yield LeastSquares(functions, own, targets, weight, usable, min(most, int(usable.sum())))
+        # Far from all vectors only the intercept is left, and a row there must stay an outlier.
+        intercept = model.intercept if is_outlier_detector(svm) else None
+        yield LeastSquares(functions, own, targets, weight, usable, min(most, int(usable.sum())), intercept)
 
 
 def _growing(svm: BaseSVM, rows: _Rows, most: int) -> Iterator[KernelModel]:
     """Models with ever more of the vectors."""
     model = fitted_of(svm)
     vectors = model.vectors
+    most = min(most, MOST_VECTORS)
     chosen = np.unique(model.segment, return_index=True)[1]  # A class without a vector would count as absent.
     if not 0 < chosen.size <= most:
         return

@@ -28,6 +28,7 @@ from gpusvm.estimators.model import KernelModel, fitted_of, install
 from gpusvm.estimators.packing import Packed, packed
 from gpusvm.estimators.parameters import CommonParameters, check_parameters
 from gpusvm.estimators.planning import Basis, basis_of, set_up
+from gpusvm.estimators.probability import UNFITTED_SIGMOID, lacks_sigmoid
 from gpusvm.estimators.progress import progress_bar
 from gpusvm.estimators.request import Request
 from gpusvm.estimators.samples import Sample
@@ -118,9 +119,7 @@ def _in_time(svm: Estimator, before: Estimator, training: Training, control: Con
     earlier, sample = _earlier_functions(svm, before, training)
     if earlier is None and control.deadline < math.inf and (size := samples.first_size(training.request)):
         basis = basis_of(svm, training.X)
-        # A checkpoint must get on with all the rows in every run, so it leaves the samples half of the time.
-        deadline = (time.monotonic() + control.deadline) / 2 if control.checkpoint else control.deadline
-        own = Control(control.watcher, deadline)
+        own = Control(control.watcher, samples.deadline_within(control))
         sample = samples.fit_samples(svm, basis, training.request, size, own)
         if sample and own.timed_out and not control.checkpoint:
             control.timed_out = True
@@ -136,6 +135,8 @@ def _in_time(svm: Estimator, before: Estimator, training: Training, control: Con
             return reached
         if not reached.is_close.all():
             standing_in.update(sample_rows=sample.rows, progress=reached.coef)
+        if request.calibrates:
+            standing_in.update(borrowed_sigmoids=lacks_sigmoid(reached.sigmoid))
         functions = samples.improved(sample, reached, sample.rows).functions
         return functions._replace(record=functions.record._replace(steps=reached.record.steps))
 
@@ -235,9 +236,12 @@ def _earlier_functions(svm: Estimator, before: Estimator, training: Training) ->
     model = fitted_of(before)
     is_same_job = model.unfinished_job is not None and model.unfinished_job == _job_digest(svm, training)
     functions = warm_start.functions_of(before, training.X.shape[0], certified=is_same_job)
-    if not (is_same_job and model.sample_rows):
+    if not is_same_job or (model.progress is None and model.borrowed_sigmoids is None):
         return functions, None
-    return functions._replace(coef=model.progress), Sample(functions, model.sample_rows)
+    start = functions if model.progress is None else functions._replace(coef=model.progress)
+    if model.borrowed_sigmoids is not None:
+        start = start._replace(sigmoid=np.where(model.borrowed_sigmoids[:, None], UNFITTED_SIGMOID, start.sigmoid))
+    return start, Sample(functions, model.sample_rows or 0)
 
 
 def _data_of(training: Training) -> tuple[Any, ...]:

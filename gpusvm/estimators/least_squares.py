@@ -4,7 +4,7 @@ A column holds one vector's kernel values at the *points*. Several fits choose t
 """
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
+from scipy.linalg import solve_triangular
 
 from gpusvm.backends.protocol import Counts, Floats, Mask
 
@@ -17,12 +17,23 @@ class LeastSquares:
     """Some functions on some of the points, by the QR factors of the constant and of the columns chosen so far."""
 
     def __init__(
-        self, functions: Counts, points: Counts, targets: Floats, weight: Floats, usable: Mask, most: int
+        self,
+        functions: Counts,
+        points: Counts,
+        targets: Floats,
+        weight: Floats,
+        usable: Mask,
+        most: int,
+        intercept: Floats | None = None,
     ) -> None:
-        """`targets` is shaped (points, functions). It may take the `most` of the `usable` vectors."""
+        """`targets` is shaped (points, functions). It may take the `most` of the `usable` vectors.
+
+        An `intercept` that is given stays as it is.
+        """
         self.functions = functions
         self.points = points
-        self.residual = targets * weight[:, None]
+        self.residual = (targets if intercept is None else targets - intercept) * weight[:, None]
+        self._intercept = intercept
         self._weight = weight
         self._usable = usable
         self._vectors = np.empty(0, np.int64)
@@ -30,11 +41,14 @@ class LeastSquares:
         self._basis = self._room[:0]  # Qᵀ
         self._triangle = np.empty((0, 0))  # R
         self._projected = np.empty((0, functions.size))  # Qᵀ·targets
-        self._append(weight[None], np.empty((1, 0)))
+        if intercept is None:
+            self._append(weight[None], np.empty((1, 0)))
 
     def solution(self) -> tuple[Floats, Floats, Counts, Counts]:
         """The intercepts, and the coefficients with each one's vector and function."""
         table = solve_triangular(self._triangle, self._projected)
+        if self._intercept is not None:
+            table = np.vstack([self._intercept, table])
         functions = self.functions
         return table[0], table[1:].ravel(), self._vectors.repeat(functions.size), np.tile(functions, len(table) - 1)
 
@@ -75,7 +89,7 @@ class LeastSquares:
         """`known` was taken out of the new columns already. A second pass takes what rounding left of it."""
         count = len(self._basis)
         again = new @ self._basis.T
-        basis, triangle = qr((new - again @ self._basis).T, mode="economic")
+        basis, triangle = np.linalg.qr((new - again @ self._basis).T)
         self._triangle = np.block([[self._triangle, (known + again).T], [np.zeros((len(new), count)), triangle]])
         self._basis = self._room[: count + len(new)]
         self._basis[count:] = basis.T

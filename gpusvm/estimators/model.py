@@ -47,6 +47,7 @@ class KernelModel:
     unfinished_job: str | None = None  # a digest of the data and the parameters, if `max_time` ended the fit
     sample_rows: int | None = None  # that the functions were fitted on, if `max_time` allowed only a sample
     progress: sp.csr_array | None = None  # then the coefficients that were reached on all the rows, for `warm_start`
+    borrowed_sigmoids: Any = None  # a mask of the functions whose probabilities are still a sample's
     compression_error: float | None = None  # as `compress` measured it
     _ready: tuple[Any, Expansion] | None = field(default=None, init=False, repr=False)
 

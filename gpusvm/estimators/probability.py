@@ -119,3 +119,8 @@ def couple(pairwise: Floats, n_classes: int) -> Floats:
     # Adding (Σp)² moves no minimum on the simplex, and makes the matrix definite.
     p = np.maximum(np.linalg.solve(quadratic + 1, np.ones(n_classes)), 0)
     return p / p.sum(axis=1, keepdims=True)
+
+
+def lacks_sigmoid(sigmoids: Floats) -> Any:
+    """For each function, whether its sigmoid is still the placeholder."""
+    return (sigmoids == UNFITTED_SIGMOID).all(axis=1)

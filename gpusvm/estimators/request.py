@@ -64,8 +64,7 @@ class Request(NamedTuple):
         return Functions.of(probability.calibrated(fits, solver, targets.fold, weight), targets.segment.size)
 
     def finished(self, functions: Functions, tol: float) -> Mask:
-        lacks_sigmoid = self.calibrates & (functions.sigmoid == probability.UNFITTED_SIGMOID).all(axis=1)
-        return (functions.record.gap <= tol) & ~lacks_sigmoid
+        return (functions.record.gap <= tol) & ~(self.calibrates & probability.lacks_sigmoid(functions.sigmoid))
 
     def _with_feasible_nu(self, task: Task) -> Task:
         """Class weights only widen the heavier classes' bounds, so a ν that is feasible without them stays so."""

@@ -17,7 +17,7 @@ from gpusvm.backends.protocol import Counts, Matrix
 from gpusvm.estimators import inputs, warm_start
 from gpusvm.estimators.functions import Functions, renumbered
 from gpusvm.estimators.planning import Basis, set_up
-from gpusvm.estimators.probability import UNFITTED_SIGMOID
+from gpusvm.estimators.probability import lacks_sigmoid
 from gpusvm.estimators.request import Request
 from gpusvm.estimators.schemes import Targets
 from gpusvm.solver.control import Control
@@ -34,11 +34,14 @@ AIMED_SHARE = 0.8  # of the time left, that such a sample should take
 POWERS = 1.25, 2.25
 CAUTIOUS_POWER = 1.75
 CLOSE_SHARE = 0.7  # of its time, by which a fit is usually close to its optimum
+# A fit with a checkpoint must get on with all the rows in every run, so the samples have only a share of its time.
+FIRST_RUNS_SHARE = 0.5
+LATER_RUNS_SHARE = 0.1
 
 
 class Sample(NamedTuple):
     functions: Functions  # over all the training rows
-    rows: int
+    rows: int  # 0 if only its sigmoids are still in use
 
 
 class _Timing(NamedTuple):
@@ -53,6 +56,13 @@ def first_size(request: Request) -> int | None:
     if count < 2 * GROWTH * fewest:
         return None
     return math.ceil(count / GROWTH ** math.floor(math.log(count / fewest, GROWTH)))
+
+
+def deadline_within(control: Control) -> float:
+    if not control.checkpoint:
+        return control.deadline
+    now = time.monotonic()
+    return now + (control.deadline - now) * (LATER_RUNS_SHARE if control.checkpoint.found else FIRST_RUNS_SHARE)
 
 
 def fit_samples(svm: Any, basis: Basis, request: Request, size: int, control: Control) -> Sample | None:
@@ -76,8 +86,8 @@ def fit_samples(svm: Any, basis: Basis, request: Request, size: int, control: Co
 
 def improved(sample: Sample, found: Functions, rows: int) -> Sample:
     """With the functions of a fit of more rows, where those came close to their optimum."""
-    lacks_sigmoid = (found.sigmoid == UNFITTED_SIGMOID).all(axis=1, keepdims=True)
-    found = found._replace(sigmoid=np.where(lacks_sigmoid, sample.functions.sigmoid, found.sigmoid))
+    borrows = lacks_sigmoid(found.sigmoid)[:, None]
+    found = found._replace(sigmoid=np.where(borrows, sample.functions.sigmoid, found.sigmoid))
     functions = sample.functions.replaced(np.arange(found.intercept.size), found, found.is_close)
     return Sample(functions, rows if found.is_close.all() else sample.rows)
 

@@ -7,18 +7,21 @@ be.
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
 
-from gpusvm.backends.protocol import Floats, Matrix
+from gpusvm.backends.protocol import Mask, Matrix
 
 PARENTS = 4  # the vector, and its nearest rows
 DRAWS = 1 << 16  # in the table that says which parent gives a column
+DIRECTIONS = 6  # onto which rows are projected, to find those that are vectors
+PROBES = 500  # vectors that show the usual distance from one to the next
+SAME_SHARE = 0.1  # of that distance. Rounding, or a transformer that isn't exact, moves a row by less.
 
 
 def without_vectors(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Matrix:
     """The rows, in another order, with a stand-in for each that is a vector. Both are dense, or both sparse."""
-    direction = random.normal(size=rows.shape[1])
-    is_vector = np.isin(_projections(rows, direction), _projections(vectors, direction))
+    is_vector = _are_among(rows, vectors, random)
     if not is_vector.any():
         return rows
     search = NearestNeighbors(n_neighbors=min(PARENTS, rows.shape[0]), algorithm="brute").fit(rows)
@@ -37,6 +40,14 @@ def stacked(first: Matrix, second: Matrix) -> Matrix:
     return sp.vstack([first, second], "csr") if sp.issparse(first) else np.vstack([first, second])
 
 
-def _projections(rows: Matrix, direction: Floats) -> Floats:
-    """Equal rows have equal ones, which a product by BLAS doesn't promise."""
-    return rows @ direction if sp.issparse(rows) else (rows * direction).sum(axis=1)
+def _are_among(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Mask:
+    if not vectors.shape[0]:
+        return np.zeros(rows.shape[0], bool)
+    directions = random.normal(size=(rows.shape[1], DIRECTIONS))
+    known = vectors @ directions
+    tree = KDTree(known)
+    rounding = 1e-12 * np.abs(known).max()
+    distances = tree.query(known[random.permutation(len(known))[:PROBES]], k=2)[0][:, 1]
+    distances = distances[np.isfinite(distances) & (distances > rounding)]
+    reach = SAME_SHARE * np.median(distances) if distances.size else rounding
+    return np.isfinite(tree.query(rows @ directions, distance_upper_bound=reach)[0])

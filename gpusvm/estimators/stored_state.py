@@ -25,7 +25,7 @@ ATTRIBUTES = {
 SCHEME_FIELDS = "targets", "against_rest"  # stored among those, as are the model's optional fields
 OPTIONAL_FIELDS = "tie_order", "libsvm_header", "positive", "anomaly_label", "weight_column", "compression_error"
 # A model file leaves these out.
-PICKLED_FIELDS = "training_data", "at_step_limit", "unfinished_job", "sample_rows", "progress"
+PICKLED_FIELDS = "training_data", "at_step_limit", "unfinished_job", "sample_rows", "progress", "borrowed_sigmoids"
 ARRAYS = "shift", "coef", "intercept", "squared_norm"
 # What `install` derives from those.
 DERIVED = {"_fitted", "_known", "support_", "support_vectors_", "n_support_", "dual_coef_", "intercept_", "offset_"}

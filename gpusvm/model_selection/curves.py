@@ -10,11 +10,12 @@ from sklearn.utils import check_random_state
 
 from gpusvm.model_selection.engine import evaluate
 from gpusvm.model_selection.validation import one_scorer, study_of
-from gpusvm.sklearn_private import _translate_train_sizes
+from gpusvm.sklearn_private import _translate_train_sizes, validate_params
 
 TRAIN_SIZES = tuple(np.linspace(0.1, 1.0, 5).tolist())
 
 
+@validate_params({"param_range": ["array-like"]}, prefer_skip_nested_validation=False)
 def validation_curve(
     estimator: Any,
     X: Any,
@@ -62,6 +63,7 @@ def validation_curve(
     return _table(outcomes, "train_scores", len(candidates)), _table(outcomes, "test_scores", len(candidates))
 
 
+@validate_params({"train_sizes": ["array-like"]}, prefer_skip_nested_validation=False)
 def learning_curve(
     estimator: Any,
     X: Any,

@@ -81,7 +81,7 @@ def permutation_test_score(
     shuffled = (replace(study, y=_shuffle(study.y, groups, random)) for _ in range(n_permutations))
     labellings = ((own, splitter(own)) for own in chain([study], shuffled))
     scores = np.array(list(tqdm(_mean_scores(study, labellings), total=n_permutations + 1, disable=not verbose)))
-    return scores[0], scores[1:], np.count_nonzero(scores >= scores[0]) / scores.size
+    return scores[0], scores[1:], (1 + np.count_nonzero(scores[1:] >= scores[0])) / scores.size
 
 
 def _mean_scores(study: Study, labellings: Iterator[Labelling]) -> Iterator[float]:
