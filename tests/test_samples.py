@@ -154,10 +154,11 @@ def test_the_bar_moves_while_the_solver_is_busy(capsys, monkeypatch):
 
     monkeypatch.setattr(Control, "report", slow)
     monkeypatch.setattr("gpusvm.estimators.progress.REDRAW_SECONDS", 0.01)
+    earlier = set(threading.enumerate())
     SVC(verbose=True, device="cpu").fit(*blobs(ROWS))
     lines = re.findall(r"(\d+)%.*?gap \S+ tol 0.001 \[\d\d:\d\d<(\d\d:\d\d)\]", capsys.readouterr().err)
     assert len(lines) > 2 and lines[-1] == ("100", "00:00")
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpusvm")]
+    assert not [thread for thread in set(threading.enumerate()) - earlier if thread.name.startswith("gpusvm")]
 
 
 def test_the_estimate_follows_the_violators_and_counts_down(monkeypatch):
