@@ -68,13 +68,7 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     if is_regressor(svm) and not svm.fit_status_:
         some = np.random.default_rng(0).permutation(len(job.y))[: advice.ROWS]
         advice.check_cost(svm, [(job.y[some], svm.predict((job.rows if job.ids is None else job.X)[some]))])
-    if is_classifier(svm) and (job.ids is not None or getattr(job.preparation, "zero_based", None) is not None):
-        install(svm, replace(fitted_of(svm), tie_order=_libsvm_order(job.y)))
-    positive = threshold.pos_label if threshold else job.positive
-    place = None if positive is None else svm.classes_.tolist().index(positive) if is_classifier(svm) else 0
-    install(
-        svm, replace(fitted_of(svm), positive=place, anomaly_label=job.anomaly_label, weight_column=job.weight_column)
-    )
+    _remember_the_file(job, threshold.pos_label if threshold else job.positive)
     svm.set_params(verbose=False)
     if fitting.probability and is_regressor(svm):
         estimates.add_error_scale(svm, job.y - _held_out_predictions(job, fitting.seed))
@@ -92,6 +86,17 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
         "rows": job.rows.shape[0],
         "seconds": round(seconds, 2),
     }
+
+
+def _remember_the_file(job: Job, positive: Any) -> None:
+    """Give the fitted model what only the training file and the flags tell."""
+    svm = job.svm
+    model = replace(fitted_of(svm), anomaly_label=job.anomaly_label, weight_column=job.weight_column)
+    if positive is not None:
+        model.positive = svm.classes_.tolist().index(positive) if is_classifier(svm) else 0
+    if is_classifier(svm) and (job.ids is not None or getattr(job.preparation, "zero_based", None) is not None):
+        model.tie_order = _libsvm_order(job.y)
+    install(svm, model)
 
 
 def _held_out_predictions(job: Job, seed: int) -> Any:

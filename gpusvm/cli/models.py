@@ -76,17 +76,16 @@ class PredictionInput(NamedTuple):
     target: Any  # a name, a list of them, or None
     is_libsvm: bool  # the data
     label_order: list[Any] | None
-    threshold: Threshold | None
     kept: dict[str, list[Any]]  # columns that pass through
-    has_libsvm_model: bool
+    loaded: Loaded  # as the file has it; `svm` may be wider
     weight: Any
     table: Any  # the rows before the steps, if they are a table
-    steps: list[Any]
     zero_based: bool
 
     @property
     def model(self) -> Any:
-        return self.threshold.applied_to(self.svm) if self.threshold else self.svm
+        threshold = self.loaded.threshold
+        return threshold.applied_to(self.svm) if threshold else self.svm
 
 
 def load_model(path: Path) -> Loaded:
@@ -173,21 +172,7 @@ def ready_to_predict(
     svm.set_params(device=running.device, n_jobs=running.threads)
     table = dataset.X if hasattr(dataset.X, "columns") else None
     y = _for_each_label(svm, dataset.y) if is_libsvm else dataset.y
-    return PredictionInput(
-        svm,
-        rows,
-        y,
-        target,
-        is_libsvm,
-        label_order,
-        loaded.threshold,
-        kept,
-        loaded.is_libsvm,
-        weight,
-        table,
-        loaded.steps,
-        zero_based,
-    )
+    return PredictionInput(svm, rows, y, target, is_libsvm, label_order, kept, loaded, weight, table, zero_based)
 
 
 def _refuse_if_weighted(data: str, svm: Any) -> None:
@@ -223,11 +208,11 @@ def _columns_to_read(
 
 def _inputs(table: Any, loaded: Loaded, unused: list[str]) -> Any:
     """The columns for the model. If some are missing, it gets them all, for its error to list."""
-    if not loaded.columns:
+    if not (needed := set(loaded.columns)):
         return table.drop(columns=unused)
-    if not set(loaded.columns) <= set(table):
+    if not needed <= set(table):
         return table
-    return table[[name for name in table if name in loaded.columns] if loaded.preparation else loaded.columns]
+    return table[[name for name in table if name in needed] if loaded.preparation else loaded.columns]
 
 
 def _kept(column: Any) -> tuple[str, list[Any]]:

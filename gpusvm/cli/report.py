@@ -18,10 +18,11 @@ def report_on(job: PredictionInput, positive: str | None, importance: bool, runn
     y, pos_label = _labels(job, positive, running)
     model = job.svm
     X = job.rows
-    if importance and job.table is not None and job.steps:  # It is the table's own columns that are shuffled.
-        model = make_pipeline(*job.steps, job.svm)
+    if importance and job.table is not None and job.loaded.steps:  # It is the table's own columns that are shuffled.
+        model = make_pipeline(*job.loaded.steps, job.svm)
         X = job.table
-    model = job.threshold.applied_to(model) if job.threshold else model
+    if threshold := job.loaded.threshold:
+        model = threshold.applied_to(model)
     report = evaluate(model, X, y, sample_weight=job.weight, pos_label=pos_label, importance=importance)
     for row in report.importance if not hasattr(X, "columns") else ():
         place = int(row["column"].removeprefix("x"))

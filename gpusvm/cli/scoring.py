@@ -115,16 +115,17 @@ def scorer_for(job: Job, metric: str, running: Running, threshold: Threshold | N
         raise ValueError(f"--metric {metric} takes no weights, so it doesn't go with --sample-weight.")
     if metric.startswith(NEED_PROBABILITIES) and not hasattr(job.svm, "predict_proba"):
         raise ValueError(f"--metric {metric} needs a classifier's probabilities. Give -b 1.")
+    labels = np.unique(job.y).tolist()
     # scikit-learn's average precision of several classes is their mean.
-    is_mean = metric == "average_precision" and job.positive is None and np.unique(job.y).size > 2
+    is_mean = metric == "average_precision" and job.positive is None and len(labels) > 2
     positive = None
     if metric in OF_ONE_CLASS and not (is_mean or is_regressor(job.svm) or job.y.ndim > 1):
         positive = positive_of(job, f"--metric {metric}", running)
-    elif "brier" in metric and job.y.ndim == 1 and np.unique(job.y).size == 2:
+    elif "brier" in metric and job.y.ndim == 1 and len(labels) == 2:
         positive = job.y[0]  # Either class gives the same score, but scikit-learn must be told one.
-    elif ("brier" in metric or metric == "roc_auc") and np.unique(job.y).size > 2:
+    elif ("brier" in metric or metric == "roc_auc") and len(labels) > 2:
         positive = job.positive
-    is_usual = positive is None or np.unique(job.y).tolist()[1:] == [positive] == [1]
+    is_usual = positive is None or labels[1:] == [positive] == [1]
     if is_usual and job.weight_column is None and threshold is None:
         return metric  # The search can then give the scorer the values that it has already.
     return Scorer(metric, positive, job.weight_column, threshold)

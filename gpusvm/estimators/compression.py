@@ -146,21 +146,17 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
     else:
         error = max(_losses(*pair).mean(axis=0).max() for pair in compared(result))
         result = replace(result, kept_vectors=packed(result.kept_vectors), compression_error=float(error))
-    compressed: Any = _with_model(svm, result)
+    compressed: Any = copy.copy(svm)
+    install(compressed, result)
     if isinstance(inner, Pipeline):
+        steps = [*copy.deepcopy(head), (name, compressed)]
         compressed = copy.copy(inner)
-        compressed.steps = [*copy.deepcopy(head), (name, _with_model(svm, result))]
+        compressed.steps = steps
     if threshold:
         compressed = threshold.applied_to(compressed)
     if not isinstance(compressed, BaseSVM):
         compressed.compression_error_ = result.compression_error
     return compressed
-
-
-def _with_model(svm: BaseSVM, model: KernelModel) -> BaseSVM:
-    twin = copy.copy(svm)
-    install(twin, model)
-    return twin
 
 
 def _losses(found: Any, expected: Any, is_regression: bool) -> Floats:

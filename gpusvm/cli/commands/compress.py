@@ -33,7 +33,7 @@ def compress(
       gpusvm compress --max-vectors 200 train.txt train.txt.model small.model
     """
     import gpusvm
-    from gpusvm.cli.models import load_model, ready_to_predict, save_like
+    from gpusvm.cli.models import ready_to_predict, save_like
     from gpusvm.estimators.threshold import split_threshold
 
     if max_error is not None and (max_vectors or not 0 <= max_error < 1):
@@ -42,7 +42,7 @@ def compress(
     job = ready_to_predict(data, model, reading, running)
     limit = {"max_vectors": max_vectors} if max_error is None else {"max_error": max_error}
     svm = split_threshold(gpusvm.compress(job.model, job.rows, **limit))[0]
-    save_like(load_model(model), svm, out, zero_based=job.is_libsvm)
+    save_like(job.loaded, svm, out, zero_based=job.is_libsvm)
     fields = {"model": out, "support_vectors": svm.support_.size, "before": job.svm.support_.size}
     fields["compression_error"] = svm.compression_error_
     console.result("" if running.quiet else console.listing(fields), fields, running.as_json)

@@ -43,8 +43,8 @@ def predict(
     out = None if str(out) == STREAM else out
     check_output(out, data, model)
     job = ready_to_predict(data, model, reading, running, keep=keep or ())
-    found = predictions.predicted(job.svm, job.rows, bool(probability), likeliest=job.has_libsvm_model)
-    if job.threshold:
+    found = predictions.predicted(job.svm, job.rows, bool(probability), likeliest=job.loaded.is_libsvm)
+    if job.loaded.threshold:
         found = found._replace(values=job.model.predict(job.rows))
     if scores:
         found = predictions.with_scores(found, job.svm, job.rows)
