@@ -22,13 +22,15 @@ from gpusvm.backends.cuda import driver
 from tests.reports import table_rows
 
 HEAD = """
-import ctypes, os, sys, pytest
+import ctypes, os, sys, time, pytest
 pytestmark = pytest.mark.gpu
 def test_good(): pass
 """
 TROUBLE = """
 def test_wrong(): assert 6 * 7 == 41
-def test_logged_by_now(): assert "assert (6 * 7) == 41" in open(__file__ + ".log").read()
+def test_logged_meanwhile():  # Another process writes the log. If it held the line back, this test would time out.
+    while "assert (6 * 7) == 41" not in open(__file__ + ".log").read():
+        time.sleep(0.01)
 def test_crash(): os.abort()
 def test_sticky_error(): sys.modules["cupy"].cuda.get_current_stream()._gpu.late_error = 700
 def test_hang(): ctypes.PyDLL(None).pause()  # in C and holding the GIL
@@ -55,7 +57,7 @@ def test_trouble_costs_only_its_own_test_and_is_logged_at_once(run_suite):
     (outcome, _), verdicts, log = run_suite(HEAD + TROUBLE, limit=5)
     assert outcome == "failed"
     expected = {"wrong": "failed", "crash": "crashed", "sticky_error": "failed", "hang": "timed out"}
-    assert verdicts == expected | dict.fromkeys(["good", "logged_by_now", "last"], "passed")
+    assert verdicts == expected | dict.fromkeys(["good", "logged_meanwhile", "last"], "passed")
     assert all(text in log for text in ("in test_crash", "in test_hang", "left the GPU unusable"))
 
 
@@ -90,13 +92,17 @@ def test_a_run_that_is_out_of_time_has_not_passed(run_suite):
     assert run_suite(HEAD, deadline=0)[0][0] == "unfinished"
 
 
-def test_a_stopped_command_keeps_its_output_and_leaves_no_process():
+def test_a_stopped_command_keeps_its_output_and_leaves_no_process(monkeypatch):
     lines = []
-    assert follow(["sh", "-c", "sleep 600 & echo $!; wait"], time.monotonic() + 1, lines.append) is None
+    monkeypatch.setattr(
+        "bench.commands.gpu.process.monotonic", lambda: len(lines)
+    )  # The first line passes the deadline.
+    assert follow(["sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!; wait"], 0.5, lines.append) is None
+    patience = time.monotonic() + 60
     with suppress(psutil.NoSuchProcess):
-        child = psutil.Process(int(lines[0]))
-        psutil.wait_procs([child], timeout=1)
-        assert child.status() == psutil.STATUS_ZOMBIE  # where nothing collects orphans
+        while psutil.Process(int(lines[0])).status() != psutil.STATUS_ZOMBIE:  # where nothing collects orphans
+            assert time.monotonic() < patience
+            time.sleep(0.01)
 
 
 def test_a_signal_ends_the_run_with_a_report(tmp_path, emulated):

@@ -3,7 +3,6 @@
 import pickle
 import re
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -146,13 +145,22 @@ def test_each_class_is_in_the_first_sample_and_no_weightless_row():
 
 
 def test_the_bar_moves_while_the_solver_is_busy(capsys, monkeypatch):
-    reports, report = [], Control.report
+    report, seconds = Control.report, time_left.TimeLeft.seconds
+    estimates, enough = [], threading.Event()
 
-    def slow(*arguments, **options):
+    def counted(outlook):
+        if (left := seconds(outlook)) is not None:
+            estimates.append(left)
+        if len(estimates) > 3:
+            enough.set()
+        return left
+
+    def busy_until_drawn(*arguments, **options):
         report(*arguments, **options)
-        reports.append(time.sleep(0 if reports else 0.5))
+        assert enough.wait(60)
 
-    monkeypatch.setattr(Control, "report", slow)
+    monkeypatch.setattr(time_left.TimeLeft, "seconds", counted)
+    monkeypatch.setattr(Control, "report", busy_until_drawn)
     monkeypatch.setattr("gpusvm.estimators.progress.REDRAW_SECONDS", 0.01)
     earlier = set(threading.enumerate())
     SVC(verbose=True, device="cpu").fit(*blobs(ROWS))
