@@ -13,6 +13,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.datasets import dump_svmlight_file, make_classification, make_moons
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, compress
@@ -137,6 +138,15 @@ def test_a_pipeline_keeps_its_steps_and_its_threshold():
     assert small.threshold == model.threshold and max(small.compression_error_, change(model, small, new)) <= 0.01
     gpusvm.save(small, "small")
     assert_array_equal(gpusvm.load("small").predict(new), small.predict(new))
+    assert gpusvm.load("small").compression_error_ == small.compression_error_
+
+
+def test_a_pipeline_may_end_in_another():
+    model = make_pipeline(StandardScaler(), make_pipeline(make_pipeline(MinMaxScaler(), SVC()))).fit(X, y)
+    before = model[-1][-1][-1].support_.size
+    small = compress(model, X)
+    assert small[-1][-1][-1].support_.size < before / 5 and model[-1][-1][-1].support_.size == before
+    assert change(model, small, NEW) <= 0.01
 
 
 @pytest.mark.parametrize("kernel", ["precomputed", rbf_kernel])
@@ -183,6 +193,24 @@ def test_vectors_are_known_among_rows_that_were_rounded():
     rows, labels = make_classification(5000, 8, n_informative=6, n_redundant=0, flip_y=0.05, random_state=1)
     model = SVC(gamma=0.9, C=10).fit(rows[:800], labels[:800])
     assert change(model, compress(model, rows[:800].round(3)), rows[800:]) <= 0.01
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("distribution", "columns"), [("normal", 10), ("lognormal", 5)])
+def test_the_error_of_a_polynomial_holds_at_the_outermost_rows(distribution, columns, seed):
+    generator = np.random.default_rng(seed)
+    rows = StandardScaler().fit_transform(getattr(generator, distribution)(size=(23_000, columns)))
+    target = np.tanh(rows[:, 0]) + rows[:, 1] / 2 + np.sin(rows[:, 2]) + 0.3 * generator.normal(size=len(rows))
+    model = SVR(kernel="poly", coef0=1).fit(rows[:3000], target[:3000])
+    small = compress(model, rows[:3000])
+    assert small.support_.size < model.support_.size / 5 and change(model, small, rows[3000:]) <= 0.01
+
+
+def test_every_vector_may_be_among_the_rows_that_measure_the_error():
+    rows = np.random.default_rng(0).integers(3, size=(3000, 2)).astype(float)
+    model = SVR(kernel="poly").fit(rows, rows.prod(axis=1) + HEIGHTS[:, 0])
+    small = compress(model, rows)
+    assert small.support_.size < 10 and change(model, small, rows) <= 0.01
 
 
 def test_a_rare_class_survives():

@@ -1,9 +1,12 @@
 """A model with fewer support vectors.
 
 Vectors are chosen greedily, and their coefficients are fitted by least squares to the model's own values. The *points*
-of that fit are the support vectors and some rows of X. The other rows of X measure the error, with stand-ins for any
-that are vectors. Stand-ins drift away from the boundary, which flatters a broad kernel, so the rows are also tried as
-they are, and the worse result counts.
+of that fit are the support vectors and some rows of X. The other rows of X measure the error. Some are vectors too:
+
+- Under a kernel without peaks, those are left out of the points. Its largest errors are at the outermost rows, which
+  only a row that the fit hasn't seen can show.
+- Under a kernel with peaks, the fit needs them, and they get stand-ins. Those drift away from the boundary, which
+  flatters a broad kernel, so the rows are also tried as they are, and the worse result counts.
 """
 
 import copy
@@ -19,7 +22,7 @@ from sklearn.base import is_outlier_detector, is_regressor
 from sklearn.pipeline import Pipeline
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.backends.kernel import Kind
+from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.numpy_votes import winners
 from gpusvm.backends.protocol import Counts, Floats, Matrix
 from gpusvm.estimators import inputs
@@ -29,14 +32,14 @@ from gpusvm.estimators.gram import kernel_matrix
 from gpusvm.estimators.least_squares import LeastSquares, extend
 from gpusvm.estimators.model import KernelModel, fitted_of, install, with_known_values
 from gpusvm.estimators.packing import packed
-from gpusvm.estimators.stand_ins import stacked, without_vectors
+from gpusvm.estimators.stand_ins import are_among, stacked, without_vectors
 from gpusvm.estimators.threshold import split_threshold
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import Interval, _num_samples, _safe_indexing, validate_params
 
 # These bound the memory: the least squares hold a float64 for each point and chosen vector.
 MOST_POINTS = 16_384
-VECTORS_SHARE = 0.8  # of those, the most that are support vectors
+MOST_VECTOR_POINTS = MOST_POINTS * 4 // 5  # those that are support vectors
 MOST_VECTORS = 4096
 MOST_TEST_ROWS = 20_000
 MOST_VALUES = 1 << 25  # of the functions, on the test rows
@@ -48,6 +51,7 @@ POOL_FACTOR = 4
 SMALLEST_POOL = 128
 STANDARD_ERRORS = 3  # by which the measured error must be under `max_error`, so that it holds on new rows
 CLASS_FACTOR = 10  # times `max_error`: the share of its own size that a class may lose and gain, however rare it is
+WITHOUT_PEAKS = Form.SUM, Form.POWER, Form.TANH, Form.ANGLE  # kernels that don't fall off with distance
 
 
 @validate_params(
@@ -91,7 +95,11 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
     (True, True)
     """
     inner, threshold = split_threshold(model)
-    *head, (name, svm) = inner.steps if isinstance(inner, Pipeline) else [("", inner)]
+    heads = []
+    svm = inner
+    while isinstance(svm, Pipeline):
+        heads += [svm[:-1]] if len(svm) > 1 else []
+        svm = svm[-1]
     if not isinstance(svm, BaseSVM):
         hint = " Pass its best_estimator_." * hasattr(svm, "best_estimator_")
         hint += " That is scikit-learn's: convert it with from_sklearn." * hasattr(svm, "support_vectors_")
@@ -111,8 +119,8 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
     tested = min(count // 2, MOST_TEST_ROWS, max(MOST_VALUES // fitted.intercept.size, 1))
     X = X.tocsr() if sp.issparse(X) else X
     test, rest = (_safe_indexing(X, rows) for rows in (order[:tested], order[tested : tested + MOST_POINTS]))
-    if head:
-        test, rest = inner[:-1].transform(test), inner[:-1].transform(rest)
+    for head in heads:
+        test, rest = head.transform(test), head.transform(rest)
 
     rows = _rows(svm, test, rest)
 
@@ -120,12 +128,13 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
         answering = with_known_values(svm, test, _values(svm, own, test))
         return (threshold.applied_to(answering) if threshold else answering).predict(test).reshape(tested, -1)
 
-    expected = [predictions(fitted, test) for test in rows.tests]
+    measured = [(test, predictions(fitted, test)) for test in rows.tests]
+    checked = list(measured)
+    if is_regressor(svm) and fitted.kernel.kind == Kind.POLY:
+        checked.append((far := _stretched(rows.tests[0]), predictions(fitted, far)))
 
-    def compared(own: KernelModel) -> Iterator[tuple[Any, Any, bool]]:
-        return (
-            (predictions(own, test), old, is_regressor(svm)) for test, old in zip(rows.tests, expected, strict=True)
-        )
+    def is_close(own: KernelModel) -> bool:
+        return all(_is_within(max_error, predictions(own, test), old, is_regressor(svm)) for test, old in checked)
 
     has_enough_rows = is_regressor(svm) or max_error * tested >= STANDARD_ERRORS
     result = None
@@ -133,7 +142,7 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
         result = max(_growing(svm, rows, max_vectors), key=lambda own: own.support.size, default=None)
     elif not max_vectors and has_enough_rows:
         sizes = _growing(svm, rows, int(WORTHWHILE_SHARE * fitted.support.size))
-        result = next((own for own in sizes if all(_is_within(max_error, *pair) for pair in compared(own))), None)
+        result = next(filter(is_close, sizes), None)
     if result is None:
         cause: str = "it has no more than " + argument("max_vectors", max_vectors)
         if not max_vectors:
@@ -144,19 +153,31 @@ def compress(model: Any, X: Any, max_error: float = 0.01, *, max_vectors: int | 
         )
         result = replace(fitted, compression_error=fitted.compression_error or 0.0)
     else:
-        error = max(_losses(*pair).mean(axis=0).max() for pair in compared(result))
+        losses = (_losses(predictions(result, test), old, is_regressor(svm)) for test, old in measured)
+        error = max(own.mean(axis=0).max() for own in losses)
         result = replace(result, kept_vectors=packed(result.kept_vectors), compression_error=float(error))
-    compressed: Any = copy.copy(svm)
-    install(compressed, result)
-    if isinstance(inner, Pipeline):
-        steps = [*copy.deepcopy(head), (name, compressed)]
-        compressed = copy.copy(inner)
-        compressed.steps = steps
+    compressed = _holding(inner, result)
     if threshold:
         compressed = threshold.applied_to(compressed)
     if not isinstance(compressed, BaseSVM):
         compressed.compression_error_ = result.compression_error
     return compressed
+
+
+def _holding(model: Any, result: KernelModel) -> Any:
+    """A copy of an estimator or a Pipeline, whose SVM has this model."""
+    twin = copy.copy(model)
+    if isinstance(model, Pipeline):
+        *head, (name, last) = model.steps
+        twin.steps = [*copy.deepcopy(head), (name, _holding(last, result))]
+    else:
+        install(twin, result)
+    return twin
+
+
+def _stretched(rows: Matrix) -> Matrix:
+    """Twice as far from their middle. Some new rows lie beyond all of X, and there a polynomial's error grows fast."""
+    return 2 * rows if sp.issparse(rows) else 2 * rows - rows.mean(axis=0)
 
 
 def _losses(found: Any, expected: Any, is_regression: bool) -> Floats:
@@ -210,11 +231,17 @@ def _rows(svm: BaseSVM, test: Any, rest: Any) -> _Rows:
     random = np.random.default_rng(0)
     like_vectors: Any = sp.csr_array if model.is_sparse else inputs.dense
     vectors, test, rest = (like_vectors(rows).astype(np.float64) for rows in (vectors, test, rest))
-    some = random.permutation(of_vector.size)[: int(VECTORS_SHARE * MOST_POINTS)]
+    tests = [test]
+    is_point = np.ones(of_vector.size, bool)
+    if model.kernel.description.form in WITHOUT_PEAKS:
+        is_point = ~are_among(vectors, test, random)
+    else:
+        rest = without_vectors(rest[: MOST_POINTS - min(of_vector.size, MOST_VECTOR_POINTS)], vectors, random)
+        if (second := without_vectors(test, vectors, random)) is not test:
+            tests.append(second)
+    some = random.permutation(np.flatnonzero(is_point))[:MOST_VECTOR_POINTS]
     of_vector[some] = np.arange(some.size)
-    points = stacked(vectors[some], without_vectors(rest[: MOST_POINTS - some.size], vectors, random))
-    second = without_vectors(test, vectors, random)
-    return _Rows([test] if second is test else [test, second], points, of_vector)
+    return _Rows(tests, stacked(vectors[some], rest[: MOST_POINTS - some.size]), of_vector)
 
 
 def _values(svm: BaseSVM, model: KernelModel, rows: Matrix) -> Floats:

@@ -21,7 +21,7 @@ SAME_SHARE = 0.1  # of that distance. Rounding, or a transformer that isn't exac
 
 def without_vectors(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Matrix:
     """The rows, in another order, with a stand-in for each that is a vector. Both are dense, or both sparse."""
-    is_vector = _are_among(rows, vectors, random)
+    is_vector = are_among(rows, vectors, random)
     if not is_vector.any():
         return rows
     search = NearestNeighbors(n_neighbors=min(PARENTS, rows.shape[0]), algorithm="brute").fit(rows)
@@ -40,7 +40,8 @@ def stacked(first: Matrix, second: Matrix) -> Matrix:
     return sp.vstack([first, second], "csr") if sp.issparse(first) else np.vstack([first, second])
 
 
-def _are_among(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Mask:
+def are_among(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Mask:
+    """Which rows equal one of the vectors, but for rounding."""
     if not vectors.shape[0]:
         return np.zeros(rows.shape[0], bool)
     directions = random.normal(size=(rows.shape[1], DIRECTIONS))

@@ -81,7 +81,11 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
         name, svm = steps[-1]
         svm.set_params(device=device)
         model = svm if name is None else Pipeline(steps)
-        return Threshold(**content["threshold"]).applied_to(model) if "threshold" in content else model
+        if "threshold" in content:
+            model = Threshold(**content["threshold"]).applied_to(model)
+    if model is not svm and hasattr(svm, "compression_error_"):
+        model.compression_error_ = svm.compression_error_
+    return model
 
 
 def is_model_file(path: str | os.PathLike[str]) -> bool:
