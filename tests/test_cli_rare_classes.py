@@ -149,6 +149,27 @@ def test_no_unused_column_stops_a_prediction(run, table, suffix):
     )
 
 
+@pytest.mark.parametrize("name", ["cost", "COST", "position"])
+def test_no_unused_column_stops_a_weighted_evaluation(run, table, name):
+    run(f"train {TRAIN} pay.csv m")
+    odd = table.assign(cost=table.cost / 7, more=["inf", "1,234", "1.5", *map(str, range(397))], twice=1, again=2)
+    odd[list(table)].to_csv("clean.csv", index=False)
+    odd.rename(columns={"again": "twice"}).to_csv("odd.csv", index=False, sep=";", decimal=",")
+    word = list(table).index("cost") + 1 if name == "position" else name
+    found = fields(run, f"evaluate --sample-weight {word} odd.csv m")
+    assert found == fields(run, "evaluate --sample-weight cost clean.csv m") != fields(run, "evaluate clean.csv m")
+
+
+def test_kept_numbers_of_a_parquet_file_stay_numbers(run, table):
+    run(f"train {TRAIN} pay.csv m")
+    extra = {"id": pd.array([2**60 + 1, None, *range(398)], "Int64"), "share": np.arange(400) / 7}
+    table.assign(**extra).to_parquet("new.parquet")
+    run("predict --keep id --keep share --keep ref --keep cost new.parquet m out.parquet")
+    found = pd.read_parquet("out.parquet", dtype_backend="numpy_nullable")
+    assert found.id.array.equals(extra["id"]) and found.share.tolist() == extra["share"].tolist()
+    assert found[["ref", "cost"]].to_dict("list") == table[["ref", "cost"]].to_dict("list")
+
+
 def test_info_names_a_linear_models_largest_weights(run):
     run(f"train -t 0 {TRAIN} pay.csv m")
     first = fields(run, "info m")["largest_weights"][0]

@@ -14,7 +14,7 @@ from gpusvm.backends.devices import choose_backend, expect_one_job
 from gpusvm.backends.kernel import Term
 from gpusvm.cli import console
 from gpusvm.cli.data import column_for, name_of, read, require_labels, row_weights, target_of
-from gpusvm.cli.options import STREAM, Reading, Running
+from gpusvm.cli.options import STREAM, Reading, Running, name_or_position
 from gpusvm.estimators.inputs import check_sign
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.threshold import Threshold, split_threshold
@@ -23,7 +23,6 @@ from gpusvm.io.layout import numbered
 from gpusvm.io.libsvm_data import indicator_table
 from gpusvm.io.libsvm_model import is_libsvm_model
 from gpusvm.io.model_file import with_width
-from gpusvm.io.tables import column_named
 
 
 class Loaded(NamedTuple):
@@ -123,8 +122,7 @@ def ready_to_predict(
     svm = loaded.svm
     target = loaded.target if reading.target is None else reading.columns
     needs_labels &= not is_outlier_detector(svm)
-    texts = [*loaded.preparation.text_columns_, *loaded.preparation.drop] if loaded.preparation else []
-    texts = [name for name in texts if not (sample_weight and column_named([name], sample_weight))]
+    texts = list(loaded.preparation.text_columns_) if loaded.preparation else []
     if isinstance(getattr(svm, "classes_", [0])[0], str):
         texts += [str(name) for name in (target, loaded.target) if name]
     zero_based = loaded.zero_based and svm.kernel != "precomputed"
@@ -199,11 +197,10 @@ def _columns_to_read(
     loaded: Loaded, target: Any, keep: Sequence[str], weight: str | None, needs_labels: bool
 ) -> dict[str, Any]:
     """Options for `read_data`, under which a column that nothing needs is no obstacle."""
-    if weight:  # Its column is found afterwards, so any may have to be numbers.
-        return {}
     if not loaded.columns:
         return {"verbatim_columns": [*keep, *(f"column {word}" for word in keep)]}
-    return {"used_columns": loaded.columns + (target[1:] if isinstance(target, list) and needs_labels else [])}
+    used = loaded.columns + (target[1:] if isinstance(target, list) and needs_labels else [])
+    return {"used_columns": [*used, name_or_position(weight), f"column {weight}"] if weight else used}
 
 
 def _inputs(table: Any, loaded: Loaded, unused: list[str]) -> Any:

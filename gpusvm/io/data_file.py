@@ -37,7 +37,7 @@ def read_data(
     text_columns: Collection[str] = (),
     verbatim_columns: Collection[str] = (),
     for_prediction: bool = False,
-    used_columns: Collection[str] | None = None,
+    used_columns: Collection[str | int] | None = None,
 ) -> Dataset:
     """Read a LIBSVM, CSV, TSV, Parquet or `.npz` file.
 
@@ -69,8 +69,9 @@ def read_data(
         Columns of text in which nothing is taken as missing, such as ids. A target among them also stays in X.
     for_prediction : bool
         Keep the rows that have no label, and allow the target to be absent. `y` is None unless every row has one.
-    used_columns : collection of str, optional
-        The columns that a model reads. All the others are then verbatim, so nothing in them is an error.
+    used_columns : collection of str or int, optional
+        The columns that are needed, each found as `target` is. The others stay as they are, so nothing in them is
+        an error.
 
     Returns
     -------

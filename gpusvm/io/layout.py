@@ -88,7 +88,7 @@ def find_delimiter(head: list[str], decimal: str | None) -> str:
 
 
 def find_layout(
-    start: list[Record], header: Header, target: str | int | None, used: Collection[str], notes: list[str]
+    start: list[Record], header: Header, target: str | int | None, used: Collection[str | int], notes: list[str]
 ) -> Layout:
     filled = [at for at, (_, row) in enumerate(start) if any(map(tidy, row))]
     if not filled:
@@ -185,11 +185,11 @@ def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
     return 2 * len(longer) > len(rows) and distinct and any(row[last] for row in longer)
 
 
-def _given(names: Iterable[str], width: int, target: str | int | None, used: Collection[str]) -> list[str]:
+def _given(names: Iterable[str], width: int, target: str | int | None, used: Collection[str | int]) -> list[str]:
     """Rows that are one field short are taken to lack the label. They may also have only the fields that are `used`."""
     names = [tidy(name) for name in names]
-    if width == len(used) < len(names):
-        return [name for name in names if name in used]
+    if width == len(needed := [name for name in names if name in used]) < len(names):
+        return needed
     if width == len(names) - 1:
         names = [name for name in names if name != str(target)]
     if width < len(names):

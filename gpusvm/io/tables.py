@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple, TextIO
 
@@ -26,13 +26,13 @@ class Wanted(NamedTuple):
     target: str | int | None
     text_columns: Collection[str]
     verbatim_columns: Collection[str]
-    used_columns: Collection[str] | None
+    used_columns: Collection[str | int] | None
     for_prediction: bool
 
     def verbatim(self, names: list[str]) -> set[str]:
         if self.used_columns is not None:
-            return {*names} - {*self.used_columns} | {*self.verbatim_columns}
-        return {name for word in self.verbatim_columns if (name := column_named(names, word))}
+            return {*names} - {*columns_named(names, self.used_columns)} | {*self.verbatim_columns}
+        return {*columns_named(names, self.verbatim_columns)}
 
     def distinct(self, names: list[str]) -> list[bool]:
         """Which columns to read. A repeated name is an error, unless no model needs it."""
@@ -48,13 +48,22 @@ class Wanted(NamedTuple):
 
 
 def column_named(names: list[str], word: str | int) -> str | None:
+    return next(columns_named(names, [word]), None)
+
+
+def columns_named(names: list[str], words: Iterable[str | int]) -> Iterator[str]:
     """By its name, in any case if only one fits. A whole number that is no column's name is a position."""
-    if isinstance(word, int) and str(word) not in names and 0 < abs(word) <= len(names):
-        return names[word - (word > 0)]
-    if (word := tidy(str(word))) in names:
-        return word
-    alike = [name for name in names if name.casefold() == word.casefold()]
-    return alike[0] if len(alike) == 1 else None
+    known = set(names)
+    alike = defaultdict(list)
+    for name in names:
+        alike[name.casefold()].append(name)
+    for word in words:
+        if isinstance(word, int) and str(word) not in known and 0 < abs(word) <= len(names):
+            yield names[word - (word > 0)]
+        elif (word := tidy(str(word))) in known:
+            yield word
+        elif len(alike[word.casefold()]) == 1:
+            yield alike[word.casefold()][0]
 
 
 def read_delimited(
@@ -149,13 +158,16 @@ def read_parquet(stream: BinaryIO, wanted: Wanted) -> Dataset:
     notes = list[str]()
     label = _target(list(columns), wanted.target, wanted.for_prediction, notes)
     verbatim = wanted.verbatim(list(columns))
+    texts = {*wanted.text_columns, *columns_named(list(columns), wanted.verbatim_columns)}
     labels = None
     for name, column in columns.items():
         if name == label:
             labels = _converted(name, column, name in wanted.text_columns).to_pandas(integer_object_nulls=True)
         if name in verbatim:
+            is_number = pa.types.is_signed_integer(column.type) or pa.types.is_float64(column.type)
+            as_text = not is_number or name in texts
             with suppress(ValueError, pa.ArrowException):  # What can't be text is left out.
-                data[name] = _converted(name, column, as_text=True).to_pandas()
+                data[name] = _converted(name, column, as_text).to_pandas(integer_object_nulls=True)
         elif name != label:
             data[name] = _converted(name, column, name in wanted.text_columns).to_pandas()
     if not table.num_rows:
