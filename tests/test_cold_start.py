@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,10 +11,13 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.datasets import load_wine, make_classification
+from sklearn.metrics.pairwise import rbf_kernel
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernel_matrix, save
 from gpusvm.backends import code_cache, devices
-from gpusvm.backends.kernel import BY_NAME
+from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
+from gpusvm.backends.plain.rows import PlainRows
+from gpusvm.backends.plain.values import PlainValues
 from gpusvm.backends.plain.wave import PlainWave
 from gpusvm.model_selection import GridSearchCV
 from tests.bare import ROOT
@@ -86,6 +90,16 @@ def test_a_fit_with_too_many_rows_to_keep_their_values_is_optimal(cold, monkeypa
     waves = cold()
     assert_optimal(model.fit(layout(rows), labels), layout(rows), labels)
     assert waves
+
+
+@pytest.mark.parametrize(("columns", "kept"), [(5, [0, 0, 40, 40]), (80, [40] * 4)])
+def test_cheap_values_are_kept_only_for_rows_that_come_back(columns, kept):
+    rows, coef = blobs(200, columns=columns)[0], np.linspace(-1, 1, 40)
+    values = PlainValues(PlainRows(rows, Kernel(Kind.RBF, 0.01), np.zeros(columns), Mock()))
+    for count in kept:
+        found = values.product(np.arange(200), np.arange(40), coef)
+        assert_allclose(found, rbf_kernel(rows, rows[:40], gamma=0.01) @ coef, atol=1e-12)
+        assert np.count_nonzero(values._line_of >= 0) == count
 
 
 def test_a_program_that_is_run_again_and_again_ends_up_compiling(tmp_path, monkeypatch):
