@@ -296,6 +296,8 @@ class Pairs(ExclusiveClasses):
         return ballot.classes[winners]
 
     def probabilities(self, positive: Floats, n_support: Indices) -> Floats:
+        if n_support.all():
+            return couple(positive, self.classes)
         present = present_classes(n_support)
         first, second = self.opponents()
         result = np.zeros((len(positive), self.classes))

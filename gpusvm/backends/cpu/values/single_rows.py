@@ -1,5 +1,6 @@
 """A model's sums on a few rows. Those would leave a tile nearly empty, so each meets the support vectors in place."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,18 +22,17 @@ SMALLEST_PART = 1024
 
 
 class Coefficients(NamedTuple):
-    """A CSR table with a line for each vector."""
+    """A CSR table with a line for each part of the vectors and each function."""
 
     starts: Counts
-    vector: Indices  # of each entry, which saves a loop of unpredictable length for each vector
-    function: Indices
+    place: Indices  # of the entry's vector, within its part
     coef: Floats
 
 
 class Scratch(NamedTuple):
     line: Floats  # one shifted row, with its zeros
-    values: Floats  # of the kernel, for a panel of vectors
-    norms: Floats  # of those vectors
+    values: Floats  # of the kernel, for a part of the vectors
+    norms: Floats  # of a panel of those
     run: Indices  # the row's number
 
 
@@ -75,6 +75,23 @@ def _spread(rows: Data, row: int, line: Floats, clear: bool) -> None:
             line[k] = value(rows, start + k) - at(rows.shift, k)
 
 
+@inlined
+def _term(table: Coefficients, k: int, values: Floats) -> float:
+    return at(table.coef, k) * at(values, at(table.place, k))
+
+
+@inlined
+def _line_sum(table: Coefficients, line: int, values: Floats) -> float:
+    start, end = at(table.starts, line), at(table.starts, line + 1)
+    total = 0.0
+    for k in range(start, end - 3, 4):  # Only one addition in four waits for the last.
+        pairs = _term(table, k, values) + _term(table, k + 1, values)
+        total += pairs + (_term(table, k + 2, values) + _term(table, k + 3, values))
+    for k in range(end - (end - start) % 4, end):
+        total += _term(table, k, values)
+    return total
+
+
 @compiled
 def _add_up(
     tickets: Counts,
@@ -87,17 +104,18 @@ def _add_up(
     scratch: Scratch,
 ) -> None:
     """`sums` is shaped (parts, rows, functions), and a ticket is one of its lines."""
-    line, values, norms, run = scratch
-    parts = len(sums)
+    line, part_values, norms, run = scratch
+    parts, _, functions = sums.shape
     while True:
         row, part = divmod(take_ticket(tickets), parts)
         if row >= rows.norms.size:
             break
         _spread(rows, row, line, False)
         run[0] = row
-        out = sums[part, row]
+        start = part * vectors.norms.size // parts
         end = (part + 1) * vectors.norms.size // parts
-        for first in range(part * vectors.norms.size // parts, end, PANEL):
+        for first in range(start, end, PANEL):
+            values = part_values[first - start :]
             count = min(PANEL, end - first)
             for lane in range(count):
                 values[lane] = _column_sum(term, line, vectors, first + lane)
@@ -108,8 +126,8 @@ def _add_up(
                 if not values[lane] > function.near_pair_share * both:
                     values[lane] = direct_distance(rows, row, vectors, first + lane)
             tile.apply_function(function, rows.norms, run, norms, count, values)
-            for k in range(at(table.starts, first), at(table.starts, first + count)):
-                out[np.uint64(at(table.function, k))] += at(table.coef, k) * at(values, at(table.vector, k) - first)
+        for k in range(functions):
+            sums[part, row, k] = _line_sum(table, part * functions + k, part_values)
         _spread(rows, row, line, True)
 
 
@@ -119,22 +137,28 @@ class SingleRows:
     def __init__(self, vectors: CpuRows, coef: sp.csr_array) -> None:
         self._vectors = vectors
         self._functions = coef.shape[1]
-        vector = np.arange(vectors.count, dtype=np.int32).repeat(np.diff(coef.indptr))
-        self._table = Coefficients(coef.indptr.astype(np.int64), vector, np.asarray(coef.indices, np.int32), coef.data)
         # A row that is near to a vector has about that vector's norm.
         self._function = tile.kernel_parameters(vectors.kernel, vectors.largest_norm)
         self._term = simd.TERMS[vectors.kernel.description.term]
         most_parts = min(MOST_PARTS, tuning.PREDICTION_VALUES // (tuning.FEW_ROWS * self._functions))
         self._parts = max(min(vectors.count // SMALLEST_PART, most_parts), 1)
+        ends = np.arange(self._parts + 1) * vectors.count // self._parts
+        parts = [coef[start:end].tocsc() for start, end in pairwise(ends)]
+        self._table = Coefficients(
+            starts=np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]).cumsum(dtype=np.int64),
+            place=np.concatenate([part.indices for part in parts], dtype=np.int32),
+            coef=np.concatenate([part.data for part in parts]),
+        )
 
     def sums(self, rows: CpuRows, pool: Pool) -> Floats:
         """In float64, shaped (functions, rows)."""
         vectors, own = self._vectors.paired_with(rows)
-        sums = np.zeros((self._parts, rows.count, self._functions))
+        sums = np.empty((self._parts, rows.count, self._functions))
         work = rows.count * self._vectors.count * self._vectors.value_cost * tuning.READ_COST
 
         def scratch(worker: int) -> Scratch:
-            return Scratch(np.zeros(vectors.width), np.zeros(PANEL), np.zeros(PANEL), np.zeros(1, np.int32))
+            values = np.zeros(self._vectors.count // self._parts + PANEL)
+            return Scratch(np.zeros(vectors.width), values, np.zeros(PANEL), np.zeros(1, np.int32))
 
         args = self._function, self._term, own, vectors, self._table, sums
         pool.run(_add_up, pool.workers_for(work, self._parts * rows.count), *args, scratch=scratch)
