@@ -219,3 +219,10 @@ def test_the_finish_reads_stored_values(monkeypatch, plan):
     assert_allclose(algebra.values(down, across, np.float32), exact, atol=1e-6)
     assert_allclose(algebra.product(down, across, coef, np.float32), exact @ coef, atol=1e-4)
     assert values.computed_count == computed > 0
+
+
+def test_threads_start_only_once_enough_work_could_have_been_shared():
+    pool, work = Pool(4), 3 * tuning.THREAD_WORK
+    offered = [pool.workers_for(work, 100) for _ in range(tuning.START_WAKES)]
+    assert offered[0] == 1 and offered[-1] == 3 and offered == sorted(offered)
+    assert Pool(4).workers_for(100 * work, 100) == 4

@@ -18,9 +18,7 @@ pytestmark = pytest.mark.usefixtures("fresh_devices")
 
 @pytest.mark.parametrize("form", ["dense", "wide"])
 def test_a_counted_fit_is_the_emulated_one(form, monkeypatch):
-    monkeypatch.setattr(
-        "gpusvm.backends.cpu.runtime.threads.THREAD_WORK", 1
-    )  # Its idle workers must not be waited for.
+    monkeypatch.setattr("gpusvm.backends.cpu.tuning.THREAD_WORK", 1)  # Its idle workers must not be waited for.
     X, y = blobs(120, 3)
     X = stored(X, form)
     with emulate() as gpu:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.background import Workers
+from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.compiling import inlined
 from gpusvm.backends.cpu.runtime.simd import fetch_add
-from gpusvm.backends.cpu.tuning import ITEM_WORK, THREAD_WORK
 from gpusvm.backends.protocol import Counts
 
 NO_TICKETS_LEFT = 1 << 62
@@ -45,10 +45,16 @@ class Pool:
         self.threads = threads
         self.deadline = math.inf
         self._executor: Workers | None = None
+        self._unshared = 0.0  # multiply-adds
         self._in_task = threading.local()
 
     def workers_for(self, work: float, items: int) -> int:
-        return max(1, min(self.threads, items, int(work / THREAD_WORK)))
+        """Starting threads costs far more than waking them, so it waits until enough work could have been shared."""
+        workers = max(1, min(self.threads, items, int(work / tuning.THREAD_WORK)))
+        if workers > 1 and self._executor is None:
+            self._unshared += work
+            return workers if self._unshared > tuning.START_WAKES * tuning.THREAD_WORK else 1
+        return workers
 
     def run(
         self,
@@ -98,7 +104,7 @@ class Pool:
         """
         if time.monotonic() > self.deadline:
             raise TimeoutError
-        if len(items) == 1 and work <= THREAD_WORK:  # Nothing is worth sharing out, within the task either.
+        if len(items) == 1 and work <= tuning.THREAD_WORK:  # Nothing is worth sharing out, within the task either.
             return task(items[0], getattr(self._in_task, "worker", None) or 0)
         waiting = iter(items)
 
@@ -111,7 +117,10 @@ class Pool:
                 self._in_task.worker = None
 
         self.run(
-            draw, self.workers_for(work, min(len(items), most or self.threads)), scratch=int, long=work > ITEM_WORK
+            draw,
+            self.workers_for(work, min(len(items), most or self.threads)),
+            scratch=int,
+            long=work > tuning.ITEM_WORK,
         )
 
     def close(self) -> None:
