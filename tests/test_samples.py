@@ -3,6 +3,7 @@
 import pickle
 import re
 import threading
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -185,3 +186,22 @@ def test_the_estimate_follows_the_violators_and_counts_down(monkeypatch):
         at(seconds).review(Solving(), batch, 1.0, is_certified=False)
     assert [at(seconds).seconds() for seconds in (47, 57)] == pytest.approx([53, 43])
     assert 0 < at(1000).seconds() < at(200).seconds() < 10
+
+
+def test_violators_are_counted_where_no_variable_is_free():
+    beta = np.r_[np.ones(4), np.zeros(4)]
+    batch = pack([Problem(np.arange(8), 0.0, 0.0, 1.0, start=beta)])
+    optimal, one_pair_swapped = -100 + np.array([[8.0, 7, 6, 5, 4, 3, 2, 1], [8, 7, 6, 2, 4, 3, 5, 1]])
+    assert [time_left._violators(batch, beta, g, 1e-3) for g in (optimal, one_pair_swapped)] == [0, 2]
+
+
+def test_the_gradient_of_a_start_counts_as_work_done(monkeypatch):
+    def estimate(start):
+        monkeypatch.setattr(time_left.time, "perf_counter", lambda: 0.0)
+        outlook = time_left.TimeLeft(1e-3)
+        monkeypatch.setattr(time_left.time, "perf_counter", lambda: 10.0)
+        wave = Mock(snapshot=lambda: (np.array([1.0, 0.0]), np.array([0.0, 1.0])))
+        outlook.review(wave, pack([Problem(np.arange(2), 0.0, 0.0, 1.0, start=start)]), 1.0, is_certified=False)
+        return outlook.seconds()
+
+    assert [estimate(0.0), estimate(np.array([1.0, 0.0]))] == pytest.approx([45.6, 16.0], abs=0.1)

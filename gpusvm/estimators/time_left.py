@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from gpusvm.backends.protocol import Batch, Floats, Wave
+from gpusvm.backends.protocol import Batch, Floats, Mask, Wave
 
 # The share of a wave's time that is over, against the share of those variables that is left. These are typical of the
 # benchmark's cases, whose last quarter goes into the certificate and into mending what it finds.
@@ -17,6 +17,7 @@ VIOLATORS_LEFT = 1e-4, 1e-2, 0.1, 0.5, 1.0
 TIME_OVER = 0.73, 0.6, 0.47, 0.27, 0.18
 AFTER_CERTIFICATE = 0.4  # A certificate leaves this share of what would otherwise be left, unless it finds many:
 MANY_VIOLATORS = 0.03
+START_SHARE = 0.25  # of the time, for the gradient of a start that isn't an anchor, as in a one-class fit
 REFIT_COST = 0.55  # of a fold for the probabilities, which starts from the fit
 PATIENCE = 40  # times as long as counting the violators took, before they are counted again
 
@@ -28,6 +29,7 @@ class TimeLeft:
         self._tol = tol
         self.gap = math.nan
         self._most_violators = 0
+        self._start_share = 0.0
         self._is_mending = False  # what a certificate has found
         self._next_count = 0.0
         self.expect(0, 0, 0)
@@ -53,6 +55,7 @@ class TimeLeft:
         self._most_violators = max(self._most_violators, violators, 1)
         share = violators / self._most_violators
         left = 1 - np.interp(math.log(max(share, VIOLATORS_LEFT[0])), np.log(VIOLATORS_LEFT), TIME_OVER)
+        left *= 1 - self._start_share
         self._is_mending &= share < MANY_VIOLATORS
         done = self._work_done + self._wave_work * (1 - left * (AFTER_CERTIFICATE if self._is_mending else 1))
         work = max(self._work, self._work_done + self._wave_work)
@@ -68,6 +71,7 @@ class TimeLeft:
 
     def _begin_wave(self, batch: Batch) -> None:
         self._offsets = batch.offsets
+        self._start_share = START_SHARE * bool((batch.beta != batch.anchor_beta).any())
         self._work_done += self._wave_work
         self._wave_work = batch.row.size * (REFIT_COST if self._work_done >= self._first_work > 0 else 1)
         self._most_violators = 0
@@ -77,11 +81,20 @@ class TimeLeft:
 
 @np.errstate(all="ignore")
 def _violators(batch: Batch, beta: Floats, gradient: Floats, tol: float) -> int:
-    """The variables on a bound whose gradient is on the wrong side of the mean of their group's free ones."""
+    """The variables on a bound whose gradient is on the wrong side of the mean of their group's free ones.
+
+    Under ν a group may have none for most of the fit. The level is then halfway between the means of its two bounds.
+    """
     rises = beta < batch.upper
     falls = beta > batch.lower
     free = rises & falls
     group = 2 * np.arange(batch.offsets.size - 1).repeat(np.diff(batch.offsets)) + batch.group
-    level = np.bincount(group, gradient * free) / np.maximum(np.bincount(group, free), 1)
+
+    def mean(which: Mask) -> Floats:
+        return np.bincount(group, gradient * which) / np.bincount(group, which)
+
+    level = mean(free)
+    if np.isnan(level).any():
+        level = np.where(np.isnan(level), (mean(rises) + mean(falls)) / 2, level)
     slope = gradient - level[group]
     return int(np.count_nonzero(~free & ((rises & (slope > tol)) | (falls & (slope < -tol)))))
