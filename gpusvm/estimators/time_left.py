@@ -91,10 +91,13 @@ def _violators(batch: Batch, beta: Floats, gradient: Floats, tol: float) -> int:
     group = 2 * np.arange(batch.offsets.size - 1).repeat(np.diff(batch.offsets)) + batch.group
 
     def mean(which: Mask) -> Floats:
-        return np.bincount(group, gradient * which) / np.bincount(group, which)
+        """For each variable, over these of its group."""
+        own = group[which]
+        groups = 2 * (batch.offsets.size - 1)
+        return (np.bincount(own, gradient[which], groups) / np.bincount(own, minlength=groups))[group]
 
     level = mean(free)
     if np.isnan(level).any():
         level = np.where(np.isnan(level), (mean(rises) + mean(falls)) / 2, level)
-    slope = gradient - level[group]
+    slope = gradient - level
     return int(np.count_nonzero(~free & ((rises & (slope > tol)) | (falls & (slope < -tol)))))
