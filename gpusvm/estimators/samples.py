@@ -26,7 +26,8 @@ from gpusvm.solver.formulations import NoSolutionError
 # The first sample has at least so many rows, in all and for each class.
 FEWEST_ROWS = 500
 ROWS_PER_CLASS = 4
-# The samples are 1/4, 1/16, ... of the rows, so that together they add little to a fit that ends in time.
+# The samples are 1/4, 1/16, ... of the rows, so that together they add little to a fit that ends in time. Stopping
+# at 1/6 would add less, but forecast worse: simulated on the benchmark, twice as many fits ran out of time.
 GROWTH = 4
 LEAST_GROWTH = 1.3  # where the time left doesn't allow the next of those
 AIMED_SHARE = 0.8  # of the time left, that such a sample should take
