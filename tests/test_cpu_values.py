@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import tracemalloc
 from unittest.mock import Mock
 
 import numpy as np
@@ -25,6 +24,7 @@ from gpusvm.backends.cpu.values.sinks import terms_of
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kind
+from tests.allocation import MB, allocating_under
 from tests.grams import RBF, exact_gram, no_shift, points
 from tests.optimality import assert_optimal
 from tests.reference import blobs
@@ -116,12 +116,11 @@ def test_wide_rows_are_completed_by_symmetry_whatever_the_threads(monkeypatch, e
 @pytest.mark.parametrize("classes", [2, 30])
 def test_stored_values_stay_within_cache_size(classes):
     X, y = blobs(3000, classes, columns=130)
-    SVC(device="cpu").fit(X, y)
-    tracemalloc.start()
-    SVC(cache_size=20, device="cpu", n_jobs=1).fit(X, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 20 * 2**20 + 4 * X.nbytes + 24 * tuning.SQUARE_SIDE**2 < 8 * 3000**2
+    model = SVC(cache_size=20, device="cpu", n_jobs=1).fit(X, y)  # compiles
+    limit = 20 * MB + 4 * X.nbytes + 24 * tuning.SQUARE_SIDE**2
+    assert limit < 8 * 3000**2
+    with allocating_under(limit):
+        model.fit(X, y)
 
 
 NARROW = """

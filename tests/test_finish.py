@@ -1,8 +1,6 @@
 """The second-order finish in whole fits: what it ends, when it stays away, and how it fails."""
 
 import sys
-import threading
-import tracemalloc
 from unittest.mock import Mock
 
 import numpy as np
@@ -25,6 +23,7 @@ from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.forecast import Allowance, Forecast
 from gpusvm.solver.finish.point import CertifiedPoint
+from tests.allocation import MB, allocating_under, leaving_no_thread
 from tests.optimality import assert_optimal
 from tests.reference import blobs, gram, wave
 
@@ -214,13 +213,8 @@ def test_it_keeps_to_the_memory_budget(attempts):
     model.set_params(n_jobs=1).fit(X, y)
     for megabytes, finishes in [(3, False), (24, True)]:
         attempts.clear()
-        tracemalloc.start()
-        try:
+        with allocating_under(megabytes * MB + CpuBackend(1).least_bytes(X)):
             model.set_params(cache_size=megabytes).fit(X, y)
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-        assert peak < megabytes * 2**20 + CpuBackend(1).least_bytes(X)
         assert any(attempt["solved"] for attempt in attempts) == finishes
         assert model.kkt_gap_ <= model.tol
 
@@ -264,11 +258,9 @@ def test_ctrl_c_inside_a_method_leaves_no_thread_behind(monkeypatch):
         raise KeyboardInterrupt
 
     model, X, y = hard_regression()
-    threads = threading.active_count()
     monkeypatch.setattr(Face, "step", interrupted)
-    with pytest.raises(KeyboardInterrupt):
+    with leaving_no_thread(), pytest.raises(KeyboardInterrupt):
         model.set_params(n_jobs=2).fit(X, y)
-    assert threading.active_count() == threads
 
 
 def test_a_certificate_that_runs_out_of_memory_midway_restarts_the_wave(force, monkeypatch):

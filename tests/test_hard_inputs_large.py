@@ -2,9 +2,7 @@
 
 import gc
 import sys
-import threading
-import tracemalloc
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import count, cycle, islice
 
@@ -19,19 +17,11 @@ from gpusvm.backends.cpu import wave
 from gpusvm.backends.cpu.values import cache
 from gpusvm.estimators import planning
 from gpusvm.solver.stages import Stages
+from tests.allocation import allocating_under, keeping_under, leaving_no_thread
 from tests.optimality import assert_optimal, decisions
 from tests.reference import KERNELS, blobs, dense
 
 WIDTH = 2_000_000
-
-
-@contextmanager
-def traced():
-    tracemalloc.start()
-    try:
-        yield
-    finally:
-        tracemalloc.stop()
 
 
 def sparse_file(path, dtype, shape):
@@ -54,14 +44,13 @@ def test_two_million_columns_are_never_densified(request, device, size, model):
     model = clone(model).set_params(gamma=0.1, tol=1e-6, n_jobs=1)
     assert_optimal(model.set_params(device="cpu").fit(narrow, y), narrow, y)
     expected, predicted = decisions(model, narrow), model.predict(narrow)
-    with traced():
+    with allocating_under(4 * 8 * WIDTH):  # four dense rows
         model.set_params(device=device).fit(X, y)
-        values, labels, peak = decisions(model, X), model.predict(X), tracemalloc.get_traced_memory()[1]
+        values, labels = decisions(model, X), model.predict(X)
     assert_allclose(values, expected, atol=1e-4)
     clear = np.abs(values.reshape(rows, -1)).min(axis=1) > 1e-4
     assert_allclose(labels[clear], predicted[clear], atol=1e-4)
     assert sp.issparse(model.support_vectors_)
-    assert peak < 4 * 8 * WIDTH  # four dense rows
     if "emulated" in request.fixturenames:
         assert request.getfixturevalue("emulated").peak_bytes < 8 * WIDTH
 
@@ -116,19 +105,18 @@ def test_memory_stays_flat_over_many_fits_and_interruptions(request, monkeypatch
     machine = request.getfixturevalue("emulated") if "emulated" in request.fixturenames else None
     estimators = cycle([SVC, SVR, OneClassSVM, NuSVR, partial(SVC, probability=True)])
 
-    def used_after(fits):
+    def device_bytes_after(fits):
         for estimator in islice(estimators, fits):
             with suppress(KeyboardInterrupt):
                 estimator(device=device).fit(X, y).predict(X)
-        return tracemalloc.get_traced_memory()[0], machine and machine.live_bytes, threading.active_count()
+        return machine and machine.live_bytes
 
-    before = used_after(5)
+    before = device_bytes_after(5)
     gc.disable()
     try:
-        used_after(fits - fits // 10)
-        with traced():
-            after = used_after(fits // 10)
-        assert after[1:] == before[1:]
-        assert after[0] < 200_000  # the interpreter's free lists; a leak of 2 kB a fit exceeds it
+        with leaving_no_thread():
+            assert device_bytes_after(fits - fits // 10) == before
+            with keeping_under(20_000):  # A leak of 200 bytes a fit exceeds it.
+                assert device_bytes_after(fits // 10) == before
     finally:
         gc.enable()

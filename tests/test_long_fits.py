@@ -27,6 +27,7 @@ from gpusvm.model_selection.jobs import Study
 from gpusvm.solver.control import Control
 from gpusvm.storage.archive import read_archive
 from gpusvm.storage.journal import Journal
+from tests.allocation import leaving_no_thread
 from tests.optimality import assert_optimal
 from tests.reference import blobs, wave
 
@@ -71,9 +72,9 @@ def test_a_long_call_stops_at_the_deadline_with_tickets_left():
         while tickets[0] < 10**6:
             tickets[0] += 1
             drawn.append(time.sleep(0.001))
+            pool.deadline = 0  # only now, since a worker may be slow to start
 
     pool, drawn = Pool(1), []
-    pool.deadline = 0
     with pytest.raises(TimeoutError):
         pool.run(work, 1, drawn, long=True)
     assert 0 < len(drawn) < 10**6
@@ -85,18 +86,18 @@ def test_ctrl_c_leaves_the_model_and_the_process_usable(stage, request):
     """Either call would take minutes."""
     X, y = blobs(2000, columns=100)
     model = OneClassSVM(device="cpu").fit(X)
-    before, threads = model.decision_function(X), threading.active_count()
+    before = model.decision_function(X)
     many = np.tile(X.astype(np.float32), (150, 1))
     if stage == "predict":
         model._fitted = _repeated(model._fitted, 200)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     alarm = threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT))
-    alarm.start()
-    with pytest.raises(KeyboardInterrupt):
-        model.fit(many) if stage == "fit" else model.decision_function(many)
-    alarm.join()
-    assert threading.active_count() == threads
+    with leaving_no_thread():
+        alarm.start()
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(many) if stage == "fit" else model.decision_function(many)
+        alarm.join()
     assert_allclose(model.decision_function(X[:50]), before[:50], atol=1e-9)
     assert_optimal(SVC().fit(X, y), X, y)
 

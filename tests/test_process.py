@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 
 import numpy as np
 import psutil
@@ -16,6 +15,7 @@ from gpusvm.backends import code_cache, devices, host_memory
 from gpusvm.cli import outputs
 from gpusvm.cli.commands import info
 from gpusvm.model_selection import GridSearchCV, paths
+from tests.allocation import allocating_under
 from tests.bare import ROOT
 from tests.reference import blobs
 
@@ -125,8 +125,5 @@ def test_slack_on_one_row_takes_no_table_of_classes_by_pairs():
     X, y = np.random.default_rng(0).normal(size=(450, 5)), np.arange(450) % 150
     model = SVC(device="cpu").fit(X, y)
     model.slack(X[:1], y[:1])
-    tracemalloc.start()
-    model.slack(X[:1], y[:1])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 8 * 150 * model.intercept_.size / 4
+    with allocating_under(8 * 150 * model.intercept_.size / 4):
+        model.slack(X[:1], y[:1])

@@ -17,8 +17,9 @@ MARGIN = 4096  # unusable bytes before each buffer; at least as many, and the bu
 
 class Heap:
     def __init__(self):
-        self.next = runtime().heap_begin()
+        self.begin = self.next = runtime().heap_begin()
         self.end = runtime().heap_end()
+        self.bytes = (ctypes.c_char * (self.end - self.begin)).from_address(self.begin)
         self.slots = []  # their addresses, ascending
         self.vacant = defaultdict(deque)  # by size; the longest vacant goes first, so that stale pointers show
         self.owners = weakref.WeakValueDictionary()
@@ -63,7 +64,7 @@ class Allocation:
         self.address = slot + MARGIN
         if gpu.checked:
             runtime().allocate(self.address, size)
-        self.bytes = np.frombuffer((ctypes.c_char * slot_size).from_address(slot), np.uint8, size, MARGIN)
+        self.bytes = np.frombuffer(heap().bytes, np.uint8, size, self.address - heap().begin)
         gpu.used[self.device] += size
         gpu.pooled[self.device] = max(gpu.pooled[self.device] - size, 0)
         self.uses = {}  # each stream's last
