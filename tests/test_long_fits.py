@@ -4,8 +4,8 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from sklearn.model_selection import KFold
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from gpusvm.backends.background import Call
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cuda import tuning as cuda_tuning
 from gpusvm.model_selection import GridSearchCV
@@ -82,22 +83,27 @@ def test_a_long_call_stops_at_the_deadline_with_tickets_left():
 
 @unix
 @pytest.mark.parametrize("stage", ["fit", "predict"])
-def test_ctrl_c_leaves_the_model_and_the_process_usable(stage, request):
-    """Either call would take minutes."""
+def test_ctrl_c_leaves_the_model_and_the_process_usable(stage, request, monkeypatch):
+    """Either call would take minutes. The signal comes half a second into a stretch of compiled code."""
     X, y = blobs(2000, columns=100)
     model = OneClassSVM(device="cpu").fit(X)
     before = model.decision_function(X)
-    many = np.tile(X.astype(np.float32), (150, 1))
+    many = np.random.default_rng(0).standard_normal((300_000, 100), np.float32)
     if stage == "predict":
         model._fitted = _repeated(model._fitted, 200)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores the signal
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
-    alarm = threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT))
-    with leaving_no_thread():
-        alarm.start()
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(many) if stage == "fit" else model.decision_function(many)
-        alarm.join()
+    ends_within, waits = Call.ends_within, Counter()
+
+    def watched(call, seconds):
+        waits[call] += 1
+        if waits[call] == 10:
+            os.kill(os.getpid(), signal.SIGINT)
+        return ends_within(call, seconds)
+
+    with monkeypatch.context() as patch, leaving_no_thread(), pytest.raises(KeyboardInterrupt):
+        patch.setattr(Call, "ends_within", watched)
+        model.fit(many) if stage == "fit" else model.decision_function(many)
     assert_allclose(model.decision_function(X[:50]), before[:50], atol=1e-9)
     assert_optimal(SVC().fit(X, y), X, y)
 

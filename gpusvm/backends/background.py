@@ -1,10 +1,13 @@
-"""Work on other threads. Unlike the standard executor's, they can still start once the main script has ended."""
+"""Work on other threads. Unlike the standard executor's, they can still start once the main script has ended.
+
+Ctrl-C may end the caller between any two calls. So no thread here ever waits for a lock that the caller takes, as it
+would for that of a `Future`, and a thread is listed before it starts.
+"""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
-from threading import Thread
+from threading import Lock, Thread
 from typing import Any, Generic
 
 from gpusvm.backends.protocol import Result
@@ -14,10 +17,47 @@ BACKGROUND_NAME = "gpusvm-background"
 WORKER_NAME = "gpusvm-worker"
 
 
+class Call(Generic[Result]):
+    """Work that one thread runs and one other waits for."""
+
+    _result: Result
+
+    def __init__(self) -> None:
+        self._error: BaseException | None = None
+        self._claim = Lock()  # taken for good by `run` or `cancel`, whichever comes first
+        self._has_ended = False
+        self._end = Lock()
+        self._end.acquire()
+
+    def run(self, work: Callable[[], Result]) -> None:
+        if self._claim.acquire(blocking=False):
+            try:
+                self._result = work()
+            except BaseException as error:
+                self._error = error
+            self._has_ended = True
+            self._end.release()
+
+    def cancel(self) -> bool:
+        """Whether it hadn't started. It then never will."""
+        return self._claim.acquire(blocking=False)
+
+    def ends_within(self, seconds: float) -> bool:
+        return self._has_ended or self._end.acquire(timeout=seconds)
+
+    def result(self) -> Result:
+        """Waits, and raises what the work raised."""
+        if not self._has_ended:
+            self._end.acquire()
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+
 class Background(Generic[Result]):
     def __init__(self, work: Callable[[], Result]) -> None:
-        self._future: Future[Result] = Future()
-        self._thread = Thread(target=_fulfil, args=(self._future, work), name=BACKGROUND_NAME)
+        self._call: Call[Result] = Call()
+        self._thread = Thread(target=self._call.run, args=(work,), name=BACKGROUND_NAME)
         self._thread.start()
 
     def wait(self) -> None:
@@ -26,7 +66,7 @@ class Background(Generic[Result]):
     def result(self) -> Result:
         """Waits, and raises what the work raised."""
         self.wait()
-        return self._future.result()
+        return self._call.result()
 
 
 class Workers:
@@ -35,33 +75,25 @@ class Workers:
     def __init__(self, threads: int) -> None:
         self._most = threads
         self._threads = list[Thread]()
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
 
-    def submit(self, function: Callable[..., Result], *args: Any) -> Future[Result]:
-        future: Future[Result] = Future()
-        self._calls.put((future, partial(function, *args)))
+    def submit(self, function: Callable[..., Result], *args: Any) -> Call[Result]:
+        call: Call[Result] = Call()
+        self._calls.put(partial(call.run, partial(function, *args)))
         if len(self._threads) < self._most:
-            thread = Thread(target=self._serve, name=WORKER_NAME, daemon=True)
-            thread.start()
-            self._threads.append(thread)
-        return future
+            self._threads.append(Thread(target=self._serve, name=WORKER_NAME, daemon=True))
+            self._threads[-1].start()
+        return call
 
     def close(self) -> None:
-        """Waits for the calls so far."""
+        """Waits for the calls so far. A thread whose start was interrupted can't be joined yet, and ends by itself."""
         for _ in self._threads:
             self._calls.put(None)
         while self._threads:
-            self._threads.pop().join()
+            if (thread := self._threads.pop()).is_alive():
+                thread.join()
 
     def _serve(self) -> None:
         while call := self._calls.get():
-            _fulfil(*call)
+            call()
             del call  # Its arguments may be large.
-
-
-def _fulfil(future: Future[Result], work: Callable[[], Result]) -> None:
-    if future.set_running_or_notify_cancel():
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)

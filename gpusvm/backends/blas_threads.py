@@ -36,10 +36,12 @@ class _ProcessLimit:
     def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                holder = self._undo.enter_context(closing(Workers(1)))
-                limit = holder.submit(limit_this_thread)
-                self._undo.callback(holder.submit, lambda: limit.result().__exit__(None, None, None))
-                limit.result()
+                with ExitStack() as undo:  # at once, if Ctrl-C comes during the wait
+                    holder = undo.enter_context(closing(Workers(1)))
+                    limit = ExitStack()
+                    undo.callback(holder.submit, limit.close)
+                    holder.submit(lambda: limit.enter_context(limit_this_thread())).result()
+                    self._undo = undo.pop_all()
             self._users += 1
 
     def __exit__(self, *error: object) -> None:

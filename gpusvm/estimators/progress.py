@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpusvm.backends.background import Background
+from gpusvm.backends.background import Workers
 from gpusvm.estimators.time_left import TimeLeft
 from gpusvm.solver.control import Control
 
@@ -33,10 +33,11 @@ def progress_bar(tol: float, rows: int, control: Control) -> Iterator[None]:
             while not ended.wait(REDRAW_SECONDS):
                 draw(outlook.seconds())
 
-        drawing = Background(keep_drawing)
+        drawer = Workers(1)
         try:
+            drawer.submit(keep_drawing)
             yield
         finally:
             ended.set()
-            drawing.wait()
+            drawer.close()
         draw(0.0)

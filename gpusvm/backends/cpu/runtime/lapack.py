@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 def cholesky(square: NDArray[Any]) -> None:
     """The lower triangle becomes L, with LLᵀ = square."""
-    info = np.zeros(1, np.intc)
-    _call("lapack", "potrf", square, b"U", len(square), square, info.ctypes)
-    if info[0] or not np.isfinite(square[-1, -1]):
+    info = ctypes.c_int()
+    _call("lapack", "potrf", square, b"U", len(square), square, ctypes.byref(info))
+    if info.value or not np.isfinite(square[-1, -1]):
         raise np.linalg.LinAlgError("The matrix is not positive definite.")
 
 

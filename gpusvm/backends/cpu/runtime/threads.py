@@ -4,12 +4,11 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.background import Workers
+from gpusvm.backends.background import Call, Workers
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.compiling import inlined
 from gpusvm.backends.cpu.runtime.simd import fetch_add
@@ -79,14 +78,14 @@ class Pool:
         calls = [(own, *args, scratch(k)) if scratch else (own, *args) for k, own in enumerate(tickets)]
         if self._executor is None:
             self._executor = Workers(self.threads)
-        helpers: list[Future[Any]] = []
+        helpers: list[Call[Any]] = []
         try:
             helpers += (self._executor.submit(function, *call) for call in calls[0 if long else 1 :])
             if not long:
                 own = function(*calls[0])
                 # A helper that hasn't started would find no ticket left.
                 return [own, *(helper.result() for helper in helpers if not helper.cancel())]
-            while wait(helpers, WATCH_SECONDS).not_done:
+            while not all(helper.ends_within(WATCH_SECONDS) for helper in helpers):
                 if time.monotonic() > self.deadline:
                     raise TimeoutError
             return [helper.result() for helper in helpers]
