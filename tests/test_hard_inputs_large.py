@@ -115,8 +115,9 @@ def test_memory_stays_flat_over_many_fits_and_interruptions(request, monkeypatch
     gc.disable()
     try:
         with leaving_no_thread():
-            assert device_bytes_after(fits - fits // 10) == before
-            with keeping_under(20_000):  # A leak of 200 bytes a fit exceeds it.
-                assert device_bytes_after(fits // 10) == before
+            assert device_bytes_after(fits // 10) == before
+            # A leak of 120 bytes a fit exceeds this. Python may renew one of its own tables, of some tens of kB.
+            with keeping_under(100_000):
+                assert device_bytes_after(fits - fits // 10) == before
     finally:
         gc.enable()
