@@ -1,8 +1,7 @@
-"""Limits on what a block of a test may allocate, and on the memory and threads that it may leave behind."""
+"""Limits on the memory that a block of a test may allocate and keep."""
 
 import gc
 import sys
-import threading
 import tracemalloc
 from contextlib import contextmanager
 
@@ -45,11 +44,3 @@ def keeping_under(limit):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
-
-
-@contextmanager
-def leaving_no_thread():
-    """Threads that earlier tests started, such as Dask's, may end at any time."""
-    earlier = set(threading.enumerate())
-    yield
-    assert set(threading.enumerate()) <= earlier

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from threadpoolctl import threadpool_info
 
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.cpu import algebra as cpu_algebra
@@ -18,6 +17,7 @@ from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.low_rank import low_rank_factor
 from gpusvm.solver.finish.single_problem import SingleProblem
 from tests.reference import gram
+from tests.threads import blas_thread_counts
 
 X = np.random.default_rng(0).normal(size=(90, 5))
 ROWS = np.random.default_rng(1).permutation(90).astype(np.int32)
@@ -94,9 +94,6 @@ def test_low_rank_is_found_among_columns_of_any_scale(device):
 
 
 def test_blas_gets_its_threads_back_whichever_fit_ends_first():
-    def threads():
-        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
-
     entered, may_leave = Event(), Event()
 
     def first():
@@ -104,15 +101,15 @@ def test_blas_gets_its_threads_back_whichever_fit_ends_first():
             entered.set()
             may_leave.wait(60)
 
-    before = threads()
+    before = blas_thread_counts()
     with ThreadPoolExecutor(1) as pool:
         other = pool.submit(first)
         entered.wait(60)
         with one_blas_thread():
             may_leave.set()
             other.result()
-            assert threads() <= {1}
-    assert threads() == before
+            assert blas_thread_counts() <= {1}
+    assert blas_thread_counts() == before
 
 
 @pytest.mark.parametrize("place", [0, 40, 89])

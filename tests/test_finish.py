@@ -23,9 +23,10 @@ from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.forecast import Allowance, Forecast
 from gpusvm.solver.finish.point import CertifiedPoint
-from tests.allocation import MB, allocating_under, leaving_no_thread
+from tests.allocation import MB, allocating_under
 from tests.optimality import assert_optimal
 from tests.reference import blobs, gram, wave
+from tests.threads import leaving_no_thread
 
 METHODS = {
     "low rank": Allowance(rank=400),

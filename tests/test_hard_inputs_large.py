@@ -17,9 +17,10 @@ from gpusvm.backends.cpu import wave
 from gpusvm.backends.cpu.values import cache
 from gpusvm.estimators import planning
 from gpusvm.solver.stages import Stages
-from tests.allocation import allocating_under, keeping_under, leaving_no_thread
+from tests.allocation import allocating_under, keeping_under
 from tests.optimality import assert_optimal, decisions
 from tests.reference import KERNELS, blobs, dense
+from tests.threads import leaving_no_thread
 
 WIDTH = 2_000_000
 

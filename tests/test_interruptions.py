@@ -11,13 +11,14 @@ from itertools import count
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_limits
 
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.cpu.runtime import lapack
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.estimators.progress import progress_bar
 from gpusvm.solver.control import Control
+from tests.threads import blas_thread_counts, own_threads
 
 PATIENCE = 60  # seconds, after which a thread counts as stuck
 
@@ -50,10 +51,10 @@ def outcome(job, point, within):
         except BaseException as error:
             raised[0] = type(error)
 
-    earlier = set(threading.enumerate())
+    earlier = own_threads()
     threading.Thread(target=run, name="gpusvm's caller", daemon=True).start()
     deadline = time.monotonic() + PATIENCE
-    while left := [thread for thread in set(threading.enumerate()) - earlier if thread.name.startswith("gpusvm")]:
+    while left := own_threads() - earlier:
         assert time.monotonic() < deadline, f"After an interrupt at point {point}, {left} never ended."
         time.sleep(0.001)
     return raised[0]
@@ -93,7 +94,7 @@ def test_blas_gets_its_threads_back():
             pass
 
     def threads_are_back():
-        assert {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"} <= {2}
+        assert blas_thread_counts() <= {2}
 
     with threadpool_limits(2, "blas"):
         interrupt_everywhere(job, "result", "start", then=threads_are_back)

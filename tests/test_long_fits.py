@@ -28,9 +28,9 @@ from gpusvm.model_selection.jobs import Study
 from gpusvm.solver.control import Control
 from gpusvm.storage.archive import read_archive
 from gpusvm.storage.journal import Journal
-from tests.allocation import leaving_no_thread
 from tests.optimality import assert_optimal
 from tests.reference import blobs, wave
+from tests.threads import leaving_no_thread
 
 ROOT = Path(__file__).parent.parent
 MODELS = [SVC(), SVC(C=np.inf), SVC(loss="squared_hinge", multi_class="ovr"), NuSVC(), SVR(), NuSVR(), OneClassSVM()]

@@ -22,6 +22,7 @@ from gpusvm.solver.control import Control
 from gpusvm.solver.problem import Problem, pack
 from tests.optimality import assert_optimal
 from tests.reference import blobs, wave
+from tests.threads import own_threads
 
 ROWS = 1600
 
@@ -163,11 +164,11 @@ def test_the_bar_moves_while_the_solver_is_busy(capsys, monkeypatch):
     monkeypatch.setattr(time_left.TimeLeft, "seconds", counted)
     monkeypatch.setattr(Control, "report", busy_until_drawn)
     monkeypatch.setattr("gpusvm.estimators.progress.REDRAW_SECONDS", 0.01)
-    earlier = set(threading.enumerate())
+    earlier = own_threads()
     SVC(verbose=True, device="cpu").fit(*blobs(ROWS))
     lines = re.findall(r"(\d+)%.*?gap \S+ tol 0.001 \[\d\d:\d\d<(\d\d:\d\d)\]", capsys.readouterr().err)
     assert len(lines) > 2 and lines[-1] == ("100", "00:00")
-    assert not [thread for thread in set(threading.enumerate()) - earlier if thread.name.startswith("gpusvm")]
+    assert not own_threads() - earlier
 
 
 def test_the_estimate_follows_the_violators_and_counts_down(monkeypatch):
