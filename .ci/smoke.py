@@ -3,6 +3,7 @@
 import os
 import pickle
 import platform
+import sys
 import tempfile
 from importlib.metadata import version
 
@@ -13,6 +14,7 @@ from sklearn import svm
 from sklearn.datasets import load_iris, make_classification
 
 import gpusvm
+from gpusvm.backends import devices
 from gpusvm.cli import main
 from gpusvm.model_selection import GridSearchCV
 
@@ -33,7 +35,8 @@ def run_commands() -> None:
 
 
 def run_fits() -> None:
-    """The first is too large for NumPy, so all of them run in compiled code."""
+    """In compiled code. The commands have run before them, on NumPy."""
+    devices.use_compiled_code()
     X, y = make_classification(4500, 10, random_state=0)
     for name, rows in ("SVC", X), ("SVR", sp.csr_array(X[:500])), ("OneClassSVM", X[:500]):
         ours, theirs = (getattr(home, name)().fit(rows, y[: rows.shape[0]]) for home in (gpusvm, svm))
@@ -43,10 +46,21 @@ def run_fits() -> None:
     assert GridSearchCV(gpusvm.SVC(), {"C": [1e-4, 1]}).fit(X[:500], y[:500]).best_params_ == {"C": 1}
 
 
+def require_compiled_code() -> None:
+    """Numba has compiled the kernel values, the sub-solver and the certificate."""
+    for module, function in (
+        ("values.computed", "_multiply"),
+        ("steps.subsolve", "subsolve"),
+        ("steps.certify", "measure"),
+    ):
+        assert getattr(sys.modules[f"gpusvm.backends.cpu.{module}"], function).signatures, function
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         run_commands()
         run_fits()
+    require_compiled_code()
     versions = ", ".join(f"{name} {version(name)}" for name in ("numba", "numpy", "scikit-learn"))
     print(f"The fits and commands work with Python {platform.python_version()}, {versions}.")

@@ -75,6 +75,34 @@ UNSCALED = {
     for name, estimator, C in [("cancer", "SVC", 100), ("wine", "SVR", 100), ("diabetes", "SVR", 1000)]
 }
 
+
+def _corners(
+    name: str, source: str, load: Callable[[Folders], Data], columns: int, estimator: str = "SVC"
+) -> dict[str, Case]:
+    settings: dict[str, dict[str, Any]] = {
+        "default": {},
+        "large-c": {"C": 100},
+        "broad": {"C": 1000, "gamma": 0.1 / columns},
+        "narrow": {"gamma": 30 / columns},
+        "poly": {"kernel": "poly"},
+        "sigmoid": {"kernel": "sigmoid"},
+        "linear": {"kernel": "linear"},
+    }
+    load = partial(datasets.scaled_sample, load=load, rows=10_000)
+    return {f"{name}-{setting}": Case(source, load, params, None, estimator) for setting, params in settings.items()}
+
+
+# The settings that a search or a first try visits, on standardised data, in which a rare value becomes a large one.
+# a9a goes by the name of its source here, since the suite has an a9a-linear.
+CORNERS = {
+    **_corners("adult", "a9a", partial(datasets.dense, name="a9a"), 123),
+    **_corners("w8a", "w8a", partial(datasets.dense, name="w8a"), 300),
+    **_corners("garments", "fashion", partial(datasets.garments, classes=(2, 4), rows=6000), 784),
+    **_corners("fashion", "fashion", partial(datasets.fashion, rows=6000), 784),
+    **_corners("covtype", "covtype", partial(datasets.dense, name="covtype"), 54),
+    **_corners("embeddings", "fashion", partial(datasets.embeddings, rows=5000), 768, "SVR"),
+}
+
 LARGE = {"fashion": _fashion(60_000), "covtype": _covtype(581_012)}
 
 # Between the suites and the large cases in size, for `estimate`.
@@ -100,6 +128,7 @@ SMOKE = {"synthetic-tiny": _made(synthetic.clusters, 300, 8, 3, 3, C=10, gamma=0
 GROUPS = {
     "suite": SUITE,
     "everyday": EVERYDAY,
+    "corners": CORNERS,
     "unscaled": UNSCALED,
     "medium": MEDIUM,
     "large": LARGE,

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from bench.stand_ins import FUNCTION_COST, LaunchValues, list_of, table_in, write_gram, write_sums
+from bench.stand_ins import FUNCTION_COST, LaunchValues, list_of, table_in, write_errors, write_gram, write_sums
 from gpusvm.backends import devices
 from gpusvm.backends.background import BACKGROUND_NAME
 from gpusvm.backends.cuda import driver, squares, tuning
@@ -24,6 +24,7 @@ from gpusvm.backends.cuda.loader import Loader
 from gpusvm.backends.cuda.state import SET_BYTES, State
 
 SMALL_TILE_COST = 1.5  # A dense float32 tile of half the side has twice the shared loads for each multiply-add.
+WEIGHING_COST = 6  # multiply-adds for a value's part of the bound in sums.cu
 LEVEL_COST = 7  # of adding one level of integer products to a value
 SCALE_COST = 20 * 32  # float64 instructions for the scale of a row that is cut into digits, over a warp
 SOLVERS_PER_MULTIPROCESSOR = 2  # sub-solvers that run side by side at full speed
@@ -54,8 +55,7 @@ def counted(
     counts = Counts()
     machine = emulator.emulate(memory=memory, multiprocessors=multiprocessors, slowdown=slowdown, checked=False)
     with machine as gpu, patch.object(devices, "_gpus", {}), ExitStack() as patches:
-        backend: Any = devices.choose_backend("cuda")  # Its self-check isn't counted, and nor are those of cuBLAS.
-        backend.device.trusted.update(int8=True, float64=True)
+        devices.choose_backend("cuda")  # Its self-check isn't counted.
         counter = _Counter(counts, multiprocessors, driver.Device.launch)
         patches.enter_context(patch.object(driver.Device, "launch", lambda *args: counter.launch(*args)))
         patches.enter_context(patch.object(driver.Device, "dot_products", lambda _, *args: counter.product(*args)))
@@ -111,6 +111,10 @@ class _Counter:
         if source in ("gram.cu", "sums.cu"):
             side = tuning.TILE_LANES * int(name.split(", ")[2])
             return self._tiles(source, side, "Paired" in name, *map(_unpacked, args))
+        if name.startswith("check_"):  # It reads one row of each operand for each product, on every level.
+            shape, a, _, levels = map(_unpacked, args)
+            self._counts.stored_bytes += max(shape[:2]) * a[0].nbytes * (len(levels) + 1)
+            return None
         if source in ("operands.cu", "forms.cu", "apply.cu"):
             return getattr(self, "_" + source.removesuffix(".cu"))(*map(_unpacked, args))
         self._launch(device, source, name, grid, block, *args)
@@ -179,10 +183,14 @@ class _Counter:
                 )
                 self._counts.stored_bytes += sources.size * targets.size * values.itemsize
             else:
-                (partial, first, window, wanted_blocks, _), cells = output
-                out = partial[first_target + slot * wanted_blocks * side :][: targets.size + wanted_blocks * side]
+                (partial, first, window, wanted_blocks, _, weighing), cells = output
+                start = first_target + slot * wanted_blocks * side
+                out = slice(start, start + targets.size + wanted_blocks * side)
                 part = slice(first, first + window)
-                own = write_sums(values, side, sources[part], coef[part], targets, out, cells)
+                own = write_sums(values, side, sources[part], coef[part], targets, partial[out], cells)
+                if weighing[0] is not None:
+                    write_errors(values, sources[part], coef[part], targets, weighing, out)
+                    self._counts.multiply_adds[4] += own * side**2 * WEIGHING_COST
             tiles += own
             self._counts.stored_bytes += own * side**2 * values.fetched_bytes(targets)
         for itemsize, cost in values.costs(paired) if tiles else []:

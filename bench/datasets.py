@@ -103,6 +103,14 @@ def standardised(folders: Folders, name: str) -> Data:
     return data.map(StandardScaler().fit(data.X).transform)
 
 
+def scaled_sample(folders: Folders, load: Callable[[Folders], Data], rows: int) -> Data:
+    """At most so many training rows in random order, standardised by themselves."""
+    data = load(folders)
+    picks = np.random.default_rng(0).permutation(len(data.y))[:rows]
+    X = data.X[picks]
+    return Data(StandardScaler().fit_transform(X), data.y[picks])
+
+
 def regression(folders: Folders, name: str) -> Data:
     """The targets are standardised too."""
     data = standardised(folders, name)

@@ -61,6 +61,18 @@ def write_sums(values: "LaunchValues", side: int, sources: Any, coef: Any, targe
     return int(np.ceil(near @ sizes / side).sum())
 
 
+def write_errors(values: "LaunchValues", sources: Any, coef: Any, targets: Any, weighing: Any, out: slice) -> None:
+    """The bound that sums.cu takes beside a sum."""
+    partial, norms, constant, per_norm = weighing
+    partial[out] = 0
+    if sources.size and targets.size:
+        errors = constant + per_norm * norms
+        sizes = np.abs(coef)
+        own = 2 * np.bincount(sources, sizes, norms.size) * (errors - constant)
+        bound = values.sums(sources, sizes * errors[sources], targets, None) - own[targets]
+        partial[out][: targets.size] = np.abs(bound + values.sums(sources, sizes, targets, None) * errors[targets])
+
+
 class LaunchValues:
     """Kernel values between the rows of one launch, whose arguments are those of `Rows` in rows.cuh."""
 

@@ -6,38 +6,35 @@
 // A variable is *doubtful* if g ± error gets to its end's reach, or if it is free and its error isn't harmless.
 // Doubtful variables are computed afresh: by the screen where that helps, and then in float64. The free ones go first:
 // their g pins the reaches down, which halves the band of doubt about the others.
+#include "bound.cuh"
 #include "wave.cuh"
-
-// As ErrorBound in gpusvm/backends/kernel.py.
-struct Bound {
-    double constant, per_norm;
-};
 
 // How the passes err. Without norms, they are all exact.
 struct Accuracy {
     const double* norms;
-    Bound precise;
+    ErrorBound precise;
     double harmless_share;  // of the goal, that a free variable's error may be
 };
 
 // The error of a pass over a problem's listed sources. A whole block makes it.
 struct PassError {
     const double* norms;
-    double size = 0, weighted_norms = 0;
+    ErrorBound bound;
+    double size = 0, of_sources = 0;
 
-    __device__ PassError(const Problem& problem, const double* norms, int sources) : norms(norms) {
+    __device__ PassError(const Problem& problem, const double* norms, ErrorBound bound, int sources)
+        : norms(norms), bound(bound) {
         if (!norms) return;
         for (int source = problem.first + threadIdx.x; source < problem.first + sources; source += blockDim.x) {
-            size += fabs(problem.wave.source_coef[source]);
-            weighted_norms += fabs(problem.wave.source_coef[source]) * norms[problem.wave.source_row[source]];
+            const double coef = fabs(problem.wave.source_coef[source]);
+            size += coef;
+            of_sources += coef * bound.of(norms[problem.wave.source_row[source]]);
         }
         size = block_reduce(size, Sum());
-        weighted_norms = block_reduce(weighted_norms, Sum());
+        of_sources = block_reduce(of_sources, Sum());
     }
 
-    __device__ double of(Bound bound, int row) const {
-        return norms ? size * (bound.constant + bound.per_norm * norms[row]) + bound.per_norm * weighted_norms : 0.0;
-    }
+    __device__ double of(int row) const { return norms ? size * bound.of(norms[row]) + of_sources : 0.0; }
 };
 
 __device__ inline bool is_doubtful(const Reach& reach, int ends, double gradient, double error, double harmless) {
@@ -54,15 +51,16 @@ __device__ inline float values_of(float sources, float targets, float rows, floa
 
 // Lists Δ as the sources and everything as targets, and chooses the pass. A precise value costs `precise_cost` float32
 // ones, or 0 if float32 can't be used. Unless the gap must be `exact`, no gradient will be recomputed, so float32 is
-// always cheaper.
+// always cheaper. Its error is likely to be `typical`. The `fixed` part is added here, and the pass itself adds the rest.
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
-    plan_move(Coverage covered, Wave wave, Accuracy accuracy, Bound float32, float precise_cost, int users, int exact) {
+    plan_move(Coverage covered, Wave wave, Accuracy accuracy, ErrorBound fixed, ErrorBound typical, float precise_cost,
+              int users, int exact) {
     const Problem problem(wave, covered.problem());
     const int targets = problem.activate_all();
     const int moved = problem.list_sources([&](int v) { return wave.beta[v] - wave.anchor_beta[v]; });
     if (threadIdx.x == 0) problem.status().in_float32 = 0;
     if (!accuracy.norms || moved == 0) return;
-    const PassError added(problem, accuracy.norms, moved);
+    const PassError expected(problem, accuracy.norms, typical, moved);
 
     // The running gradient, stale where it was shrunk, predicts how many more would be doubtful.
     const Reach& reach = problem.status().reach;
@@ -71,7 +69,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     problem.each_of_thread([&](int variable) {
         const int ends = wave.ends_of(variable);
         const double gradient = wave.gradient[variable], error = wave.anchor_error[variable];
-        more_doubtful += is_doubtful(reach, ends, gradient, error + added.of(float32, wave.row[variable]), harmless);
+        more_doubtful += is_doubtful(reach, ends, gradient, error + expected.of(wave.row[variable]), harmless);
         more_doubtful -= is_doubtful(reach, ends, gradient, error, harmless);
         support += wave.beta[variable] != 0;
     });
@@ -80,8 +78,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     const float by_float32 = float(moved) * targets + precise_cost * values_of(support, more_doubtful, targets, users);
     const bool is_cheaper = !exact || by_float32 < precise_cost * values_of(moved, targets, targets, users);
     const bool in_float32 = precise_cost > 0 && is_cheaper;
-    const Bound bound = in_float32 ? float32 : accuracy.precise;
-    problem.each_of_thread([&](int variable) { wave.anchor_error[variable] += added.of(bound, wave.row[variable]); });
+    const PassError added(problem, accuracy.norms, in_float32 ? fixed : accuracy.precise, moved);
+    problem.each_of_thread([&](int variable) { wave.anchor_error[variable] += added.of(wave.row[variable]); });
     if (threadIdx.x == 0) problem.status().in_float32 = in_float32;
 }
 
@@ -99,7 +97,8 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     });
     least.merge_over_block();
     seeming.merge_over_block();
-    const PassError afresh(problem, accuracy.norms, problem.list_sources([&](int v) { return wave.beta[v]; }));
+    const int support = problem.list_sources([&](int v) { return wave.beta[v]; });
+    const PassError afresh(problem, accuracy.norms, accuracy.precise, support);
     const double harmless = accuracy.harmless_share * problem.status().goal;
 
     const auto is_wanted = [&](int variable) {
@@ -107,7 +106,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
         const double error = wave.anchor_error[variable];
         if (only_free && !(is_free(ends) && error > harmless)) return false;
         if (!is_doubtful(least, ends, wave.anchor_gradient[variable], error, harmless)) return false;
-        const double after = afresh.of(accuracy.precise, wave.row[variable]);
+        const double after = afresh.of(wave.row[variable]);
         return !accuracy.norms || (after <= harmless && harmless < error) || (!is_free(ends) && after < error / 2);
     };
     const int targets = problem.list_targets(seeming.gap() > far ? 0 : problem.end - problem.first, [&](int place) {
@@ -119,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1)
     for (int place = threadIdx.x; place < targets; place += blockDim.x)
         problem.each_in_run(problem.target(place), [&](int variable) {
             wave.anchor_gradient[variable] = wave.linear[variable] - wave.diagonal[variable] * wave.beta[variable];
-            wave.anchor_error[variable] = afresh.of(accuracy.precise, wave.row[variable]);
+            wave.anchor_error[variable] = afresh.of(wave.row[variable]);
         });
     if (threadIdx.x == 0 && targets == 0) wave.source_count[problem.number] = problem.status().sources = 0;
 }

@@ -23,5 +23,5 @@ extern "C" __global__ void add_splits(Coverage covered, Lists source_lists, List
                                       const double* intercept, double* values) {
     const Splits splits(covered, sweep, source_lists, target_lists);
     const int row = blockIdx.x * blockDim.x + threadIdx.x;
-    if (row < splits.targets) values[row] = splits.total(row) + intercept[0];
+    if (row < splits.targets) values[row] = splits.total(sweep.partial, row) + intercept[0];
 }

@@ -1,4 +1,4 @@
-// The kernel functions of gpusvm/backends/kernel.py. The error bound allows exp and tanh 4 roundoffs of 1: 2 for their
+// The kernel functions of gpusvm/backends/kernel.py. Their error bound allows exp and tanh 4 roundoffs of 1: 2 for their
 // 2 ulp, and under 2 for exp's argument x, whose 5 roundings each move the value by x·exp(−x) ≤ 0.37.
 #pragma once
 

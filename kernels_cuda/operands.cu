@@ -37,3 +37,37 @@ extern "C" __global__ void cut_rows(Rows<double> rows, const int* listed, int co
         }
     }
 }
+
+// Checks one of cuBLAS's products in each row and each column, since its known faults depend on the shape. A warp takes
+// one, on every level. Level l is a[:, :(l + 1)·depth] · b[:, −(l + 1)·depth:]ᵀ, and both have levels·depth columns.
+struct Checked {
+    int rows, columns, padded_rows, padded_columns, levels, depth;
+    int* wrong;
+};
+
+template <class In, class Out> __device__ void check(Checked shape, const In* a, const In* b, const Out* products) {
+    const int place = blockIdx.x * warps() + warp();
+    if (place >= max(shape.rows, shape.columns)) return;
+    constexpr long long SCATTER = 1000003;  // a prime, so that every column is met
+    const long long row = place % shape.rows, column = place * SCATTER % shape.columns, width = shape.levels * shape.depth;
+    for (int level = 0; level < shape.levels; ++level) {
+        const int depth = (level + 1) * shape.depth;
+        Out sum = 0, allowed = 0;
+        for (int k = lane(); k < depth; k += WARP) {
+            const Out term = Out(a[row * width + k]) * b[(column + 1) * width - depth + k];
+            sum += term;
+            if constexpr (sizeof(Out) == 8) allowed += fabs(term) * depth * 0x1p-52;  // Integers are exact.
+        }
+        sum = warp_reduce(sum, Sum()), allowed = warp_reduce(allowed, Sum());
+        const Out found = products[(1LL * level * shape.padded_rows + row) * shape.padded_columns + column];
+        if (lane() == 0 && !(sum - allowed <= found && found <= sum + allowed)) atomicAdd(shape.wrong, 1);
+    }
+}
+
+extern "C" __global__ void check_int8(Checked shape, const signed char* a, const signed char* b, const int* products) {
+    check(shape, a, b, products);
+}
+
+extern "C" __global__ void check_float64(Checked shape, const double* a, const double* b, const double* products) {
+    check(shape, a, b, products);
+}

@@ -9,8 +9,12 @@ extern "C" __global__ void update(Coverage covered, Wave wave, Lists source_list
     const Splits splits(covered, sweep, source_lists, target_lists);
     const int place = covered.block() * blockDim.x + threadIdx.x;
     if (splits.count == 0 || place >= splits.targets) return;
-    const double sum = splits.total(place);
+    const double sum = splits.total(sweep.partial, place);
     const int run = wave.target_variable[target_lists.offset(problem.number) + place];
     problem.each_in_run(run, [&](int variable) { gradient[variable] -= sum; });
+    if (sweep.weighing.partial) {
+        const double error = splits.total(sweep.weighing.partial, place);
+        problem.each_in_run(run, [&](int variable) { wave.anchor_error[variable] += error; });
+    }
     if (place == 0) problem.status().kernel_values += 1LL * computed * splits.sources * splits.targets;
 }

@@ -1,4 +1,5 @@
 // From the values of the class pairs (0, 1), (0, 2), ... to classes. A positive value is a win for the first class.
+#include "bound.cuh"
 #include "collective.cuh"
 
 __device__ inline int pair_count(int classes) { return int(1LL * classes * (classes - 1) / 2); }
@@ -9,17 +10,16 @@ __device__ inline int pair_of(int a, int b, int classes) {
 
 // What an ErrorBound says about float32 values of the pairs.
 struct Doubt {
-    const double* coef_sums;  // Σ|coefⱼ| for each pair
-    const double* norm_sums;  // Σ|coefⱼ|·‖vectorⱼ‖²
-    const double* norms;      // ‖x‖² for each row
-    double constant;
-    double per_norm;
+    const double* coef_sums;   // Σ|coefⱼ| for each pair
+    const double* error_sums;  // Σ|coefⱼ|·bound.of(the vector's norm)
+    const double* norms;       // of each row
+    ErrorBound bound;
     int* rows;  // those whose winner is left open, in no set order; null if the values are exact
     int* count;
 
     __device__ bool covers(double value, int pair, int row) const {
         if (!rows) return false;
-        const double error = (constant + per_norm * norms[row]) * coef_sums[pair] + per_norm * norm_sums[pair];
+        const double error = bound.of(norms[row]) * coef_sums[pair] + error_sums[pair];
         return !(fabs(value) > error && is_finite(value));
     }
 };

@@ -50,7 +50,7 @@ template <int K> __device__ __forceinline__ FloatPair power_series(float r) {
     }
 }
 
-// 2ʸ for y ≤ 0, to within 2⁻⁴² in all; see `Kernel.screening_error`.
+// 2ʸ for y ≤ 0, to within 2⁻⁴² in all; see `screening_error` in rounding.py.
 __device__ inline double power_of_two(FloatPair y) {
     if (y.high < -100) y = {-100.0f, 0.0f};
     const float whole = rintf(y.high), scale = __int_as_float((int(whole) + 127) << 23);

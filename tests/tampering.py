@@ -4,8 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from gpusvm.backends import sharing
-from gpusvm.backends.cuda import driver, library_product, loader, placement, tuning
+from gpusvm.backends import devices, sharing
+from gpusvm.backends.cuda import driver, loader, placement, tuning
 from gpusvm.backends.cuda.rows import layouts
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 
@@ -30,6 +30,7 @@ METHODS = "pairs", "digits", "dgemm"
 
 def force_method(monkeypatch, method):
     """Have a GPU's precise passes use this, in small squares. Returns a call that says whether they have."""
+    devices.choose_backend("cuda")  # Its self-check must not count as a use.
     settings = {"LARGEST_SQUARE": 128, "BYTE_COST": 0, "CUT_COST": 0}
     settings |= {"LEAST_PASS_SECONDS": 0, "LEAST_LIBRARY_SECONDS": 0, "SQUARE_SECONDS": 0}
     settings |= {"SLOW_FLOAT64": np.inf if method == "dgemm" else 0, "FLOAT64_OVERHEAD": 100}
@@ -41,14 +42,4 @@ def force_method(monkeypatch, method):
     monkeypatch.setattr(driver.Device, "launch", lambda *args: launched.update([args[2]]) or launch(*args))
     if method == "pairs":
         return lambda: any("Paired" in name for name in launched)
-    check = library_product._agrees_with_the_tile
-    kernel = "forms<int>" if method == "digits" else "forms<double>"
-
-    def uncounted_check(*args):
-        before = launched[kernel]
-        agrees = check(*args)
-        launched[kernel] = before
-        return agrees
-
-    monkeypatch.setattr(library_product, "_agrees_with_the_tile", uncounted_check)
-    return lambda: launched[kernel] > 0
+    return lambda: launched["forms<int>" if method == "digits" else "forms<double>"] > 0

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
+from importlib.metadata import version
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -70,7 +71,7 @@ def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path):
 
 def test_with_nowhere_to_write_it_runs_and_says_so_once(tmp_path):
     tree, blocked = copy_tree(tmp_path / "tree"), tmp_path / "file"
-    for path in blocked, tree / "gpusvm/__pycache__":  # A file in a folder's place stops root too.
+    for path in blocked, tree / "__pycache__":  # A file in a folder's place stops root too.
         path.touch()
     job = JOB + "_measure(_wrap(np.ones((1, 1)), np.zeros(1)), True, np.zeros(2, np.int64), 0, 1)"
     out, said = run("", job, tree, HOME=str(blocked), XDG_CACHE_HOME="")
@@ -167,17 +168,24 @@ def test_gpu_kernels_are_built_without_a_gpu_and_loaded_by_their_symbols(folder,
     devices.compile_for_gpu(90)
     loaded = []
     module = SimpleNamespace(load=loaded.append, get_function=str)
-    stand_in = SimpleNamespace(cuda=SimpleNamespace(Module=lambda: module, driver=cupy.cuda.driver))
+    stand_in = SimpleNamespace(
+        cuda=SimpleNamespace(Module=lambda: module, driver=cupy.cuda.driver, nvrtc=cupy.cuda.nvrtc)
+    )
     job = ahead.Job(loader.read_source(source), name, loader.COMPILE_OPTIONS, 90)
     (symbol,) = ahead.built(stand_in, job, [name])
     assert symbol.startswith("_Z7combineIf") and loaded[0].startswith(b"\x7fELF") and symbol.encode() in loaded[0]
     for other in (job._replace(capability=80), job._replace(code=job.code + " ")):
         assert ahead.built(stand_in, other, [name]) is None
+    assert ahead.nvrtc_version(cupy.cuda.nvrtc) == tuple(map(int, version("nvidia-cuda-nvrtc").split(".")))
+    monkeypatch.setattr(ahead, "nvrtc_version", lambda nvrtc: (99, 0, 1))
+    assert ahead.built(stand_in, job, [name]) is None
 
 
 def test_templates_are_compiled_once_under_a_cupy_that_doesnt_cache_them(folder):
     cupy = pytest.importorskip("cupy", exc_type=ImportError)
     nvrtc, module = Mock(wraps=cupy.cuda.nvrtc), SimpleNamespace(load=len, get_function=str)
+    ahead.nvrtc_version(nvrtc)
+    nvrtc.reset_mock()
     for _ in range(2):  # Each stand-in is as a new process.
         old = Mock(__version__="14.0.1", cuda=SimpleNamespace(Module=lambda: module, nvrtc=nvrtc))
         kernel = loader.Loader(old, 0, 90, nullcontext).kernel(kernels.catalogue()["combine", 4])

@@ -11,7 +11,8 @@ from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.cache import KernelCache, matrix_bytes
 from gpusvm.backends.cuda.driver import Device
-from gpusvm.backends.kernel import UNIT_ROUNDOFF, Kernel, Kind
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.rounding import UNIT_ROUNDOFF
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver.problem import Problem
 from tests.emulator import ORDERS, emulate
@@ -56,7 +57,7 @@ def test_the_float32_bound_holds(gpu, kernel, form, columns):
     with fused_pass(CudaBackend(0), rows, sources) as (run, sums):
         run()
     norms, bound = np.square(X).sum(axis=1), rows.float32_error
-    allowed = (bound.constant + bound.per_norm * (norms[:, None] + norms)).sum(axis=1)
+    allowed = (bound.of(norms)[:, None] + bound.of(norms)).sum(axis=1)
     assert (np.abs(sums.get()[:40] - exact_gram(kernel, X, X).sum(axis=1)) <= allowed).all()
 
 

@@ -296,3 +296,39 @@ def test_the_real_libraries(library):
     expected = clone(MODEL).fit(values, y).decision_function(values)
     assert_allclose(clone(MODEL).fit(there, y).decision_function(there).get(), expected, atol=1e-4)
     assert_array_equal(*(cross_validate(MODEL, data, y)["test_score"] for data in (there, values)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("library", ["torch", "jax"])
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_real_tensors_as_rows_labels_and_weights(library, place, dtype):
+    """Every other column, of values that the library may still be computing."""
+    if place == "cuda" and (emulated_process() or not driver.gpu_present()):
+        pytest.skip("There is no real GPU.")
+    module = pytest.importorskip(library)
+
+    def put(values):
+        if library == "torch":
+            return module.tensor(values, device=place)
+        return module.device_put(values, module.devices(place)[0])
+
+    values, weights = X.astype(dtype), weight.astype(np.float32)
+    rows = (put(np.repeat(values, 2, axis=1)) * 2)[:, ::2]
+    model = clone(MODEL).fit(rows, put(y), put(weights))
+    expected = clone(MODEL).fit(2 * values, y, weights).decision_function(2 * values)
+    assert_allclose(interchange.to_host(model.decision_function(rows)), expected, atol=1e-4)
+
+
+@pytest.mark.gpu
+def test_a_real_tensor_is_read_after_its_own_stream_has_written_it():
+    if emulated_process() or not driver.gpu_present():
+        pytest.skip("There is no real GPU.")
+    torch = pytest.importorskip("torch")
+    model, source = clone(MODEL).fit(X, y), torch.tensor(X, device="cuda")
+    rows = torch.zeros_like(source)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**9)  # cycles
+        values = model.decision_function(rows.copy_(source))
+    assert_allclose(torch.from_dlpack(values).cpu(), model.decision_function(X), atol=1e-6)

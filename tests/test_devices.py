@@ -11,8 +11,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, DeviceError, DeviceWarning, kernel_matrix
-from gpusvm.backends import devices
+from gpusvm.backends import devices, host_memory
 from gpusvm.backends.cuda import driver, failures, loader
+from gpusvm.cli.commands import info
 from tests.emulator import emulate
 from tests.reference import blobs, gram
 
@@ -117,15 +118,42 @@ def test_the_install_advice_never_adds_a_second_cupy(monkeypatch, installed, fir
     assert failures.install_advice().startswith(first) and "helper" not in failures.install_advice()
 
 
-@pytest.mark.parametrize("refusal", [MemoryError, RuntimeError])
-def test_the_idle_pool_of_another_allocator_counts_as_free(fresh_devices, refusal):
-    def from_pool(size):
-        if size > 6_000_000:
-            raise refusal
+def test_a_second_gpu_opens_no_context_on_the_first(fresh_devices):
+    with emulate(devices=2) as gpu:
+        SVC(device="cuda:1").fit(X, y).predict(X)
+        assert gpu.contexts == {1}
 
+
+def test_a_gpu_that_the_program_uses_stays_the_current_one(fresh_devices):
+    with emulate(devices=2) as gpu:
+        sys.modules["cupy"].cuda.Device(0).use()
+        SVC(device="cuda:1").fit(X, y).predict(X)
+        assert gpu.thread.device == 0
+
+
+def test_finding_the_free_memory_allocates_nothing(fresh_devices):
+    """Managed memory would grant any trial, and RMM's pool would log each one that it refuses."""
     with emulate(memory=10_000_000) as gpu:
         device = driver.Device(0)
-        _pool = device.empty(9_000_000, np.uint8)
-        assert device.free_bytes() <= 1_000_000
-        gpu.allocator = from_pool
-        assert 5_800_000 < device.free_bytes() <= 6_000_000
+        _taken = device.empty(9_000_000, np.uint8)
+        gpu.on_allocation = pytest.fail
+        assert 900_000 < device.free_bytes() <= 1_000_000
+
+
+def test_an_integrated_gpu_shares_the_hosts_memory(fresh_devices, monkeypatch):
+    monkeypatch.setattr(host_memory, "free_bytes", lambda: 70_000_000)
+    with emulate(memory=10_000_000) as gpu:
+        gpu.integrated = True
+        backend = devices.choose_backend("cuda")
+        assert (backend.free_bytes(), backend.memory_share) == (70_000_000, host_memory.HOST_SHARE)
+
+
+@pytest.mark.parametrize(
+    ("version", "arch", "faulty"),
+    [("12.8.61", 1200, True), ("13.2.78", 1200, True), ("13.2.86", 1200, False), ("13.0.88", 900, False)],
+)
+def test_info_names_a_compiler_with_a_known_fault(fresh_devices, version, arch, faulty):
+    with emulate(arch=arch) as gpu:
+        gpu.nvrtc_version = version
+        problem = info._machine()["gpu_problem"]
+    assert problem.startswith(f"NVRTC {version} has a known fault") if faulty else problem is None

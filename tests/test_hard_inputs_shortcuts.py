@@ -95,7 +95,7 @@ def test_float32_values_are_within_their_bound(device, size, kernel, layout, spr
         bound, values = solver.rows.float32_error, to_host(solver.backend.gram(solver.rows, solver.rows, np.float32))
     norms, error = np.square(X - (0 if shift is None else shift)).sum(axis=1), np.abs(values - gram(X, X, **params))
     assert error.any()
-    assert (error <= bound.constant + bound.per_norm * (norms + norms[:, None])).all()
+    assert (error <= bound.of(norms) + bound.of(norms)[:, None]).all()
 
 
 @pytest.mark.parametrize("formulation", [Hinge(1.0), Tube(1.0, 0.1)], ids=["hinge", "tube"])
@@ -110,4 +110,4 @@ def test_every_gradient_is_within_its_stated_error(device, size, kernel, columns
     exact = problem.linear - (gram(X, X, **params) @ fit.coefficients())[problem.row]
     assert solution.error.any()
     assert (np.abs(solution.gradient - exact) <= solution.error + 1e-10).all()
-    assert not solution.error[(problem.lower < solution.beta) & (solution.beta < problem.upper)].any()
+    assert (solution.error[(problem.lower < solution.beta) & (solution.beta < problem.upper)] <= 1e-5).all()

@@ -37,7 +37,7 @@ def test_values_in_float64_and_within_the_float32_bound(device, size, name, form
     backend = choose_backend(device)
     prepared = backend.rows(rows, Kernel(Kind[name.upper()], **SETTINGS), no_shift(rows))
     bound, error = prepared.float32_error, abs(to_host(backend.gram(prepared, prepared, np.float32)) - expected)
-    assert 0 < error.max() <= bound.constant + 2 * bound.per_norm * prepared.largest_norm
+    assert 0 < error.max() <= bound.at_most(prepared.largest_norm)
 
 
 @pytest.mark.parametrize("form", ["dense", "wide"])

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -96,3 +97,22 @@ assert script.name == "gpusvm" and script.load()(["train", "--help"]) == 0
 assert not {"numpy", "pandas", "numba", "sklearn"} & set(sys.modules)
 """
     run_installed(site, code)
+
+
+def test_compiled_code_is_kept_outside_the_package(site):
+    run_installed(site, "from gpusvm.backends import code_cache; code_cache.write('probe', b'code')")
+    (kept,) = site.rglob("probe")
+    assert kept.relative_to(site).parts[0] == "__pycache__"
+
+
+def test_a_folder_that_an_earlier_release_left_does_not_hide_an_editable_install(tmp_path):
+    tree = copy_tree(tmp_path / "tree")
+    code = f"from setuptools import build_meta; build_meta.build_editable({str(tmp_path / 'built')!r})"
+    subprocess.run([sys.executable, "-c", code], cwd=tree, check=True)
+    venv.create(tmp_path / "env", symlinks=True)
+    python = tmp_path / "env/bin/python"
+    subprocess.run([*PIP, "--python", python, "install", *OFFLINE, *(tmp_path / "built").iterdir()], check=True)
+    (packages,) = tmp_path.glob("env/lib/python*/site-packages")
+    (packages / "gpusvm/__pycache__/gpusvm-code-old").mkdir(parents=True)
+    found = subprocess.check_output([python, "-c", "import gpusvm; print(gpusvm.__file__)"], cwd=tmp_path, text=True)
+    assert found.strip() == str(tree / "gpusvm/__init__.py")

@@ -7,8 +7,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpusvm import SVC, SVR
-from gpusvm.backends import devices
+from gpusvm import SVC, SVR, DeviceWarning
 from gpusvm.backends.cuda import driver, library_product, screening, tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.library_product import LibraryProduct, digit_share, takes_digits
@@ -17,6 +16,7 @@ from gpusvm.backends.cuda.product import Product
 from gpusvm.backends.cuda.rows import PAIRED, SPARSE, CudaRows
 from gpusvm.backends.cuda.screening import Demand
 from gpusvm.backends.kernel import Form, Kernel, Kind
+from gpusvm.backends.rounding import screening_error
 from gpusvm.model_selection import GridSearchCV
 from tests.grams import KERNELS, RBF, exact_gram, points, prepared
 from tests.optimality import assert_optimal
@@ -24,6 +24,7 @@ from tests.reference import blobs
 from tests.tampering import METHODS, force_method
 from tests.waves import Fit, formulations
 
+pytestmark = pytest.mark.filterwarnings("error::gpusvm.DeviceWarning")
 ROOM = 1 << 24
 each_method = pytest.mark.parametrize("method", METHODS)
 
@@ -53,9 +54,7 @@ def screen_of(rows, digits, form=None):
     """The product with so many digits, or in pairs for None, and its share."""
     if digits is None:
         return Product(rows, rows, np.float64, form=form, layout=PAIRED), screening.paired_share(rows.width)
-    product = LibraryProduct(rows, rows, digits, ROOM, form)
-    assert product.is_trusted()
-    return product, digit_share(rows, rows, digits)
+    return LibraryProduct(rows, rows, digits, ROOM, form), digit_share(rows, rows, digits)
 
 
 @pytest.mark.parametrize("digits", [None, 3, 4, 5, 6])
@@ -69,7 +68,7 @@ def test_dot_products_keep_their_bound(gpu, name, digits):
     exact = X.astype(np.longdouble) @ X.T.astype(np.longdouble)
     error = np.abs(block_of(product, rows, rows) - exact)
     allowed = share * (exact.diagonal()[:, None] + exact.diagonal()) + 1e-20 * rows.largest_norm
-    assert (error <= allowed).all() and rows.device.trusted.get("int8", True)
+    assert (error <= allowed).all() and not rows.device.distrusted
     assert digits != 3 or (error / allowed).max() > 0.005  # The bound is no mere formality.
 
 
@@ -80,8 +79,12 @@ def test_kernel_values_keep_their_bound(gpu, kernel, digits):
     X[1:20] = X[0] + np.logspace(-9, 0, 19)[:, None] * X[1:20]  # near pairs
     rows = prepared(X, kernel)
     product, share = screen_of(rows, digits)
-    bound, norms, exact = kernel.screening_error(rows.largest_norm, share), (X**2).sum(axis=1), exact_gram(kernel, X, X)
-    allowed = bound.constant + bound.per_norm * (norms[:, None] + norms) + 1e-14 * np.abs(exact).max()
+    bound, norms, exact = (
+        screening_error(kernel, rows.largest_norm, share),
+        (X**2).sum(axis=1),
+        exact_gram(kernel, X, X),
+    )
+    allowed = bound.of(norms)[:, None] + bound.of(norms) + 1e-14 * np.abs(exact).max()
     assert (np.abs(block_of(product, rows, rows) - exact) <= allowed).all()
 
 
@@ -99,7 +102,7 @@ def test_the_deepest_rows_overflow_no_integer(gpu):
     rows = prepared(X, RBF)
     assert takes_digits(rows, 6) and not takes_digits(prepared(np.ones((1, width + 1)), RBF), 6)
     product = LibraryProduct(rows, rows, 6, 2 * ROOM, Form.SUM)
-    assert product.side and product.is_trusted()
+    assert product.side
     assert_allclose(block_of(product, rows, rows), X @ X.T, rtol=1e-12)
 
 
@@ -109,7 +112,6 @@ def test_squares_tile_a_block_and_its_mirror(gpu, monkeypatch, digits):
     X = points(141)
     rows = prepared(X, RBF)
     product, out = LibraryProduct(rows, rows, digits, ROOM), rows.device.empty((141, 142), np.float64)
-    assert product.is_trusted()
     product.gram(Coverage(rows.device), Lists(141), Lists(141), out, 142, symmetric=True)()
     assert_allclose(rows.device.download(out)[:, :141], exact_gram(RBF, X, X), rtol=0, atol=1e-11)
 
@@ -131,8 +133,7 @@ def test_a_screen_that_is_too_rough_leaves_the_free_variables_to_float64(gpu, mo
     for name in "INT8_COST", "PAIRED_FUNCTION_COST", "PAIRED_FLOAT64S":  # The screen then beats float32 to the move.
         monkeypatch.setattr(tuning, name, 1e-6)
     monkeypatch.setattr(tuning, "MOST_DIGITS", 4)
-    monkeypatch.setattr(tuning, "PREDICTION_ERROR", 1e-4)  # for the first use's check
-    monkeypatch.setattr(tuning, "HARMLESS_SHARE", 1e-9)
+    monkeypatch.setattr("gpusvm.backends.cuda.certificate.HARMLESS_SHARE", 1e-9)
     X = points(150)
     fit = Fit("cuda", X, [formulations(X)["hinge"]], room=ROOM)
     beta, _, error = fit.solve()
@@ -151,13 +152,27 @@ def test_predictions_stay_within_their_limit(gpu, monkeypatch, method, targets):
 
 
 @pytest.mark.parametrize("method", ["pairs", "digits"])
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_an_outsize_row_does_not_send_a_prediction_to_float64(gpu, monkeypatch, method, kernel):
+    X = points(70, 7)
+    model = SVR(kernel=kernel, gamma=1.0, device="cpu").fit(X, X[:, 0])
+    rows = np.vstack([X, np.geomspace(1, 1e4 if kernel == "rbf" else 50, 20)[:, None] * X[0]])
+    expected = model.predict(rows)
+    used = force_method(monkeypatch, method)
+    error = np.abs(model.set_params(device=gpu).predict(rows) - expected)
+    of_vectors, of_rows = (np.square(Z).sum(axis=1) ** (3 * (kernel == "poly")) for Z in (model.support_vectors_, rows))
+    limit = 1e-9 * np.abs(model.dual_coef_[0]) @ (of_vectors[:, None] + of_rows) / 2
+    assert used() and (error <= limit).all()
+
+
+@pytest.mark.parametrize("method", ["pairs", "digits"])
 def test_a_prediction_whose_bound_is_too_wide_takes_float64(gpu, monkeypatch, method):
     X = points(70, 7)
-    model = SVR(gamma=1.0, device="cpu").fit(X, X[:, 0])
-    rows = np.vstack([X, 12 * X[:1]])
-    expected = model.predict(rows)
-    force_method(monkeypatch, method)
-    assert_allclose(model.set_params(device=gpu).predict(rows), expected, rtol=0, atol=1e-13)
+    model = SVR(gamma=1e4, device="cpu").fit(X, X[:, 0])
+    expected = model.predict(X)
+    used = force_method(monkeypatch, method)
+    assert_allclose(model.set_params(device=gpu).predict(X), expected, rtol=0, atol=1e-13)
+    assert not used()
 
 
 @pytest.mark.parametrize("method", ["digits", "dgemm"])
@@ -195,7 +210,7 @@ def test_sums_from_digits_serve_only_the_rows_and_kernels_that_can_take_them(gpu
         assert backend.share_sums(prepared(X, kernel), None, ROOM).share == 0
 
 
-@pytest.mark.parametrize("fault", ["missing", "refuses", "refuses later", "wrong"])
+@pytest.mark.parametrize("fault", ["missing", "refuses", "refuses later", "wrong", "one row", "one strip of columns"])
 @pytest.mark.parametrize("method", ["digits", "dgemm"])
 def test_the_tile_takes_over_from_cublas(emulated, monkeypatch, method, fault):
     force_method(monkeypatch, method)
@@ -205,16 +220,22 @@ def test_the_tile_takes_over_from_cublas(emulated, monkeypatch, method, fault):
     def faulty(*args):
         if fault == "wrong":
             return sound(*args[:5], args[5] - 16, *args[6:])  # which leaves out some columns
+        if fault.startswith("one"):  # From the third product on, which is when a check on first use would be over.
+            sound(*args)
+            shape = (args[3], 1) if fault == "one row" else (4, args[4])
+            return emulated.launches["gemmEx"] > 2 and sound(*args[:3], *shape, args[5] - 16, *args[6:])
         if fault == "refuses later" and emulated.launches["gemmEx"] < (7 if method == "digits" else 2):
             return sound(*args)
         raise ImportError("libcublas.so") if fault == "missing" else cublas.CUBLASError("CUBLAS_STATUS_NOT_SUPPORTED")
 
     monkeypatch.setattr(cublas, "gemmEx", faulty)
     X, y = blobs(140, 2, columns=20)
-    model = SVC(device="cuda").fit(X, y)
+    with pytest.warns(DeviceWarning, match="cuBLAS.*own kernels take over") as caught:
+        model = SVC(device="cuda").fit(X, y)
+        values = model.decision_function(X)
     assert_optimal(model, X, y)
-    assert_allclose(model.decision_function(X), model.to_sklearn().decision_function(X), rtol=0, atol=1e-9)
-    assert list(devices.choose_backend("cuda").device.trusted.values()) == [False]
+    assert_allclose(values, model.to_sklearn().decision_function(X), rtol=0, atol=1e-9)
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize(
@@ -224,9 +245,9 @@ def test_the_tile_takes_over_from_cublas(emulated, monkeypatch, method, fault):
 def test_the_choice_goes_by_the_device_and_the_width(emulated, slowdown, columns, expected):
     emulated.slowdown = slowdown
     rows = prepared(points(8, columns) / columns**0.5, RBF)
-    blocks = screening.prediction_method(rows, rows, Demand(1e5, 1e5, 1 << 30)).blocks
+    blocks = screening.prediction_method(rows, rows, Demand(1e5, 1e5, 1 << 30), 1.0).blocks
     assert (blocks.variant[0] if isinstance(blocks, Product) else blocks._name) == expected
-    assert screening.prediction_method(rows, rows, Demand(10, 10, 1 << 30)).blocks.variant == ("Dense", 8)
+    assert screening.prediction_method(rows, rows, Demand(10, 10, 1 << 30), 1.0).blocks.variant == ("Dense", 8)
 
 
 @each_method

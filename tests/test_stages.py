@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Certificate
+from gpusvm.backends.rounding import ErrorBound
 from gpusvm.solver import stages as rules
 from gpusvm.solver.problem import Problem, pack
 from gpusvm.solver.stages import Stages
@@ -20,7 +20,7 @@ def problem(size=10, C=1.0, **fields):
 
 
 def stages_of(*problems, max_steps=None, rows=10_000, error=1e-6):
-    described = SimpleNamespace(count=rows, largest_norm=1.0, float32_error=error and ErrorBound(error, 0.0))
+    described = SimpleNamespace(count=rows, median_norm=1.0, largest_norm=1e4, float32_error=error and ErrorBound(0.0, error / 2))
     return Stages(described, pack(problems), TOL, max_steps, list(problems))
 
 
@@ -36,13 +36,12 @@ def review(stages, gap, objective, steps=100, wave=None):
         (problem(), {}, np.float32),
         (problem(), {"rows": rules.FLOAT64_ROWS}, np.float64),
         (problem(), {"error": None}, np.float64),
-        (problem(C=1e6), {}, np.float64),
+        (problem(C=1e6), {}, np.float32),
         (problem(C=np.inf), {}, np.float64),
         (problem(C=np.inf, diagonal=0.5), {}, np.float32),
-        (problem(C=np.inf, diagonal=1e-6), {}, np.float64),
     ],
 )
-def test_float32_is_used_where_its_error_is_small(given, settings, precision):
+def test_the_rounds_start_in_float32_wherever_it_has_a_bound(given, settings, precision):
     assert stages_of(given, **settings).precision == precision
 
 
@@ -78,6 +77,18 @@ def test_float64_takes_over_when_the_objective_stops_rising():
     review(stages, 0.01, 5.0)
     assert stages.precision == np.float64
     assert stages.unfinished.all()
+
+
+@pytest.mark.parametrize(("beta", "precision"), [(1e3, np.float32), (-1e6, np.float64)])
+def test_float64_takes_over_when_the_coefficients_magnify_the_rounding(beta, precision):
+    stages = stages_of(problem(C=1e6))
+    wave = SimpleNamespace(snapshot=lambda: (np.array([0, beta]), None))
+    assert stages.outgrows_float32(wave) == (precision == np.float64)
+    assert stages.precision == precision
+
+
+def test_a_few_outsize_rows_do_not_bring_float64():
+    assert not stages_of(problem(C=1e3)).outgrows_float32(wave=None)
 
 
 def test_float64_takes_over_when_the_gap_stops_halving():

@@ -3,9 +3,8 @@
 import numpy as np
 
 from gpusvm.backends.cpu.backend import CpuBackend
-from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.wave import CudaWave
+from gpusvm.backends.rules import HARMLESS_SHARE
 from gpusvm.solver.problem import Problem, pack
 from tests.grams import PRECOMPUTED, RBF, exact_gram, no_shift, points, stored
 
@@ -121,9 +120,7 @@ class Fit:
         for group in (0, 1):
             assert np.abs(np.add.reduceat((beta - batch.beta) * (batch.group == group), starts)).max() < 1e-10
         assert (np.abs(claimed - gradient) <= error + 1e-10).all()
-        has_screen = isinstance(self.wave, CudaWave) and self.wave._certifier._screen
-        harmless = tuning.HARMLESS_SHARE * TARGET if has_screen else 0
-        assert (error[(batch.lower < beta) & (beta < batch.upper)] <= harmless).all()
+        assert (error[(batch.lower < beta) & (beta < batch.upper)] <= HARMLESS_SHARE * TARGET).all()
         np.testing.assert_allclose(certificate.gap, self.gaps(beta), rtol=0, atol=1e-10)
         objective, slack = (
             np.add.reduceat(x, starts) for x in (beta * (batch.linear + gradient) / 2, abs(beta) * error)

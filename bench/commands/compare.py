@@ -33,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="stop a peer's fit once it is slower than another peer's; scikit-learn's prediction is then estimated",
     )
+    add("--stop-at", type=positive(float), metavar="RATIO", help="stop a peer's fit at so many times gpusvm's time")
     add(
         "--fit-sklearn-on",
         nargs="*",
@@ -91,6 +92,8 @@ def _compare(name: str, options: Namespace) -> Iterator[dict[str, Any]]:
             solver == "sklearn" and options.fit_sklearn_on is not None and name not in expand(options.fit_sklearn_on)
         )
         limit = min(options.timeout, best.value) if best else options.timeout
+        if options.stop_at and (ours := records.get(OURS, {}).get("fit")):
+            limit = min(limit, options.stop_at * ours)
         trials = [Trial("skipped")] if skipped else _repeat(solver, case, data, limit, options)
         record = records[solver] = _record(trials)
         if solver == "sklearn" and OURS in records:

@@ -47,7 +47,8 @@ _SOURCES = digest(
 def folders() -> list[Path]:
     """Code is read from any of them, and written to the first that takes it."""
     users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    usual = [_HERE.parent / "__pycache__", *[Path(users, "gpusvm")] * os.path.isabs(users)]
+    # Beside the package. Within it they would outlive an uninstall, and Python would import what is left as `gpusvm`.
+    usual = [_HERE.parents[1] / "__pycache__", *[Path(users, "gpusvm")] * os.path.isabs(users)]
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     return [root / f"{PREFIX}{_SOURCES}" for root in ([Path(chosen)] if chosen else usual)]
 

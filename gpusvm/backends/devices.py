@@ -193,6 +193,10 @@ def gpu_capabilities() -> list[int]:
     return capabilities
 
 
+def compiler_fault(index: int) -> str | None:
+    return driver.Device(index).compiler_fault()
+
+
 def compile_for_gpu(capability: int) -> None:
     """Put every kernel in the cache of compiled code. That needs no GPU."""
     from gpusvm.backends.cuda import kernels

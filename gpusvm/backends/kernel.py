@@ -12,13 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-UNIT_ROUNDOFF = 2.0**-24
 # ‖a‖² + ‖b‖² − 2a·b has lost 12 bits when it falls below this share of ‖a‖² + ‖b‖².
 NEAR_PAIR = 2.0**-12
 # Above this γ‖x‖² those lost bits would show in a float64 RBF value.
 CANCELLING_NORM = 1e3
-# Norms and values outside 1/FLOAT32_RANGE .. FLOAT32_RANGE leave float32 no room for sums and products.
-FLOAT32_RANGE = 1e15
 
 
 class Kind(IntEnum):
@@ -77,17 +74,6 @@ class Form(IntEnum):
     ANGLE = 7  # S/√(AB), or 0 for a zero row
 
 
-class ErrorBound(NamedTuple):
-    """A term c·K(a, b) of a sum is off by at most |c|·(constant + per_norm·(A + B))."""
-
-    constant: float
-    per_norm: float
-
-    def at_most(self, largest_norm: float) -> float:
-        """For c = 1."""
-        return self.constant + 2 * self.per_norm * largest_norm
-
-
 def _per_variance(columns: int, mean: float, variance: float) -> float:
     return columns * variance
 
@@ -98,11 +84,6 @@ def _per_deviation(columns: int, mean: float, variance: float) -> float:
 
 def _per_mean(columns: int, mean: float, variance: float) -> float:
     return columns * mean
-
-
-def suit_float32(sizes: NDArray[np.float64]) -> bool:
-    """Whether float32 can hold the terms of functions whose coefficients have these sums of magnitudes."""
-    return bool(((sizes == 0) | ((sizes > 1 / FLOAT32_RANGE) & (sizes < FLOAT32_RANGE))).all())
 
 
 class Description(NamedTuple):
@@ -218,54 +199,3 @@ class Kernel(NamedTuple):
             except OverflowError:
                 return math.inf
         return largest_norm if self.description.form in (Form.SUM, Form.GIVEN) else 1.0
-
-    def float32_error(self, largest_norm: float, depth: int, run: int, function: int = 8) -> ErrorBound | None:
-        """The worst case to first order, or None where float32 must not be used.
-
-        `depth` is the most roundings that one term meets on its way into the sum. Casting the two rows adds 2 more, and
-        the terms' sizes add up to at most (A + B)/2. Norms are summed in float64 and then rounded.
-        exp(−x) for x ≥ 0 and tanh have slope at most 1, and are evaluated to within `function` roundoffs, or left out
-        below 1. `run` is the most additions that a term c·K meets before its sum goes on in float64.
-        """
-        largest = self.largest_value(largest_norm)
-        if not all(1 / FLOAT32_RANGE < x < FLOAT32_RANGE for x in (largest_norm, largest, self.gamma)):
-            return None
-        depth += 6 * (self.description.term == Term.HARMONIC)  # a sum, a quotient good to 2 ulp, and a product
-        summing = (run + 2) * UNIT_ROUNDOFF
-        dot = (depth + 2) * UNIT_ROUNDOFF / 2
-        distance = 2 * dot + 6 * UNIT_ROUNDOFF
-        match self.description.form:
-            case Form.GIVEN:
-                return None
-            case Form.SUM:
-                return ErrorBound(0.0, dot + summing / 2)
-            case Form.POWER:
-                slope = self.degree * largest / (self.gamma * largest_norm + abs(self.coef0))
-                return ErrorBound((summing + 4 * self.degree * UNIT_ROUNDOFF) * largest, slope * self.gamma * dot)
-            case Form.TANH:
-                constant = summing + (function + 3 * abs(self.coef0)) * UNIT_ROUNDOFF
-                return ErrorBound(constant, self.gamma * (dot + 2 * UNIT_ROUNDOFF))
-            case Form.DECAY:
-                return ErrorBound(summing + function * UNIT_ROUNDOFF, self.gamma * distance)
-            case Form.ROOT_DECAY:
-                # The root divides the error of ‖a − b‖² by ‖a − b‖, which near-pair repair keeps away from 0.
-                root = distance * math.sqrt(2 * largest_norm / NEAR_PAIR)
-                return ErrorBound(summing + function * UNIT_ROUNDOFF + self.gamma * root, 0.0)
-            case Form.SHARE:  # The divisor is at least (A + B)/2.
-                return ErrorBound(summing + 4 * dot + 16 * UNIT_ROUNDOFF, 0.0)
-            case Form.ANGLE:  # Σ|aₖbₖ| is at most the divisor.
-                return ErrorBound(summing + 2 * dot + 16 * UNIT_ROUNDOFF, 0.0)
-
-    def screening_error(self, largest_norm: float, share: float) -> ErrorBound:
-        """Beyond float64's own, where the dot product is off by up to share·(A + B), and exp by up to 2⁻⁴²."""
-        match self.description.form:
-            case Form.POWER:
-                slope = self.degree * self.largest_value(largest_norm) / (self.gamma * largest_norm + abs(self.coef0))
-                return ErrorBound(0.0, slope * self.gamma * share)
-            case Form.TANH:
-                return ErrorBound(0.0, self.gamma * share)
-            case Form.DECAY:
-                return ErrorBound(2.0**-42, 2 * self.gamma * share)
-            case Form.ROOT_DECAY:  # as in `float32_error`
-                return ErrorBound(2 * self.gamma * share * math.sqrt(2 * largest_norm / NEAR_PAIR), 0.0)
-        return ErrorBound(0.0, share)

@@ -15,7 +15,8 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gpusvm.backends.kernel import ErrorBound, Kernel
+from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.rounding import ErrorBound
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int32]
@@ -104,6 +105,10 @@ class Rows(Protocol):
         """Of x − shift (see `Kernel.divides`). For a precomputed kernel, max |K|."""
 
     @property
+    def median_norm(self) -> float:
+        """Asked only of rows that have a `float32_error`."""
+
+    @property
     def float32_error(self) -> ErrorBound | None: ...
 
     def close(self) -> None:
@@ -167,7 +172,7 @@ class Wave(Protocol):
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         """Move these problems' anchors to β, make all their variables active and measure the gap.
 
-        Afterwards g has float64 accuracy for each free variable and each that could be a top or a bottom.
+        Afterwards g has float64 accuracy wherever it could be a top or a bottom, and a harmless error where it is free.
         That is skipped where the gap is above `far` without it, which is a reason to go on but proves nothing.
         The other problems keep their entries from earlier calls.
         """
@@ -236,7 +241,7 @@ class Expansion(Protocol):
     def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Array:
         """f(X) as float64, shaped (rows, functions). X is sparse exactly if the vectors are.
 
-        The kernel values have at least this precision. Float32 is used only where `Kernel.float32_error` bounds it.
+        The kernel values have at least this precision. Float32 is used only where `rounding.float32_error` bounds it.
         """
 
     def vote(self, X: Matrix, n_classes: int) -> Array:

@@ -21,6 +21,10 @@ TINY = 1e-30
 IGNORED_BITS = 28
 RANK_OFFSET = 0x5A5A5A5
 
+# A free variable's gradient may keep an error of this share of the goal. Free gradients set the intercept, and differ
+# by up to the whole goal anyway.
+HARMLESS_SHARE = 0.01
+
 # A variable on a bound is shrunk when it is further from violating than so many goals.
 SHRINK_GOALS = 10.0
 

@@ -81,4 +81,4 @@ def kernel_matrix(
 def _float32_is_enough(rows: Any) -> bool:
     bound = rows.float32_error
     scale = rows.kernel.largest_value(rows.largest_norm)
-    return bound is not None and bound.constant + 2 * bound.per_norm * rows.largest_norm < 1e-3 * scale
+    return bound is not None and bound.at_most(rows.largest_norm) < 1e-3 * scale

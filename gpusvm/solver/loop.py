@@ -48,9 +48,10 @@ def converge(
             between_rounds()
             control.report(wave, batch, progress.gap)
             wave.stop_at(control.deadline)
-            finish.review(
-                wave, progress, balance.step_seconds
-            )  # 7. where SMO crawls, Newton steps on what is unsettled
+            if stages.outgrows_float32(wave):
+                wave.resume(progress.running, stages.goal, stages.step_limit, stages.precision)
+                wave.certify(stages.unfinished, 0.0)  # which clears g of float32's rounding
+            finish.review(wave, progress, balance.step_seconds)  # 7. Newton steps, where SMO crawls
             if not progress.running.any():
                 break
             control.check_time()

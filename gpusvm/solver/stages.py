@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gpusvm.backends.kernel import FLOAT32_RANGE
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Mask, Precision, Rows, Wave
+from gpusvm.backends.rounding import FLOAT32_RANGE
 from gpusvm.solver.problem import Problem, exceeds_norm_limit
 
 # Aiming a little under `tol` leaves room for the float32 error that the certificate will uncover.
 GOAL_SHARE = 0.9
-# Float32 is not tried where one coefficient's worst-case error is this share of the scale of p.
+# Float64 takes over once a typical row's worst-case error, times the largest coefficient, is this share of p's scale.
 FLOAT32_NOISE = 0.05
 # On so few rows float64 costs next to nothing, and gives textbook problems their textbook numbers.
 FLOAT64_ROWS = 512
@@ -38,6 +38,7 @@ class Stages:
         self._best_objective = np.full(sizes.size, -np.inf)
         self._idle = np.zeros(sizes.size, np.int64)
         self.precision: Precision = np.float32 if _suits_float32(rows, batch) else np.float64
+        self._float32_limit = _float32_limit(rows, batch) if self.precision == np.float32 else 0.0
         self.goal: Floats = GOAL_SHARE * self._tol
         self.step_limit: Counts = np.minimum(self._stage_steps, self._max_steps)
         self.unfinished: Mask = np.ones(sizes.size, np.bool_)
@@ -53,6 +54,17 @@ class Stages:
         """The gap above which the next certificate needn't be exact. One that may be a problem's last must be."""
         may_end = self.precision == np.float64 or (self.unfinished & self.at_step_limit).any()
         return np.inf if may_end else FAR * float(self._tol.max())
+
+    def outgrows_float32(self, wave: Wave) -> bool:
+        """Between rounds: turn to float64 if the coefficients have grown so large that float32's rounding swamps g.
+
+        C can't foretell that, since the coefficients of separable data stay far below it.
+        """
+        if self.precision == np.float64 or np.isinf(self._float32_limit):
+            return False
+        if np.abs(wave.snapshot()[0]).max() > self._float32_limit:
+            self.precision = np.float64
+        return self.precision == np.float64
 
     def review(self, certificate: Certificate, wave: Wave) -> None:
         self.certificate, (gap, objective), steps = certificate, certificate, self.steps
@@ -88,12 +100,21 @@ class Stages:
 def _suits_float32(rows: Rows, batch: Batch) -> bool:
     if rows.count <= FLOAT64_ROWS or rows.float32_error is None:
         return False
-    value_error = rows.float32_error.at_most(rows.largest_norm)
-    coefficient = float((batch.upper - batch.lower).max())
-    if coefficient == np.inf:  # with no box, D or the start sets the size of the coefficients
-        diagonal = float(batch.diagonal.min(where=batch.diagonal > 0, initial=np.inf))
-        coefficient = max(1 / diagonal, float(np.abs(batch.beta).max()))
-        if not coefficient:  # nothing does, and rounding can make a nearly singular K indefinite
-            return False
-    scale = float(np.abs(batch.linear).max()) or 1.0
-    return value_error * coefficient < FLOAT32_NOISE * scale and 1 / FLOAT32_RANGE < scale < FLOAT32_RANGE
+    # Rounding can make a nearly singular K indefinite, so a box, D or a start must set the size of the coefficients.
+    is_limited = np.isfinite(batch.upper - batch.lower).all() or batch.diagonal.any() or batch.beta.any()
+    return bool(is_limited) and 1 / FLOAT32_RANGE < _scale(batch) < FLOAT32_RANGE
+
+
+def _float32_limit(rows: Rows, batch: Batch) -> float:
+    """The largest coefficient that float32 serves, or infinity if none can be larger."""
+    assert rows.float32_error is not None
+    allowed = FLOAT32_NOISE * _scale(batch)
+    box = float((batch.upper - batch.lower).max())
+    if box * rows.float32_error.at_most(rows.largest_norm) < allowed:  # which spares most fits finding the median
+        return np.inf
+    typical_error = rows.float32_error.at_most(rows.median_norm)
+    return allowed / typical_error if typical_error and box * typical_error > allowed else np.inf
+
+
+def _scale(batch: Batch) -> float:
+    return float(np.abs(batch.linear).max()) or 1.0

@@ -20,7 +20,7 @@ WAVE_VARIABLES = 2**30  # back ends number a wave's variables in 32 bits
 # A variable within this share of Σ|β| from a bound is there by rounding, and must not pass for free: it would set the
 # intercept. It is put on the bound if that moves no gradient by more than the second share of `tol`.
 ROUNDING_SHARE = 1e-12
-HARMLESS_SHARE = 1e-3
+SNAPPING_SHARE = 1e-3
 
 
 class Auditor(Protocol):
@@ -112,7 +112,7 @@ class Solver:
         largest = self.rows.kernel.largest_value(self.rows.largest_norm)
         with np.errstate(over="ignore", invalid="ignore"):
             sizes = np.add.reduceat(np.abs(reached.beta), batch.offsets[:-1])
-            distance = np.minimum(ROUNDING_SHARE * sizes, HARMLESS_SHARE * stages.goal / (largest or 1))
+            distance = np.minimum(ROUNDING_SHARE * sizes, SNAPPING_SHARE * stages.goal / (largest or 1))
             distance = np.maximum(distance, sizes * np.finfo(float).eps)  # Keeping Σβ leaves errors of this size.
             beta = snapped(reached.beta, batch.lower, batch.upper, distance.repeat(stages.sizes))
             # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.

@@ -29,7 +29,9 @@ class Gpu:
         self.peak_bytes = 0
         self.pooled = [0] * devices  # freed, but not yet returned to the driver
         self.split = [0] * devices  # unused parts of the pool's blocks, too small to use and impossible to return
-        self.allocator = None  # another library's, for `cupy.cuda.alloc`
+        self.contexts = set()  # the devices that have been selected
+        self.integrated = False
+        self.nvrtc_version = "13.5.79"
         self.pinned_pool_flushes = 0
         self.thread = _ThreadState()
         self.timeline = Timeline()
@@ -74,6 +76,7 @@ class Gpu:
         if not 0 <= index < self.devices:
             raise CUDARuntimeError(101)
         self.thread.device = index
+        self.contexts.add(index)
 
     def synchronize(self, stream=None):
         self.synchronisations += 1

@@ -45,7 +45,6 @@ def cupy_module(gpu):
     def on_device(function):
         return lambda *args, **kwargs: store(gpu, np.asarray(function(*map(operand, args), **kwargs)))
 
-    pool_allocator = partial(empty, gpu, dtype=np.uint8)
     cupy = ModuleType("cupy")
     vars(cupy).update(
         {name: on_device(getattr(np, name)) for name in ("arange", "isfinite", "isnan", "where")},
@@ -66,7 +65,6 @@ def cupy_module(gpu):
             total_bytes=gpu.pool_bytes,
             get_limit=lambda: 0,
             free_all_blocks=gpu.free_pool,
-            malloc=pool_allocator,
         ),
         get_default_pinned_memory_pool=lambda: SimpleNamespace(free_all_blocks=gpu.free_pinned_pool),
         cuda=SimpleNamespace(
@@ -74,21 +72,34 @@ def cupy_module(gpu):
             get_current_stream=lambda: gpu.stream,
             Stream=partial(Stream, gpu),
             Event=partial(Event, gpu),
-            get_allocator=lambda: gpu.allocator or pool_allocator,
-            alloc=lambda size: (gpu.allocator or pool_allocator)(size),
             alloc_pinned_memory=alloc_pinned_memory,
             cublas=cublas_module(gpu),
             compiler=SimpleNamespace(CompileException=errors.CompileException),
             driver=SimpleNamespace(CUDADriverError=errors.CUDADriverError),
             memory=SimpleNamespace(OutOfMemoryError=errors.OutOfMemoryError),
-            nvrtc=SimpleNamespace(getSupportedArchs=lambda: (75, 80, 90, 120), NVRTCError=errors.NVRTCError),
+            nvrtc=_nvrtc(gpu),
             runtime=_runtime(gpu),
         ),
     )
     return cupy
 
 
+def _nvrtc(gpu):
+    """It compiles nothing, and only tells its version."""
+    nvrtc = ModuleType("nvrtc")
+    vars(nvrtc).update(
+        dict.fromkeys(("createProgram", "compileProgram", "destroyProgram"), lambda *args: None),
+        getPTX=lambda program: f"// Cuda compilation tools, V{gpu.nvrtc_version}".encode(),
+        getSupportedArchs=lambda: (75, 80, 90, 120),
+        NVRTCError=errors.NVRTCError,
+    )
+    return nvrtc
+
+
 def _runtime(gpu):
+    def attribute(which, device):
+        return {16: gpu.multiprocessors, 18: gpu.integrated, 87: gpu.slowdown}[which]
+
     def device_count():
         if gpu.devices == 0:
             raise errors.CUDARuntimeError(100)
@@ -98,10 +109,12 @@ def _runtime(gpu):
         CUDARuntimeError=errors.CUDARuntimeError,
         cudaDevAttrMultiProcessorCount=16,
         cudaDevAttrSingleToDoublePrecisionPerfRatio=87,
-        deviceGetAttribute=lambda attribute, device: {16: gpu.multiprocessors, 87: gpu.slowdown}[attribute],
+        deviceGetAttribute=attribute,
+        cudaDevAttrIntegrated=18,
         driverGetVersion=lambda: 13000,
         runtimeGetVersion=lambda: 13000,
         getDevice=lambda: gpu.thread.device,
+        setDevice=gpu.select,
         getDeviceCount=device_count,
         pointerGetAttributes=partial(exchange.pointer_attributes, gpu),
         memGetInfo=gpu.memory_info,
@@ -113,4 +126,12 @@ def driver_library(gpu):
         count[0] = gpu.devices
         return 0
 
-    return SimpleNamespace(cuInit=lambda flags: 0 if gpu.devices else 100, cuDeviceGetCount=count_devices)
+    def context_state(index, flags, active):
+        active[0] = index in gpu.contexts
+        return 0
+
+    return SimpleNamespace(
+        cuInit=lambda flags: 0 if gpu.devices else 100,
+        cuDeviceGetCount=count_devices,
+        cuDevicePrimaryCtxGetState=context_state,
+    )

@@ -17,8 +17,9 @@ from gpusvm.backends.cpu.values import linear
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.single_rows import SingleRows
 from gpusvm.backends.cpu.values.sinks import Terms, terms_of
-from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
+from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
+from gpusvm.backends.rounding import NO_ERROR, ErrorBound, float32_error, suit_float32
 
 
 class CpuExpansion:
@@ -30,6 +31,7 @@ class CpuExpansion:
         self._intercept = intercept
         self._threads = threads
         self._functions = coef.shape[1]
+        self._last_errors = NO_ERROR, np.zeros(self._functions)
         self._weights: tuple[Counts, Indices, Floats] | None = None
         products = self._functions * (
             vectors.nnz / max(coef.shape[0], 1) / tuning.WEIGHT_COST if sp.issparse(vectors) else 1
@@ -56,11 +58,9 @@ class CpuExpansion:
             self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
 
     @cached_property
-    def _totals(self) -> tuple[Floats, Floats]:
-        """Each function's Σ|coef| and Σ|coef|·norm."""
-        assert self._vectors is not None
-        sizes = abs(self._coef).T
-        return sizes @ np.ones(self._vectors.count), sizes @ self._vectors.data.norms
+    def _sizes(self) -> Floats:
+        """Each function's Σ|coef|."""
+        return abs(self._coef).sum(axis=0)
 
     @cached_property
     def _single_rows(self) -> SingleRows:
@@ -95,10 +95,10 @@ class CpuExpansion:
     def _float32_error(self, rows: CpuRows) -> ErrorBound | None:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
             return None
-        if not suit_float32(self._totals[0]):
+        if not suit_float32(self._sizes):
             return None
         largest_norm = max(rows.largest_norm, self._vectors.largest_norm)
-        return self._kernel.float32_error(largest_norm, self._vectors.depth, tuning.SUM_RUN)
+        return float32_error(self._kernel, largest_norm, self._vectors.depth, tuning.SUM_RUN)
 
     def _usable(self, precision: Precision, rows: CpuRows) -> Precision:
         return np.float32 if precision == np.float32 and self._float32_error(rows) else np.float64
@@ -108,21 +108,30 @@ class CpuExpansion:
         return rows.count > tuning.FEW_ROWS and work > tuning.THREAD_WORK
 
     def _vote(self, rows: CpuRows, n_classes: int, pool: Pool, screen: bool) -> Indices:
-        error = np.zeros((2, self._functions))
-        norms = np.zeros(rows.count)
+        by_function = np.zeros((2, self._functions))
+        by_row = np.zeros(rows.count)
         precision: Precision = np.float64
-        if screen and (bound := self._float32_error(rows)):
+        if screen and self._vectors and (bound := self._float32_error(rows)):
             precision = np.float32
-            norms = rows.data.norms
-            total_size, total_norm = self._totals
-            error[0] = bound.constant * total_size + bound.per_norm * total_norm
-            error[1] = bound.per_norm * total_size
-            if np.median(error[0] + error[1] * norms.mean()) > tuning.SCREENING_ERROR:
+            by_row = bound.of(rows.data.norms)
+            by_function[0] = self._vector_errors(bound)
+            by_function[1] = self._sizes
+            if np.median(by_function[0] + by_function[1] * np.median(by_row)) > tuning.SCREENING_ERROR:
                 return self._vote(rows, n_classes, pool, screen=False)
-        winner = votes.winners(self._sums(rows, precision, pool), self._intercept, error, norms, n_classes, pool)
+        sums = self._sums(rows, precision, pool)
+        winner = votes.winners(sums, self._intercept, by_function, by_row, n_classes, pool)
         if precision == np.float32 and (doubtful := np.flatnonzero(winner < 0)).size:
             winner[doubtful] = self._vote(self._prepare(rows.source[doubtful]), n_classes, pool, screen=False)
         return winner
+
+    def _vector_errors(self, bound: ErrorBound) -> Floats:
+        """Each function's Σ|coef|·bound.of(norm). Most calls have the bound of the one before."""
+        assert self._vectors is not None
+        last, errors = self._last_errors
+        if last != bound:
+            errors = bound.of(self._vectors.data.norms) @ abs(self._coef)
+            self._last_errors = bound, errors
+        return errors
 
     def _prepare(self, X: Matrix) -> CpuRows:
         return CpuRows(X, self._kernel, self._shift, compress=bool(self._vectors and self._vectors.data.sparse))

@@ -16,8 +16,9 @@ from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
 from gpusvm.backends.cpu.runtime.memory import frozen
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.kernel import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, Kernel, Kind, Term
+from gpusvm.backends.kernel import Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
+from gpusvm.backends.rounding import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, float32_error
 
 
 class Data(NamedTuple):
@@ -229,9 +230,9 @@ class CpuRows:
     @cached_property
     def float32_error(self) -> ErrorBound | None:
         if self.kernel.kind != Kind.PRECOMPUTED:
-            return self.kernel.float32_error(self.largest_norm, self.depth, tuning.SUM_RUN)
+            return float32_error(self.kernel, self.largest_norm, self.depth, tuning.SUM_RUN)
         in_range = 1 / FLOAT32_RANGE < self.largest_norm < FLOAT32_RANGE
-        return ErrorBound(UNIT_ROUNDOFF * self.largest_norm, 0.0) if in_range else None  # Only a block is ever cast.
+        return ErrorBound(UNIT_ROUNDOFF * self.largest_norm / 2) if in_range else None  # Only a block is ever cast.
 
     @property
     def given_values(self) -> NDArray[Any]:

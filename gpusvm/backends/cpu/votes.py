@@ -14,7 +14,7 @@ from gpusvm.backends.protocol import Counts, Floats, Indices
 
 @compiled
 def _elect(
-    tickets: Counts, sums: Floats, intercept: Floats, error: Floats, norms: Floats, winner: Indices, tally: Indices
+    tickets: Counts, sums: Floats, intercept: Floats, error: Floats, by_row: Floats, winner: Indices, tally: Indices
 ) -> None:
     wins, losses = tally[0], tally[1]  # the certain ones
     classes = len(wins)
@@ -32,10 +32,10 @@ def _elect(
                 line = sums[pair]
                 offset = intercept[pair]
                 constant = error[0, pair]
-                per_norm = error[1, pair]
+                size = error[1, pair]
                 for row in range(count):
                     value = at(line, start + row) + offset
-                    doubt = constant + per_norm * at(norms, start + row)
+                    doubt = constant + size * at(by_row, start + row)
                     first_won, second_won = value > doubt, not value > -doubt
                     wins[np.uint64(first), row] += first_won
                     losses[np.uint64(first), row] += second_won
@@ -84,12 +84,12 @@ def _workers(sums: Floats, rows: int, pool: Pool) -> int:
     return pool.workers_for(sums.size * PAIR_COST, -(-rows // VOTE_STRIP))
 
 
-def winners(sums: Floats, intercept: Floats, error: Floats, norms: Floats, classes: int, pool: Pool) -> Indices:
-    """Each row's winner, or −1 if it could change when each pair's value is off by error[0] + error[1]·norm."""
-    winner = np.empty(norms.size, np.int32)
-    shape = (2, classes, min(VOTE_STRIP, norms.size))
-    args = sums, intercept, error, norms, winner
-    pool.run(_elect, _workers(sums, norms.size, pool), *args, scratch=lambda _: np.empty(shape, np.int32))
+def winners(sums: Floats, intercept: Floats, error: Floats, by_row: Floats, classes: int, pool: Pool) -> Indices:
+    """Each row's winner, or −1 if it could change when each pair's value is off by error[0] + error[1]·by_row."""
+    winner = np.empty(by_row.size, np.int32)
+    shape = (2, classes, min(VOTE_STRIP, by_row.size))
+    args = sums, intercept, error, by_row, winner
+    pool.run(_elect, _workers(sums, by_row.size, pool), *args, scratch=lambda _: np.empty(shape, np.int32))
     return winner
 
 

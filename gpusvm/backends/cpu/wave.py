@@ -15,8 +15,8 @@ from gpusvm.backends.cpu.steps.sizes import set_sizes
 from gpusvm.backends.cpu.steps.state import FREE, flags_of, new_state
 from gpusvm.backends.cpu.values.jobs import Jobs
 from gpusvm.backends.cpu.values.owner import KernelValues
-from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
+from gpusvm.backends.rounding import NO_ERROR
 from gpusvm.backends.sharing import users_of_a_row
 
 
@@ -125,8 +125,8 @@ class CpuWave:
     def certify(self, which: Mask, far: float = np.inf) -> Certificate:
         values = self._values
         state = self._state
-        screens = self._precision == np.float32 and values.plan.float64_cost > 1
-        bound = (screens and values.float32_error) or ErrorBound(np.inf, 0.0)
+        screens = self._precision == np.float32 and values.plan.float64_cost > 1 and values.float32_error
+        expected = values.pass_bound.expected.of(values.rows.data.norms) if screens else np.empty(0)
         in_float32 = np.zeros(self._problems, np.int64)
         workers = self._pool.workers_for(self._batch.row.size * tuning.VARIABLE_COST, int(np.count_nonzero(which)))
         run = partial(self._pool.run, items=self._problems)
@@ -135,10 +135,9 @@ class CpuWave:
 
         plan = values.plan
         users = users_of_a_row(np.diff(self._batch.offsets)[which], values.count) if plan.shares_certificates else 1
-        norms = values.rows.data.norms
-        run(certify.plan_move, workers, *args, norms, bound, plan.float64_cost, users, in_float32)
-        if screens:
-            values.sums(self._updates._replace(source_count=in_float32), *operands, np.float32)
+        run(certify.plan_move, workers, *args, expected, plan.float64_cost, users, in_float32)
+        if in_float32.any():
+            self._move_in_float32(in_float32)
         values.certified_sums(self._updates, *operands)
         summed = in_float32 + state.source_count
         for flags in (FREE, 0):
@@ -160,6 +159,22 @@ class CpuWave:
 
     def close(self) -> None:
         self._pool.close()
+
+    def _move_in_float32(self, sources: Counts) -> None:
+        """Leaves the sums in the state, and adds their bound to the anchor's error."""
+        values, state = self._values, self._state
+        bound = values.pass_bound
+        fixed, weighted = (part.of(values.rows.data.norms) for part in (bound.fixed, bound.weighted))
+        jobs = self._updates._replace(source_count=sources)
+        if bound.weighted == NO_ERROR:
+            sums = np.empty((0, 0))
+            values.sums(jobs, state.source_coef, state.sums, np.float32)
+        else:
+            coef, sums = np.empty((2, 3, state.sums.size))
+            certify.weigh_sources(self._batch, state, sources, weighted, coef)
+            values.sums(jobs, coef, sums, np.float32)
+            state.sums[:] = sums[0]
+        certify.add_errors(self._batch, state, sources, fixed, weighted, bound.weighted.constant, sums)
 
     def _solve(self, turn: Turn, blocks: NDArray[Any]) -> None:
         count = int(np.count_nonzero(self._state.chosen_count[turn.first : turn.end]))

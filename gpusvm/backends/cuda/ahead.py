@@ -4,7 +4,9 @@ CuPy's manual lists neither its binding of NVRTC nor `Module`. So they serve onl
 `gpusvm compile`, and under the releases of CuPy that don't cache templates.
 """
 
+import functools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,20 +24,39 @@ class Job(NamedTuple):
     options: tuple[str, ...]
     capability: int
 
-    @property
-    def file(self) -> str:
-        return f"sm_{self.capability}-{code_cache.digest(self.code, self.template, self.options)}"
+    def file(self, nvrtc: Any) -> str:
+        """A later compiler may have mended a fault, so it doesn't get an earlier one's code."""
+        return f"sm_{self.capability}-{code_cache.digest(self.code, self.template, self.options, nvrtc_version(nvrtc))}"
+
+
+@functools.cache
+def nvrtc_version(nvrtc: Any) -> tuple[int, ...]:
+    """With the third number, which only the head of its output shows."""
+    with compiled(nvrtc, "", ["-std=c++17"], []) as program:
+        found = re.search(rb"V(\d+)\.(\d+)\.(\d+)", nvrtc.getPTX(program))
+    return tuple(map(int, found.groups() if found else nvrtc.getVersion()))
+
+
+def compiler_fault(nvrtc: Any, capability: int) -> str | None:
+    """A known fault of this NVRTC, if its fix changes our machine code for this kind of GPU."""
+    version = nvrtc_version(nvrtc)
+    if capability // 10 != 12 or not (12, 8) <= version <= (13, 2, 78):
+        return None
+    return (
+        f"NVRTC {'.'.join(map(str, version))} has a known fault that can miscompile kernels for sm_{capability}. "
+        "Install one that is later than 13.2.78, as with `pip install --upgrade nvidia-cuda-nvrtc` under CUDA 13."
+    )
 
 
 def build(cupy: Any, job: Job) -> None:
     """Put the template's symbol and the machine code in the cache."""
-    if code_cache.read(job.file):
-        return
     nvrtc = cupy.cuda.nvrtc
+    if code_cache.read(job.file(nvrtc)):
+        return
     options = *job.options, *CUPY_OPTIONS, f"-arch=sm_{job.capability}"
     with compiled(nvrtc, job.code, options, [job.template] if job.template else []) as program:
         symbol = nvrtc.getLoweredName(program, job.template) if job.template else ""
-        code_cache.write(job.file, f"{symbol}\n".encode() + nvrtc.getCUBIN(program))
+        code_cache.write(job.file(nvrtc), f"{symbol}\n".encode() + nvrtc.getCUBIN(program))
 
 
 @contextmanager
@@ -60,7 +81,7 @@ def compiled(
 
 def built(cupy: Any, job: Job, names: list[str]) -> list[Any] | None:
     """These kernels on the current device, or None."""
-    if not (content := code_cache.read(job.file)):
+    if not (content := code_cache.read(job.file(cupy.cuda.nvrtc))):
         return None
     symbol, _, cubin = content.partition(b"\n")
     module = cupy.cuda.Module()

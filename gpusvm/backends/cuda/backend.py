@@ -26,6 +26,7 @@ from gpusvm.backends.cuda.screening import accepts_sums
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
 from gpusvm.backends.cuda.wave import CudaWave
+from gpusvm.backends.host_memory import HOST_SHARE
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Array, Batch, Cells, Expansion, Floats, Indices, Matrix, Precision, Result
 
@@ -33,11 +34,11 @@ from gpusvm.backends.protocol import Array, Batch, Cells, Expansion, Floats, Ind
 class CudaBackend:
     on_host = False
     uses_cells = True
-    memory_share = tuning.MEMORY_SHARE
 
     def __init__(self, index: int) -> None:
         self.device = Device(index)
         self.name = f"cuda:{index}"
+        self.memory_share = HOST_SHARE if self.device.is_integrated else tuning.MEMORY_SHARE
         self._kept = KeptVectors()
 
     def free_bytes(self) -> int:

@@ -1,25 +1,26 @@
 """The host's side of certify.cu: which passes a certificate runs, and in what order."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.cuda import driver, screening, squares, tuning
+from gpusvm.backends.cells import NEGLIGIBLE
+from gpusvm.backends.cuda import driver, screening, squares
 from gpusvm.backends.cuda.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.library_product import LibraryProduct
 from gpusvm.backends.cuda.pace import Pacer
-from gpusvm.backends.cuda.product import float64_cost
+from gpusvm.backends.cuda.product import bound_struct, float64_cost
 from gpusvm.backends.cuda.rows import RowBuffers
 from gpusvm.backends.cuda.screening import Method
 from gpusvm.backends.cuda.state import State
 from gpusvm.backends.cuda.streamed_pass import StreamedPass
-from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask, Precision
+from gpusvm.backends.rounding import NO_ERROR, UNDERFLOW, PassBound, pass_bound
+from gpusvm.backends.rules import HARMLESS_SHARE
 from gpusvm.backends.sharing import users_of_a_row
-
-NO_ERROR = ErrorBound(0.0, 0.0)
 
 
 class Certifier:
@@ -51,9 +52,11 @@ class Certifier:
         self._screen = None
         if precision == np.float32:
             with np.errstate(divide="ignore"):  # Σ|β| is at most the sum of the boxes' sizes.
-                allowed = tuning.HARMLESS_SHARE * goal / np.add.reduceat(batch.upper - batch.lower, batch.offsets[:-1])
-            found = screening.screens(rows, rows, demand, float(allowed.min()), cells)
-            self._screen = screening.first_trusted(found)
+                allowed = HARMLESS_SHARE * goal / np.add.reduceat(batch.upper - batch.lower, batch.offsets[:-1])
+            found = screening.screens(
+                rows, rows, demand, lambda error: error.at_most(self._rows.median_norm) <= allowed.min(), cells
+            )
+            self._screen = found[0] if found else None
 
     def kernel_keys(self) -> list[Any]:
         """Of the passes that it is sure or likely to launch."""
@@ -79,25 +82,32 @@ class Certifier:
                 self._subtract(subwave, status()["sources"], np.float64, method)
         subwave.launch_each("measure", self._wave)
 
+    @cached_property
+    def _float32_bound(self) -> PassBound:
+        rows = self._rows
+        if not isinstance(self._pass, GradientPass):  # A streamed block has row numbers of its own.
+            return PassBound(rows.float32_error, NO_ERROR, rows.float32_error)
+        left_out = np.exp(-NEGLIGIBLE[4]) if self._pass.cells else UNDERFLOW
+        return pass_bound(rows.kernel, rows.float32_error, rows.largest_norm, left_out, self._pass.sample)
+
     def _plan_move(self, subwave: SubWave, precise: Method | None, exact: bool) -> None:
         collapses = isinstance(self._pass, GradientPass) and self._pass.collapses
-        bound = self._rows.float32_error if self._precision == np.float32 and not collapses else None
+        has_bound = self._precision == np.float32 and not collapses and self._rows.float32_error
+        bound = self._float32_bound if has_bound else None
         cost = float64_cost(self._rows.device)
         users = 1
         if precise and isinstance(self._pass, GradientPass):
             cost = precise.work_per_value / self._pass.work_per_value(np.float32)
             if squares.prices_of(self._rows.device, precise, self._room):
                 users = users_of_a_row(subwave.sizes, self._rows.count)
-        float32 = driver.struct(*map(np.float64, bound or NO_ERROR))
+        float32 = (bound.fixed, bound.expected) if bound else (NO_ERROR, NO_ERROR)
         choice = np.float32(cost if bound else 0), np.int32(users), np.int32(exact)
-        subwave.launch_each(
-            "plan_move", self._wave, self._accuracy(precise, bool(bound or self._screen)), float32, *choice
-        )
+        accuracy = self._accuracy(precise, bool(bound or self._screen))
+        subwave.launch_each("plan_move", self._wave, accuracy, *map(bound_struct, float32), *choice)
 
     def _accuracy(self, method: Method | None, has_norms: bool) -> driver.Struct:
-        bound = driver.struct(*map(np.float64, (method and method.error) or NO_ERROR))
-        harmless_share = tuning.HARMLESS_SHARE if self._screen else 0.0
-        return driver.struct(self._rows.norms if has_norms else None, bound, np.float64(harmless_share))
+        bound = bound_struct((method and method.error) or NO_ERROR)
+        return driver.struct(self._rows.norms if has_norms else None, bound, np.float64(HARMLESS_SHARE))
 
     def _subtract(self, subwave: SubWave, sources: Counts, precision: Precision, method: Method | None) -> None:
         """From the anchor's gradient, for the subwave's problems that have sources."""
@@ -113,4 +123,5 @@ class Certifier:
         elif method:
             self._pass.subtract_precisely(method, subwave, sources, self._room, self._pacer)
         else:
-            self._pacer.run(self._pass.launches(subwave, int(sources.max()), precision, gradient))
+            weighted = self._float32_bound.weighted if precision == np.float32 else NO_ERROR
+            self._pacer.run(self._pass.launches(subwave, int(sources.max()), precision, gradient, weighted))

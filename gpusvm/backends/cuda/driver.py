@@ -4,18 +4,21 @@ import ctypes
 import functools
 import os
 import sys
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpusvm.backends.cuda import failures, free_memory, tuning
+from gpusvm.backends import host_memory
+from gpusvm.backends.cuda import ahead, failures, tuning
 from gpusvm.backends.cuda.loader import Loader
 from gpusvm.backends.errors import DeviceError
 
 DeviceArray: TypeAlias = Any  # cupy.ndarray
 
+POOLED_SHARE = 1 / 16  # of the free memory. Up to this much stays in CuPy's pool, uncounted, for the next allocations.
 STAGED_BYTES = 1 << 16  # A larger upload would leave as large a buffer in the pool of pinned memory.
 
 # By the operands' type: its cudaDataType, that of the result, and the cublasComputeType. CuPy doesn't name them all.
@@ -60,12 +63,40 @@ def device_index(array: DeviceArray) -> int:
 
 def selected(index: int) -> AbstractContextManager[None]:
     """`Device.selected`, for code that has an array but no `Device`."""
+    return _selected(failures.import_cupy(), index)
+
+
+@contextmanager
+def _selected(cupy: Any, index: int) -> Iterator[None]:
     refuse_if_forked()
-    return failures.guarded(failures.import_cupy(), index)
+    with failures.reported(cupy, f"cuda:{index}"), _current(cupy, index):
+        yield
+
+
+@contextmanager
+def _current(cupy: Any, index: int) -> Iterator[None]:
+    """Selecting a GPU opens a context on it, and every thread starts on GPU 0. So the earlier one is selected again
+    only if this process uses it.
+    """
+    runtime = cupy.cuda.runtime
+    earlier = runtime.getDevice()
+    runtime.setDevice(index)
+    try:
+        yield
+    finally:
+        if earlier != index and _is_open(earlier):
+            runtime.setDevice(earlier)
+
+
+def _is_open(index: int) -> bool:
+    flags, active = ctypes.c_uint(0), ctypes.c_int(0)
+    with suppress(AttributeError):  # A driver that can't say leaves the GPU alone.
+        _load_driver().cuDevicePrimaryCtxGetState(index, ctypes.pointer(flags), ctypes.pointer(active))
+    return bool(active.value)
 
 
 class LibraryError(Exception):
-    """cuBLAS is missing, or refuses. The device itself is still sound."""
+    """cuBLAS is missing, refuses or is wrong. The device itself is still sound."""
 
 
 class Struct:
@@ -110,7 +141,7 @@ class Event:
 
 
 class Device:
-    """One GPU. Work goes to CuPy's current stream on it, and CuPy's current device is left as it was."""
+    """One GPU. Work goes to CuPy's current stream on it."""
 
     def __init__(self, index: int) -> None:
         refuse_if_forked()
@@ -120,24 +151,27 @@ class Device:
         _note_start()
         self.index = index
         self._cupy = cupy
-        self.trusted: dict[str, bool] = {}  # each of cuBLAS's products that has been tried; see library_product.py
+        self.distrusted: set[str] = set()  # the types in which cuBLAS has failed; see library_product.py
         try:
-            with cupy.cuda.Device(index) as device:
-                self.capability = int(device.compute_capability)
+            with _current(cupy, index):
+                self.capability = int(cupy.cuda.Device().compute_capability)
                 failures.require_compiler(cupy, self.capability)
                 runtime.memGetInfo()  # Opens the context, which fails on a card that is full or in exclusive use.
             self.multiprocessors: int = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
             self.float64_slowdown: int = runtime.deviceGetAttribute(
                 runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index
             )
+            self.is_integrated = bool(runtime.deviceGetAttribute(runtime.cudaDevAttrIntegrated, index))
         except failures.cuda_errors(cupy) as error:
             raise DeviceError(f"cuda:{index} can't be opened ({error}). nvidia-smi shows what is using it.") from error
         self.loader = Loader(cupy, index, self.capability, self.selected)
 
     def selected(self) -> AbstractContextManager[None]:
         """A context in which this is the current device, and CUDA's errors become DeviceError or MemoryError."""
-        refuse_if_forked()
-        return failures.guarded(self._cupy, self.index)
+        return _selected(self._cupy, self.index)
+
+    def compiler_fault(self) -> str | None:
+        return ahead.compiler_fault(self._cupy.cuda.nvrtc, self.capability)
 
     def require_alive(self) -> None:
         """Raises DeviceError once any library's kernel has faulted in this process. It doesn't wait."""
@@ -158,7 +192,18 @@ class Device:
 
     def free_bytes(self) -> int:
         with self.selected():
-            return free_memory.free_bytes(self._cupy)
+            pool = self._cupy.get_default_memory_pool()
+            # The pool's own count of unused bytes includes parts of split blocks, which it can't release and which may
+            # be too small to use. So only what it does give back to the driver counts.
+            if pool.free_bytes() > POOLED_SHARE * self._free_beyond(pool):
+                pool.free_all_blocks()
+            return self._free_beyond(pool)
+
+    def _free_beyond(self, pool: Any) -> int:
+        """Within any limit on the pool. The driver of an integrated GPU takes the system's file cache to be in use."""
+        free = host_memory.free_bytes() if self.is_integrated else self._cupy.cuda.runtime.memGetInfo()[0]
+        limit = pool.get_limit()
+        return int(min(free, max(limit - pool.total_bytes(), 0)) if limit else free)
 
     def empty(self, shape: int | tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
         with self.selected():
@@ -294,6 +339,7 @@ class Device:
             kernel(grid, (block,), tuple(values))
 
 
+@functools.cache
 def _load_driver() -> Any:
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 

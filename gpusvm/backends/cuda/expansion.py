@@ -13,13 +13,14 @@ from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.library_product import LibraryProduct
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import launch_work
-from gpusvm.backends.cuda.product import Product, new_partial_sums
+from gpusvm.backends.cuda.product import Product, bound_struct, new_partial_sums
 from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.rows import COPY_BYTES, PRECOMPUTED, CudaRows
 from gpusvm.backends.cuda.screening import Demand, prediction_method
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
-from gpusvm.backends.kernel import ErrorBound, Kernel, Kind, suit_float32
+from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Array, Floats, Matrix, Precision
+from gpusvm.backends.rounding import NO_ERROR, ErrorBound, suit_float32
 
 
 class HostModel(NamedTuple):
@@ -31,7 +32,7 @@ class HostModel(NamedTuple):
 
 
 def no_doubt() -> driver.Struct:
-    return driver.struct(None, None, None, np.float64(0), np.float64(0), None, None)
+    return driver.struct(None, None, None, bound_struct(NO_ERROR), None, None)
 
 
 def launch_vote(
@@ -63,11 +64,13 @@ class CudaExpansion:
         else:
             self._vectors = kept or CudaRows(device, vectors, kernel, shift)
             self._sources = Lists(int(coef.shape[0]))
-            sizes = abs(coef).T
-            norms = device.download(self._vectors.norms)
-            totals = sizes @ np.ones(norms.size)
-            self._error_weights = (upload(totals), upload(sizes @ norms))
+            self._sizes = abs(coef)
+            self._norms = device.download(self._vectors.norms)
+            totals = self._sizes.sum(axis=0)
+            self._totals = upload(totals)
+            self._mean_norm = float(np.max(self._norms @ self._sizes / np.where(totals > 0, totals, 1)))
             self._suits_float32 = suit_float32(totals)
+            self._last_errors: tuple[ErrorBound, DeviceArray] = NO_ERROR, None
 
         if self._functions == 1:
             self._sources = self._sources._replace(coef=upload(coef.toarray().astype(np.float64).reshape(-1)))
@@ -115,10 +118,21 @@ class CudaExpansion:
         """Vote in float32, and list the rows whose winner that leaves in doubt."""
         doubtful = self._device.empty(rows.count, np.int32)
         count = self._device.zeros(1, np.int32)
-        doubt = driver.struct(*self._error_weights, rows.norms, *map(np.float64, bound), doubtful, count)
+        doubt = driver.struct(
+            self._totals, self._vector_errors(bound), rows.norms, bound_struct(bound), doubtful, count
+        )
         every = Lists(rows.count)
         launch_vote(self._device, self._values(rows, every, np.float32), every, n_classes, doubt, out)
         return Lists(int(self._device.download(count)[0]), doubtful)
+
+    def _vector_errors(self, bound: ErrorBound) -> DeviceArray:
+        """Each function's Σ|coef|·bound.of(norm). Most calls have the bound of the one before."""
+        last, errors = self._last_errors
+        if last != bound:
+            errors = self._device.upload(bound.of(self._norms) @ self._sizes)
+            self._device.synchronize()  # Later calls may come on other streams.
+            self._last_errors = bound, errors
+        return errors
 
     def _values(self, rows: CudaRows, which: Lists, precision: Precision, out: DeviceArray = None) -> DeviceArray:
         """f on the listed rows, shaped (listed rows, functions)."""
@@ -167,7 +181,7 @@ class CudaExpansion:
         if self._vectors is None or precision == np.float32:
             return Product(self._vectors, rows, precision)
         demand = Demand(self._sources.longest, count, self._chunk_bytes // 2)
-        return prediction_method(self._vectors, rows, demand).blocks
+        return prediction_method(self._vectors, rows, demand, self._mean_norm).blocks
 
     def _chunk_rows(self, X: Matrix, precision: Precision) -> int:
         vectors = self._vectors

@@ -44,13 +44,6 @@ def cuda_errors(cupy: Any) -> tuple[type[Exception], ...]:
 
 
 @contextmanager
-def guarded(cupy: Any, index: int) -> Iterator[None]:
-    """Make this device the current one, with its errors `reported`."""
-    with reported(cupy, f"cuda:{index}"), cupy.cuda.Device(index):
-        yield
-
-
-@contextmanager
 def reported(cupy: Any, device: str) -> Iterator[None]:
     """Turn CuPy's errors into DeviceError or MemoryError.
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpusvm.backends.cuda import driver, squares, tuning
 from gpusvm.backends.cuda.cells import DeviceCells
@@ -12,13 +13,14 @@ from gpusvm.backends.cuda.driver import Device, DeviceArray
 from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import CostedLaunch, Pacer, launch_work
-from gpusvm.backends.cuda.product import Product, new_partial_sums, sweep_struct, work_per_value
+from gpusvm.backends.cuda.product import UNWEIGHED, Product, Weighing, new_partial_sums, sweep_struct, work_per_value
 from gpusvm.backends.cuda.rows import DENSE, CudaRows
 from gpusvm.backends.cuda.screening import Method
 from gpusvm.backends.cuda.state import State
 from gpusvm.backends.cuda.tuning import ceil_div
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Indices, Mask, Precision
+from gpusvm.backends.rounding import NO_ERROR, SAMPLED_ROWS, ErrorBound, sampled_rows
 from gpusvm.backends.sharing import SumLists, candidates, unions_of
 
 PROJECT_LANES = 4  # threads a row in linear.cu
@@ -69,7 +71,13 @@ class Subtraction:
         self.partial = new_partial_sums(device, state.row.size)
 
     def launches(
-        self, product: Product, subwave: SubWave, sources: Lists, targets: Lists, gradient: DeviceArray
+        self,
+        product: Product,
+        subwave: SubWave,
+        sources: Lists,
+        targets: Lists,
+        gradient: DeviceArray,
+        weighing: Weighing = UNWEIGHED,
     ) -> Iterator[CostedLaunch]:
         """In windows of sources and, where a tile's side of them is still too much work, of targets."""
         covered = subwave.covered
@@ -83,7 +91,7 @@ class Subtraction:
         for skipped in range(0, targets.longest, span):
             some = targets._replace(longest=span, skipped=skipped)
             for first in range(0, sources.longest, window):
-                sums, sweep = product.sums(covered, sources, some, self.partial, first, window)
+                sums, sweep = product.sums(covered, sources, some, self.partial, first, window, weighing)
                 yield sums, work
                 yield self.finish(covered, sources, some, sweep, gradient, counted=product.counts_in_full), 0
 
@@ -134,9 +142,16 @@ class GradientPass:
         return Product(self._rows, self._rows, precision, self.cells)
 
     def launches(
-        self, subwave: SubWave, most_sources: int, precision: Precision, gradient: DeviceArray
+        self,
+        subwave: SubWave,
+        most_sources: int,
+        precision: Precision,
+        gradient: DeviceArray,
+        weighted: ErrorBound = NO_ERROR,
     ) -> Iterator[CostedLaunch]:
+        """A `weighted` bound, times each kernel value, is added to the anchor's error."""
         state = self._state
+        weighing = UNWEIGHED if weighted == NO_ERROR else Weighing(self._partial_errors, self._rows.norms, weighted)
         cache = self._rows.cache
         sources = Lists(most_sources, state.source_row, state.source_coef, state.offsets, state.source_count)
         targets = Lists(subwave.largest, state.target_row, None, state.offsets, state.target_count)
@@ -149,9 +164,9 @@ class GradientPass:
             yield subwave.covered.bind("separate", 1, tuning.threads_for(most_sources), *args), 0
             stored = Lists(most_sources, separated.row, separated.coef, state.offsets, separated.stored_count)
             reading = Product(cache.sources, cache.targets, precision)
-            yield from self._subtraction.launches(reading, subwave, stored, targets, gradient)
+            yield from self._subtraction.launches(reading, subwave, stored, targets, gradient, weighing)
             sources = stored._replace(offsets=separated.computed_offset, counts=separated.computed_count)
-        yield from self._subtraction.launches(self.product(precision), subwave, sources, targets, gradient)
+        yield from self._subtraction.launches(self.product(precision), subwave, sources, targets, gradient, weighing)
 
     def subtract_precisely(
         self, method: Method, subwave: SubWave, source_count: Counts, room: int, pacer: Pacer
@@ -195,6 +210,20 @@ class GradientPass:
         if done.any():
             device.write(self._partial[: sums.size], sums)
         return done
+
+    def sample(self) -> NDArray[np.float32]:
+        """K among a few rows, by the kernel that computes the working sets' blocks."""
+        device = self._rows.device
+        some = sampled_rows(self._rows.count)
+        values = device.zeros((some.size, SAMPLED_ROWS), np.float32)
+        self.product(np.float32).set_gram(
+            Coverage(device), Lists(some.size, device.upload(some)), values, SAMPLED_ROWS
+        )()
+        return device.download(values)[:, : some.size]
+
+    @cached_property
+    def _partial_errors(self) -> DeviceArray:
+        return new_partial_sums(self._rows.device, self._state.row.size)
 
     @cached_property
     def _separated(self) -> Separated:

@@ -21,7 +21,7 @@ _PLAIN = {
     "join.cu": ("gather", "search_line", "shorten"),
     "linear.cu": ("collapse", "project"),
     "nominate.cu": ("nominate",),
-    "operands.cu": ("copy_rows", "cut_rows"),
+    "operands.cu": ("copy_rows", "cut_rows", "check_int8", "check_float64"),
     "resume.cu": ("resume",),
     "separate.cu": ("separate",),
     "shrink.cu": ("activate", "sift", "close_up"),

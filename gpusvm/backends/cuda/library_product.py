@@ -5,6 +5,7 @@ tensor cores compute exactly (Ootomo, Ozaki and Yokota, 2024). With the sources'
 targets' as … b₁ b₀, one product of depth (l + 1)·d adds up all the aᵢ·bⱼ with i + j = l.
 """
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -16,9 +17,11 @@ from gpusvm.backends.cuda.kernels import Launch
 from gpusvm.backends.cuda.lists import Coverage, Lists
 from gpusvm.backends.cuda.pace import launch_work
 from gpusvm.backends.cuda.product import TILE_THREADS, Product, float64_cost, paired_form_work
-from gpusvm.backends.cuda.rows import DENSE, CudaRows, RowBuffers
+from gpusvm.backends.cuda.rows import DENSE, RowBuffers
 from gpusvm.backends.cuda.tuning import ceil_div, round_up
-from gpusvm.backends.kernel import UNIT_ROUNDOFF, Form, Kernel, Kind
+from gpusvm.backends.errors import DeviceWarning
+from gpusvm.backends.kernel import Form
+from gpusvm.backends.rounding import UNIT_ROUNDOFF
 
 TILE_SIDE = 64  # as in forms.cu. Both operands are padded to whole tiles.
 ALIGNMENT = 16  # bytes, for the integer tensor cores
@@ -87,14 +90,7 @@ class LibraryProduct:
         return 8 * side**2 + 2 * side * 8 * self._a.width
 
     def is_trusted(self) -> bool:
-        """On its first use on a device, each of the two methods must agree with the tile."""
-        trusted = self._device.trusted
-        if self._name not in trusted:
-            try:
-                trusted[self._name] = _agrees_with_the_tile(self._device, tuning.MOST_DIGITS if self._digits else 0)
-            except MemoryError:
-                return False
-        return trusted[self._name]
+        return self._name not in self._device.distrusted
 
     def gram(
         self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int, symmetric: bool = False
@@ -102,7 +98,7 @@ class LibraryProduct:
         """With `symmetric`, the sources are all the targets, or whole multiples of `side` at their start."""
         return partial(self._fill, sources, targets, out.reshape(-1), stride, symmetric)
 
-    def multiply(
+    def _multiply(
         self, down: DeviceArray, across: DeviceArray, out: DeviceArray, mirror: DeviceArray, stride: int
     ) -> None:
         """One square, of these row numbers."""
@@ -116,11 +112,25 @@ class LibraryProduct:
                 device.dot_products(a[:, :depth], b[:, -depth:], levels[level])
         else:
             device.dot_products(a, b, levels[0])
+        self._check(a, b, levels, down.size, across.size)
         sources = self._a.struct(np.float64), driver.struct(down, None, np.int32(down.size))
         targets = self._b.struct(np.float64), driver.struct(across, None, np.int32(across.size))
         products = driver.struct(levels, a_scales, b_scales, np.int32(len(levels)))
         args = self._tile.function, *sources, *targets, products, out, mirror, np.int64(stride)
         kernels.launch(device, ("forms", levels.itemsize), len(a) * len(b) // TILE_SIDE**2, TILE_THREADS, *args)
+
+    def _check(self, a: DeviceArray, b: DeviceArray, levels: DeviceArray, rows: int, columns: int) -> None:
+        """Raises LibraryError unless a product in each row and each column is right."""
+        device = self._device
+        wrong = device.zeros(1, np.int32)
+        sizes = rows, columns, len(a), len(b), len(levels), a.shape[1] // len(levels)
+        shape = driver.struct(*map(np.int32, sizes), wrong)
+        blocks = ceil_div(max(rows, columns) * tuning.WARP, tuning.THREADS)
+        kernels.launch(device, f"check_{self._name}", blocks, tuning.THREADS, shape, a, b, levels)
+        if device.download(wrong)[0]:
+            raise LibraryError(
+                f"cuBLAS gave wrong {self._name} products of {len(a)} × {len(b)} × {a.shape[1]} matrices."
+            )
 
     def _fill(self, sources: Lists, targets: Lists, out: DeviceArray, stride: int, symmetric: bool) -> None:
         down, across = sources.row_numbers(self._device), targets.row_numbers(self._device)
@@ -134,10 +144,12 @@ class LibraryProduct:
         self, down: DeviceArray, across: DeviceArray, out: DeviceArray, mirror: DeviceArray, stride: int
     ) -> None:
         try:
-            if self._device.trusted[self._name]:
-                return self.multiply(down, across, out, mirror, stride)
-        except LibraryError:
-            self._device.trusted[self._name] = False
+            if self.is_trusted():
+                return self._multiply(down, across, out, mirror, stride)
+        except LibraryError as error:
+            self._device.distrusted.add(self._name)
+            advice = "gpusvm's own kernels take over. Their results are as exact, but they are slower."
+            warnings.warn(f"{error} {advice}", DeviceWarning, stacklevel=1)
         except MemoryError:
             pass
         sources, targets = Lists(down.size, down), Lists(across.size, across)
@@ -165,18 +177,3 @@ class LibraryProduct:
 def multiply_rate(device: Device) -> float:
     """Float32 multiply-adds a second."""
     return device.multiprocessors / tuning.MULTIPLY_SECONDS
-
-
-def _agrees_with_the_tile(device: Device, digits: int) -> bool:
-    """On a block that is neither square nor symmetric, so that a wrong layout would show."""
-    X = np.random.default_rng(0).normal(size=(70, 40))
-    rows = CudaRows(device, X, Kernel(Kind.RBF, 0.02), None, DENSE)
-    down, across = (device.upload(numbers) for numbers in np.split(np.arange(70, dtype=np.int32), [3]))
-    found, expected = (device.empty((down.size, across.size), np.float64) for _ in range(2))
-    try:
-        LibraryProduct(rows, rows, digits, tuning.SQUARE_BYTES).multiply(down, across, found, None, across.size)
-    except LibraryError:
-        return False
-    lists = Lists(down.size, down), Lists(across.size, across)
-    Product(rows, rows, np.float64).gram(Coverage(device), *lists, expected, across.size)()
-    return bool(np.abs(device.download(found) - device.download(expected)).max() < tuning.PREDICTION_ERROR)

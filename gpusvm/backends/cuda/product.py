@@ -1,5 +1,7 @@
 """The two uses of the kernel tile: storing its values, and summing them against coefficients."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpusvm.backends.cuda import driver, tuning
@@ -12,6 +14,7 @@ from gpusvm.backends.cuda.rows import DENSE, PAIRED, PRECOMPUTED, RowBuffers
 from gpusvm.backends.cuda.tuning import ceil_div
 from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Precision
+from gpusvm.backends.rounding import NO_ERROR, ErrorBound
 
 TILE_THREADS = tuning.TILE_LANES**2
 
@@ -46,8 +49,27 @@ def new_partial_sums(device: Device, targets: int) -> DeviceArray:
     return device.empty(targets + spare_sums(device), np.float64)
 
 
-def sweep_struct(partial: DeviceArray, first_source: int, window: int, wanted_blocks: int, side: int) -> driver.Struct:
-    return driver.struct(partial, *map(np.int32, (first_source, window, wanted_blocks, side)))
+class Weighing(NamedTuple):
+    """As in sweep.cuh."""
+
+    partial: DeviceArray = None
+    norms: DeviceArray = None
+    bound: ErrorBound = NO_ERROR
+
+
+UNWEIGHED = Weighing()
+
+
+def sweep_struct(
+    partial: DeviceArray, first: int, window: int, wanted_blocks: int, side: int, weighing: Weighing = UNWEIGHED
+) -> driver.Struct:
+    errors, norms, bound = weighing
+    weighs = driver.struct(errors, norms, np.float32(bound.constant), np.float32(bound.per_norm))
+    return driver.struct(partial, *map(np.int32, (first, window, wanted_blocks, side)), weighs)
+
+
+def bound_struct(bound: ErrorBound) -> driver.Struct:
+    return driver.struct(np.float64(bound.constant), np.float64(bound.per_norm), np.int32(bound.power))
 
 
 def _wanted_blocks(device: Device) -> int:
@@ -121,14 +143,21 @@ class Product:
         return covered.bind((name, *self.variant), tiles, TILE_THREADS, *operands, *output)
 
     def sums(
-        self, covered: Coverage, sources: Lists, targets: Lists, partial: DeviceArray, first_source: int, window: int
+        self,
+        covered: Coverage,
+        sources: Lists,
+        targets: Lists,
+        partial: DeviceArray,
+        first_source: int,
+        window: int,
+        weighing: Weighing = UNWEIGHED,
     ) -> tuple[Launch, driver.Struct]:
         """The fused pass over a window of each problem's sources, and the `Sweep` that says where its sums are."""
         wanted = _wanted_blocks(covered.device)
         if self.cells and window <= tuning.LARGEST_SET * tuning.MOST_SETS:
             wanted = min(wanted, tuning.CELL_BLOCKS_PER_MULTIPROCESSOR * covered.device.multiprocessors)
         wanted //= covered.size
-        sweep = sweep_struct(partial, first_source, window, wanted, self._side)
+        sweep = sweep_struct(partial, first_source, window, wanted, self._side, weighing)
         target_tiles = ceil_div(targets.longest, self._side)
         blocks = min(target_tiles * ceil_div(window, self._side), max(target_tiles, wanted))
         operands = self.function, self._sources, sources.struct, self._targets, targets.struct

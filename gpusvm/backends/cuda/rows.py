@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import scipy.sparse as sp
 
 from gpusvm.backends.cuda import driver, kernels, tuning
 from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.kernel import NEAR_PAIR, ErrorBound, Kernel, Kind, Term
+from gpusvm.backends.kernel import NEAR_PAIR, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Floats, Indices, Matrix, Precision
+from gpusvm.backends.rounding import ErrorBound, float32_error
 
 # The layouts of rows.cuh.
 DENSE = "Dense"
@@ -149,7 +151,7 @@ class RowBuffers:
         elif self.layout == SPARSE:  # a lane's share, the warp's sum, and each further table that the source is in
             depth = min(depth, depth // tuning.WARP + 20 + depth // 1024)
         run = (4 * tuning.TILES[variant].per_thread - 1).bit_length()  # see sums.cu
-        return self.kernel.float32_error(max(self.largest_norm, other.largest_norm), depth, run, FUNCTION_ROUNDOFFS)
+        return float32_error(self.kernel, max(self.largest_norm, other.largest_norm), depth, run, FUNCTION_ROUNDOFFS)
 
     def put_dense(self, values: DeviceArray, shift: DeviceArray, count: int, first: int = 0) -> None:
         self._put_picked(values, self._features, None, shift, count, first)
@@ -208,6 +210,10 @@ class CudaRows(RowBuffers):
             self._prepare_in_pieces(X, shift)
         self.measure()
         self.float32_error = self.error_against(self)
+
+    @cached_property
+    def median_norm(self) -> float:
+        return float(np.median(self.device.download(self.norms)))
 
     def close(self) -> None:
         super().close()

@@ -5,6 +5,7 @@ for narrow rows, and int8 digits for wide ones. The choice goes by the device's 
 repeat.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,9 @@ from gpusvm.backends.cuda.cells import DeviceCells
 from gpusvm.backends.cuda.library_product import LibraryProduct, digit_share, multiply_rate, takes_digits
 from gpusvm.backends.cuda.product import Product
 from gpusvm.backends.cuda.rows import DENSE, PAIRED, RowBuffers
-from gpusvm.backends.kernel import UNIT_ROUNDOFF, ErrorBound, Form, Kernel, Kind, Term
+from gpusvm.backends.kernel import Form, Kind, Term
+from gpusvm.backends.rounding import UNIT_ROUNDOFF, ErrorBound, screening_error
+from gpusvm.backends.rules import TINY
 
 
 class Method(NamedTuple):
@@ -41,27 +44,31 @@ def exact_method(
 ) -> Method:
     tile = Product(a, b, np.float64, cells, form, layout=DENSE if a.sums_share else None)
     dgemm = None if _is_slow(a) else _library(a, b, tile, 0, demand, form)
-    return Method(tile, dgemm if dgemm and dgemm.is_trusted() else tile)
+    return Method(tile, dgemm or tile)
 
 
 def screens(
-    a: RowBuffers, b: RowBuffers, demand: Demand, allowed: float, cells: DeviceCells | None = None
+    a: RowBuffers,
+    b: RowBuffers,
+    demand: Demand,
+    suffices: Callable[[ErrorBound], bool],
+    cells: DeviceCells | None = None,
 ) -> list[Method]:
-    """Those that are cheaper than float64, the cheapest first. Digits keep a value's error `allowed` if they can."""
+    """Those that are cheaper than float64, the cheapest first. There are enough digits, if any number `suffices`."""
     tile = Product(a, b, np.float64, cells)
     largest_norm = max(a.largest_norm, b.largest_norm)
 
     def error_of(share: float) -> ErrorBound:
-        return a.kernel.screening_error(largest_norm, share)
+        return screening_error(a.kernel, largest_norm, share)
 
     if a.sums is not None:
         return [Method(tile, tile, error_of(a.sums_share))] if a.sums_share else []
     if not (_can_be_screened(a, b) and _seconds(a, tile, demand) > tuning.LEAST_PASS_SECONDS):
         return []
     paired = Product(a, b, np.float64, cells, layout=PAIRED)
-    found = [Method(paired, paired, error_of(paired_share(a.width)))]
+    found = [Method(paired, paired, error_of(paired_share(min(a.non_zeros, b.non_zeros))))]
     digits = tuning.FEWEST_DIGITS
-    while digits < tuning.MOST_DIGITS and error_of(digit_share(a, b, digits)).at_most(largest_norm) > allowed:
+    while digits < tuning.MOST_DIGITS and not suffices(error_of(digit_share(a, b, digits))):
         digits += 1
     if library := _library(a, b, tile, digits, demand):
         found.append(Method(tile, library, error_of(digit_share(a, b, digits))))
@@ -69,17 +76,22 @@ def screens(
     return sorted(cheaper, key=lambda method: method.work_per_value)
 
 
-def first_trusted(methods: list[Method]) -> Method | None:
-    trusted = (method for method in methods if isinstance(method.blocks, Product) or method.blocks.is_trusted())
-    return next(trusted, None)
+def prediction_method(vectors: RowBuffers, rows: RowBuffers, demand: Demand, mean_norm: float) -> Method:
+    """Each function stays within PREDICTION_ERROR·Σ|coef|·(K(vector, vector) + K(row, row))/2 of float64's.
 
+    `mean_norm` is that of the vectors, weighted by |coef|, in the function where it is largest.
+    """
+    kernel = rows.kernel
+    row_norm = rows.largest_norm
+    if kernel.kind == Kind.RBF:  # The error shrinks with K. As B ≤ 2A + 2‖a − b‖², K·B is at most 2A + 2/(eγ).
+        row_norm = min(row_norm, 2 * mean_norm + 1 / max(kernel.gamma, TINY))
+    allowed = tuning.PREDICTION_ERROR * (kernel.largest_value(mean_norm) + kernel.largest_value(row_norm)) / 2
 
-def prediction_method(vectors: RowBuffers, rows: RowBuffers, demand: Demand) -> Method:
-    largest_norm = max(vectors.largest_norm, rows.largest_norm)
-    allowed = tuning.PREDICTION_ERROR * _unit(rows.kernel, largest_norm)
-    methods = screens(vectors, rows, demand, allowed)
-    close = [method for method in methods if method.error and method.error.at_most(largest_norm) <= allowed]
-    return first_trusted(close) or exact_method(vectors, rows, demand)
+    def suffices(error: ErrorBound | None) -> bool:
+        return error is not None and error.of(mean_norm) + error.of(row_norm) <= allowed
+
+    close = [method for method in screens(vectors, rows, demand, suffices) if suffices(method.error)]
+    return close[0] if close else exact_method(vectors, rows, demand)
 
 
 def column_sums_method(rows: RowBuffers, demand: Demand) -> tuple[Product | LibraryProduct, float]:
@@ -88,7 +100,7 @@ def column_sums_method(rows: RowBuffers, demand: Demand) -> tuple[Product | Libr
     share = digit_share(rows, rows, tuning.MOST_DIGITS)
     if accepts_sums(rows, share):
         library = _library(rows, rows, exact.fused, tuning.MOST_DIGITS, demand, Form.SUM)
-        if library and library.is_trusted():
+        if library:
             return library, share
     return exact.blocks, 0.0
 
@@ -97,28 +109,23 @@ def accepts_sums(rows: RowBuffers, share: float) -> bool:
     """Whether sums over the columns that are off by this share are good enough for these rows' kernel."""
     if not (share and _can_be_screened(rows, rows)):
         return not share
-    error = rows.kernel.screening_error(rows.largest_norm, share).at_most(rows.largest_norm)
-    return error <= tuning.SUMS_ERROR * _unit(rows.kernel, rows.largest_norm)
+    error = screening_error(rows.kernel, rows.largest_norm, share).at_most(rows.largest_norm)
+    return error <= tuning.SUMS_ERROR * min(rows.kernel.largest_value(rows.largest_norm), 1.0)
 
 
-def paired_share(width: int) -> float:
-    """Of A + B, by which a dot product in pairs of floats may be off; see the `Paired` tile in tile.cuh.
+def paired_share(terms: float) -> float:
+    """Of A + B, by which a sum of so many non-zero products may be off in the `Paired` tile of tile.cuh.
 
     With u = 2⁻²⁴, the first sum stays under 1.5625(A + B), so a step loses at most τ = 1.5625u(A + B). Finding what it
     has lost takes three roundings of uτ each. Adding that to the second sum takes one more, of (k + 1)uτ in a slice's
     k-th column. The last term covers the splitting of the rows, the low parts' products, and the distance.
     """
     depth = tuning.TILES[PAIRED, 8].depth
-    return float((1.5625 * width * (3 + (depth + 3) / 2) + 40) * UNIT_ROUNDOFF**2)
+    return float((1.5625 * terms * (3 + (depth + 3) / 2) + 40) * UNIT_ROUNDOFF**2)
 
 
 def _is_slow(rows: RowBuffers) -> bool:
     return rows.device.float64_slowdown >= tuning.SLOW_FLOAT64
-
-
-def _unit(kernel: Kernel, largest_norm: float) -> float:
-    """Limits on the error shrink with a kernel whose values are all under 1."""
-    return min(kernel.largest_value(largest_norm), 1.0)
 
 
 def _has_dense_products(rows: RowBuffers) -> bool:
@@ -144,4 +151,5 @@ def _library(
     if tile.cells or not (is_long and _has_dense_products(a) and takes_digits(a, digits)):
         return None
     library = LibraryProduct(a, b, digits, demand.room, form, demand.targets)
-    return library if library.side and Method(tile, library).work_per_value < tile.work_per_value else None
+    pays = library.side and Method(tile, library).work_per_value < tile.work_per_value
+    return library if pays and library.is_trusted() else None

@@ -107,5 +107,5 @@ def set_bytes(variables: int) -> int:
 
 
 def problem_bytes(variables: int) -> int:
-    """The state, the partial sums, one working set and a problem's entries in the launches' tables."""
-    return 120 * variables + set_bytes(variables) + 3 * STATUS.itemsize
+    """The state, the partial sums and their bounds, one working set and a problem's entries in the launches' tables."""
+    return 128 * variables + set_bytes(variables) + 3 * STATUS.itemsize

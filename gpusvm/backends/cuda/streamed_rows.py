@@ -76,6 +76,10 @@ class StreamedRows:
         self.largest_norm = self.targets.largest_norm = self.sources.largest_norm
         self.float32_error = self.sources.error_against(self.sources)
 
+    @property
+    def median_norm(self) -> float:
+        return float(np.median(self.device.download(self.norms)))
+
     def load(self, into: RowBuffers, rows: NDArray[Any]) -> None:
         """Queue the copy and the preparation of these rows, at most `block_rows`."""
         block = self._X[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else self._X[rows]

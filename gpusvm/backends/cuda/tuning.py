@@ -70,10 +70,7 @@ LEAST_PASS_SECONDS = 2e-3  # A pass that the float64 tile does in less time repa
 LEAST_LIBRARY_SECONDS = 0.02  # The same for cuBLAS, which a process must first load.
 FEWEST_DIGITS = 3
 MOST_DIGITS = 6  # They hold 47 bits, about as many as the pair of floats that their products are added up in.
-# A free variable may keep an error of this share of the goal. Free gradients set the intercept, and differ by up to the
-# whole goal anyway.
-HARMLESS_SHARE = 0.01
-PREDICTION_ERROR = 1e-11  # the most that a default prediction may differ from float64's, as a share of Σ|coef|
+PREDICTION_ERROR = 1e-9  # the most that a default prediction may differ from float64's; see `prediction_method`
 # The same for a search's sums over the columns. Its held-out values come from them, and only need to be far within
 # `tol`.
 SUMS_ERROR = 1e-8

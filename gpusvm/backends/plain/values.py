@@ -24,6 +24,7 @@ class PlainValues:
     """NumPy's `Rows`. A line of the cache has one row's values against all the rows."""
 
     float32_error = None
+    median_norm = 0.0
     cells: Cells | None = None
 
     def __init__(self, rows: PlainRows) -> None:

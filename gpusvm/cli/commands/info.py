@@ -55,7 +55,7 @@ def _model(path: Path) -> dict[str, Any]:
 
 
 def _machine() -> dict[str, Any]:
-    from gpusvm.backends.devices import choose_backend, default_threads, gpu_present
+    from gpusvm.backends.devices import choose_backend, compiler_fault, default_threads, gpu_present
     from gpusvm.backends.errors import DeviceError
     from gpusvm.backends.host_memory import free_bytes
 
@@ -72,5 +72,5 @@ def _machine() -> dict[str, Any]:
         "free_memory_mb": free_bytes() >> 20,
         "gpu_present": bool(gpus) or gpu_present(),
         "gpus": gpus,
-        "gpu_problem": None if gpus else problem,
+        "gpu_problem": next(filter(None, map(compiler_fault, range(len(gpus)))), None) if gpus else problem,
     }

@@ -1,7 +1,7 @@
 """Step 8: bring every gradient up to date from its anchor, with float64 accuracy wherever it decides the gap.
 
 The move Δ from the anchor is applied in float64, or in float32 with a bound on the error, whichever costs less.
-A variable is *doubtful* if its g has an error and it is free, or g ± error reaches its group's top or bottom.
+A variable is *doubtful* if g ± error reaches its group's top or bottom, or if it is free and its error isn't harmless.
 Doubtful variables are computed afresh in float64. The free ones go first: their exact g pins the top and the bottom
 down, which halves the band of doubt about the others.
 """
@@ -12,8 +12,10 @@ from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
 from gpusvm.backends.cpu.runtime.threads import take_ticket
 from gpusvm.backends.cpu.steps.active import activate_all, list_targets, subtract_sums
 from gpusvm.backends.cpu.steps.state import FALLS, FREE, RISES, State, active_of, add_source, group_of, measure_gap
-from gpusvm.backends.kernel import ErrorBound
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask
+from gpusvm.backends.rules import HARMLESS_SHARE
+
+OWN_SHARE = 1 - 1e-5  # of the charge for a row's own term, that is taken back. The sum that holds it was rounded.
 
 
 @inlined
@@ -21,7 +23,8 @@ def _doubtful(state: State, problem: int, variable: int, gradient: float, error:
     flags = state.flags[variable]
     reaches_top = (flags & RISES != 0) & (gradient + error >= state.top[problem, group_of(flags)])
     reaches_bottom = (flags & FALLS != 0) & (gradient - error <= state.bottom[problem, group_of(flags)])
-    return (error > 0) & ((flags & FREE == FREE) | reaches_top | reaches_bottom)
+    is_harmful = (flags & FREE == FREE) & (error > HARMLESS_SHARE * state.goal[problem])
+    return (error > 0) & (is_harmful | reaches_top | reaches_bottom)
 
 
 @inlined
@@ -40,19 +43,28 @@ def _values(sources: int, targets: int, rows: int, users: int) -> float:
     return min(sources * targets, min(users * sources, rows) * min(users * targets, rows) / users)
 
 
+@inlined
+def _source_errors(state: State, start: int, count: int, errors: Floats) -> tuple[float, float]:
+    """Σ|Δ| and Σ|Δ|·error over the listed sources, where `errors` has an `ErrorBound.of` for each row."""
+    size = total = 0.0
+    for source in range(start, start + count):
+        size += abs(state.source_coef[source])
+        total += abs(state.source_coef[source]) * errors[state.source_rows[source]]
+    return size, total
+
+
 @compiled
 def plan_move(
     tickets: Counts,
     batch: Batch,
     state: State,
     which: Mask,
-    norms: Floats,
-    bound: ErrorBound,
+    expected: Floats,
     float64_cost: float,
     users: int,
     in_float32: Counts,
 ) -> None:
-    """List Δ as sources, counted in `in_float32` or else in the state. An infinite bound rules out float32."""
+    """List Δ as sources, counted in `in_float32` or else in the state. Without `expected` errors, it is the second."""
     while True:
         problem = take_ticket(tickets)
         if problem >= which.size:
@@ -62,20 +74,15 @@ def plan_move(
             continue
         activate_all(batch, state, problem)
         start = batch.offsets[problem]
-        end = batch.offsets[problem + 1]
         moved = state.source_count[problem] = _list_sources(batch, state, problem, 1.0)
-        if moved == 0 or np.isinf(bound.constant):
+        if moved == 0 or expected.size == 0:
             continue
-        constant, per_norm = 0.0, 0.0
-        for source in range(start, start + moved):
-            size = abs(state.source_coef[source])
-            constant += size * (bound.constant + bound.per_norm * norms[state.source_rows[source]])
-            per_norm += size * bound.per_norm
+        size, total = _source_errors(state, start, moved, expected)
         # The running gradient, stale where it was shrunk, predicts how many more would be doubtful.
         more_doubtful, support = 0, 0
-        for variable in range(start, end):
+        for variable in range(start, batch.offsets[problem + 1]):
             gradient, error = state.gradient[variable], batch.anchor_error[variable]
-            widened = error + constant + per_norm * norms[batch.row[variable]]
+            widened = error + total + size * expected[batch.row[variable]]
             more_doubtful += _doubtful(state, problem, variable, gradient, widened)
             more_doubtful -= _doubtful(state, problem, variable, gradient, error)
             support += batch.beta[variable] != 0
@@ -84,8 +91,40 @@ def plan_move(
         if by_float32 < float64_cost * _values(moved, rows, rows, users):
             state.source_count[problem] = 0
             in_float32[problem] = moved
-            for variable in range(start, end):
-                batch.anchor_error[variable] += constant + per_norm * norms[batch.row[variable]]
+
+
+@compiled
+def weigh_sources(batch: Batch, state: State, in_float32: Counts, weighted: Floats, coef: Floats) -> None:
+    """The lines of `coef` become Δ, |Δ| and |Δ|·error. Summed against K, the last two give a `PassBound`."""
+    for problem in range(in_float32.size):
+        for source in range(batch.offsets[problem], batch.offsets[problem] + in_float32[problem]):
+            coef[0, source] = state.source_coef[source]
+            coef[1, source] = abs(state.source_coef[source])
+            coef[2, source] = coef[1, source] * weighted[state.source_rows[source]]
+
+
+@compiled
+def add_errors(
+    batch: Batch, state: State, in_float32: Counts, fixed: Floats, weighted: Floats, constant: float, sums: Floats
+) -> None:
+    """Of a float32 pass. `sums` are those of `weigh_sources`, if there are any. `constant` is a part of `weighted`."""
+    for problem in range(in_float32.size):
+        start = batch.offsets[problem]
+        size, total = _source_errors(state, start, in_float32[problem], fixed)
+        source = start
+        target = start - 1
+        error = 0.0
+        for variable in range(start, batch.offsets[problem + 1] if in_float32[problem] else start):
+            row = batch.row[variable]
+            if variable == start or row != batch.row[variable - 1]:
+                target += 1
+                error = total + size * fixed[row]
+                if len(sums):
+                    error += sums[1, target] * weighted[row] + sums[2, target]
+                if source < start + in_float32[problem] and state.source_rows[source] == row:
+                    error -= OWN_SHARE * 2 * abs(state.source_coef[source]) * (weighted[row] - constant)
+                    source += 1
+            batch.anchor_error[variable] += error
 
 
 @compiled

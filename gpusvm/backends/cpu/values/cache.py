@@ -94,11 +94,12 @@ def _look_up(
 
 @compiled
 def _reorder_and_clear(jobs: Jobs, origin: Counts, coef: Floats, reordered: Floats, sums: Floats) -> None:
-    for job in range(jobs.source_count.size):
-        for s in range(jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]):
-            reordered[s] = coef[origin[s]]
-        for t in range(jobs.target_count[job] if jobs.source_count[job] else 0):
-            sums[jobs.target_start[job] + t] = 0.0
+    for line in range(len(coef)):
+        for job in range(jobs.source_count.size):
+            for s in range(jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]):
+                reordered[line, s] = coef[line, origin[s]]
+            for t in range(jobs.target_count[job] if jobs.source_count[job] else 0):
+                sums[line, jobs.target_start[job] + t] = 0.0
 
 
 class KernelCache:
@@ -172,6 +173,7 @@ class CachedValues:
 
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
         (hits, misses, origin) = self._divide(jobs, summing=True)
+        coef, sums = np.atleast_2d(coef, sums)
         reordered = np.empty_like(coef)
         _reorder_and_clear(jobs, origin, coef, reordered, sums)
         self._direct.sum(misses, reordered, sums)

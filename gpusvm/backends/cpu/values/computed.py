@@ -32,7 +32,7 @@ class Scratch(NamedTuple):
     sources: tile.Sources
     panel: tile.Panel
     tile: NDArray[Any]
-    sums: Floats  # of one function, for a panel
+    sums: Floats  # a panel's, for each line of a SUM
     picks: Indices  # the gathered sources that a panel needs
     least_exponent: NDArray[np.uint8]  # for each cell, its least exponent against a panel
 
@@ -81,8 +81,9 @@ def _multiply(
         if ticket >= jobs.first_item[-1]:
             return computed
         job, first_target, end_target = find_job(jobs, ticket, item)
-        for i in range(first_target, end_target if sink.kind == SUM else 0):
-            sink.sums[np.uint64(i)] = 0.0
+        for line in range(len(sink.coef)):
+            for i in range(first_target, end_target):
+                sink.sums[line, np.uint64(i)] = 0.0
         next_source = jobs.source_start[job]
         end_source = jobs.source_start[job] + jobs.source_count[job]
         while next_source < end_source:
@@ -102,6 +103,7 @@ def _multiply(
                 targets = target_rows.size
                 layouts.pack(layout, b, target_rows, panel)
                 tile.copy_norms(b, target_rows, panel.norms)
+                lowest, highest = tile.extremes(target_rows)
                 operands = layouts.Operands(source_rows, sources, target_rows, panel)
                 picked = source_rows.size
                 if limit:
@@ -113,17 +115,18 @@ def _multiply(
                     if share > 0:
                         tile.repair_near_pairs(share, a, source_rows, sources, run, b, target_rows, panel, values)
                     tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
+                    if function.sets_diagonal:
+                        tile.set_diagonal(source_rows, run, target_rows, lowest, highest, values)
                     sinks.drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
-                if sink.kind == SUM:
+                for line in range(len(sink.coef)):
                     for lane in range(targets):
-                        sink.sums[np.uint64(target + lane)] += at(sums, lane)
-                    for lane in range(PANEL):
-                        sums[lane] = 0.0
+                        sink.sums[line, np.uint64(target + lane)] += at(sums, line * PANEL + lane)
+                for i in range(len(sink.coef) * PANEL):
+                    sums[i] = 0.0
 
 
 NO_CELLS = Cells(np.empty(0, np.int32), np.empty((0, 0), np.uint8), np.empty(0, np.uint8))
 _NO_PLACES = np.empty(0, np.int64)
-_NO_FLOATS = np.empty(0)
 _NO_SUMS = np.empty((0, 0))
 
 
@@ -170,6 +173,7 @@ class ComputedValues:
         self._function = tile.kernel_parameters(kernel, max(a.largest_norm, b.largest_norm) if kernel.decays else 0.0)
         if form is not None:
             self._function = self._function._replace(form=int(form), near_pair_share=0.0)
+        self._has_unit_diagonal = a is b and kernel.decays and precision == np.float32 and form is None
         share = self._function.near_pair_share
         slowdown = (tuning.FLOAT64_COST if precision == np.float64 else 1) * (tuning.REPAIR_COST if share else 1)
         self.cost = float(slowdown * self.value_cost)
@@ -185,7 +189,7 @@ class ComputedValues:
         return self._a.paired_with(self._b)
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
-        self._run(jobs, Sink(STORE, place, values, _NO_FLOATS, NO_TERMS, 0, _NO_FLOATS))
+        self._run(jobs, Sink(STORE, place, values, _NO_SUMS, NO_TERMS, _NO_SUMS))
 
     def matrix(self, down: Indices, across: Indices) -> NDArray[Any]:
         """K[down, across], on all threads."""
@@ -205,7 +209,7 @@ class ComputedValues:
     def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
         """A job without sources leaves its sums as they were."""
         if self._a.kernel.kind != Kind.LINEAR:
-            self._run(jobs, Sink(SUM, _NO_PLACES, self._no_values, coef, NO_TERMS, 0, sums))
+            self._run(jobs, Sink(SUM, _NO_PLACES, self._no_values, np.atleast_2d(coef), NO_TERMS, np.atleast_2d(sums)))
             return
         _, targets, item = share_out(jobs, 1.0, PANEL, self.pool.threads)
         workers = self.pool.workers_for(targets * self._b.value_cost * linear.TERM_COST, jobs.first_item[-1])
@@ -221,11 +225,11 @@ class ComputedValues:
     def sum_many(self, sources: Indices, terms: Terms, functions: int) -> Floats:
         """A line for each function, and a column for each row of `b`, padded to whole vectors. `b` has no cells."""
         stride = -(-self._b.count // LINE) * LINE
-        sums = aligned_zeros(functions * stride, np.float64)
+        sums = aligned_zeros(functions * stride, np.float64).reshape(functions, stride)
         jobs = single_job(sources, np.arange(self._b.count, dtype=np.int32))
-        sink = Sink(SUM_MANY, _NO_PLACES, self._no_values, _NO_FLOATS, terms, stride, sums)
+        sink = Sink(SUM_MANY, _NO_PLACES, self._no_values, _NO_SUMS, terms, sums)
         self._run(jobs, sink, tuning.COEFFICIENT_COST * terms.coef.size / max(sources.size, 1))
-        return sums.reshape(functions, stride)
+        return sums
 
     def _run(self, jobs: Jobs, sink: Sink, sink_cost: float = 0.0) -> None:
         values, targets, item = share_out(jobs, self.cost + sink_cost, PANEL, self.pool.threads)
@@ -234,7 +238,9 @@ class ComputedValues:
             workers = self.pool.workers_for(work, jobs.first_item[-1])
             long = values * (self.cost + sink_cost) > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
-            args = self._function, *self._data, self._cells, limit, jobs, item, sink
+            # A certificate's bound needs the diagonal exact, also in the cache. A round's update is quicker without.
+            function = self._function._replace(sets_diagonal=self._has_unit_diagonal and len(sink.coef) != 1)
+            args = function, *self._data, self._cells, limit, jobs, item, sink
             computed = self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long)
             with self._counting:
                 self.kernel_values += sum(computed)
@@ -277,6 +283,6 @@ class ComputedValues:
         values = floats[: RUN * PANEL]
         norms = floats[RUN * PANEL : (RUN + 1) * PANEL]
         panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))
-        sums = aligned_zeros(PANEL, np.float64)
+        sums = aligned_zeros(sinks.MOST_LINES * PANEL, np.float64)
         least_exponent = np.empty(len(self._cells.exponent), np.uint8)
         return Scratch(layout, sources, panel, values, sums, np.empty(rows, np.int32), least_exponent)

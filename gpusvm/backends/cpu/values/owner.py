@@ -1,6 +1,6 @@
 """The one owner of a data set's kernel values. The rounds, the finish and a search all ask it for blocks and sums."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values, 
 from gpusvm.backends.cpu.values.shared_sums import prices_of, union_sums
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.values.symmetric import whole_matrix
-from gpusvm.backends.kernel import ErrorBound, Form
+from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Precision
+from gpusvm.backends.rounding import UNDERFLOW, ErrorBound, PassBound, float32_error, pass_bound, sampled_rows
 from gpusvm.backends.sharing import SumLists, unions_of
 
 
@@ -42,10 +43,21 @@ class KernelValues:
         return self.rows.largest_norm
 
     @cached_property
+    def median_norm(self) -> float:
+        return 0.0 if self.kernel.kind == Kind.PRECOMPUTED else float(np.median(self.rows.data.norms))
+
+    @cached_property
+    def pass_bound(self) -> PassBound:
+        assert self.float32_error is not None
+        some = sampled_rows(self.count)
+        sample = partial(self.computed(np.float32).matrix, some, some)
+        return pass_bound(self.kernel, self.float32_error, self.largest_norm, UNDERFLOW, sample)
+
+    @cached_property
     def float32_error(self) -> ErrorBound | None:
         if self._column_sums is None:
             return self.rows.float32_error
-        return self.kernel.float32_error(self.largest_norm, 0, tuning.SUM_RUN)  # No column is added in float32.
+        return float32_error(self.kernel, self.largest_norm, 0, tuning.SUM_RUN)  # No column is added in float32.
 
     @property
     def workload(self) -> Workload:
@@ -108,7 +120,7 @@ class KernelValues:
             self.computed(precision).store(jobs, place, out)
 
     def sums(self, jobs: Jobs, coef: Floats, out: Floats, precision: Precision) -> None:
-        """out[target] = Σ coef[source]·K. A job without sources leaves its part as it was."""
+        """out[target] = Σ coef[source]·K. Both may have several lines. A job without sources changes nothing."""
         (self._stored.get(precision) or self.computed(precision)).sum(jobs, coef, out)
 
     def certified_sums(self, jobs: Jobs, coef: Floats, out: Floats) -> None:

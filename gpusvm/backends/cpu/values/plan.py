@@ -41,7 +41,7 @@ class Plan(NamedTuple):
     reads_blocks: bool = False  # A block's scattered values are read from the store, and not computed again.
     symmetric_fill: bool = False  # The cache computes each pair of rows once, for the entries of both.
     shares_certificates: bool = False  # They may compute a value once for all its uses; see `backends.sharing`.
-    float64_cost: float = 1.0  # of a value in a sum, in float32 values. At 1, a certificate has no use for float32.
+    float64_cost: float = 1.0  # of a certificate's value, in float32 ones. At 1, a certificate has no use for float32.
 
 
 def plan_values(work: Workload) -> Plan:
@@ -49,15 +49,18 @@ def plan_values(work: Workload) -> Plan:
         return Plan(Route.GIVEN, reads_blocks=True)
     if _needs_most_of_the_matrix(work) and matrix_bytes(work.rows) <= work.budget:
         return Plan(Route.MATRIX, reads_blocks=True)
-    if work.kind == Kind.LINEAR:  # Its sums go through the weights w, which are float64.
+    # The linear kernel's sums go through the weights w, which are float64. Cells make a float64 certificate cheap,
+    # and it clears the running gradient of its rounding, which saves steps.
+    if work.kind == Kind.LINEAR or work.has_cells:
         return Plan(Route.COMPUTED)
     if not _repays_a_cache(work):
-        return Plan(Route.COMPUTED, shares_certificates=not work.has_cells, float64_cost=tuning.FLOAT64_COST)
+        with_bound = 1 + 2 * tuning.COEFFICIENT_COST / work.value_cost  # which takes two more sums
+        return Plan(Route.COMPUTED, shares_certificates=True, float64_cost=tuning.FLOAT64_COST / with_bound)
     return Plan(
         Route.CACHE,
         reads_blocks=not work.is_cheap,
         symmetric_fill=work.is_dear and work.rows >= tuning.SMALL_SEGMENT * work.segments,
-        shares_certificates=not work.has_cells,
+        shares_certificates=True,
         float64_cost=tuning.FLOAT64_COST * max(work.value_cost / tuning.READ_COST, 1.0),
     )
 
@@ -76,11 +79,6 @@ def _is_reused(work: Workload) -> bool:
     return not work.is_cheap or work.fits >= tuning.MANY_FITS
 
 
-def _can_be_cached(work: Workload) -> bool:
-    """Cells skip most values, and the linear kernel needs few."""
-    return work.allows_float32 and work.kind != Kind.LINEAR and not work.has_cells
-
-
 def _needs_most_of_the_matrix(work: Workload) -> bool:
     """The first working sets of many small classes do. So do a small problem's one block and its certificate."""
     if work.rows <= rules.WHOLE_SET and not work.is_cheap:
@@ -93,4 +91,4 @@ def _repays_a_cache(work: Workload) -> bool:
     """With fewer rows, one block holds a whole problem. The cache's index may take a quarter of the budget."""
     index_bytes = 8 * work.rows * work.segments
     fits = work.rows > rules.WHOLE_SET and 4 * index_bytes <= work.budget
-    return fits and _is_reused(work) and _can_be_cached(work)
+    return fits and _is_reused(work) and work.allows_float32

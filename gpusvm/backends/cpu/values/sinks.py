@@ -13,6 +13,7 @@ from gpusvm.backends.cpu.tuning import PANEL, RUN
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
 STORE, SUM, SUM_MANY = range(3)
+MOST_LINES = 3  # of a SUM: a certificate takes two more, for the bound on the first
 
 
 class Terms(NamedTuple):
@@ -28,14 +29,13 @@ class Sink(NamedTuple):
     """Sources and targets are numbered by their places in the jobs' lists."""
 
     # STORE: values[place[source] + target − the job's first target] = K
-    # SUM: sums[target] = Σ coef[source]·K
-    # SUM_MANY: sums[function·stride + target] += Σ coef·K over the terms
+    # SUM: sums[line, target] = Σ coef[line, source]·K
+    # SUM_MANY: sums[function, target] += Σ coef·K over the terms
     kind: int
     place: Counts
     values: NDArray[Any]
     coef: Floats
     terms: Terms
-    stride: int
     sums: Floats
 
 
@@ -86,7 +86,7 @@ def _next_term(function: Indices, term: int, last: int) -> int:
 
 
 @internal
-def _sum_terms(terms: Terms, run: int, targets: int, values: NDArray[Any], stride: int, sums: Floats) -> None:
+def _sum_terms(terms: Terms, run: int, targets: int, values: NDArray[Any], column: int, sums: Floats) -> None:
     """A function's sums stay in the first-level cache through all its terms in this run."""
     starts, function, line, coef = terms
     a = starts[run]
@@ -97,7 +97,7 @@ def _sum_terms(terms: Terms, run: int, targets: int, values: NDArray[Any], strid
         d = _next_term(function, c, last)
         weights = at(coef, a), at(coef, b) * (b > a), at(coef, c) * (c > b), at(coef, d) * (d > c)
         lines = at(line, a), at(line, b), at(line, c), at(line, d)
-        _add_four(values, lines, weights, targets, sums, at(function, a) * stride)
+        _add_four(values, lines, weights, targets, sums, at(function, a) * sums.shape[1] + column)
         a = d + 1
 
 
@@ -105,9 +105,10 @@ def _sum_terms(terms: Terms, run: int, targets: int, values: NDArray[Any], strid
 def drain(sink: Sink, first: int, run: Indices, column: int, targets: int, values: NDArray[Any], sums: Floats) -> None:
     """Use up one tile. Its sources are first + run, and its targets start at this column. `sums` is for a SUM."""
     if sink.kind == SUM:
-        _sum_tile(sink.coef[first:], run, targets, values, sums)
+        for line in range(len(sink.coef)):
+            _sum_tile(sink.coef[line][first:], run, targets, values, sums[line * PANEL :])
     elif sink.kind == SUM_MANY:
-        _sum_terms(sink.terms, (first + run[0]) // RUN, targets, values, sink.stride, sink.sums[column:])
+        _sum_terms(sink.terms, (first + run[0]) // RUN, targets, values, column, sink.sums)
     else:
         step = lanes(load(values, 0))
         whole = targets - targets % step

@@ -14,6 +14,7 @@ from gpusvm.backends.cpu.runtime.simd import at, fma, lanes, load, load_as_doubl
 from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
 from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_SPAN, LINE, READ_COST
 from gpusvm.backends.cpu.values.jobs import Jobs, find_job, share_out
+from gpusvm.backends.cpu.values.sinks import MOST_LINES
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
 COPIED_ROWS = 64  # of a block, in an item
@@ -74,26 +75,34 @@ def _four_starts(store: Store, rows: Indices, s: int, segment: int, low: int) ->
 
 
 @inlined
-def _sum_span(store: Store, rows: Indices, coef: Floats, segment: int, low: int, span: int, totals: Floats) -> None:
-    """Four sources at a time, while the next four are fetched. The last one repeats, with no weight."""
+def _sum_span(store: Store, rows: Indices, coef: Floats, first: int, segment: int, span: range, totals: Floats) -> None:
+    """Four sources at a time, while the next four are fetched. The last one repeats, with no weight.
+
+    Each line of `coef` has theirs from `first` on. Lines after the first find the values in the processor's cache.
+    """
     step = lanes(load(totals, 0))
     last = rows.size - 1
-    ahead = _four_starts(store, rows, 0, segment, low)
-    line = CACHE_LINE // store.values.itemsize
-    for k in range(span):
-        totals[k] = 0.0
+    size = span.stop - span.start
+    ahead = _four_starts(store, rows, 0, segment, span.start)
+    fetched = CACHE_LINE // store.values.itemsize
+    for line in range(len(coef)):
+        for k in range(size):
+            totals[line, k] = 0.0
     for s in range(0, rows.size, 4):
         b, c, d = min(s + 1, last), min(s + 2, last), min(s + 3, last)
         starts = ahead
-        ahead = _four_starts(store, rows, s + 4, segment, low)
-        weights = at(coef, s), at(coef, b) * (b > s), at(coef, c) * (c > b), at(coef, d) * (d > c)
-        for k in range(0, span - step + 1, step):
-            if not k & (line - 1):
-                for start in ahead:
-                    simd.prefetch(store.values, start + k)
-            _add_four(store.values, starts, weights, k, step, totals)
-        if span % step:
-            _add_four(store.values, starts, weights, span - span % step, span % step, totals)
+        ahead = _four_starts(store, rows, s + 4, segment, span.start)
+        for line in range(len(coef)):
+            own = coef[line][first:]
+            out = totals[line]
+            weights = at(own, s), at(own, b) * (b > s), at(own, c) * (c > b), at(own, d) * (d > c)
+            for k in range(0, size - step + 1, step):
+                if not (line | k & (fetched - 1)):
+                    for start in ahead:
+                        simd.prefetch(store.values, start + k)
+                _add_four(store.values, starts, weights, k, step, out)
+            if size % step:
+                _add_four(store.values, starts, weights, size - size % step, size % step, out)
 
 
 @compiled
@@ -106,15 +115,16 @@ def _sums(
         if ticket >= jobs.first_item[-1]:
             break
         job, first, end = find_job(jobs, ticket, item)
-        own = slice(jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job])
+        start = jobs.source_start[job]
+        rows = jobs.source_rows[start : start + jobs.source_count[job]]
         while first < end:
             beyond = _span_end(store, targets, first, end, CACHE_GAP)
-            segment, low = store.segment[targets[first]], store.position[targets[first]]
-            span = store.position[targets[beyond - 1]] + 1 - low
-            _sum_span(store, jobs.source_rows[own], coef[own], segment, low, span, totals)
-            for t in range(first, beyond):
-                total = at(totals, at(store.position, at(targets, t)) - low)
-                sums[np.uint64(t)] = total + at(sums, t) if adding else total
+            span = range(store.position[targets[first]], store.position[targets[beyond - 1]] + 1)
+            _sum_span(store, rows, coef, start, store.segment[targets[first]], span, totals)
+            for line in range(len(coef)):
+                for t in range(first, beyond):
+                    total = totals[line, np.uint64(at(store.position, at(targets, t)) - span.start)]
+                    sums[line, np.uint64(t)] = total + sums[line, np.uint64(t)] if adding else total
             first = beyond
 
 
@@ -153,7 +163,7 @@ class StoredValues:
     def __init__(self, store: Store, pool: Pool) -> None:
         self._store = store
         self._pool = pool
-        self._totals = cache(lambda worker: np.zeros(CACHE_SPAN + LINE))
+        self._totals = cache(lambda worker: np.zeros((MOST_LINES, CACHE_SPAN + LINE)))
         self._positions = cache(lambda worker: np.empty(CACHE_SPAN, np.int32))
 
     def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
@@ -170,6 +180,6 @@ class StoredValues:
         values, targets, item = share_out(jobs, float(READ_COST), CACHE_SPAN // 2, self._pool.threads)
         if work := values * READ_COST + targets * tuning.VARIABLE_COST:
             items = int(jobs.first_item[-1])
-            args = (self._store, jobs, item, coef, sums, adding)
+            args = (self._store, jobs, item, *np.atleast_2d(coef, sums), adding)
             workers = self._pool.workers_for(work, items)
             self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK, items=items)

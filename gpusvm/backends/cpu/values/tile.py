@@ -37,6 +37,7 @@ class KernelParameters(NamedTuple):
     coef0: float
     degree: int
     near_pair_share: float
+    sets_diagonal: bool = False  # A row's value with itself is set to 1, which rounding would miss.
 
 
 def kernel_parameters(kernel: Kernel, largest_norm: float) -> KernelParameters:
@@ -322,6 +323,28 @@ def apply_function(
         else:  # A form without a branch must not pass for another.
             for i in places:
                 store(tile, i, one * np.nan)
+
+
+@inlined
+def extremes(rows: Indices) -> tuple[int, int]:
+    lowest = highest = at(rows, 0)
+    for k in range(rows.size):
+        lowest = min(lowest, at(rows, k))
+        highest = max(highest, at(rows, k))
+    return lowest, highest
+
+
+@internal
+def set_diagonal(
+    source_rows: Indices, run: Indices, target_rows: Indices, lowest: int, highest: int, tile: NDArray[Any]
+) -> None:
+    """Lists mostly rise, so few sources lie between the `extremes` of the targets."""
+    for s in range(run.size):
+        row = at(source_rows, at(run, s))
+        if lowest <= row <= highest:
+            for lane in range(target_rows.size):
+                if at(target_rows, lane) == row:
+                    tile[np.uint64(s * PANEL + lane)] = 1
 
 
 @inlined
