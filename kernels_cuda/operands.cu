@@ -53,6 +53,7 @@ template <class In, class Out> __device__ void check(Checked shape, const In* a,
     for (int level = 0; level < shape.levels; ++level) {
         const int depth = (level + 1) * shape.depth;
         Out sum = 0, allowed = 0;
+#pragma unroll 1
         for (int k = lane(); k < depth; k += WARP) {
             const Out term = Out(a[row * width + k]) * b[(column + 1) * width - depth + k];
             sum += term;
