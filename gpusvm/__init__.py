@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gpusvm.estimators.regressors import SVR, NuSVR
     from gpusvm.io.model_file import load, save
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "SVC",
     "SVR",

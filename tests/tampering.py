@@ -30,7 +30,7 @@ METHODS = "pairs", "digits", "dgemm"
 
 def force_method(monkeypatch, method):
     """Have a GPU's precise passes use this, in small squares. Returns a call that says whether they have."""
-    devices.choose_backend("cuda")  # Its self-check must not count as a use.
+    monkeypatch.setattr(devices, "self_check", lambda backend: None)  # It must not count as a use.
     settings = {"LARGEST_SQUARE": 128, "BYTE_COST": 0, "CUT_COST": 0}
     settings |= {"LEAST_PASS_SECONDS": 0, "LEAST_LIBRARY_SECONDS": 0, "SQUARE_SECONDS": 0}
     settings |= {"SLOW_FLOAT64": np.inf if method == "dgemm" else 0, "FLOAT64_OVERHEAD": 100}

@@ -250,10 +250,11 @@ def test_labels_that_refuse_dlpack_are_left_to_numpy():
 
 
 def test_without_cupy_an_array_is_left_to_numpy(emulated, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    assert_array_equal(kernel_matrix(JaxArray(emulated, X)), kernel_matrix(X), strict=True)
-    with pytest.raises(TypeError, match=r"Use Tensor\.cpu"):
-        kernel_matrix(TorchTensor(emulated, X))
+    with monkeypatch.context() as patch:  # Undone after the emulator's end, it would put the emulator's CuPy back.
+        patch.setitem(sys.modules, "cupy", None)
+        assert_array_equal(kernel_matrix(JaxArray(emulated, X)), kernel_matrix(X), strict=True)
+        with pytest.raises(TypeError, match=r"Use Tensor\.cpu"):
+            kernel_matrix(TorchTensor(emulated, X))
 
 
 @pytest.mark.parametrize("form", ["csr_matrix", "csc_matrix"])
