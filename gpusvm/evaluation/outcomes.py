@@ -9,10 +9,10 @@ from sklearn import metrics
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
+from gpusvm.estimators.anomalies import as_signs
 from gpusvm.estimators.inputs import checked_weights
 from gpusvm.estimators.labels import checked_column, indicators, of_shape
 from gpusvm.estimators.threshold import LEVEL
-from gpusvm.evaluation.anomalies import as_signs
 from gpusvm.evaluation.models import Parts, place_of
 
 
