@@ -20,7 +20,9 @@ def problem(size=10, C=1.0, **fields):
 
 
 def stages_of(*problems, max_steps=None, rows=10_000, error=1e-6):
-    described = SimpleNamespace(count=rows, median_norm=1.0, largest_norm=1e4, float32_error=error and ErrorBound(0.0, error / 2))
+    described = SimpleNamespace(
+        count=rows, median_norm=1.0, largest_norm=1e4, float32_error=error and ErrorBound(0.0, error / 2)
+    )
     return Stages(described, pack(problems), TOL, max_steps, list(problems))
 
 

@@ -1,0 +1,35 @@
+"""Which rows are held out together: the one rule for probabilities, thresholds and the command line's folds."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpusvm.backends.protocol import Counts
+
+Split = tuple[Counts, Counts]  # the training rows and the held-out rows
+
+
+def shuffled_splits(count: int, label: Any, groups: Any, random_state: Any) -> list[Split]:
+    """So many folds, or one for each row or group if there are fewer. Each `label` is spread evenly over them.
+
+    The rows of a group stay together. Where there are no classes, give every row the same label.
+    """
+    from sklearn import model_selection  # which is slow to import
+
+    units = len(label) if groups is None else np.unique(groups).size
+    if units < 2:
+        raise ValueError(
+            f"Holding rows out takes at least two {'rows' if groups is None else 'groups'}, but there is one."
+        )
+    count = min(count, units)
+    sizes = np.unique(label, return_counts=True)[1]
+    is_stratified = sizes.size > 1 and sizes.max() >= count
+    if groups is None:
+        kind = model_selection.StratifiedKFold if is_stratified else model_selection.KFold
+    else:
+        kind = model_selection.StratifiedGroupKFold if is_stratified else model_selection.GroupKFold
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")  # Some folds then lack it, which does no harm.
+        splits = kind(count, shuffle=True, random_state=random_state).split(label, label, groups)
+        return [(train, test) for train, test in splits if test.size]
