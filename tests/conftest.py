@@ -16,7 +16,7 @@ REAL_GPU = [pytest.param("gpu", marks=pytest.mark.gpu)] if driver.gpu_present() 
 SLOW_DEVICES = {"emulator", "gpu"} if machine.emulated() else {"emulator"}  # as in a rehearsal of `bench gpu`
 # A machine with a GPU may have no way to install these. Only `-m gpu` goes on without them, so CI still needs them.
 OPTIONAL = {"dask", "distributed", "hypothesis", "matplotlib", "pandas", "polars", "pyarrow", "tqdm", "typer"}
-OPTIONAL |= {"onnx", "onnxruntime", "skl2onnx", "skops"}
+OPTIONAL |= {"onnx", "onnxruntime", "skl2onnx", "skops", "imblearn"}
 
 
 @contextmanager

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier, is_outlier_detector, is_regressor
 from sklearn.pipeline import Pipeline
-from sklearn.utils.class_weight import compute_class_weight
 from typer import BadParameter
 
 import gpusvm
@@ -53,27 +52,36 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     """`folds` is for a threshold. That is chosen first, so that a rule which can't be met loses no fit."""
     svm = job.svm
     threshold = None
-    rates = {}
     if fitting.threshold:
-        from gpusvm.cli.scoring import held_out_rates, held_out_threshold
+        from gpusvm.cli import scoring
 
-        threshold, said = held_out_threshold(job, fitting, folds, running)
-        rates = held_out_rates(job, said, threshold.pos_label)
+        held_out = scoring.held_out(job, folds, fitting, running)
+        (seen,) = held_out.outcomes()
+        threshold = scoring.threshold_for(job, seen, fitting, running)
     start = time.perf_counter()
     if fitting.checkpoint:
         svm.set_params(checkpoint=str(fitting.checkpoint))
     svm.set_params(verbose=console.shows_progress(running))
-    svm.fit(*((job.rows, job.y, job.weight) if job.ids is None else _by_id(job)))
+    rows, y, weight = (job.rows, job.y, job.weight) if job.ids is None else _by_id(job)
+    if job.skips_anomalies:
+        weight = (y > 0) * (1.0 if weight is None else weight)
+    svm.fit(rows, y, weight, **({"groups": job.groups} if is_classifier(svm) else {}))
     seconds = time.perf_counter() - start
+    if threshold and is_outlier_detector(svm):  # Its scores have a unit of their own.
+        (seen,) = held_out.outcomes(
+            Pipeline([("prepare", job.preparation), ("svm", svm)]) if held_out.parts.steps else svm
+        )
+        threshold = scoring.threshold_for(job, seen, fitting, replace(running, quiet=True))
     if is_regressor(svm) and not svm.fit_status_:
         some = np.random.default_rng(0).permutation(len(job.y))[: advice.ROWS]
         advice.check_cost(svm, [(job.y[some], svm.predict((job.rows if job.ids is None else job.X)[some]))])
     _remember_the_file(job, threshold.pos_label if threshold else job.positive)
     svm.set_params(verbose=False)
     if fitting.probability and is_regressor(svm):
-        estimates.add_error_scale(svm, job.y - _held_out_predictions(job, fitting.seed))
+        estimates.add_error_scale(svm, _held_out_errors(job, fitting, running))
     elif fitting.probability and not is_classifier(svm):
-        estimates.add_density_marks(svm, svm.decision_function(job.rows if job.ids is None else job.X))
+        values = svm.decision_function(job.rows if job.ids is None else job.X)
+        estimates.add_density_marks(svm, values[job.y > 0] if job.skips_anomalies else values)
     if fitting.libsvm:
         write_libsvm_model(svm, path, zero_based=bool(getattr(job.preparation, "zero_based", False)))
     else:
@@ -82,7 +90,7 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     return {
         "model": path,
         **described(svm, threshold),
-        **rates,
+        **(scoring.held_out_rates(seen, threshold) if threshold else {}),
         "rows": job.rows.shape[0],
         "seconds": round(seconds, 2),
     }
@@ -99,10 +107,10 @@ def _remember_the_file(job: Job, positive: Any) -> None:
     install(svm, model)
 
 
-def _held_out_predictions(job: Job, seed: int) -> Any:
-    from gpusvm.model_selection import cross_val_predict
+def _held_out_errors(job: Job, fitting: Fitting, running: Running) -> Any:
+    from gpusvm.cli.scoring import held_out
 
-    return cross_val_predict(*job.for_folds(), job.y, cv=job.folds(FOLDS, seed), params=job.fold_params)
+    return np.column_stack([seen.truth - seen.predicted for seen in held_out(job, FOLDS, fitting, running).outcomes()])
 
 
 def _libsvm_order(y: Any) -> Any:
@@ -114,15 +122,10 @@ def _libsvm_order(y: Any) -> Any:
 def _by_id(job: Job) -> tuple[Any, Any, Any]:
     """Test rows have a column for every id, so each training row goes to its id's place. Absent ids weigh nothing."""
     width = job.X.shape[1]
-    svm = job.svm
     source = np.zeros(width, np.intp)
     source[job.ids] = np.arange(job.ids.size)
     if (job.y[source][job.ids] != job.y).any():
         raise ValueError("Two rows of the precomputed kernel have the same id and different labels.")
-    if getattr(svm, "class_weight", None) == "balanced":
-        classes = np.unique(job.y)
-        weights = compute_class_weight("balanced", classes=classes, y=job.y)
-        svm.class_weight = dict(zip(classes.tolist(), weights.tolist(), strict=True))
     count = np.bincount(job.ids, minlength=width)
     gram = job.X[source]
     gram[count == 0] = 0

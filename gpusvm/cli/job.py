@@ -14,15 +14,19 @@ from gpusvm.cli import console
 from gpusvm.cli.data import PREFIX, column_for, name_of, read, require_labels, row_weights, target_of
 from gpusvm.cli.labels import (
     MOST_PLAIN_CLASSES,
+    PLUS_ONE,
     as_anomalies,
     as_signs_if_plain,
+    has_minus_one,
     is_quantity,
     is_zero_or_one,
+    meaning,
     positive_among,
 )
 from gpusvm.cli.options import Fitting, Reading, Running
 from gpusvm.cli.settings import class_weight_of, estimator_of
 from gpusvm.io import Dataset, Preparation
+from gpusvm.sklearn_private import _safe_indexing
 
 
 @dataclass
@@ -37,34 +41,33 @@ class Job:
     weight_column: str | None = None
     positive: Any = None  # the label in y that --positive names
     anomaly_label: str | None = None  # in the file, for a one-class model
+    skips_anomalies: bool = False  # A one-class model is fitted on the rows whose label is +1.
 
     @property
     def weight(self) -> Any:
-        return None if self.weight_column is None else self.X[self.weight_column].to_numpy(float)
+        """With a mean of 1, so that the column's unit doesn't multiply C."""
+        if self.weight_column is None:
+            return None
+        weight = self.X[self.weight_column].to_numpy(float)
+        weight = weight / weight.max()
+        return weight / weight.mean()
 
-    @property
-    def fold_params(self) -> dict[str, Any]:
-        """For the fits of `for_folds`. A column of weights is dropped, so that model is then a Pipeline."""
-        return {} if self.weight_column is None else {"svm__sample_weight": self.weight}
-
-    def for_folds(self, as_pipeline: bool = False) -> tuple[Any, Any]:
-        """An unfitted model and its input. A bare estimator's folds run as one batch."""
+    def for_folds(self, probabilities: bool = False, as_pipeline: bool = False) -> tuple[Any, Any]:
+        """An unfitted model and its input. A bare estimator's folds run as one batch. Probabilities change no label."""
+        svm = clone(self.svm)
+        if hasattr(svm, "probability") and not probabilities:
+            svm.set_params(probability=False)
         if self.preparation is None or (self.preparation.is_identity_ and not as_pipeline):
-            return clone(self.svm), self.rows
-        return clone(Pipeline([("prepare", self.preparation), ("svm", self.svm)])), self.X
+            return svm, self.rows
+        return Pipeline([("prepare", clone(self.preparation)), ("svm", svm)]), self.X
 
     def folds(self, count: int, seed: int) -> list[tuple[Any, Any]]:
-        """Shuffled and stratified, as in LIBSVM. More folds than rows, or than groups, leave one out."""
-        from sklearn import model_selection
+        from gpusvm.evaluation import held_out
 
-        has_classes = is_classifier(self.svm) or (is_outlier_detector(self.svm) and set(self.y.tolist()) == {-1, 1})
-        stratified = has_classes and self.y.ndim == 1 and np.unique(self.y, return_counts=True)[1].max() >= count
         if self.groups is not None and not self.groups.any():
             raise ValueError("--groups needs two groups or more, but all rows are in one.")
-        kind = "Stratified" * bool(stratified) + "Group" * (self.groups is not None) + "KFold"
-        count = max(2, min(count, len(self.y) if self.groups is None else int(self.groups.max()) + 1))
-        splitter = getattr(model_selection, kind)(count, shuffle=True, random_state=seed)
-        return list(splitter.split(self.y, self.y, self.groups))
+        splits = held_out.splits_of(self.svm, self.y, count, self.groups, seed)
+        return held_out.without_anomalies(splits, self.y) if self.skips_anomalies else splits
 
 
 def read_jobs(
@@ -76,15 +79,25 @@ def read_jobs(
     is_given = "precomputed" in fitting.kernel
     if len(svms) > 1 and (is_given or not tuning):
         raise BadParameter("Only tune takes several kernels, and precomputed can't be among them.")
-    words = [*(fitting.drop or ()), *filter(None, [fitting.groups])]
+    words = [*(fitting.drop or ()), *(fitting.text or ()), *filter(None, [fitting.groups])]
     if is_given and (fitting.scale or words or fitting.sample_weight):
-        raise BadParameter("--scale, --drop, --groups and --sample-weight don't go with a precomputed kernel.")
+        raise BadParameter("--scale, --drop, --text, --groups and --sample-weight don't go with a precomputed kernel.")
     texts = [*words, *(f"column {word}" for word in words)]  # The second are their names if the file has no header.
     # Index 0 of a precomputed kernel is an id.
     dataset = read(data, reading, running, zero_based=False if is_given else None, text_columns=texts)
     name = name_of(data)
+    codes = [column_for(name, dataset.X, word, "--text") for word in fitting.text or ()]
+    if set(codes) - set(texts):  # They were named by position, or in another case.
+        dataset = read(data, reading, replace(running, quiet=True), text_columns=[*texts, *codes])
+    weight_column = fitting.sample_weight and column_for(name, dataset.X, fitting.sample_weight, "--sample-weight")
+    if weight_column:
+        dataset = _with_weight(name, dataset, weight_column)
     y, positive = _labels(name, dataset, svms[0], fitting, tuning)
-    anomaly = _anomaly_label(dataset, fitting) if is_outlier_detector(svms[0]) else None
+    anomaly = None
+    skips_anomalies = False
+    if is_outlier_detector(svms[0]):
+        anomaly = _anomaly_label(dataset, fitting)
+        skips_anomalies = _skips_anomalies(name, dataset, y, fitting, running)
     if fitting.given_type is None and y.dtype.kind in "iuf" and (count := np.unique(y).size) > MOST_PLAIN_CLASSES:
         console.notes([f"Took the {count:,} different numbers as classes. For a regression, give -s 3."], running)
     if fitting.weights and not is_classifier(svms[0]):
@@ -94,19 +107,24 @@ def read_jobs(
         for svm in svms:
             svm.class_weight = class_weight
     if is_given:
-        return [replace(_with_given_kernel(name, dataset, svms[0], y), positive=positive, anomaly_label=anomaly)]
+        return [
+            replace(
+                _with_given_kernel(name, dataset, svms[0], y),
+                positive=positive,
+                anomaly_label=anomaly,
+                skips_anomalies=skips_anomalies,
+            )
+        ]
     if dataset.precomputed:
         raise ValueError(f"The rows of {name} start with 0:id, like a precomputed kernel's. Give -t 4.")
 
     X = dataset.X
     drop = [column_for(name, X, word, "--drop") for word in fitting.drop or ()]
-    groups = weight_column = None
+    groups = None
     if fitting.groups:
         drop.append(column_for(name, X, fitting.groups, "--groups"))
         groups = _groups(name, X[drop[-1]])
-    if fitting.sample_weight:
-        drop.append(weight_column := column_for(name, X, fitting.sample_weight, "--sample-weight"))
-        row_weights(name, X[weight_column])
+    drop += [weight_column] if weight_column else []
     prepared: dict[bool, tuple[Preparation, Any]] = {}
     jobs = []
     for svm in svms:
@@ -116,13 +134,31 @@ def read_jobs(
             fitted = Preparation(
                 scale=scale, drop=list(dict.fromkeys(drop)), target=target, zero_based=dataset.zero_based
             )
-            prepared[scale] = fitted, fitted.fit_transform(X)
+            rows = fitted.fit(_safe_indexing(X, y > 0)).transform(X) if skips_anomalies else fitted.fit_transform(X)
+            prepared[scale] = fitted, rows
         preparation, rows = prepared[scale]
         if svm.gamma == "auto" and dataset.zero_based:  # LIBSVM divides by the largest index
             svm.gamma = 1 / max(1, rows.shape[1] - 1)
-        jobs.append(Job(svm, preparation, X, rows, y, None, groups, weight_column, positive, anomaly))
+        jobs.append(Job(svm, preparation, X, rows, y, None, groups, weight_column, positive, anomaly, skips_anomalies))
     console.notes(dict.fromkeys(note for job in jobs for note in job.preparation.describe()), running)
     return jobs
+
+
+def _with_weight(data: str, dataset: Dataset, column: str) -> Dataset:
+    """Only the rows that have any, so that the others don't even enter the scaling."""
+    if not (used := row_weights(data, dataset.X[column]) > 0).any():
+        raise ValueError(f"Every weight in {column!r} of {data} is 0.")
+    return dataset._replace(X=dataset.X[used], y=None if dataset.y is None else dataset.y[used])
+
+
+def _skips_anomalies(data: str, dataset: Dataset, y: Any, fitting: Fitting, running: Running) -> bool:
+    """LIBSVM trains on all the rows of its files, whatever their labels."""
+    if y is None or y.ndim > 1 or (dataset.zero_based is not None and not fitting.positive) or (y > 0).all():
+        return False
+    if (y < 0).all():
+        raise ValueError(f"A one-class model is fitted on normal rows, but every row of {data} is labelled an anomaly.")
+    console.notes([f"The model is fitted without the {np.count_nonzero(y < 0):,} rows labelled as anomalies."], running)
+    return True
 
 
 def _labels(data: str, dataset: Dataset, svm: Any, fitting: Fitting, tuning: bool) -> tuple[Any, Any]:
@@ -157,7 +193,9 @@ def _anomaly_label(dataset: Dataset, fitting: Fitting) -> str | None:
     """LIBSVM's format needs some label in every row, so a 0 there may mean nothing."""
     if fitting.positive is None and dataset.zero_based is None and is_zero_or_one(dataset.y):
         return "1"
-    return fitting.positive
+    if fitting.positive is None or meaning(fitting.positive) != 1:
+        return fitting.positive
+    return PLUS_ONE if has_minus_one(dataset.y) else "1"
 
 
 def _with_given_kernel(data: str, dataset: Dataset, svm: Any, y: Any) -> Job:

@@ -14,6 +14,7 @@ from gpusvm.io.fields import tidy
 
 MOST_PLAIN_CLASSES = 20  # Numeric labels with no more values pass for classes.
 LONE_SHARE = 0.1
+PLUS_ONE = "+1"  # how a model spells its anomalies' label if that was 1 beside −1, against the usual coding
 UNCLEAR_ANOMALIES = (
     "The labels don't say which rows are anomalies. `train` and `evaluate` take their label as --positive."
 )
@@ -48,12 +49,21 @@ def as_anomalies(y: Any, positive: str | None, is_libsvm: bool, stored: str | No
     distinct, inverse = np.unique(y, return_inverse=True)
     labels = distinct.tolist()
     if positive is None and stored is not None and (len(labels) == 1 or label_named(stored, labels) is not None):
+        if stored != PLUS_ONE and meaning(stored) != -1 and has_minus_one(distinct):
+            raise ValueError(
+                f"The model's anomalies had the label {stored}, but these rows have -1, which usually marks them. "
+                "Name the anomalies' label with --positive."
+            )
         positive = stored
     if positive is not None:
         anomaly = label_named(positive, labels)
         return as_signs(distinct, positive if anomaly is None else anomaly)[inverse]
     plain = [int(own) if (own := meaning(label)) in (-1, 0, 1) else label for label in labels]
     return as_signs(np.array(plain, object), -1 if is_libsvm and plain == [1] else None)[inverse]
+
+
+def has_minus_one(y: Any) -> bool:
+    return any(meaning(label) == -1 for label in np.unique(y).tolist())
 
 
 def is_zero_or_one(y: Any) -> bool:

@@ -73,6 +73,7 @@ NewModel = Annotated[
     Path | None, Argument(metavar="MODEL", help="Where to save. By default DATA's name plus .model, in this folder.")
 ]
 Json = Annotated[bool, flag("--json", None, "Print the result as JSON.")]
+Html = Annotated[Path | None, flag("--html", "FILE", "Write the report as one self-contained page, with plots.")]
 Positive = Annotated[
     str | None, flag("--positive", "LABEL", "The class that matters or, for a one-class model, the anomalies' label.")
 ]
@@ -140,6 +141,9 @@ class Fitting:
         ),
     ] = None
     drop: Annotated[list[str] | None, flag("--drop", "COLUMN", "Leave out a table's column. Repeat it.")] = None
+    text: Annotated[
+        list[str] | None, flag("--text", "COLUMN", "Take a column's numbers as codes, and encode them. Repeat it.")
+    ] = None
     sample_weight: SampleWeight = None
     groups: Annotated[
         str | None, flag("--groups", "COLUMN", "Keep the rows that share this column's value in one fold.")

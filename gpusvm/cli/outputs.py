@@ -1,7 +1,11 @@
 """Output files: checked before the work, and written whole or not at all."""
 
+import bz2
+import gzip
+import lzma
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +15,7 @@ from gpusvm.storage.atomic import atomic_write, descriptor_of, require_writable
 MODEL = "a gpusvm model"
 LIBSVM_MODEL = "a LIBSVM model"
 ONNX_MODEL = "an ONNX model"
+COMPRESSORS: dict[str, Callable[[bytes], bytes]] = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
 
 
 def check_output(path: Path | None, *others: Path | str | None, replaces: tuple[str | None, ...] = (None,)) -> None:
@@ -58,6 +63,11 @@ def _kind_of(path: Path) -> str | None:
     return MODEL if is_model_file(path) else LIBSVM_MODEL if is_libsvm_model(path) else None
 
 
+def format_suffix(path: Path) -> str:
+    """The one before any that stands for compression."""
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
-        file.write(text.encode())
+        file.write(COMPRESSORS.get(path.suffix.lower(), bytes)(text.encode()))

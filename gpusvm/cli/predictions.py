@@ -36,7 +36,7 @@ class Predictions(NamedTuple):
 def predicted(svm: Any, rows: Any, with_probabilities: bool, likeliest: bool = False) -> Predictions:
     """Probabilities change no label, unless a row is to get its `likeliest` class, as in svm-predict."""
     if not with_probabilities or is_regressor(svm):
-        return Predictions(svm.predict(rows))
+        return Predictions(svm.predict(rows), one_class=is_outlier_detector(svm))
     if is_outlier_detector(svm) and (marks := estimates.stored(svm, estimates.MARKS)) is not None:
         inside = estimates.inlier_probability(marks, values := svm.decision_function(rows))
         return Predictions(np.where(values > 0, 1, -1), np.array([-1, 1]), np.column_stack([1 - inside, inside]), True)
@@ -48,8 +48,9 @@ def predicted(svm: Any, rows: Any, with_probabilities: bool, likeliest: bool = F
 
 
 def score_sign(svm: Any) -> int:
-    """What makes a lone decision value high for the class that matters."""
-    return -1 if fitted_of(svm).positive == 0 and fitted_of(svm).intercept.size == 1 else 1
+    """What makes a lone decision value high for the class that matters, which in a one-class model is the anomalies."""
+    first_matters = fitted_of(svm).positive == 0 and fitted_of(svm).intercept.size == 1
+    return -1 if first_matters or is_outlier_detector(svm) else 1
 
 
 def with_scores(found: Predictions, svm: Any, rows: Any) -> Predictions:
@@ -72,7 +73,15 @@ def as_libsvm(found: Predictions, label_order: list[Any] | None) -> str:
         labels = " ".join(f"{label:.17g}" for label in found.classes[order])
         head = ["label normal outlier" if found.one_class else f"labels {labels}"]
         lines = _extended(lines, found.probabilities[:, order], "g")
-    return "\n".join(head + (lines if found.scores is None else _extended(lines, found.scores, ".17g"))) + "\n"
+    if found.scores is not None:  # In this layout a one-class model's value has the sign of its prediction.
+        lines = _extended(lines, -found.scores if found.one_class else found.scores, ".17g")
+    return "\n".join(head + lines) + "\n"
+
+
+def as_flags(found: Predictions) -> Predictions:
+    """A one-class model's, with 1 for an anomaly and 0 for a normal row."""
+    probabilities = None if found.probabilities is None else found.probabilities[:, ::-1]
+    return found._replace(values=1 * (found.values < 0), classes=np.array([0, 1]), probabilities=probabilities)
 
 
 def _extended(lines: list[str], table: Any, style: str) -> list[str]:
@@ -95,15 +104,19 @@ def as_columns(found: Predictions, name: str | list[str], kept: dict[str, list[A
     return list(zip(head, columns, strict=True))
 
 
-def as_csv(columns: list[Column]) -> tuple[str, int]:
+def as_csv(columns: list[Column], delimiter: str = ",") -> tuple[str, int]:
     """The text, and how many cells got an apostrophe."""
     cells = [[name, *values] for name, values in columns]
     inert = [list(map(_inert, column)) for column in cells]
     changed = sum(new is not old for pair in zip(inert, cells, strict=True) for new, old in zip(*pair, strict=True))
     # A spreadsheet may split at these too, and so find a formula inside a label.
-    splits = any(re.search("[;\t\r]", cell) for column in inert for cell in column if isinstance(cell, str))
+    splits = any(
+        re.search(f"(?!{delimiter})[,;\t\r]", cell) for column in inert for cell in column if isinstance(cell, str)
+    )
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL)
+    writer = csv.writer(
+        text, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
+    )
     writer.writerows(zip(*inert, strict=True))
     return text.getvalue(), changed
 

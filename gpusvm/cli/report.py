@@ -1,5 +1,7 @@
 """The work of `gpusvm evaluate`."""
 
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from gpusvm.cli import console
 from gpusvm.cli.labels import as_anomalies, as_the_models, positive_among
 from gpusvm.cli.models import PredictionInput
 from gpusvm.cli.options import Running
+from gpusvm.cli.outputs import write_text
 from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation import Report, evaluate
 
@@ -28,6 +31,12 @@ def report_on(job: PredictionInput, positive: str | None, importance: bool, runn
         place = int(row["column"].removeprefix("x"))
         row["column"] = f"index {place + (not job.zero_based)}" if job.table is None else job.table.columns[place]
     return report
+
+
+def write_page(path: Path, report: Report, title: str) -> None:
+    if not (plots := find_spec("matplotlib") is not None):
+        console.tell("warning", 'The page has no plots. For them, run `pip install ".[plot]"` in a clone.')
+    write_text(path, report.to_html(title=title, plots=plots))
 
 
 def _labels(job: PredictionInput, positive: str | None, running: Running) -> tuple[Any, Any]:

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 from sklearn import metrics
-from sklearn.base import BaseEstimator, ClassifierMixin, is_outlier_detector, is_regressor
+from sklearn.base import BaseEstimator, ClassifierMixin, is_regressor
 from typer import BadParameter
 
 from gpusvm.cli import console
 from gpusvm.cli.job import Job
 from gpusvm.cli.options import Fitting, Running
 from gpusvm.estimators.threshold import Threshold
+from gpusvm.evaluation.held_out import HeldOut
 from gpusvm.evaluation.outcomes import Outcomes
 from gpusvm.evaluation.thresholds import best_threshold
-from gpusvm.model_selection import cross_val_predict
-from gpusvm.model_selection.jobs import final_step
 
 NEED_PROBABILITIES = "neg_log_loss", "neg_brier_score", "roc_auc_ov", "d2_log_loss", "d2_brier"
 OF_ONE_CLASS = (
@@ -28,14 +27,6 @@ OF_ONE_CLASS = (
     "positive_likelihood_ratio",
     "neg_negative_likelihood_ratio",
 )
-
-
-def model_for_folds(job: Job, metric: str = "", as_pipeline: bool = False) -> tuple[Any, Any]:
-    """`Job.for_folds`, without the probabilities unless the metric needs them. They change no label."""
-    model, X = job.for_folds(as_pipeline)
-    if hasattr(svm := final_step(model)[1], "probability") and not metric.startswith(NEED_PROBABILITIES):
-        svm.set_params(probability=False)
-    return model, X
 
 
 def positive_of(job: Job, purpose: str, running: Running) -> Any:
@@ -139,32 +130,23 @@ def check_threshold(job: Job, fitting: Fitting) -> None:
         raise ValueError("--threshold needs a classifier of two classes, or a one-class model.")
 
 
-def held_out_threshold(job: Job, fitting: Fitting, folds: int, running: Running) -> tuple[Threshold, Any]:
-    """Chosen on each row's value from the folds that didn't train on it. Also returns the labels that it gives them."""
+def held_out(
+    job: Job, folds: int, fitting: Fitting, running: Running, probabilities: bool = False, **options: Any
+) -> HeldOut:
+    model, X = job.for_folds(probabilities)
     splits = job.folds(folds, fitting.seed)
-    model, X = model_for_folds(job)
-    classes, truth = np.unique(job.y, return_inverse=True)
-    is_one_class = is_outlier_detector(job.svm)
-    if not is_one_class and any(np.ptp(truth[train]) == 0 for train, _ in splits):
-        raise ValueError("--threshold needs both classes among each fold's training rows, but one has too few.")
-    options: dict[str, Any] = {"cv": splits, "params": job.fold_params, "verbose": console.shows_progress(running)}
-    values = cross_val_predict(model, X, None if is_one_class else job.y, method="decision_function", **options)
-    if is_one_class:  # Its values grow with the number of rows.
-        values = values * len(splits) / (len(splits) - 1)
-    scores = np.column_stack([-values, values])
-    weight = np.ones(values.size) if job.weight is None else job.weight
-    used = weight > 0
-    seen = Outcomes(truth[used], None, weight[used], scores[used], classes.tolist())
-    place = seen.place(positive_of(job, "--threshold", running))
-    threshold = best_threshold(seen, place, *fitting.threshold)
-    return threshold, classes[np.where(scores[:, place] >= threshold.threshold, place, 1 - place)]
+    return HeldOut(model, X, job.y, splits, job.weight, job.groups, verbose=console.shows_progress(running), **options)
 
 
-def held_out_rates(job: Job, said: Any, label: Any) -> dict[str, float]:
+def threshold_for(job: Job, seen: Outcomes, fitting: Fitting, running: Running) -> Threshold:
+    return best_threshold(seen, seen.place(positive_of(job, "--threshold", running)), *fitting.threshold)
+
+
+def held_out_rates(seen: Outcomes, threshold: Threshold) -> dict[str, float]:
     """What a threshold achieves on the rows that chose it."""
-    weight = np.ones(len(said)) if job.weight is None else job.weight
-    counts = metrics.confusion_matrix(job.y == label, said == label, sample_weight=weight)
-    (passed, false_alarms), (missed, caught) = counts.tolist()
+    seen = seen.cut_at(threshold)
+    counts = seen.confusion()
+    (passed, false_alarms), (missed, caught) = (counts if seen.positive else counts[::-1, ::-1]).tolist()
     return {
         "held_out_sensitivity": caught / (caught + missed),
         "held_out_specificity": passed / (passed + false_alarms),

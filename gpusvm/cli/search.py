@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from scipy import stats
-from sklearn.base import clone, is_outlier_detector, is_regressor
+from sklearn.base import clone, is_classifier, is_outlier_detector, is_regressor
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from gpusvm.backends.kernel import BY_NAME, Form
 from gpusvm.cli import console
+from gpusvm.cli.guessing import guessing_score, warn_unless_better
 from gpusvm.cli.job import Job
 from gpusvm.cli.options import Fitting, Running
-from gpusvm.cli.scoring import model_for_folds, scorer_for
+from gpusvm.cli.scoring import NEED_PROBABILITIES, scorer_for
 from gpusvm.cli.settings import check_parameters
+from gpusvm.evaluation.held_out import fit_params
 from gpusvm.model_selection import GridSearchCV, RandomizedSearchCV
+
+UNEVEN = 4  # times the rarest class, that the commonest must exceed
 
 
 def search(
@@ -22,14 +26,14 @@ def search(
 ) -> dict[str, Any]:
     """The jobs differ in their kernels, and in the scaling that goes with them."""
     job = jobs[0]
-    metric = fitting.metric or _usual_metric(job.svm, fitting)
+    metric = fitting.metric or _usual_metric(job, fitting)
     # A large nu is infeasible for unequal classes. Any other failure is the user's to see at once.
     options: dict[str, Any] = {"error_score": np.nan if fitting.svm_type == "nu-svc" else "raise"}
     options |= {"checkpoint": str(fitting.checkpoint)} if fitting.checkpoint else {}
     options |= {"cv": job.folds(folds, fitting.seed), "verbose": console.shows_progress(running)}
     options |= {"scoring": scorer_for(job, metric, running), "refit": False}
     scalings_differ = any(other.preparation is not job.preparation for other in jobs)
-    model, X = model_for_folds(job, metric, as_pipeline=scalings_differ)
+    model, X = job.for_folds(metric.startswith(NEED_PROBABILITIES), as_pipeline=scalings_differ)
     prefix = "svm__" if hasattr(model, "steps") else ""
     grids = {own.svm.kernel: _grid(own, given) for own in jobs}
     spaces = []
@@ -37,6 +41,7 @@ def search(
         space = {
             prefix + name: _range_of(values) if draws else values for name, values in grids[own.svm.kernel].items()
         }
+        space |= {f"{prefix}class_weight": [None, "balanced"]} if _is_uneven(job) and not fitting.weights else {}
         space |= {f"{prefix}kernel": [own.svm.kernel]} if len(jobs) > 1 else {}
         spaces.append(space | ({"prepare__scale": [own.preparation.scale]} if scalings_differ else {}))
     if draws:
@@ -44,7 +49,7 @@ def search(
         done = RandomizedSearchCV(model, several, n_iter=draws, random_state=fitting.seed, **options)
     else:
         done = GridSearchCV(model, spaces, **options)
-    done.fit(X, job.y, **job.fold_params)
+    done.fit(X, job.y, **fit_params(model, job.weight, job.groups))
     if np.isnan(done.best_score_):
         raise ValueError(f"No candidate has a score for {metric} on every fold.")
     tried = [
@@ -57,15 +62,28 @@ def search(
     console.notes([f"The best {name}, {best[name]:g}, is at an end of the values tried." for name in ends], running)
     scores = zip(tried, done.cv_results_["mean_test_score"], done.cv_results_["std_test_score"], strict=True)
     candidates = [candidate | {"score": mean, "std": spread} for candidate, mean, spread in scores]
-    return {"metric": metric, "folds": done.n_splits_, "score": done.best_score_, "best": best, "tried": candidates}
+    guessing = guessing_score(job, options["scoring"], options["cv"])
+    warn_unless_better(done.best_score_, guessing, metric)
+    found = {"metric": metric, "folds": done.n_splits_, "score": done.best_score_, "guessing_score": guessing}
+    return found | {"best": best, "tried": candidates}
 
 
-def _usual_metric(svm: Any, fitting: Fitting) -> str:
+def _usual_metric(job: Job, fitting: Fitting) -> str:
     if fitting.threshold:  # It will move the cut, so only the ranking matters.
         return "average_precision"
-    if is_outlier_detector(svm):
-        return "balanced_accuracy"
-    return "r2" if is_regressor(svm) else "f1" if fitting.positive else "accuracy"
+    if is_regressor(job.svm):
+        return "r2"
+    if fitting.positive and is_classifier(job.svm):
+        return "f1"
+    return "balanced_accuracy" if is_outlier_detector(job.svm) or _is_uneven(job) else "accuracy"
+
+
+def _is_uneven(job: Job) -> bool:
+    """Whether a class is so rare that a model could do well by never predicting it."""
+    if not is_classifier(job.svm) or job.y.ndim > 1:
+        return False
+    sizes = np.bincount(np.unique(job.y, return_inverse=True)[1], job.weight)
+    return bool(UNEVEN * sizes.min() < sizes.max())
 
 
 def _grid(job: Job, given: dict[str, Any]) -> dict[str, list[float]]:

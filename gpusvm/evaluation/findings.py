@@ -20,6 +20,7 @@ class Findings:
         self.n_samples = outcomes.weight.size
         self.metrics: dict[str, float] = {}
         self.intervals: dict[str, tuple[float, float]] = {}
+        self.guessing: dict[str, float] = {}
         self.labels: list[Any] = []
         self.per_class: dict[Any, dict[str, float]] = {}
         self.averages: dict[str, dict[str, float]] = {}

@@ -10,7 +10,9 @@ from sklearn.inspection import permutation_importance
 from sklearn.utils import get_tags
 
 from gpusvm.backends.arrays import to_host
+from gpusvm.backends.protocol import Counts, Floats
 from gpusvm.estimators.inputs import checked_weights
+from gpusvm.estimators.labels import as_array
 from gpusvm.evaluation.models import Parts
 from gpusvm.evaluation.outcomes import Outcomes, observe, observe_each
 from gpusvm.sklearn_private import _num_samples, _safe_indexing
@@ -19,6 +21,7 @@ from gpusvm.sklearn_private import _num_samples, _safe_indexing
 REPEATS = 5
 MOST_ROWS = 10_000
 MOST_COLUMNS = 2000
+CLASS_ROWS = 200  # A class that has so many rows keeps at least as many in the sample.
 
 
 def metric_for(parts: Parts, seen: Outcomes) -> str:
@@ -34,8 +37,9 @@ def importance_of(
     model: Any, parts: Parts, X: Any, y: Any, sample_weight: Any, pos_label: Any, metric: str
 ) -> list[dict[str, Any]]:
     """An entry for each column that the model reads, the most important first."""
-    rows = np.sort(np.random.default_rng(0).permutation(_num_samples(X))[:MOST_ROWS])
-    weight = checked_weights(to_host(sample_weight), _num_samples(X))[rows]
+    weight = checked_weights(to_host(sample_weight), _num_samples(X))
+    rows = _sample(weight, None if y is None or parts.task == "regression" else as_array(to_host(y)))
+    weight = weight[rows]
     y = None if y is None else _safe_indexing(to_host(y), rows)
     X = _table(parts, X, rows)
 
@@ -51,6 +55,18 @@ def importance_of(
         {"column": names[k], "mean": float(found.importances_mean[k]), "std": float(found.importances_std[k])}
         for k in np.argsort(-found.importances_mean, kind="stable")
     ]
+
+
+def _sample(weight: Floats, y: Any) -> Counts:
+    """Random rows that have weight, with enough of each class. The scores don't depend on the classes' shares."""
+    import pandas as pd
+
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(weight))
+    kept = np.arange(rows.size) < MOST_ROWS
+    for column in () if y is None else y[rows].reshape(rows.size, -1).T:
+        by_class = pd.Series(column).groupby(column)
+        kept |= by_class.cumcount().to_numpy() < min(CLASS_ROWS, MOST_ROWS / by_class.ngroups)
+    return np.sort(rows[kept])
 
 
 def _table(parts: Parts, X: Any, rows: Any) -> Any:

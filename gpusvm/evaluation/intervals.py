@@ -9,6 +9,10 @@ Interval = tuple[float, float]
 
 Z = 1.959964  # standard errors to each side
 UNKNOWN = np.nan, np.nan
+# A variance that rests on fewer rows than these is usually far too small: rows that are ranked wrongly, and rows that
+# carry a mean loss.
+MISRANKED_ROWS = 5
+LOSS_ROWS = 10
 
 
 def effective_rows(weight: Floats) -> float:
@@ -34,9 +38,9 @@ def of_mean_loss(loss: Floats, weight: Floats, divisor: Floats | None = None) ->
     """Of a mean, or of a ratio of two means, of values that aren't negative. It is symmetric in the logarithm."""
     below = np.ones(loss.size) if divisor is None else divisor
     top, bottom = (float(np.average(values, weights=weight)) for values in (loss, below))
-    if loss.size < 2 or not bottom:
+    if not (top and bottom) or effective_rows(loss * weight) < LOSS_ROWS:
         return UNKNOWN
-    factor = np.exp(Z * _error(loss / top - below / bottom, weight)) if top else 1.0
+    factor = np.exp(Z * _error(loss / top - below / bottom, weight))
     return float(top / bottom / factor), float(top / bottom * factor)
 
 
@@ -64,8 +68,11 @@ def of_roc_auc(seen: Outcomes, area: float) -> Interval:
             influence[rows] += (beaten - np.average(beaten, weights=weight)) * seen.weight.sum() / weight.sum()
             fewest = min(fewest, effective_rows(weight))
     error = _error(influence / len(places), seen.weight)
-    # Where no pair is out of order there is no variance to go by, so the smallest class sets the width.
-    return wilson(area, area * (1 - area) / error**2 if error > 1e-12 else fewest)
+    count = area * (1 - area) / error**2 if error > 1e-12 else np.inf
+    # A share f of a class that ranks at random takes f/2 from the area, so each of its rows counts twice.
+    if fewest * min(area, 1 - area) < MISRANKED_ROWS or np.isinf(count):
+        count = min(count, 2 * fewest)
+    return wilson(area, count)
 
 
 def _share_below(values: Floats, others: Floats, weight: Floats) -> Floats:

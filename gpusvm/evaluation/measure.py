@@ -49,13 +49,18 @@ def evaluate(
     if pos_label is not None and (parts.task == "regression" or parts.has_several_targets):
         raise ValueError(argument("pos_label", text="pos_label") + " names a class, but this model has none to choose.")
     if parts.has_several_targets:
-        report = _of_several(parts, list(observe_each(parts, X, y, sample_weight)))
+        report = report_of(parts, list(observe_each(parts, X, y, sample_weight)))
     else:
-        report = _of_one(parts, observe(parts, X, y, sample_weight, pos_label, calibration=True))
+        report = report_of(parts, [observe(parts, X, y, sample_weight, pos_label, calibration=True)])
     if importance:
         report.importance_metric = metric_for(parts, report._outcomes)
         report.importance = importance_of(model, parts, X, y, sample_weight, pos_label, report.importance_metric)
     return report
+
+
+def report_of(parts: Parts, each: list[Outcomes]) -> Report:
+    """From the outcomes for each target."""
+    return _of_several(parts, each) if parts.has_several_targets else _of_one(parts, each[0])
 
 
 def _of_one(parts: Parts, seen: Outcomes) -> Report:
@@ -68,6 +73,7 @@ def _of_one(parts: Parts, seen: Outcomes) -> Report:
         _add_classes(report, seen)
         _add_chosen_class(report, seen)
         _add_probabilities(report, seen)
+        _add_guessing(report, seen)
     if parts.task == "novelty":
         report.metrics["outlier_share"] = _mean(seen.predicted == 0, seen.weight)
         report.intervals["outlier_share"] = intervals.of_share(seen.predicted == 0, seen.weight)
@@ -158,9 +164,28 @@ def _add_probabilities(report: Report, seen: Outcomes) -> None:
         "brier_score": squares / 2 if len(seen.known) == 2 else squares,
         "log_loss": -np.log(np.clip(own, np.finfo(float).eps, 1)),
     }
+    # A rare class has most of the loss, and the other rows can't show how much.
+    has_enough = seen.focus is None or np.count_nonzero(seen.truth == seen.focus) >= intervals.LOSS_ROWS
     for name, loss in losses.items():
         report.metrics[name] = _mean(loss, seen.weight)
-        report.intervals[name] = intervals.of_mean_loss(loss, seen.weight)
+        report.intervals[name] = intervals.of_mean_loss(loss, seen.weight) if has_enough else intervals.UNKNOWN
+
+
+def _add_guessing(report: Report, seen: Outcomes) -> None:
+    """The figures of giving every row the commonest class, and the same score."""
+    shares = np.bincount(seen.truth, seen.weight, len(seen.labels)) / seen.weight.sum()
+    if (present := np.count_nonzero(shares)) < 2:
+        return
+    figures = {
+        "accuracy": shares.max(),
+        "error_rate": 1 - shares.max(),
+        "balanced_accuracy": 1 / present,
+        "roc_auc": 0.5,
+    }
+    figures |= {} if seen.chosen is None else {"average_precision": shares[seen.chosen]}
+    report.guessing = {name: float(value) for name, value in figures.items() if name in report.metrics}
+    if all(report.metrics[name] <= report.guessing[name] + 1e-12 for name in ("accuracy", "balanced_accuracy")):
+        report.notes.append("The model's predictions are no better than always guessing the commonest class.")
 
 
 def _add_tube(report: Report, seen: Outcomes) -> None:

@@ -12,8 +12,10 @@ from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.anomalies import as_signs
 from gpusvm.estimators.inputs import checked_weights
 from gpusvm.estimators.labels import checked_column, indicators, of_shape
-from gpusvm.estimators.threshold import LEVEL
+from gpusvm.estimators.threshold import LEVEL, Threshold
 from gpusvm.evaluation.models import Parts, place_of
+
+BY_ROW = "truth", "predicted", "weight", "scores", "leads", "probabilities"
 
 
 @dataclass(eq=False)
@@ -35,14 +37,21 @@ class Outcomes:
 
     @classmethod
     def pooled(cls, each: list["Outcomes"]) -> "Outcomes":
-        names = [
-            "truth",
-            "predicted",
-            "weight",
-            *(n for n in ("scores", "probabilities") if getattr(each[0], n) is not None),
-        ]
-        joined: dict[str, Any] = {name: np.concatenate([getattr(seen, name) for seen in each]) for name in names}
+        joined: dict[str, Any] = {}
+        for name in BY_ROW:
+            parts = [getattr(seen, name) for seen in each]
+            joined[name] = None if any(part is None for part in parts) else np.concatenate(parts)
         return replace(each[0], **joined, epsilon=np.nan)
+
+    def of_rows(self, rows: Any) -> "Outcomes":
+        return replace(self, **{name: own[rows] for name in BY_ROW if (own := getattr(self, name)) is not None})
+
+    def cut_at(self, threshold: Threshold) -> "Outcomes":
+        """With the predictions of that threshold, between two classes."""
+        place = self.labels.index(threshold.pos_label)
+        predicted = np.where(self.scores[:, place] >= threshold.threshold, place, 1 - place)
+        cut = threshold.threshold if place else 2 * LEVEL[threshold.response_method] - threshold.threshold
+        return replace(self, predicted=predicted, cut=cut, positive=place, chosen=place)
 
     @property
     def known(self) -> list[Any]:
@@ -93,9 +102,18 @@ class Outcomes:
 
 
 def observe(
-    parts: Parts, X: Any, y: Any, sample_weight: Any, pos_label: Any = None, calibration: bool = False
+    parts: Parts,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    pos_label: Any = None,
+    calibration: bool = False,
+    classes: Any = None,
 ) -> Outcomes:
-    """For a one-class model, `pos_label` marks the anomalies in y. `calibration` asks for the probabilities too."""
+    """For a one-class model, `pos_label` marks the anomalies in y. `calibration` asks for the probabilities too.
+
+    `classes` are those of all the data, where the model is that of a fold which may have lacked some.
+    """
     if y is None and parts.task != "novelty":
         raise ValueError(f"y is needed to evaluate {type(parts.final).__name__}. Only a one-class model does without.")
     rows = parts.transform(X)
@@ -109,14 +127,28 @@ def observe(
     predicted, scores, leads = parts.decide(rows)
     weight = checked_weights(to_host(sample_weight), predicted.size)
     used = weight > 0
-    places, labels = (None, parts.classes) if y is None else encode(parts, y, used, pos_label)
-    seen = Outcomes(places, predicted[used], weight[used], scores[used], labels, parts.cut, parts.positive)
-    seen.method = parts.method if np.isfinite(seen.scores).all() else None
-    seen.leads = None if leads is None else leads[used]
-    seen.chosen = parts.chosen if pos_label is None or parts.task == "novelty" else place_of(pos_label, parts.classes)
-    if calibration and (table := scores if seen.method == "predict_proba" else parts.probabilities(rows)) is not None:
-        seen.probabilities = table[used] if table.shape == scores.shape and np.isfinite(table).all() else None
-    return seen
+    method = parts.method if np.isfinite(scores[used]).all() else None
+    table = None
+    if calibration and (table := scores if method == "predict_proba" else parts.probabilities(rows)) is not None:
+        table = table if table.shape == scores.shape and np.isfinite(table).all() else None
+    classes = classes or parts.classes
+    if classes != parts.classes:
+        columns = np.array([classes.index(label) for label in parts.classes])
+        predicted = columns[predicted]
+        scores = _widened(scores, columns, len(classes), scores.min())
+        table = None if table is None else _widened(table, columns, len(classes), 0.0)
+        leads = None
+    places, labels = (None, classes) if y is None else encode(parts, y, used, pos_label, classes)
+    chosen = parts.chosen if pos_label is None or parts.task == "novelty" else place_of(pos_label, classes)
+    seen = Outcomes(None, predicted, weight, scores, labels, parts.cut, parts.positive).of_rows(used)
+    leads, table = (None if own is None else own[used] for own in (leads, table))
+    return replace(seen, truth=places, method=method, leads=leads, chosen=chosen, probabilities=table)
+
+
+def _widened(table: Floats, columns: Any, count: int, filler: float) -> Floats:
+    wide = np.full((len(table), count), filler)
+    wide[:, columns] = table
+    return wide
 
 
 def observe_each(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Iterator[Outcomes]:
@@ -139,11 +171,11 @@ def observe_each(parts: Parts, X: Any, y: Any, sample_weight: Any) -> Iterator[O
             yield seen
 
 
-def encode(parts: Parts, y: Any, used: Any, anomaly: Any = None) -> tuple[Any, list[Any]]:
+def encode(parts: Parts, y: Any, used: Any, anomaly: Any = None, classes: Any = None) -> tuple[Any, list[Any]]:
     """Each used row's place in a list of labels, which begins with the model's."""
     y = checked_column(to_host(y), used.size, parts.final)
     values = (as_signs(y, anomaly) if parts.task == "novelty" else y)[used].tolist()
-    classes = parts.classes
+    classes = classes or parts.classes
     seen = set(values)
     unknown = sorted(seen.difference(classes), key=str)
     if any(isinstance(label, float) and not label.is_integer() for label in unknown):

@@ -10,7 +10,7 @@ from gpusvm.evaluation import page, tables
 from gpusvm.evaluation.findings import Findings
 
 FIELDS = "task", "estimator", "n_samples", "metrics", "intervals", "labels", "per_class", "averages", "confusion_matrix"
-OPTIONAL_FIELDS = "pos_label", "per_target", "importance", "importance_metric"
+OPTIONAL_FIELDS = "pos_label", "guessing", "per_target", "importance", "importance_metric"
 
 
 class Report(Findings):
@@ -36,7 +36,10 @@ class Report(Findings):
         With probabilities: ``brier_score`` and ``log_loss``. With a ``pos_label``: that class's ``precision``,
         ``recall`` and ``average_precision``.
     intervals : dict
-        The two ends of a 95% confidence interval, for each of the ``metrics`` that measures the model's quality.
+        The two ends of a 95% confidence interval, for each of the ``metrics`` that measures the model's quality. Both
+        are NaN where too few rows bear on the figure for an interval to be trusted.
+    guessing : dict
+        With class labels, the ``metrics`` of always guessing the commonest class.
     pos_label : label or None
         The class that matters, if ``evaluate`` or the model names one.
     labels : list
@@ -64,7 +67,7 @@ class Report(Findings):
     def to_dict(self) -> dict[str, Any]:
         """The attributes as JSON's types. ``per_class`` becomes a list, each entry with its ``label``."""
         fields = {name: getattr(self, name) for name in (*FIELDS, "notes")}
-        fields |= {name: value for name in OPTIONAL_FIELDS if (value := getattr(self, name)) not in (None, ())}
+        fields |= {name: value for name in OPTIONAL_FIELDS if (value := getattr(self, name)) not in (None, (), {})}
         return _plain(fields | {"per_class": [{"label": label, **row} for label, row in self.per_class.items()]})
 
     def to_json(self, *, indent: int | None = None) -> str:

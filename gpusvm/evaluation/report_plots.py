@@ -80,7 +80,10 @@ def plot_scores(report: Findings, *, pos_label: Any = None, ax: Any = None) -> A
     seen.require_scores()
     if pos_label is None and seen.chosen is not None and len(seen.known) > 2 and seen.can_rank(seen.chosen):
         pos_label = seen.labels[seen.chosen]
-    values, groups, cut, name = _score_groups(seen, class_names(report), pos_label)
+    if report.task == "novelty" and pos_label in (None, -1):
+        values, groups, cut, name = _anomaly_groups(seen)
+    else:
+        values, groups, cut, name = _score_groups(seen, class_names(report), pos_label)
     ax = axes(ax)
     entries = []
     edges = _bin_edges(values[np.isfinite(values)], cut or 0.0)
@@ -182,6 +185,14 @@ def _bin_edges(values: Any, cut: float) -> Any:
     return cut + step * np.arange((low - cut) // step - 1, (high - cut) // step + 3)
 
 
+def _anomaly_groups(seen: Outcomes) -> tuple[Any, list[Any], float | None, str]:
+    """As `_score_groups`, with a score that is high for anomalies."""
+    groups = [("all rows", seen.weight > 0)]
+    if seen.truth is not None:
+        groups = [("inlier", seen.truth == 1), ("outlier", seen.truth == 0)]
+    return seen.scores[:, 0], groups, seen.cut_for(0), "anomaly score (the decision value, negated)"
+
+
 def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any, list[Any], float | None, str]:
     """The values, their named groups, the threshold and the axis's name."""
     unit = "probability" if seen.method == "predict_proba" else "decision value"
@@ -192,8 +203,6 @@ def _score_groups(seen: Outcomes, names: list[str], pos_label: Any) -> tuple[Any
         if seen.leads is not None:
             return seen.leads[:, k], groups, 0.0, f"lead of {names[k]} over its closest rival ({unit})"
         return seen.scores[:, k], groups, seen.cut_for(k) if classes == 2 else None, f"{unit} for {names[k]}"
-    if seen.truth is None:
-        return seen.scores[:, 1], [("all rows", seen.weight > 0)], seen.cut, "decision value (outliers are below 0)"
     known = seen.truth < classes
     if classes == 2:
         groups = [(names[0], seen.truth == 0), (names[1], seen.truth == 1), ("other labels", ~known)]

@@ -4,16 +4,22 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.metrics import roc_curve
 from sklearn.model_selection import FixedThresholdClassifier
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.estimators.threshold import Threshold
-from gpusvm.evaluation.held_out import held_out_scores, training_rows
+from gpusvm.estimators.anomalies import as_signs
+from gpusvm.estimators.inputs import checked_weights
+from gpusvm.estimators.labels import checked_column
+from gpusvm.estimators.threshold import Threshold, split_threshold
 from gpusvm.evaluation.models import parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe
+from gpusvm.evaluation.overlap import holds_support_vectors
+from gpusvm.sklearn_private import _num_samples
 
 RULES = "corner", "f1", "sensitivity", "specificity", "precision"
+NEEDS_TWO_CLASSES = "choose_threshold needs a classifier of two classes, or a one-class model."
 ROUNDING = 1e-12  # in a rate
 
 
@@ -26,17 +32,18 @@ def choose_threshold(
     at_least: float | None = None,
     pos_label: Any = None,
     sample_weight: Any = None,
+    cv: Any = None,
+    groups: Any = None,
 ) -> FixedThresholdClassifier:
     """Choose where a two-class or one-class model's scores are cut.
 
-    Give it rows that the model wasn't trained on. If its support vectors show that these are its training rows, the
-    scores come from five-fold cross-validation instead, since its own would promise too much.
+    A model's scores on its own training rows promise too much. So either give it new rows, or pass `cv`.
 
     Parameters
     ----------
     model : estimator
         Any fitted classifier of two classes, or a one-class model. Its scores are its decision values, or else its
-        probabilities. It isn't changed.
+        probabilities. It isn't changed. With a `cv` other than "prefit" it needn't be fitted.
     X, y : arrays
         The rows and their labels. For a one-class model the anomalies have 1 and the others 0, or else −1 and +1.
     rule : {"corner", "f1", "sensitivity", "specificity", "precision"}, default="corner"
@@ -49,7 +56,14 @@ def choose_threshold(
         The decision values are negated for ``classes_[0]``. If a one-class model's y has other labels than −1 and +1,
         this is the one that marks the anomalies.
     sample_weight : array, default=None
-        How much each row counts.
+        How much each row counts. With `cv`, that holds for the fits too.
+    cv : int, splitter, iterable or "prefit", default=None
+        With a number of shuffled folds or one of scikit-learn's splitters, a copy of the whole model is fitted on each
+        fold and on all the rows, and the threshold comes from the held-out scores. A one-class model is fitted on the
+        normal rows only. By default the rows are taken to be new, and are refused if they hold more of an SVM's
+        support vectors than duplicates explain. "prefit" leaves out that check.
+    groups : array, default=None
+        With `cv`, the rows of a group, such as one patient's visits, stay in one fold.
 
     Returns
     -------
@@ -57,18 +71,50 @@ def choose_threshold(
         Ready to ``predict`` on host arrays. Its ``threshold`` lies midway between two rows' values.
     """
     check_rule(rule, at_least)
+    anomaly = None
+    if is_outlier_detector(inner := split_threshold(model)[0]) and set(np.ravel(to_host(y)).tolist()) != {-1, 1}:
+        anomaly, pos_label = pos_label, None
+    if cv is None or (isinstance(cv, str) and cv == "prefit"):
+        if groups is not None:
+            raise ValueError("groups only says how rows are held out, so it needs a cv such as cv=5.")
+        seen = _on_new_rows(model, X, y, sample_weight, anomaly, check=cv is None)
+    else:
+        model, seen = _on_folds(inner, X, y, sample_weight, anomaly, cv, groups)
+    return best_threshold(seen, seen.place(pos_label), rule, at_least).applied_to(model)
+
+
+def _on_new_rows(model: Any, X: Any, y: Any, sample_weight: Any, anomaly: Any, check: bool) -> Outcomes:
     parts = parts_of(model)
     if parts.task == "regression" or len(parts.classes) != 2:
-        raise ValueError("choose_threshold needs a classifier of two classes, or a one-class model.")
-    anomaly = None
-    if parts.task == "novelty" and y is not None and set(np.ravel(to_host(y)).tolist()) != {-1, 1}:
-        anomaly, pos_label = pos_label, None
+        raise ValueError(NEEDS_TWO_CLASSES)
     seen = observe(parts, X, y, sample_weight, anomaly)
-    if count := training_rows(parts, X, y):
-        held_out = held_out_scores(parts, X, y, sample_weight, count)
-        seen.scores[: len(held_out)] = held_out
-    place = seen.place(pos_label)
-    return best_threshold(seen, place, rule, at_least).applied_to(model)
+    if check and holds_support_vectors(parts, X):
+        raise ValueError(
+            "These rows hold the model's support vectors, so it was trained on them, and a threshold from their scores "
+            'would not hold on new rows. Pass cv=5 to cross-validate and refit, or cv="prefit" if the rows are new.'
+        )
+    return seen
+
+
+def _on_folds(
+    model: Any, X: Any, y: Any, sample_weight: Any, anomaly: Any, cv: Any, groups: Any
+) -> tuple[Any, Outcomes]:
+    """The model fitted on all the rows, and their held-out scores."""
+    from gpusvm.evaluation import held_out  # which imports the searches
+
+    X, groups = to_host(X), to_host(groups)
+    y = checked_column(to_host(y), _num_samples(X), model)
+    weight = None if sample_weight is None else checked_weights(to_host(sample_weight), y.size)
+    if is_outlier_detector(model):
+        y = as_signs(y, anomaly)
+    elif not is_classifier(model) or np.unique(y).size != 2:
+        raise ValueError(NEEDS_TWO_CLASSES)
+    splits = held_out.splits_of(model, y, cv, groups)
+    if is_outlier_detector(model):
+        splits = held_out.without_anomalies(splits, y)
+    folds = held_out.HeldOut(model, X, y, splits, weight, groups)
+    final = held_out.fitted_alike(model, X, y, weight, groups)
+    return final, folds.outcomes(final)[0]
 
 
 def check_rule(rule: str, at_least: Any) -> None:

@@ -8,7 +8,10 @@ from typer import Argument
 
 from gpusvm.cli import console
 from gpusvm.cli.options import STREAM, Data, Model, Reading, Running, flag, switch
-from gpusvm.cli.outputs import check_output, write_text
+from gpusvm.cli.outputs import check_output, format_suffix, write_text
+
+DELIMITERS = {".csv": ",", ".tsv": "\t"}
+OTHER_FORMATS = ".feather", ".json", ".npy", ".npz", ".xls", ".xlsx", ".zip", ".zst"  # in which text would be misread
 
 
 def predict(
@@ -26,7 +29,7 @@ def predict(
 ) -> None:
     """Predict each row of DATA. It takes svm-predict's flags.
 
-    LIBSVM data gets svm-predict's layout, unless OUT ends in .csv or .parquet. Other data gets CSV.
+    LIBSVM data gets svm-predict's layout, unless OUT ends in .csv, .tsv or .parquet. Other data gets CSV.
 
     \b
     Examples:
@@ -42,6 +45,9 @@ def predict(
 
     out = None if str(out) == STREAM else out
     check_output(out, data, model)
+    suffix = format_suffix(out) if out else ""
+    if out and (suffix in OTHER_FORMATS or suffix == ".parquet" != out.suffix.lower()):
+        raise ValueError(f"Predictions can't be written as {out.name}. Use .csv, .tsv, .parquet or .txt.")
     job = ready_to_predict(data, model, reading, running, keep=keep or ())
     found = predictions.predicted(job.svm, job.rows, bool(probability), likeliest=job.loaded.is_libsvm)
     if job.loaded.threshold:
@@ -61,10 +67,10 @@ def predict(
             text = (estimates.error_model(scale) + text).strip()
             fields = fields | {"sigma": scale.squeeze()}
     if out:
-        if out.suffix.lower() == ".parquet":
+        if suffix == ".parquet":
             predictions.write_parquet(out, _columns(found, job))
         else:
-            write_text(out, _layout(found, job, as_table=out.suffix.lower() == ".csv"))
+            write_text(out, _layout(found, job, DELIMITERS.get(suffix)))
         console.result("" if running.quiet else text, fields, running.as_json)
     elif running.as_json:
         extra = {"predictions": found.values, "classes": found.classes, "probabilities": found.probabilities}
@@ -73,7 +79,7 @@ def predict(
         )
         console.result("", fields | extra | ({"kept": job.kept} if keep else {}), True)
     else:
-        console.result(_layout(found, job, as_table=False).removesuffix("\n"), {}, False)
+        console.result(_layout(found, job, None).removesuffix("\n"), {}, False)
         if text and not running.quiet:
             print(text, file=sys.stderr)
 
@@ -85,15 +91,16 @@ def _columns(found: Any, job: Any) -> Any:
 
     if fitted_of(job.svm).anomaly_label in (None, "-1"):
         return predictions.as_columns(found, job.target or "prediction", job.kept)
-    return predictions.as_columns(found._replace(values=1 * (found.values < 0)), "anomaly", job.kept)
+    return predictions.as_columns(predictions.as_flags(found), "anomaly", job.kept)
 
 
-def _layout(found: Any, job: Any, as_table: bool) -> str:
+def _layout(found: Any, job: Any, delimiter: str | None) -> str:
+    """A `delimiter` asks for a table."""
     from gpusvm.cli import predictions
 
-    if job.is_libsvm and found.is_numeric and not as_table:
+    if job.is_libsvm and found.is_numeric and not delimiter:
         return predictions.as_libsvm(found, job.label_order)
-    text, changed = predictions.as_csv(_columns(found, job))
+    text, changed = predictions.as_csv(_columns(found, job), delimiter or ",")
     if changed:
         console.tell(
             "warning",

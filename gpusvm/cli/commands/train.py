@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from typer import BadParameter
 
 from gpusvm.cli import console
-from gpusvm.cli.options import Data, Fitting, NewModel, Reading, Running, flag
+from gpusvm.cli.options import Data, Fitting, Html, NewModel, Reading, Running, flag
+from gpusvm.cli.outputs import check_output
 
 
 def _gamma(word: str) -> Any:
@@ -26,6 +27,7 @@ def train(
     nu: Annotated[float, flag("-n --nu", "X", "For nu-svc, one-class and nu-svr.")] = 0.5,
     epsilon: Annotated[float, flag("-p --epsilon", "X", "The error that costs nothing in epsilon-svr.")] = 0.1,
     folds: Annotated[int | None, flag("-v --folds", "N", "Cross-validate, and save no model.", min=2)] = None,
+    html: Html = None,
     fitting: Fitting,
     reading: Reading,
     running: Running,
@@ -36,6 +38,7 @@ def train(
     Examples:
       gpusvm train --target species penguins.csv penguins.model
       gpusvm train --target kind --positive fraud --threshold sensitivity=0.95 payments.csv
+      gpusvm train --target species -v 5 --html report.html penguins.csv
       gpusvm train -c 32 -g 0.0078125 -w1 2 -w-1 5 train.txt
       gpusvm train --type epsilon-svr -c 100 -v 5 sklearn:diabetes
     """
@@ -47,6 +50,9 @@ def train(
         raise BadParameter("--checkpoint doesn't go with -v. `gpusvm tune` can resume a cross-validation.")
     if fitting.metric and not folds:
         raise BadParameter("--metric scores a cross-validation, so it needs -v.")
+    if html and not folds:
+        raise BadParameter("--html reports on a cross-validation, so it needs -v. For a saved model, use evaluate.")
+    check_output(html, data, model)
     path = None if folds else work.model_path(data, model, fitting)
     (job,) = read_jobs(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
     if fitting.threshold:
@@ -63,4 +69,4 @@ def train(
         from gpusvm.cli.validation import cross_validation
 
         console.notes([f"-v saves no model, so {model} isn't written."] if model else [], running)
-        console.result(*cross_validation(job, folds, fitting, running), running.as_json)
+        console.result(*cross_validation(job, folds, html, fitting, running), running.as_json)

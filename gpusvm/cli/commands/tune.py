@@ -91,4 +91,5 @@ def tune(
     summary = work.fit_and_save(job, path, replace(fitting, checkpoint=None), running, folds)
     has_moved = fitting.threshold and found["metric"] not in ("average_precision", "roc_auc")
     score = {f"cross-validated {found['metric']}{' without the threshold' if has_moved else ''}": found["score"]}
+    score["always guessing"] = found["guessing_score"]
     console.result("" if running.quiet else console.listing(summary | score), summary | found, running.as_json)
