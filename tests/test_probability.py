@@ -13,7 +13,8 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from gpusvm import SVC, NuSVC, save
-from gpusvm.estimators.probability import couple, draw_folds, fit_sigmoids
+from gpusvm.estimators.probability import couple, fit_sigmoids
+from gpusvm.estimators.splits import draw_folds
 from gpusvm.solver.spans import Spans
 from tests.reference import blobs
 
@@ -43,7 +44,7 @@ def test_the_batched_folds_give_the_sigmoid_of_separate_fits(device, size, name)
     X, y = blobs(size(2500, 120))
     params = {"gamma": 0.1, "tol": 1e-6}
     model = {"SVC": SVC, "NuSVC": NuSVC}[name](probability=True, random_state=3, device=device, **params).fit(X, y)
-    folds = PredefinedSplit(draw_folds(y, np.random.RandomState(3)))
+    folds = PredefinedSplit(draw_folds(5, y, None, np.random.RandomState(3)))
     values = -cross_val_predict(getattr(svm, name)(**params), X, y, cv=folds, method="decision_function")
     assert_allclose(np.r_[model.probA_, model.probB_], fit_sigmoid(values, y == 0, np.ones(y.size)), atol=1e-3)
 

@@ -74,7 +74,15 @@ class Training(NamedTuple):
 Method = Callable[[Estimator, Training, Control], KernelModel]
 
 
-def fit(svm: Estimator, X: Any, y: Any, sample_weight: Any, method: Method | None = None, **identity: Any) -> bool:
+def fit(
+    svm: Estimator,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    groups: Any = None,
+    method: Method | None = None,
+    **identity: Any,
+) -> bool:
     """Fit the estimator, or leave it as it was. Returns whether `max_time` cut the fit short.
 
     `identity` tells the checkpoint of another `method` from a plain fit's.
@@ -84,7 +92,8 @@ def fit(svm: Estimator, X: Any, y: Any, sample_weight: Any, method: Method | Non
     before = copy.copy(svm)
     while True:
         try:
-            return _fit(svm, before, checked(svm, X, y, sample_weight), Control(deadline=deadline), method, identity)
+            training = checked(svm, X, y, sample_weight, groups)
+            return _fit(svm, before, training, Control(deadline=deadline), method, identity)
         except BaseException as error:
             svm.__dict__ = dict(vars(before))
             if not isinstance(error, StartAgainError):
@@ -144,11 +153,15 @@ def _in_time(svm: Estimator, before: Estimator, training: Training, control: Con
     return replace(model, **standing_in) if standing_in else model
 
 
-def checked(svm: Estimator, X: Any, y: Any, sample_weight: Any) -> Training:
+def checked(svm: Estimator, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Training:
     """The estimator takes note of the columns and the classes."""
     matrix = _training_matrix(svm, X)
     weight = inputs.checked_weights(arrays.to_host(sample_weight), matrix.shape[0])
-    return Training(matrix, svm._request(arrays.to_host(y), weight), X if callable(svm.kernel) else None)
+    request = svm._request(arrays.to_host(y), weight)
+    if groups is not None and request.calibrates:
+        numbers = inputs.checked_groups(arrays.to_host(groups), weight.size)
+        request = request._replace(targets=request.targets._replace(groups=numbers))
+    return Training(matrix, request, X if callable(svm.kernel) else None)
 
 
 def on_one_device(
@@ -246,7 +259,8 @@ def _earlier_functions(svm: Estimator, before: Estimator, training: Training) ->
 
 def _data_of(training: Training) -> tuple[Any, ...]:
     targets = training.request.targets
-    return arrays.to_host(training.X), targets.y, targets.sample_weight
+    data = arrays.to_host(training.X), targets.y, targets.sample_weight
+    return data if targets.groups is None else (*data, targets.groups)
 
 
 def _job_digest(svm: Estimator, training: Training) -> str:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_device_array, on_device_of, to_host
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
-from gpusvm.backends.protocol import Backend, Cells, Floats, Matrix, Rows
+from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
 from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import _check_sample_weight
@@ -101,6 +101,14 @@ def checked_weights(sample_weight: Any, count: int) -> Floats:
     if not weight.any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
     return weight
+
+
+def checked_groups(groups: Any, count: int) -> Indices:
+    """Each row's group, as a number."""
+    groups = check_array(groups, ensure_2d=False, dtype=None, input_name="groups")
+    if groups.shape != (count,):
+        raise ValueError(f"groups must have an entry for each of the {count} rows, but its shape is {groups.shape}.")
+    return np.unique(groups, return_inverse=True)[1].astype(np.int32)
 
 
 def dense(table: Any) -> Floats:

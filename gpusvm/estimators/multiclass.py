@@ -1,6 +1,6 @@
 """What the classifiers share: their classes and weights, and their predictions."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit
@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
-from gpusvm.estimators import labels
+from gpusvm.estimators import fitting, labels
 from gpusvm.estimators.geometry import MarginGeometry
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
@@ -34,12 +34,23 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         "random_state": ["random_state"],
     }
 
+    # Under metadata routing, a splitter's groups would otherwise be refused until the user had said where they go.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
+
     probability: bool | str
     class_weight: Any
     multi_class: str
     decision_function_shape: str
     break_ties: bool
     random_state: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train on X, an array, DataFrame or sparse matrix on the host or a GPU. `sample_weight` scales penalties.
+
+        With `probability`, rows that have the same entry in `groups` stay in one fold of the calibration.
+        """
+        fitting.warn_unless_converged(self, fitting.fit(self, X, y, sample_weight, groups))
+        return self
 
     def _wants_probabilities(self) -> bool:
         return bool(self.probability) and self.probability != "deprecated"  # scikit-learn's default, which means False

@@ -21,14 +21,6 @@ LEAST_PROBABILITY = 1e-7  # of a pair, as in LIBSVM
 COUPLING_VALUES = 1 << 22  # of the pairwise matrices, held at a time
 
 
-def draw_folds(label: Indices, random: np.random.RandomState) -> Indices:
-    """Each class is dealt out evenly."""
-    shuffled = random.permutation(label.size)
-    fold = np.empty(label.size, np.int32)
-    fold[shuffled[np.argsort(label[shuffled], kind="stable")]] = np.arange(label.size) % FOLDS
-    return fold
-
-
 def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Floats) -> Iterator[tuple[Fit, Any]]:
     """Each fit with its sigmoids' (A, B), or None if time ran out. All folds are one batch.
 

@@ -12,6 +12,7 @@ from gpusvm.backends.protocol import Counts, Indices, Mask
 from gpusvm.estimators import probability
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.schemes import ClassScheme, Scheme, Targets
+from gpusvm.estimators.splits import draw_folds
 from gpusvm.solver.formulations import Fit, Formulation, NuHinge, Task
 from gpusvm.solver.spans import Spans
 from gpusvm.solver.waves import Solver
@@ -52,7 +53,8 @@ class Request(NamedTuple):
             return self
         used = targets.weight > 0
         fold = np.zeros(used.size, np.int32)
-        fold[used] = probability.draw_folds(targets.segment[used], check_random_state(self.random_state))
+        groups = None if targets.groups is None else targets.groups[used]
+        fold[used] = draw_folds(probability.FOLDS, targets.segment[used], groups, check_random_state(self.random_state))
         return self._replace(targets=targets._replace(fold=fold))
 
     def functions(self, fits: Iterable[Fit], solver: Solver) -> Functions:

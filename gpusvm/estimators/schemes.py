@@ -30,6 +30,7 @@ class Targets(NamedTuple):
     segment: Indices  # support vectors are listed segment by segment
     class_weight: Any = None  # a classifier's `class_weight_`
     fold: Indices | None = None  # for the probabilities, if they have been drawn
+    groups: Indices | None = None  # Rows with the same number share one of those folds.
 
     @classmethod
     def in_one_segment(cls, y: Any, weight: Floats, class_weight: Any = None) -> "Targets":
@@ -37,18 +38,19 @@ class Targets(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Targets"]) -> "Targets":
-        names = "y", "sample_weight", "weight", "segment"
+        names = parts[0]._columns()
         columns: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return parts[0]._replace(**columns)
 
     def on_rows(self, rows: Counts) -> "Targets":
-        fold = None if self.fold is None else self.fold[rows]
-        return Targets(
-            self.y[rows], self.sample_weight[rows], self.weight[rows], self.segment[rows], self.class_weight, fold
-        )
+        return self._replace(**{name: getattr(self, name)[rows] for name in self._columns()})
 
     def weighted_rows(self) -> Indices:
         return self.weight.nonzero()[0].astype(np.int32)
+
+    def _columns(self) -> list[str]:
+        """The fields that have an entry for each row."""
+        return [name for name in self._fields if name != "class_weight" and getattr(self, name) is not None]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.protocol import Counts
+from gpusvm.backends.protocol import Counts, Indices
 
 Split = tuple[Counts, Counts]  # the training rows and the held-out rows
 
@@ -33,3 +33,18 @@ def shuffled_splits(count: int, label: Any, groups: Any, random_state: Any) -> l
         warnings.filterwarnings("ignore", "The least populated class")  # Some folds then lack it, which does no harm.
         splits = kind(count, shuffle=True, random_state=random_state).split(label, label, groups)
         return [(train, test) for train, test in splits if test.size]
+
+
+def draw_folds(count: int, label: Indices, groups: Indices | None, random: np.random.RandomState) -> Indices:
+    """Each row's fold, among so many. Each class is dealt out evenly, and the rows of a group stay together.
+
+    A lone group can't be held out, so then its rows are dealt out.
+    """
+    fold = np.empty(label.size, np.int32)
+    if groups is None or not np.ptp(groups):
+        shuffled = random.permutation(label.size)
+        fold[shuffled[np.argsort(label[shuffled], kind="stable")]] = np.arange(label.size) % count
+        return fold
+    for number, (_, held_out) in enumerate(shuffled_splits(count, label, groups, random)):
+        fold[held_out] = number
+    return fold

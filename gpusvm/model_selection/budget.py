@@ -71,7 +71,7 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
         return request.functions([_search(model, solver, request, budget)], solver)
 
     method = partial(fitting.on_one_device, solve=solve)
-    if fitting.fit(model, X, y, sample_weight, method, budget=float(budget)) and model.max_time:
+    if fitting.fit(model, X, y, sample_weight, method=method, budget=float(budget)) and model.max_time:
         message = advice.out_of_time(model.max_time, fitted_of(model), "The model is optimal for its C")
         message += f": the search for C, now at {model.C:g}, is unfinished."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)

@@ -54,11 +54,11 @@ class CheckedData(NamedTuple):
     y: Any
 
     @classmethod
-    def of(cls, svm: BaseSVM, X: Any, y: Any, sample_weight: Any) -> "CheckedData":
+    def of(cls, svm: BaseSVM, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> "CheckedData":
         seen = copy.copy(svm)
         if hasattr(seen, "class_weight"):  # Each candidate has its own.
             seen.class_weight = None
-        return cls(seen, fitting.checked(seen, X, y, sample_weight), labels.as_array(y))
+        return cls(seen, fitting.checked(seen, X, y, sample_weight, groups), labels.as_array(y))
 
     @property
     def is_wide(self) -> bool:

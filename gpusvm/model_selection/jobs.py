@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
-from sklearn.base import clone
+from sklearn import get_config
+from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from gpusvm.backends.arrays import to_host
@@ -59,6 +60,15 @@ class Study:
     n_jobs: int | None
     train_scores: bool
     keep_estimators: bool = False
+    row_groups: Any = None  # the splitter's `groups`
+
+    def params_for(self, model: Any) -> dict[str, Any]:
+        """The arguments of its `fit`. Rows that the splitter keeps together stay together in a calibration too."""
+        prefix, svm = final_step(model)
+        calibrates = fits_as_ours(svm) and hasattr(svm, "predict_proba")
+        if self.row_groups is None or not calibrates or get_config()["enable_metadata_routing"]:
+            return self.fit_params
+        return {prefix + "groups": self.row_groups} | self.fit_params
 
     def groups(
         self, candidates: dict[int, dict[str, Any]], shared: Sequence[str] = KERNEL_PARAMETERS
@@ -125,8 +135,8 @@ class Study:
 
     def shares_work(self, model: Any) -> bool:
         """Whether the model's fits may be batched, as far as its parameters tell."""
-        prefix, svm = final_step(model)
-        if not fits_as_ours(svm) or self.fit_params.keys() - {prefix + "sample_weight"}:
+        svm = final_step(model)[1]
+        if not takes_all(model, self.fit_params):
             return False
         try:
             svm._validate_params()
@@ -142,7 +152,7 @@ class Study:
         # The order of the training rows shows in Platt's folds, and in a returned model's `support_`.
         any_order = not (self.keep_estimators or hasattr(svm, "predict_proba"))
         try:
-            rows = folds.CheckedData.of(svm, self.X, self.y, self.fit_params.get("sample_weight"))
+            rows = folds.CheckedData.of(svm, self.X, self.y, **self.params_for(svm))
             if (folds.learns_gamma(svm) and not rows.is_wide) or not has_one_result(svm, rows.training.X):
                 return
             large = {n: split for n, split in splits.items() if split.train.size >= SHARED_TRAINING_SHARE * split.rows}
@@ -176,10 +186,10 @@ class Study:
 
         for number, split in splits.items():
             X, y = _safe_split(steps[0], self.X, self.y, split.train)
-            weight = _check_method_params(self.X, self.fit_params, split.train).get(prefix + "sample_weight")
+            params = unprefixed(_check_method_params(self.X, self.params_for(steps[0]), split.train), prefix)
             head = clone(steps[0][:-1]) if prefix and len(steps[0]) > 1 else None
             try:
-                rows = folds.CheckedData.of(svms[0], head.fit_transform(X, y) if head else X, y, weight)
+                rows = folds.CheckedData.of(svms[0], head.fit_transform(X, y) if head else X, y, **params)
             except Exception as error:
                 yield from ((step, number, error, None) for step in range(len(steps)))
                 continue
@@ -197,7 +207,7 @@ class Study:
     def _fit_plainly(self, model: Any, split: Split) -> Any:
         X, y = _safe_split(model, self.X, self.y, split.train)
         try:
-            return clone(model).fit(X, y, **_check_method_params(self.X, self.fit_params, split.train))
+            return clone(model).fit(X, y, **_check_method_params(self.X, self.params_for(model), split.train))
         except Exception as error:
             return error
 
@@ -231,6 +241,19 @@ class Study:
 def fits_as_ours(model: Any) -> bool:
     """A subclass may fit in a way of its own."""
     return isinstance(model, BaseSVM) and type(model).fit.__module__.startswith("gpusvm.")
+
+
+def takes_all(model: Any, params: dict[str, Any]) -> bool:
+    """Whether the model ends in one of our estimators, whose `fit` takes all these arguments."""
+    prefix, svm = final_step(model)
+    if not fits_as_ours(svm):
+        return False
+    names = ["sample_weight", "groups"] if is_classifier(svm) else ["sample_weight"]
+    return params.keys() <= {prefix + name for name in names}
+
+
+def unprefixed(params: dict[str, Any], prefix: str) -> dict[str, Any]:
+    return {name.removeprefix(prefix): value for name, value in params.items()}
 
 
 def is_from_sklearn(scorer: Any) -> bool:

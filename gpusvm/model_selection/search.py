@@ -88,6 +88,7 @@ class BatchedSearch(BaseSearchCV):
         (y,) = indexable(to_host(y))
         arguments = (dict(routed.estimator.fit), dict(routed.scorer.score))
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
+        study = replace(study, row_groups=routed.splitter.split.get("groups"))
         self._checked_cv_orig = model_selection.check_cv(self.cv, y, classifier=is_classifier(self.estimator))
         if hasattr(self, "_check_input_parameters"):  # Halving sizes its resources there.
             self._check_input_parameters(X=X, y=y, split_params=routed.splitter.split)
@@ -113,7 +114,7 @@ class BatchedSearch(BaseSearchCV):
         if self.refit:
             start = time.perf_counter()
             best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-            self.best_estimator_ = one_fit.fit_with(best, rounds.study.X, y, study.fit_params, self.client)
+            self.best_estimator_ = one_fit.fit_with(best, rounds.study.X, y, study.params_for(best), self.client)
             self.refit_time_ = time.perf_counter() - start
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_

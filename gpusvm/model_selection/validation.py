@@ -224,5 +224,7 @@ def study_of(
         fit_params, score_params, split_params = map(
             dict, (routed.estimator.fit, routed.scorer.score, routed.splitter.split)
         )
-    study = Study(estimator, X, y, scorer, fit_params, score_params, error_score, n_jobs, train_scores=False)
+    study = Study(
+        estimator, X, y, scorer, fit_params, score_params, error_score, n_jobs, train_scores=False, row_groups=groups
+    )
     return study, partial(splits_of, cv=check_cv(cv, y, classifier=is_classifier(estimator)), params=split_params)

@@ -20,7 +20,7 @@ from gpusvm.estimators.request import Request
 from gpusvm.estimators.schemes import Targets
 from gpusvm.model_selection.distributed import shares
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
-from gpusvm.model_selection.jobs import final_step, fits_as_ours
+from gpusvm.model_selection.jobs import final_step, fits_as_ours, takes_all, unprefixed
 from gpusvm.solver.control import Control
 from gpusvm.solver.training import train
 
@@ -55,30 +55,35 @@ def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, cli
     Exception
         The first that a worker raised, with a note on every worker that failed.
     """
-    prefix, svm = final_step(estimator)
+    svm = final_step(estimator)[1]
     if not fits_as_ours(svm):
         raise TypeError(
             f"Expected one of gpusvm's estimators, or a Pipeline that ends in one, not {type(svm).__name__}."
         )
+    return _fit(estimator, X, y, client, sample_weight=sample_weight)
+
+
+def _fit(estimator: Any, X: Any, y: Any, client: Any, **params: Any) -> Any:
+    prefix, svm = final_step(estimator)
     if prefix and len(estimator) > 1:
         head = estimator[:-1]
         X = head.fit_transform(to_host(X), to_host(y))
         estimator.steps = [*head.steps, estimator.steps[-1]]
     if client is None or svm.max_time or svm.checkpoint or svm.warm_start:
-        svm.fit(X, y, sample_weight)
+        svm.fit(X, y, **params)
     else:
-        fitting.fit(svm, to_host(X), y, sample_weight, partial(_on_cluster, client))
+        fitting.fit(svm, to_host(X), y, method=partial(_on_cluster, client), **params)
         fitting.warn_unless_converged(svm)
     return estimator
 
 
 def fit_with(estimator: Any, X: Any, y: Any, params: dict[str, Any], client: Any) -> Any:
     """A search's refit, of any estimator and with any arguments."""
-    prefix, svm = final_step(estimator)
+    prefix = final_step(estimator)[0]
     routed = prefix and params and get_config()["enable_metadata_routing"]
-    if client is None or routed or not fits_as_ours(svm) or params.keys() - {prefix + "sample_weight"}:
+    if client is None or routed or not takes_all(estimator, params):
         return estimator.fit(X, y, **params)
-    return fit(estimator, X, y, params.get(prefix + "sample_weight"), client=client)
+    return _fit(estimator, X, y, client, **unprefixed(params, prefix))
 
 
 class Share(NamedTuple):
