@@ -206,3 +206,13 @@ def test_the_gradient_of_a_start_counts_as_work_done(monkeypatch):
         return outlook.seconds()
 
     assert [estimate(0.0), estimate(np.array([1.0, 0.0]))] == pytest.approx([45.6, 16.0], abs=0.1)
+
+
+def test_a_sample_has_the_gamma_of_the_weighted_rows(time_for, small_sets):
+    X, y = blobs(ROWS)
+    counts = np.arange(ROWS) % 4
+    X[counts == 0] = 999
+    time_for(100)
+    with pytest.warns(ConvergenceWarning, match="random sample"):
+        model = SVC(C=100, max_time=1e6, device="cpu").fit(X, y, counts)
+    assert model.gamma_ == pytest.approx(1 / (X.shape[1] * X.repeat(counts, axis=0).var()))

@@ -38,7 +38,7 @@ def decisions(model, X):
 
 
 def expected_failures(estimator):
-    reason = "it allows 1e-7, far below tol, and gamma='scale' counts a repeated row twice but a weighted one once"
+    reason = "it allows 1e-7, far below tol"
     failures = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
     if isinstance(estimator, NuSVC):
         failures["check_class_weight_classifiers"] = "both classes' coefficients have one sum, so neither can take over"
@@ -71,7 +71,9 @@ def test_fitted_attributes_and_decisions_match(device, size, name, kernel, layou
     X, weight = layout(X + 0.5), np.random.default_rng(0).uniform(0.5, 2, len(y))
     params = {"kernel": kernel, "tol": 1e-7} | ({"class_weight": {0: 0.1, 2: 3}} if name == "SVC" else {})
     ours = getattr(gpusvm, name)(device=device, **params).fit(X, y, weight)
-    theirs = getattr(svm, name)(**params).fit(X, y, weight)
+    # scikit-learn's gamma="scale" ignores the weights.
+    variance = np.cov(dense(X).ravel(), aweights=weight.repeat(X.shape[1]), ddof=0)
+    theirs = getattr(svm, name)(gamma=float(1 / (X.shape[1] * variance)), **params).fit(X, y, weight)
     assert_allclose(decisions(ours, X), decisions(theirs, X), atol=1e-3)
     assert ours.primal_objective_ == pytest.approx(ours.dual_objective_, rel=1e-5)
     for attribute in (a for a in dir(theirs) if a.endswith("_") and a[0] != "_" and hasattr(theirs, a)):

@@ -12,7 +12,8 @@ from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, 
 PARAMETERS = """probability : bool, default=False
         Whether to fit Platt's sigmoids, on five stratified folds, for `predict_proba`. It doesn't change `predict`.
     class_weight : dict, "balanced" or None, default=None
-        Multiplies the weights of a class's rows. "balanced" is n_rows / (n_classes · the class's rows).
+        Multiplies the weights of a class's rows. "balanced" is n_rows / (n_classes · the class's rows), where a row
+        counts as often as its `sample_weight` says.
     multi_class : {"ovo", "ovr"}, default="ovo"
         How more than two classes are trained: a function for each pair, or for each class against the rest.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"

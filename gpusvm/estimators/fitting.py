@@ -70,6 +70,11 @@ class Training(NamedTuple):
     request: Request
     called_on: Any  # X as it was given, if the kernel is a callable
 
+    @property
+    def weight(self) -> Floats:
+        """The rows' own weights, without their classes'."""
+        return self.request.targets.sample_weight
+
 
 Method = Callable[[Estimator, Training, Control], KernelModel]
 
@@ -127,7 +132,7 @@ def _in_time(svm: Estimator, before: Estimator, training: Training, control: Con
     """The plain fit. Where `max_time` ends it far from the optimum, the fit of a sample stands in."""
     earlier, sample = _earlier_functions(svm, before, training)
     if earlier is None and control.deadline < math.inf and (size := samples.first_size(training.request)):
-        basis = basis_of(svm, training.X)
+        basis = basis_of(svm, training.X, training.weight)
         own = Control(control.watcher, samples.deadline_within(control))
         sample = samples.fit_samples(svm, basis, training.request, size, own)
         if sample and own.timed_out and not control.checkpoint:
@@ -169,7 +174,7 @@ def on_one_device(
 ) -> KernelModel:
     request = training.request
     segment = request.targets.segment
-    with set_up(svm, training.X, segment, request.most_variables(segment), control) as (solver, basis):
+    with set_up(svm, training.X, segment, request.most_variables(segment), control, training.weight) as (solver, basis):
         model = assembled(svm, solve(solver, request), basis, training, control.timed_out)
         model.kept_vectors = packed(model.kept_vectors)
         if not isinstance(model.kept_vectors, Packed):

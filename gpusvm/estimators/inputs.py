@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_array, validate_data
 from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_device_array, on_device_of, to_host
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
+from gpusvm.estimators import moments
 from gpusvm.estimators.device_table import DeviceTable
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import _check_sample_weight
@@ -155,33 +156,28 @@ def _least(values: Any) -> float:
 
 
 def describe_kernel(
-    X: Matrix, backend: Backend, name: str, gamma: float | str, coef0: float, degree: int
+    X: Matrix, backend: Backend, name: str, gamma: float | str, coef0: float, degree: int, weight: Floats | None = None
 ) -> tuple[Kernel, Floats | None]:
-    """The kernel with gamma as a number, and the shift of X's columns."""
+    """The kernel with gamma as a number, and the shift of X's columns. A row counts as often as its weight says."""
     kind = Kind[name.upper()]
-    entries = X.shape[0] * X.shape[1]
     checked = kind == Kind.PRECOMPUTED and not is_device_array(X)
-    moments = None if sp.issparse(X) or checked else finite_moments(X, backend)
+    columns = None if sp.issparse(X) or checked else finite_moments(X, backend)
     if kind == Kind.PRECOMPUTED:
         return Kernel(kind, 0.0), None
     check_sign(X, kind)
+    # Equal weights change no moment, and the shift need only be near the rows that count.
+    if weight is not None and not (np.ptp(weight) and (gamma == "scale" or not weight.all())):
+        weight = None
+    if columns and weight is not None:
+        columns = moments.of_weighted_columns(X, weight)
     if gamma == "scale":
+        mean, variance = moments.pooled(*columns) if columns else moments.of_sparse_entries(X, weight)
         with np.errstate(over="ignore", invalid="ignore"):
-            if moments:
-                mean = moments[0].mean()
-                variance = moments[1].mean() + (moments[0] - moments[0][0]).var()
-            else:
-                values = X.data.astype(np.float64)
-                mean = values.sum() / entries
-                if X.nnz == entries:  # so that a constant has no variance at all
-                    values -= values[0]
-                middle = values.sum() / entries
-                variance = (np.square(values - middle).sum() + (entries - X.nnz) * middle**2) / entries
             gamma = 1 / (TABLE[kind].scale(X.shape[1], mean, variance) or 1.0)
     elif gamma == "auto":
         gamma = 1 / X.shape[1]
     kernel = Kernel(kind, float(gamma), float(coef0), int(degree))
-    return kernel, kernel.shift(*moments) if moments else None
+    return kernel, kernel.shift(*columns) if columns else None
 
 
 def prepared_rows(

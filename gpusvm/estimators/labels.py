@@ -67,11 +67,9 @@ def indicators(table: Floats) -> Indices:
     return table.astype(np.int32)
 
 
-def label_weights(class_weight: Any, table: Indices) -> Floats:
+def label_weights(class_weight: Any, table: Indices, weight: Floats) -> Floats:
     """(labels, 2): the weights of a row that lacks each label, and of one that has it."""
-    if class_weight == "balanced":
-        return len(table) / 2 / np.maximum(np.column_stack([(table == k).sum(axis=0) for k in (0, 1)]), 1)
-    return np.tile(class_weights(class_weight, np.arange(2), np.arange(2)), (table.shape[1], 1))
+    return np.array([class_weights(class_weight, np.arange(2), has, weight) for has in table.T])
 
 
 def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
@@ -97,10 +95,14 @@ def places(y: NDArray[Any], classes: NDArray[Any]) -> Indices:
     return np.array([known[label] for label in seen.tolist()], np.int32)[inverse]
 
 
-def class_weights(class_weight: Any, classes: NDArray[Any], y: NDArray[Any]) -> Floats:
+def class_weights(class_weight: Any, classes: NDArray[Any], label: Indices, weight: Floats) -> Floats:
+    """Balanced classes have equal sums of their rows' weights. A class with no weight has no part in that."""
     if class_weight is None:
         return np.ones(classes.size)
-    weights = compute_class_weight(class_weight, classes=classes, y=y)
+    if class_weight == "balanced":
+        sums = np.bincount(label, weight, classes.size)
+        return np.divide(sums.sum(), np.count_nonzero(sums) * sums, out=np.ones(sums.size), where=sums > 0)
+    weights = compute_class_weight(class_weight, classes=classes, y=classes)
     if not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(f"class_weight must be finite and not negative, but it is {class_weight!r}.")
     return weights

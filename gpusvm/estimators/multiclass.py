@@ -65,12 +65,12 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     def _labelled(self, y: Any, weight: Floats) -> Targets:
         has_label = labels.indicators(y)
         self.classes_ = np.tile([0, 1], (y.shape[1], 1))
-        self.class_weight_ = labels.label_weights(self.class_weight, has_label)
+        self.class_weight_ = labels.label_weights(self.class_weight, has_label, weight)
         return Targets.in_one_segment(has_label, weight, self.class_weight_)
 
     def _classified(self, y: Any, weight: Floats) -> Targets:
         self.classes_, label = labels.encode(y)
-        self.class_weight_ = labels.class_weights(self.class_weight, self.classes_, y)
+        self.class_weight_ = labels.class_weights(self.class_weight, self.classes_, label, weight)
         if self.multi_class == "ovo" and (count := self.classes_.size) > MOST_PAIRED_CLASSES:
             raise ValueError(
                 f"y has {count:,} classes, which would need a function for each of {count * (count - 1) // 2:,} pairs. "

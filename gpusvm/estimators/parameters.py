@@ -92,7 +92,8 @@ kernel : str or callable, default="rbf"
         Of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         γ. "auto" is 1 / n_features. "scale" is 1 / (n_features · X.var()), with X.std() in place of X.var() for the
-        laplacian kernel and X.mean() for chi2. A kernel whose formula has no γ ignores it.
+        laplacian kernel and X.mean() for chi2. A row counts there as often as its `sample_weight` says. A kernel whose
+        formula has no γ ignores it.
     coef0 : float, default=0.0
         The constant in the polynomial and sigmoid kernels.
     tol : float, default=1e-3

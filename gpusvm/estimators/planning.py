@@ -50,9 +50,17 @@ class Setup(NamedTuple):
 
 @contextmanager
 def set_up(
-    settings: CommonParameters, X: Matrix, segment: Indices, variables: int, control: Control | None = None
+    settings: CommonParameters,
+    X: Matrix,
+    segment: Indices,
+    variables: int,
+    control: Control | None = None,
+    weight: Floats | None = None,
 ) -> Iterator[Setup]:
-    """`variables` is the most in one problem. However the block ends, the device's memory is given back."""
+    """`variables` is the most in one problem, and `weight` is how much each row counts for gamma and the shift.
+
+    However the block ends, the device's memory is given back.
+    """
     name = "precomputed" if callable(settings.kernel) else settings.kernel
     count = X.shape[0]
     if name == "linear" and count > LINEAR_ROWS:
@@ -68,7 +76,7 @@ def set_up(
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
             budget, room = _divide_memory(settings, X, backend, variables)
-            rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, backend, room))
+            rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, weight, backend, room))
             with closing(rows):
                 if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
                     budget = min(budget, int(BUDGET_SHARE * backend.free_bytes()))
@@ -85,15 +93,17 @@ def set_up(
         backend.release()
 
 
-def basis_of(settings: CommonParameters, X: Matrix, rows: Counts | None = None) -> Basis:
+def basis_of(settings: CommonParameters, X: Matrix, weight: Floats, rows: Counts | None = None) -> Basis:
     """What a fit on X, or on these of its rows, would find. It is found where X is, with nothing set up."""
     name = "precomputed" if callable(settings.kernel) else settings.kernel
-    with device_selected(X):
-        X = X if rows is None else X[on_device_of(rows, X)]
+    if rows is not None:
+        weight = weight[rows]
+        with device_selected(X):
+            X = X[on_device_of(rows, X)]
     device = settings.device if is_device_array(X) else "cpu"
     backend = backend_for_values(device, settings.n_jobs, X, Kernel(Kind.LINEAR), MOMENT_VALUES)
     X = inputs.for_backend(X, backend)
-    kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree)
+    kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree, weight)
     return Basis(X, kernel, shift, backend.name)
 
 
@@ -104,10 +114,12 @@ def _numpy_agrees(settings: CommonParameters, X: Matrix, variables: int) -> bool
 
 
 def _prepare(
-    settings: CommonParameters, name: str, X: Matrix, backend: Backend, room: int, staged: Matrix
+    settings: CommonParameters, name: str, X: Matrix, weight: Floats | None, backend: Backend, room: int, staged: Matrix
 ) -> tuple[Rows, Floats | None, Indices | None]:
     """The rows, their shift and, if they are sorted into cells, where each has gone. `staged` is X or a copy of it."""
-    kernel, shift = inputs.describe_kernel(staged, backend, name, settings.gamma, settings.coef0, settings.degree)
+    kernel, shift = inputs.describe_kernel(
+        staged, backend, name, settings.gamma, settings.coef0, settings.degree, weight
+    )
     if not (found := _cells(X, kernel, backend, room) if backend.uses_cells else None):
         return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
     order, cells = found

@@ -85,11 +85,9 @@ def held_out(rows: CheckedData, splits: dict[int, Split]) -> Folds:
     every = np.arange(rows.training.X.shape[0], dtype=np.int32)
     each = []
     for number, split in splits.items():
-        gamma = (
-            basis_of(rows.seen, X, split.train).kernel.gamma
-            if split.train.size < every.size and learns_gamma(rows.seen)
-            else None
-        )
+        gamma = None
+        if learns_gamma(rows.seen) and not np.array_equal(split.train, every):
+            gamma = basis_of(rows.seen, X, rows.training.weight, split.train).kernel.gamma
         each.append(Fold(number, rows.seen, split, every, gamma, gamma))
     return Folds(rows.training, rows.y, every.astype(np.int64), X, rows.training.request.targets.segment, each)
 
@@ -117,7 +115,10 @@ def stacked(parts: dict[int, CheckedData], splits: dict[int, Split]) -> Folds:
         return folds._replace(source=source)
     svm = rows[0].seen
     matrices = [part.training.X for part in rows]
-    gammas = [basis_of(svm, X).kernel.gamma if learns_gamma(svm) else None for X in matrices]
+    gammas = [
+        basis_of(svm, part.training.X, part.training.weight).kernel.gamma if learns_gamma(svm) else None
+        for part in rows
+    ]
     ends = np.cumsum([0, *(X.shape[0] for X in matrices)])
     each = []
     for k, (number, part) in enumerate(parts.items()):

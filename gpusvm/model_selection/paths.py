@@ -67,7 +67,8 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
         with ExitStack() as resources:
             try:
                 variables = folds.training.request.most_variables(folds.segment)
-                solver, basis = resources.enter_context(set_up(settings, folds.X, folds.segment, variables))
+                setup = set_up(settings, folds.X, folds.segment, variables, weight=folds.training.weight)
+                solver, basis = resources.enter_context(setup)
             except ValueError:  # The fault may lie in rows that a fold doesn't train on.
                 yield from (Fitted(step, fold.number, None) for step, each in steps.items() for fold in each)
                 continue

@@ -22,7 +22,7 @@ from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.errors import GpuDistrustedError, StartAgainError
 from gpusvm.backends.kernel import BY_NAME, Term
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Indices, Matrix
-from gpusvm.estimators import fitting, labels
+from gpusvm.estimators import fitting, labels, moments
 from gpusvm.estimators.convexity import has_one_result
 from gpusvm.estimators.functions import Functions
 from gpusvm.estimators.model import install, with_known_values
@@ -121,7 +121,9 @@ class Relabelled:
         """What "scale" comes to on these rows."""
         assert self._moments is not None
         means, variances = (values[rows] for values in self._moments)
-        scale = BY_NAME[self._svm.kernel].scale(self._training.X.shape[1], means.mean(), variances.mean() + means.var())
+        weight = self._training.weight[rows]
+        mean, variance = moments.pooled(means, variances, weight if weight.any() else None)
+        scale = BY_NAME[self._svm.kernel].scale(self._training.X.shape[1], mean, variance)
         return 1 / (scale or 1.0)
 
     def _stretch(self, train: Counts) -> float:
@@ -131,7 +133,7 @@ class Relabelled:
 
     def _stated(self, number: int, trial: Trial, first_row: int, solver: Solver) -> _Stated | None:
         svm = copy.copy(self._svm)
-        weight = self._training.request.targets.sample_weight[trial.train]
+        weight = self._training.weight[trial.train]
         if not (weight.any() and trial.test.size) or np.bincount(trial.train).max() > 1:  # A row may be drawn twice.
             return None
         try:

@@ -113,7 +113,7 @@ class Share(NamedTuple):
 def _on_cluster(client: Any, svm: Estimator, training: Training, control: Control) -> KernelModel:
     request = training.request.with_folds()
     segment = request.targets.segment
-    basis = basis_of(svm, training.X)
+    basis = basis_of(svm, training.X, training.weight)
     kernel = {"kernel": basis.kernel.kind.name.lower(), "gamma": basis.kernel.gamma}
     settings = type(svm)(**svm.get_params(deep=False) | kernel)
     whole = Share(settings, training.X, request, np.arange(request.scheme.functions))
