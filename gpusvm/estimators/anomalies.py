@@ -23,3 +23,16 @@ def as_signs(y: NDArray[Any], anomaly: Any = None) -> NDArray[Any]:
     if anomaly not in labels and len(labels) > 1:
         raise ValueError(f"No row has the label {anomaly!r}, which was to mark the anomalies.")
     return np.array([-1 if label == anomaly else 1 for label in y.tolist()])
+
+
+def anomaly_label(y: NDArray[Any]) -> int | None:
+    """1 beside 0, or −1 beside +1. None if every label is 1, which could be either."""
+    labels = np.unique(y)
+    if set(labels.tolist()) == {1}:
+        return None
+    if not (set(labels.tolist()) <= {0, 1} or set(labels.tolist()) <= {-1, 1}):
+        raise ValueError(
+            "To score a one-class model, y must be 1 (anomaly) and 0, or -1 (anomaly) and +1, but it has "
+            f"{', '.join(map(repr, labels[:3].tolist()))}. Pass y == label, with the anomalies' label."
+        )
+    return -1 if labels[0] == -1 else 1

@@ -102,7 +102,7 @@ def learning_curve(
     train_scores, test_scores : ndarray of shape (n_sizes, n_splits)
         The scores on each fold's training rows, and on its test rows.
     fit_times, score_times : ndarray of shape (n_sizes, n_splits)
-        Only with `return_times`. A batch's whole time counts for its first fit.
+        Only with `return_times`. Each fit then runs by itself, so that its time is its own.
 
     Examples
     --------
@@ -124,7 +124,7 @@ def learning_curve(
         random = check_random_state(random_state)
         folds = [fold._replace(listed_train=random.permutation(fold.train)) for fold in folds]
     splits = [fold._replace(listed_train=fold.train[:size]) for size in sizes for fold in folds]
-    outcomes = evaluate(replace(study, train_scores=True), {0: {}}, splits, verbose, client, {})
+    outcomes = evaluate(replace(study, train_scores=True, timed=return_times), {0: {}}, splits, verbose, client, {})
     keys = ["train_scores", "test_scores"] + ["fit_time", "score_time"] * return_times
     return sizes, *(_table(outcomes, key, sizes.size) for key in keys)
 

@@ -42,6 +42,8 @@ def evaluate(
         for n, params in group.items():
             by_splits.setdefault(tuple(k for k in range(len(splits)) if (n, k) not in done), {})[n] = params
         jobs += [Job(own, {k: splits[k] for k in left}) for left, own in by_splits.items() if left]
+    if study.timed:
+        jobs = [Job(job.candidates, {k: split}) for job in jobs for k, split in job.splits.items()]
     stream = chain.from_iterable(map(study.run, jobs)) if client is None else run_on_cluster(client, study, jobs)
     found = sum(key in done for key in wanted)
     with tqdm(total=len(wanted), initial=found, unit="fit") if verbose else nullcontext() as bar:

@@ -20,6 +20,7 @@ from gpusvm.estimators.convexity import has_one_result
 from gpusvm.estimators.model import with_known_values
 from gpusvm.model_selection import folds
 from gpusvm.model_selection.paths import KERNEL_PARAMETERS, PENALTIES, Fitted, fit_path, kernel_of
+from gpusvm.model_selection.scorers import Adapted
 from gpusvm.model_selection.splits import Split
 from gpusvm.model_selection.starts import Starts
 from gpusvm.sklearn_private import _check_method_params, _MultimetricScorer, _num_samples, _safe_split, _score
@@ -60,6 +61,7 @@ class Study:
     n_jobs: int | None
     train_scores: bool
     keep_estimators: bool = False
+    timed: bool = False  # Each split is fitted by itself, so that its time is its own.
     row_groups: Any = None  # the splitter's `groups`
 
     def params_for(self, model: Any) -> dict[str, Any]:
@@ -259,7 +261,7 @@ def unprefixed(params: dict[str, Any], prefix: str) -> dict[str, Any]:
 def is_from_sklearn(scorer: Any) -> bool:
     """Such a scorer only hands X to the model."""
     parts = scorer._scorers.values() if isinstance(scorer, _MultimetricScorer) else [scorer]
-    return all(isinstance(part, Answers) or type(part).__module__.startswith("sklearn.") for part in parts)
+    return all(isinstance(part, Answers | Adapted) or type(part).__module__.startswith("sklearn.") for part in parts)
 
 
 def final_step(model: Any) -> tuple[str, Any]:

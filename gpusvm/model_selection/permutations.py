@@ -14,6 +14,7 @@ from sklearn.utils import check_random_state
 from tqdm.auto import tqdm
 
 from gpusvm.backends.arrays import to_host
+from gpusvm.estimators.labels import as_array
 from gpusvm.model_selection.engine import Outcomes, evaluate
 from gpusvm.model_selection.jobs import Study, fits_as_ours
 from gpusvm.model_selection.relabelled import Relabelled, Trial, can_batch
@@ -58,7 +59,13 @@ def permutation_test_score(
     permutation_scores : ndarray of shape (n_permutations,)
         The same for each permutation of the labels.
     pvalue : float
-        The share of the labellings, the true one among them, that score at least as well as the true one.
+        The share of the labellings, the true one among them, that score at least as well as the true one. Those
+        whose score is NaN don't count, and it is NaN if the true one's is.
+
+    Raises
+    ------
+    ValueError
+        If no permutation can move a label, as when each group has only one.
 
     Examples
     --------
@@ -78,10 +85,26 @@ def permutation_test_score(
     )
     random = check_random_state(random_state)
     groups = None if groups is None else np.asarray(to_host(groups))
+    _require_movable(as_array(study.y), groups)
     shuffled = (replace(study, y=_shuffle(study.y, groups, random)) for _ in range(n_permutations))
     labellings = ((own, splitter(own)) for own in chain([study], shuffled))
     scores = np.array(list(tqdm(_mean_scores(study, labellings), total=n_permutations + 1, disable=not verbose)))
-    return scores[0], scores[1:], (1 + np.count_nonzero(scores[1:] >= scores[0])) / scores.size
+    pvalue = np.nan if np.isnan(scores[0]) else np.mean(scores[~np.isnan(scores)] >= scores[0])
+    return scores[0], scores[1:], pvalue
+
+
+def _require_movable(y: NDArray[Any], groups: NDArray[Any] | None) -> None:
+    """Labels are permuted within each group."""
+    if groups is None:
+        if (y == y[0]).all():
+            raise ValueError("No permutation can move a label, since all the rows have the same one.")
+        return
+    _, first, group = np.unique(groups, return_index=True, return_inverse=True)
+    if (y == y[first[group]]).all():
+        raise ValueError(
+            "No permutation can move a label: labels are permuted within each group, and each group has only one. "
+            "Give each group a single row, such as the mean of its rows, and leave out groups."
+        )
 
 
 def _mean_scores(study: Study, labellings: Iterator[Labelling]) -> Iterator[float]:

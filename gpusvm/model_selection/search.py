@@ -20,6 +20,7 @@ from gpusvm.model_selection.distributed import one_fit
 from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
 from gpusvm.model_selection.jobs import Study
 from gpusvm.model_selection.placement import placed
+from gpusvm.model_selection.scorers import for_labels
 from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer
 from gpusvm.storage.bindings import bindings
 from gpusvm.storage.journal import Journal
@@ -86,6 +87,7 @@ class BatchedSearch(BaseSearchCV):
         scorer, metric = self._get_scorers()
         routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
         (y,) = indexable(to_host(y))
+        scorer = for_labels(scorer, self.estimator, y)
         arguments = (dict(routed.estimator.fit), dict(routed.scorer.score))
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
         study = replace(study, row_groups=routed.splitter.split.get("groups"))

@@ -19,6 +19,7 @@ from gpusvm.estimators.labels import as_array
 from gpusvm.model_selection.engine import evaluate, splits_of
 from gpusvm.model_selection.jobs import Answers, Study
 from gpusvm.model_selection.placement import placed
+from gpusvm.model_selection.scorers import for_labels
 from gpusvm.model_selection.search import GridSearchCV
 from gpusvm.model_selection.splits import Split
 from gpusvm.sklearn_private import _enforce_prediction_order, _num_samples
@@ -224,6 +225,7 @@ def study_of(
         fit_params, score_params, split_params = map(
             dict, (routed.estimator.fit, routed.scorer.score, routed.splitter.split)
         )
+    scorer = for_labels(scorer, estimator, y)
     study = Study(
         estimator, X, y, scorer, fit_params, score_params, error_score, n_jobs, train_scores=False, row_groups=groups
     )
