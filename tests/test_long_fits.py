@@ -258,3 +258,28 @@ def test_a_searchs_checkpoint_refuses_what_would_change_its_scores(tmp_path, mon
     for changed in (SVC(max_iter=10**6), scorers[0]), (SVC(), scorers[1]):
         with pytest.raises(ValueError, match="other parameters"):
             fit(*changed)
+
+
+@pytest.mark.parametrize("kind", ["fit", "search"])
+def test_ctrl_c_writes_the_checkpoint(kind, device, small_sets, tmp_path, monkeypatch):
+    monkeypatch.setattr(cuda_tuning, "ROUNDS_PER_POLL", 1)
+    X, y = blobs(150)
+    model = SVC(C=30, device=device)
+    job = model if kind == "fit" else GridSearchCV(model, {"C": [1, 3]}, cv=2)
+    job.set_params(checkpoint=tmp_path / "job")
+    owner, name = (Control, "report") if kind == "fit" else (Study, "_scored")
+    original, calls = getattr(owner, name), []
+
+    def interrupted(*args, **options):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return original(*args, **options)
+
+    monkeypatch.setattr(owner, name, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        job.fit(X, y)
+    work = stored_work(tmp_path / "job")
+    assert work["values"].size > 2 if kind == "fit" else len(work) == 2
+    job.fit(X, y)
+    assert_optimal(getattr(job, "best_estimator_", job), X, y)

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+import gpusvm
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM, kernel_matrix
 from gpusvm.estimators import samples, time_left, warm_start
 from gpusvm.estimators.model import fitted_of
@@ -36,9 +37,9 @@ def small_samples(monkeypatch):
 def time_for(monkeypatch):
     """time_for(rows): samples grow fourfold, and the time ends in the first round of a fit with more rows than that."""
 
-    def allow(rows):
-        converge = waves.converge
+    converge = waves.converge
 
+    def allow(rows):
         def limited(wave, batch, stages, finish, shrinking, control, between_rounds):
             control.is_late = lambda: finish._rows.count > rows
             converge(wave, batch, stages, finish, shrinking, control, between_rounds)
@@ -216,3 +217,52 @@ def test_a_sample_has_the_gamma_of_the_weighted_rows(time_for, small_sets):
     with pytest.warns(ConvergenceWarning, match="random sample"):
         model = SVC(C=100, max_time=1e6, device="cpu").fit(X, y, counts)
     assert model.gamma_ == pytest.approx(1 / (X.shape[1] * X.repeat(counts, axis=0).var()))
+
+
+def with_rare_class(rows, rare, seed=0):
+    y = 1 * (np.arange(rows) < rare)
+    return np.random.default_rng(seed).normal(size=(rows, 4)) + 6 * np.outer(y, np.eye(4)[0]), y
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize("as_labels", [False, True])
+def test_a_sample_keeps_a_rare_class_and_its_share(as_labels, class_weight, time_for, small_sets):
+    X, y = with_rare_class(6400, 10)
+    new, truth = with_rare_class(2000, 200, seed=1)
+    model = SVC(gamma=0.3, class_weight=class_weight, probability=True, random_state=0, max_time=1e6, device="cpu")
+    time_for(100)
+    with pytest.warns(ConvergenceWarning, match="sample of 100"):
+        model.fit(X, np.c_[X[:, 1] > 0, y] if as_labels else y)
+    said = model.predict(new).reshape(2000, -1)[:, -1]
+    assert said[truth == 1].mean() > 0.5 and said[truth == 0].mean() < 0.01
+    assert model.predict_proba(X)[:, 1].mean() < 0.03
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_checkpoint_keeps_the_model_for_a_run_with_less_time(time_for, small_sets, tmp_path):
+    X, y = blobs(4 * ROWS, 3)
+    model = SVC(C=100, gamma=0.5, max_time=1e6, checkpoint=tmp_path / "fit", probability=True, device="cpu")
+    runs = []
+    for rows in 400, 100, 1600:
+        time_for(rows)
+        gpusvm.save(clone(model).fit(X, y), tmp_path / "model")
+        runs.append(gpusvm.load(tmp_path / "model"))
+    assert [fitted_of(run).sample_rows for run in runs] == [400, 400, 1600]
+    assert_array_equal(runs[1].predict_proba(X), runs[0].predict_proba(X))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_run_with_no_time_keeps_a_model_that_was_nearly_finished(monkeypatch, small_sets, tmp_path):
+    X, y = blobs(ROWS)
+    model = SVC(tol=1e-9, max_time=1e6, checkpoint=tmp_path / "fit", device="cpu")
+
+    def late_when_close(control, wave, batch, gaps, is_certified=False):
+        if batch.row.size == ROWS and gaps.max() < 0.01:
+            control.deadline = 0
+
+    monkeypatch.setattr(Control, "report", late_when_close)
+    first = clone(model).fit(X, y)
+    monkeypatch.setattr(Control, "admits_a_wave", lambda control: setattr(control, "timed_out", True))
+    second = clone(model).fit(X, y)
+    assert fitted_of(first).sample_rows is fitted_of(second).sample_rows is None and second.kkt_gap_ == np.inf
+    assert_array_equal(second.decision_function(X), first.decision_function(X))

@@ -116,7 +116,8 @@ def _fit(
     if svm.checkpoint is not None:
         job = {"data": _data_of(training), "parameters": svm, **identity}
         control.checkpoint = Checkpoint(Journal(svm.checkpoint, svm.checkpoint_interval, job, LIMITS))
-    with progress_bar(svm.tol, training.X.shape[0], control) if svm.verbose else nullcontext():
+    bar = progress_bar(svm.tol, training.X.shape[0], control) if svm.verbose else nullcontext()
+    with control.checkpoint or nullcontext(), bar:
         model = method(svm, training, control) if method else _in_time(svm, before, training, control)
     if control.timed_out:
         model = replace(model, unfinished_job=_job_digest(svm, training))
@@ -131,10 +132,12 @@ def _fit(
 def _in_time(svm: Estimator, before: Estimator, training: Training, control: Control) -> KernelModel:
     """The plain fit. Where `max_time` ends it far from the optimum, the fit of a sample stands in."""
     earlier, sample = _earlier_functions(svm, before, training)
-    if earlier is None and control.deadline < math.inf and (size := samples.first_size(training.request)):
+    if earlier is None and control.checkpoint:
+        sample = samples.kept_in(control.checkpoint)
+    if earlier is None and control.deadline < math.inf and (size := samples.first_size(training.request, sample)):
         basis = basis_of(svm, training.X, training.weight)
         own = Control(control.watcher, samples.deadline_within(control))
-        sample = samples.fit_samples(svm, basis, training.request, size, own)
+        sample = samples.fit_samples(svm, basis, training.request, size, own, sample)
         if sample and own.timed_out and not control.checkpoint:
             control.timed_out = True
             model = assembled(svm, sample.functions, basis, training, timed_out=True)
@@ -145,14 +148,18 @@ def _in_time(svm: Estimator, before: Estimator, training: Training, control: Con
 
     def solve(solver: Solver, request: Request) -> Functions:
         reached = warm_start.solve_all(solver, request, earlier)
-        if not (sample and control.timed_out):
+        if not control.timed_out:
+            return reached
+        best = samples.improved(sample, reached) if sample else Sample(reached, 0, may_grow=not reached.is_close.any())
+        if control.checkpoint:
+            samples.keep_in(control.checkpoint, best)
+        if not sample:
             return reached
         if not reached.is_close.all():
-            standing_in.update(sample_rows=sample.rows, progress=reached.coef)
+            standing_in.update(sample_rows=sample.rows or None, progress=reached.coef)
         if request.calibrates:
             standing_in.update(borrowed_sigmoids=lacks_sigmoid(reached.sigmoid))
-        functions = samples.improved(sample, reached, sample.rows).functions
-        return functions._replace(record=functions.record._replace(steps=reached.record.steps))
+        return best.functions._replace(record=best.functions.record._replace(steps=reached.record.steps))
 
     model = on_one_device(svm, training, control, solve)
     return replace(model, **standing_in) if standing_in else model

@@ -13,19 +13,23 @@ import numpy as np
 
 from gpusvm.backends.arrays import device_selected, on_device_of
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.protocol import Counts, Matrix
+from gpusvm.backends.protocol import Counts, Floats, Matrix
 from gpusvm.estimators import inputs, warm_start
-from gpusvm.estimators.functions import Functions, renumbered
+from gpusvm.estimators.functions import Functions, Record, renumbered
 from gpusvm.estimators.planning import Basis, set_up
 from gpusvm.estimators.probability import lacks_sigmoid
 from gpusvm.estimators.request import Request
 from gpusvm.estimators.schemes import Targets
+from gpusvm.solver.checkpoint import Checkpoint
 from gpusvm.solver.control import Control
 from gpusvm.solver.formulations import NoSolutionError
 
 # The first sample has at least so many rows, in all and for each class.
 FEWEST_ROWS = 500
 ROWS_PER_CLASS = 4
+# So many rows of a rare class come early, which is enough to outline it ...
+RARE_ROWS = 30
+RARE_SHARE = 0.25  # ... but all such rows together are at most this share of a sample.
 # The samples are 1/4, 1/16, ... of the rows, so that together they add little to a fit that ends in time. Stopping
 # at 1/6 would add less, but forecast worse: simulated on the benchmark, twice as many fits ran out of time.
 GROWTH = 4
@@ -42,7 +46,8 @@ LATER_RUNS_SHARE = 0.1
 
 class Sample(NamedTuple):
     functions: Functions  # over all the training rows
-    rows: int  # 0 if only its sigmoids are still in use
+    rows: int  # 0 if the functions are from all the rows
+    may_grow: bool = True  # No function has come close on all the rows, so a larger sample would be better.
 
 
 class _Timing(NamedTuple):
@@ -50,9 +55,13 @@ class _Timing(NamedTuple):
     seconds: float
 
 
-def first_size(request: Request) -> int | None:
-    """None if the data is too small for samples to help."""
+def first_size(request: Request, kept: Sample | None) -> int | None:
+    """None if the data is too small for samples to help, or none could improve on the one that is `kept`."""
     count = np.count_nonzero(request.targets.weight)
+    if kept and not kept.may_grow:
+        return None
+    if kept and kept.rows:
+        return GROWTH * kept.rows
     fewest = max(FEWEST_ROWS, ROWS_PER_CLASS * (request.targets.segment.max() + 1))
     if count < 2 * GROWTH * fewest:
         return None
@@ -66,12 +75,13 @@ def deadline_within(control: Control) -> float:
     return now + (control.deadline - now) * (LATER_RUNS_SHARE if control.checkpoint.found else FIRST_RUNS_SHARE)
 
 
-def fit_samples(svm: Any, basis: Basis, request: Request, size: int, control: Control) -> Sample | None:
+def fit_samples(
+    svm: Any, basis: Basis, request: Request, size: int, control: Control, best: Sample | None
+) -> Sample | None:
     """The largest that the deadline allows. It ends sooner, with time left, once all the rows seem to fit in that."""
     order = _order(request.targets)
     settings = copy.copy(svm)
     settings.gamma = basis.kernel.gamma  # so that the samples and all the rows share one kernel
-    best = None
     timings: list[_Timing] = []
     while size < order.size and not control.timed_out and _may_copy(svm, basis.X, size):
         start = time.monotonic()
@@ -85,21 +95,71 @@ def fit_samples(svm: Any, basis: Basis, request: Request, size: int, control: Co
     return best
 
 
-def improved(sample: Sample, found: Functions, rows: int) -> Sample:
-    """With the functions of a fit of more rows, where those came close to their optimum."""
+def improved(sample: Sample, found: Functions, rows: int = 0) -> Sample:
+    """With the functions of a fit of more `rows`, by default all, where those came close to their optimum."""
     borrows = lacks_sigmoid(found.sigmoid)[:, None]
     found = found._replace(sigmoid=np.where(borrows, sample.functions.sigmoid, found.sigmoid))
     functions = sample.functions.replaced(np.arange(found.intercept.size), found, found.is_close)
-    return Sample(functions, rows if found.is_close.all() else sample.rows)
+    may_grow = sample.may_grow and (rows > 0 or not found.is_close.any())
+    return Sample(functions, rows if found.is_close.all() else sample.rows, may_grow)
+
+
+def keep_in(checkpoint: Checkpoint, sample: Sample) -> None:
+    """The next run has less time for samples, and may not get as far with all the rows."""
+    functions = sample.functions._asdict() | {"record": sample.functions.record._asdict()}
+    checkpoint.model = sample._asdict() | {"functions": functions}
+
+
+def kept_in(checkpoint: Checkpoint) -> Sample | None:
+    if checkpoint.model is None:
+        return None
+    parts = checkpoint.model["functions"]
+    functions = Functions(**parts | {"record": Record(**parts["record"])})
+    return Sample(**checkpoint.model | {"functions": _unchecked(functions)})
 
 
 def _order(targets: Targets) -> Counts:
-    """The rows that have weight, shuffled so that any first part has each class in proportion, and at least once."""
+    """The rows that have weight, shuffled so that any first part has each class in proportion, or more if it's rare."""
     rows = np.random.default_rng(0).permutation(targets.weighted_rows())
-    rows = rows[np.argsort(targets.segment[rows], kind="stable")]
-    segment = targets.segment[rows]
-    rank = np.arange(rows.size) - np.searchsorted(segment, segment)
-    return rows[np.argsort(rank / np.bincount(segment)[segment], kind="stable")]
+    stratum = _strata(targets)[rows]
+    by_stratum = np.argsort(stratum, kind="stable")
+    rows, stratum = rows[by_stratum], stratum[by_stratum]
+    rank = np.arange(rows.size) - np.searchsorted(stratum, stratum)
+    sizes = np.bincount(stratum)
+    as_if = np.maximum(sizes, RARE_SHARE * rows.size / np.count_nonzero(sizes))
+    return rows[np.argsort(rank / np.where(rank < RARE_ROWS, as_if[stratum], sizes[stratum]), kind="stable")]
+
+
+def _strata(targets: Targets) -> Counts:
+    """Each row's class, as its place in the flattened `class_weight`. Among labels, that is its rarest 0 or 1."""
+    if np.ndim(targets.class_weight) < 2:
+        return targets.segment.astype(np.int64)
+    has = targets.y
+    present = has[targets.weight > 0].mean(axis=0)
+    rarest = np.where(has, present, 1 - present).argmin(axis=1)
+    return 2 * rarest + has[np.arange(rarest.size), rarest]
+
+
+def _sampled(targets: Targets, rows: Counts) -> Targets:
+    """The targets on these rows, allowing for the classes that have more than their share of them.
+
+    Such a class keeps its rows' penalties, without which it would never be predicted, up to the heaviest class's sum.
+    For the probabilities it counts only in proportion.
+    """
+    own = targets.on_rows(rows)
+    if targets.class_weight is None:
+        return own
+    stratum = _strata(targets)
+    class_weight = targets.class_weight.ravel()
+    sizes = np.bincount(stratum[targets.weight > 0], minlength=class_weight.size)
+    due = sizes * rows.size / sizes.sum()
+    stratum = stratum[rows]
+    taken = np.bincount(stratum, minlength=class_weight.size)
+    share: Floats = np.where(taken > due + 1, due / np.maximum(taken, 1), 1.0)
+    penalties = np.bincount(stratum, own.sample_weight, class_weight.size) * class_weight
+    heaviest = (share * penalties).max()
+    kept = np.divide(heaviest, penalties, out=np.ones(share.size), where=penalties > heaviest)
+    return own._replace(sample_weight=own.sample_weight * share[stratum], weight=own.weight * kept[stratum])
 
 
 def _may_copy(svm: Any, X: Matrix, rows: int) -> bool:
@@ -112,16 +172,21 @@ def _fitted(settings: Any, basis: Basis, request: Request, rows: Counts, control
         places = on_device_of(rows, basis.X)
         X = basis.X[places[:, None], places] if basis.kernel.kind == Kind.PRECOMPUTED else basis.X[places]
     # A generator of the user's must be left for the folds of all the rows.
-    own = request._replace(targets=request.targets.on_rows(rows), random_state=copy.deepcopy(request.random_state))
+    own = request._replace(targets=_sampled(request.targets, rows), random_state=copy.deepcopy(request.random_state))
     segment = own.targets.segment
     with set_up(settings, X, segment, own.most_variables(segment), control) as (solver, _):
         functions = warm_start.solve_all(solver, own)
-    unknown = np.full(functions.intercept.size, np.nan)
-    record = functions.record._replace(
-        gap=np.full(unknown.size, np.inf), dual_objective=unknown, primal_objective=unknown
-    )
     coef = renumbered(functions.coef, rows, basis.X.shape[0])
-    return Sample(functions._replace(coef=coef, record=record), rows.size)
+    return Sample(_unchecked(functions._replace(coef=coef)), rows.size)
+
+
+def _unchecked(functions: Functions) -> Functions:
+    """With no claim to be optimal."""
+    unknown = np.full(functions.intercept.size, np.nan)
+    gap = np.full(unknown.size, np.inf)
+    return functions._replace(
+        record=functions.record._replace(gap=gap, dual_objective=unknown, primal_objective=unknown)
+    )
 
 
 def _next_size(timings: list[_Timing], count: int, seconds_left: float) -> int:

@@ -24,7 +24,7 @@ ATTRIBUTES = {
 }
 SCHEME_FIELDS = "targets", "against_rest"  # stored among those, as are the model's optional fields
 OPTIONAL_FIELDS = "tie_order", "libsvm_header", "positive", "anomaly_label", "weight_column", "compression_error"
-# A model file leaves these out.
+# A model file leaves these out, but for `sample_rows`.
 PICKLED_FIELDS = "training_data", "at_step_limit", "unfinished_job", "sample_rows", "progress", "borrowed_sigmoids"
 ARRAYS = "shift", "coef", "intercept", "squared_norm"
 # What `install` derives from those.
@@ -39,6 +39,9 @@ def of(svm: Any) -> dict[str, Any]:
     attributes |= {key: value for key in OPTIONAL_FIELDS if (value := getattr(fitted, key)) is not None}
     kernel = fitted.kernel
     vectors = packed(fitted.kept_vectors)
+    fit = fitted.record._asdict() | {"shape": svm.shape_fit_, "device": svm.device_, "status": svm.fit_status_}
+    if fitted.sample_rows:  # Earlier releases pass over a key that they don't know here, unlike among the attributes.
+        fit["sample_rows"] = fitted.sample_rows
     return {
         "attributes": attributes,
         "kernel": kernel._asdict() | {"kind": kernel.kind.name.lower()},
@@ -46,7 +49,7 @@ def of(svm: Any) -> dict[str, Any]:
         "vectors": vectors._asdict() if isinstance(vectors, Packed) else vectors,
         "support": fitted.support,
         "support_class": fitted.segment,
-        "fit": fitted.record._asdict() | {"shape": svm.shape_fit_, "device": svm.device_, "status": svm.fit_status_},
+        "fit": fit,
     }
 
 
@@ -70,6 +73,7 @@ def restored(svm: Any, state: dict[str, Any]) -> KernelModel:
         shape=fit["shape"],
         device=fit["device"],
         status=fit["status"],
+        sample_rows=fit.get("sample_rows"),
         **{key: state[key] for key in ARRAYS},
         **fields,
     )

@@ -47,12 +47,17 @@ def evaluate(
     stream = chain.from_iterable(map(study.run, jobs)) if client is None else run_on_cluster(client, study, jobs)
     found = sum(key in done for key in wanted)
     with tqdm(total=len(wanted), initial=found, unit="fit") if verbose else nullcontext() as bar:
-        for candidate, split, outcome in stream:
-            if bar is not None:
-                bar.update((candidate, split) not in done)
-            done[candidate, split] = outcome
-            if journal and journal.is_due():
+        try:
+            for candidate, split, outcome in stream:
+                if bar is not None:
+                    bar.update((candidate, split) not in done)
+                done[candidate, split] = outcome
+                if journal and journal.is_due():
+                    journal.write(done)
+        except KeyboardInterrupt:
+            if journal and done:
                 journal.write(done)
+            raise
     if journal:
         journal.write(done)
     outcomes = [dict(done[key]) for key in wanted]

@@ -1,6 +1,7 @@
 """Each problem's latest coefficients, kept on disk so that a fit can resume."""
 
 import hashlib
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gpusvm.storage.journal import Journal
 
 
 class Checkpoint:
-    """Only β is kept. It is made feasible and its gradient is computed afresh, so nothing is taken on trust."""
+    """A problem resumes from β alone, which is made feasible and gets a fresh gradient, so it needs no trust."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -20,6 +21,14 @@ class Checkpoint:
             places, values = (np.split(work[part], work["ends"][:-1]) for part in ("places", "values"))
             self._points = dict(zip(work["problems"], zip(places, values, strict=True), strict=True))
         self.found = len(self._points)
+        self.model: Any = work.get("model") if work else None  # what the last run that `max_time` ended gave its user
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, KeyboardInterrupt):
+            self.write()
 
     def resumed(self, problem: Problem) -> Problem:
         if (point := self._points.get(_key(problem))) is None:
@@ -35,7 +44,8 @@ class Checkpoint:
     def write(self) -> None:
         if self._points:
             places, values = zip(*self._points.values(), strict=True)
-            work = {"problems": list(self._points), "ends": np.cumsum([part.size for part in places])}
+            work: dict[str, Any] = {"problems": list(self._points), "ends": np.cumsum([part.size for part in places])}
+            work |= {} if self.model is None else {"model": self.model}
             self.journal.write(work | {"places": np.concatenate(places), "values": np.concatenate(values)})
 
 

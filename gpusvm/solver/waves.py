@@ -162,6 +162,9 @@ class Solver:
                 converge(wave, batch, stages, finish, self.shrinking, self.control, between_rounds=lambda: keep(wave))
             except TimeoutError:
                 self.control.timed_out = True
+            except KeyboardInterrupt:
+                keep(wave, finished=True)
+                raise
             keep(wave, finished=True)
             if self.control.timed_out:
                 return Anchor(*wave.snapshot(), error=np.zeros(batch.row.size))
