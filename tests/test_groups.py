@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC
-from gpusvm.estimators.splits import draw_folds
+from gpusvm.estimators.splits import MANY_GROUPS, draw_folds
 from gpusvm.model_selection import GridSearchCV, cross_val_predict, cross_validate
 
 MODEL = SVC(C=10, gamma=0.25, tol=1e-7, probability=True, random_state=0)
@@ -25,12 +25,15 @@ def visits(patients=60):
     return X + 0.02 * random.normal(size=X.shape), y.repeat(3), np.char.mod("p%d", np.arange(patients).repeat(3))
 
 
-def test_a_group_has_one_fold_and_the_folds_share_a_rare_class():
-    groups = np.arange(300) // 3
-    label = 1 * (groups < 5)
+@pytest.mark.parametrize("count", [100, 2 * MANY_GROUPS])
+def test_a_group_has_one_fold_and_the_folds_share_a_rare_class(count):
+    groups = np.arange(count).repeat(3)
+    label = np.zeros(groups.size, np.int32)
+    label[1:15:3] = 1  # one row in each of five groups
     fold = draw_folds(5, label, groups, np.random.RandomState(0))
     assert not np.ptp(fold.reshape(-1, 3), axis=1).any()
     assert set(fold[label == 1]) == set(range(5))
+    assert np.ptp(np.bincount(fold)) <= 3
 
 
 def test_groups_change_only_the_probabilities():

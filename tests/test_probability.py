@@ -85,3 +85,36 @@ def test_a_scikit_learn_without_probabilities_gets_the_rest_of_the_model(monkeyp
 def test_saving_scikit_learns_calibration_names_what_works(tmp_path):
     with pytest.raises(TypeError, match=r"CalibratedClassifierCV.*probability=True.*write_onnx_model"):
         save(CalibratedClassifierCV(SVC(), ensemble=False).fit(*blobs(60)), tmp_path / "model")
+
+
+def patients(count, shares, seed):
+    """Classes with these shares, each normally distributed around a point on its own axis."""
+    random = np.random.default_rng(seed)
+    y = random.choice(len(shares), count, p=shares)
+    X = random.normal(size=(count, 6)) + 1.5 * np.eye(6)[y]
+    return X, y
+
+
+@pytest.mark.parametrize("kind", ["plain", "rare class", "weights", "groups"])
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("model", [SVC(C=3), NuSVC(nu=0.5)], ids=["SVC", "NuSVC"])
+def test_probabilities_hold_on_fresh_rows(model, classes, kind):
+    """In each quarter of the rows, by their probability. A fit on 900 rows errs by up to about 0.08 by chance."""
+    model = clone(model).set_params(probability=True, random_state=0)
+    shares = np.full(classes, 1 / classes)
+    uneven = np.r_[0.08, np.full(classes - 1, 0.92 / (classes - 1))]
+    X, y = patients(900, uneven if kind == "rare class" else shares, seed=0)
+    params = {}
+    if kind in ("rare class", "weights"):
+        model.set_params(**{"nu": 0.13} if isinstance(model, NuSVC) else {"class_weight": "balanced"})
+    if kind == "weights":  # Rows of even classes stand for a population of uneven ones.
+        params["sample_weight"] = (uneven / shares)[y]
+    if kind == "groups":
+        params["groups"] = np.arange(900).repeat(2)
+        X, y = X.repeat(2, axis=0) + 0.02 * np.random.default_rng(1).normal(size=(1800, 6)), y.repeat(2)
+        model.set_params(gamma=0.5)
+    new, truth = patients(4000, uneven if kind in ("rare class", "weights") else shares, seed=2)
+    p = model.fit(X, y, **params).predict_proba(new)
+    for k in range(classes):
+        for rows in np.array_split(np.argsort(p[:, k]), 4):
+            assert np.mean(truth[rows] == k) == pytest.approx(p[rows, k].mean(), abs=0.1)

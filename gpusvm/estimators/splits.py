@@ -4,10 +4,14 @@ import warnings
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from gpusvm.backends.protocol import Counts, Indices
 
 Split = tuple[Counts, Counts]  # the training rows and the held-out rows
+
+# scikit-learn places one group at a time, at about 0.25 ms each. Beyond so many, dealing them out is even enough.
+MANY_GROUPS = 2000
 
 
 def shuffled_splits(count: int, label: Any, groups: Any, random_state: Any) -> list[Split]:
@@ -23,6 +27,10 @@ def shuffled_splits(count: int, label: Any, groups: Any, random_state: Any) -> l
             f"Holding rows out takes at least two {'rows' if groups is None else 'groups'}, but there is one."
         )
     count = min(count, units)
+    if groups is not None and units > MANY_GROUPS:
+        group = np.unique(groups, return_inverse=True)[1]
+        fold = draw_folds(count, _rarest_labels(label, group), None, check_random_state(random_state))[group]
+        return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(count)]
     sizes = np.unique(label, return_counts=True)[1]
     is_stratified = sizes.size > 1 and sizes.max() >= count
     if groups is None:
@@ -48,3 +56,12 @@ def draw_folds(count: int, label: Indices, groups: Indices | None, random: np.ra
     for number, (_, held_out) in enumerate(shuffled_splits(count, label, groups, random)):
         fold[held_out] = number
     return fold
+
+
+def _rarest_labels(label: Any, group: Counts) -> Indices:
+    """The rarest label among each group's rows, as its rank by rarity."""
+    _, place, sizes = np.unique(label, return_inverse=True, return_counts=True)
+    rank = sizes.argsort(kind="stable").argsort().astype(np.int32)
+    rarest = np.full(group.max() + 1, sizes.size, np.int32)
+    np.minimum.at(rarest, group, rank[place])
+    return rarest
