@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR
@@ -98,3 +99,12 @@ def test_200_classes_run_in_waves():
     last = SVC(C=10, gamma=1 / (10 * X.var())).fit(X[y >= 198], y[y >= 198])
     pairs = model.set_params(decision_function_shape="ovo").decision_function(X[:20])
     assert_allclose(pairs[:, -1], -last.decision_function(X[:20]), atol=1e-2)
+
+
+def test_a_fit_takes_fewer_threads_where_their_buffers_wouldnt_fit(monkeypatch):
+    X = sp.random_array((2000, 20_000), density=0.01, format="csr", rng=np.random.default_rng(0))
+    free, wave, used = CpuBackend(16).least_bytes(X) * 3 // 4, CpuBackend.wave, []
+    monkeypatch.setattr(CpuBackend, "free_bytes", lambda self: free)
+    monkeypatch.setattr(CpuBackend, "wave", lambda self, *args: used.append(self) or wave(self, *args))
+    assert SVC(n_jobs=16, device="cpu").fit(X, np.arange(2000) % 2).fit_status_ == 0
+    assert used[0].threads > 1 and used[0].least_bytes(X) < 0.6 * free

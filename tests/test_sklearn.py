@@ -228,3 +228,16 @@ def test_what_cannot_be_converted_says_so():
 def test_conversion_takes_the_kernel_that_was_fitted():
     model = SVC(kernel="poly").fit(X, y).set_params(kernel="rbf", degree=2)
     assert_allclose(model.to_sklearn().decision_function(X), model.decision_function(X))
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("name", ["support_vectors_", "dual_coef_", "intercept_", "support_"])
+def test_an_edit_cant_part_a_model_from_its_export(name, layout):
+    X, y = blobs(60)
+    model = SVC().fit(layout(X), y)
+    for each in model, pickle.loads(pickle.dumps(model)):
+        table = getattr(each, name)
+        with pytest.raises(ValueError, match="read-only"):
+            (table.data if sp.issparse(table) else table)[:] *= 2
+    model.support_vectors_ = 2 * model.support_vectors_
+    assert_allclose(model.to_sklearn().decision_function(layout(X)), model.decision_function(X), atol=1e-9)

@@ -14,7 +14,7 @@ from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import BY_NAME, Kind
 from gpusvm.backends.protocol import Backend, Indices, Matrix, Precision
 from gpusvm.estimators import callables, conversion, fitting, inputs, stored_state
-from gpusvm.estimators.model import KernelModel, fitted_of
+from gpusvm.estimators.model import KernelModel, fitted_of, read_only
 from gpusvm.estimators.outputs import Densifying, Outputs
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
 from gpusvm.sklearn_private import _safe_indexing
@@ -33,10 +33,10 @@ class BaseSVM(fitting.Estimator):
         scheme = model.scheme
         self.n_support_ = scheme.support_counts(model.segment)
         self.n_iter_ = scheme.attribute(model.record.steps)
-        self.intercept_ = scheme.sign * model.intercept
+        self.intercept_ = read_only(scheme.sign * model.intercept)
         table = scheme.sign * scheme.coefficient_table(model.coef, model.segment)
         # scikit-learn's coefficients are sparse when its data is.
-        self.dual_coef_ = type(model.vectors)(table) if model.is_sparse else table
+        self.dual_coef_ = read_only(type(model.vectors)(table) if model.is_sparse else table)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X, an array, DataFrame or sparse matrix on the host or a GPU. `sample_weight` scales penalties."""
@@ -94,7 +94,7 @@ class BaseSVM(fitting.Estimator):
     @cached_property
     def support_vectors_(self) -> Any:
         model = fitted_of(self)
-        return np.empty((0, 0)) if model.kernel.kind == Kind.PRECOMPUTED else model.float64_vectors()
+        return np.empty((0, 0)) if model.kernel.kind == Kind.PRECOMPUTED else read_only(model.float64_vectors())
 
     @property
     def gamma_(self) -> float:
@@ -120,8 +120,7 @@ class BaseSVM(fitting.Estimator):
         weights = model.scheme.sign * weighted_sums(model.coef, model.vectors)
         if sp.issparse(weights):
             weights = type(model.vectors)(weights)
-        (weights.data if sp.issparse(weights) else weights).flags.writeable = False
-        return weights
+        return read_only(weights)
 
     def to_sklearn(self) -> Any:
         """The fitted model as scikit-learn's class of the same name, which predicts without gpusvm.

@@ -54,7 +54,8 @@ def to_sklearn(ours: Any) -> Any:
     theirs._sparse = sparse
     theirs._gamma = model.kernel.gamma
     theirs._effective_probability = calibrated
-    theirs.support_vectors_ = _with_32_bit_indices(model.vectors) if sparse else ours.support_vectors_.copy()
+    vectors = np.empty((0, 0)) if model.kernel.kind == Kind.PRECOMPUTED else model.float64_vectors()
+    theirs.support_vectors_ = _with_32_bit_indices(vectors) if sparse else vectors.copy()
     theirs.dual_coef_, theirs._dual_coef_ = (_table(sign * table, sparse) for sign in (1, model.scheme.sign))
     theirs._intercept_ = model.intercept.copy()
     theirs._n_support = np.resize(ours.n_support_, max(2, ours.n_support_.size))

@@ -84,7 +84,7 @@ def fitted_of(estimator: Any) -> KernelModel:
 def install(estimator: Any, fitted: KernelModel) -> None:
     """Make the estimator this model. A classifier must have its `classes_`."""
     estimator._fitted = fitted
-    estimator.support_ = fitted.support
+    estimator.support_ = read_only(fitted.support)
     estimator.shape_fit_ = tuple(fitted.shape)
     estimator.device_ = fitted.device
     vars(estimator).pop("support_vectors_", None)  # It is made when it is asked for.
@@ -93,6 +93,17 @@ def install(estimator: Any, fitted: KernelModel) -> None:
     estimator.dual_objective_ = fitted.record.dual_objective
     estimator.primal_objective_ = fitted.record.primal_objective
     estimator._publish(fitted)
+
+
+def read_only(table: Any) -> Any:
+    """A view for a fitted attribute. Predictions don't read those, so an edit would part them from the exports."""
+    if sp.issparse(table):
+        view = copy.copy(table)
+        view.data, view.indices, view.indptr = map(read_only, (table.data, table.indices, table.indptr))
+        return view
+    view = table.view()
+    view.flags.writeable = False
+    return view
 
 
 def with_known_values(estimator: Any, X: Any, values: Floats) -> Any:

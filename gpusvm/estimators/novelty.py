@@ -8,7 +8,7 @@ from sklearn.base import OutlierMixin
 from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.model import KernelModel
+from gpusvm.estimators.model import KernelModel, read_only
 from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, keep_parameters
 from gpusvm.estimators.request import Request
 from gpusvm.estimators.schemes import Single, Targets
@@ -74,7 +74,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     def _publish(self, model: KernelModel) -> None:
         super()._publish(model)
-        self.offset_ = -self.intercept_
+        self.offset_ = read_only(-self.intercept_)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on X. y is ignored."""

@@ -128,7 +128,7 @@ kernel : str or callable, default="rbf"
 COMMON_ATTRIBUTES = """support_ : ndarray of shape (n_SV,)
         The support vectors' row numbers.
     support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
-        Empty for a precomputed or callable kernel.
+        Empty for a precomputed or callable kernel. It is read-only, as are `support_`, `dual_coef_` and `intercept_`.
     coef_ : ndarray or sparse matrix of shape (n_functions, n_features)
         w, for the linear kernel only.
     gamma_ : float

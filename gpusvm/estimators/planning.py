@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from gpusvm.backends.arrays import device_selected, is_device_array, on_device_of
 from gpusvm.backends.cells import find_cells
-from gpusvm.backends.devices import backend_for_fit, backend_for_values, falling_back
+from gpusvm.backends.devices import backend_for_fit, backend_for_values, choose_backend, falling_back
 from gpusvm.backends.host_memory import free_bytes
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
@@ -24,6 +24,7 @@ from gpusvm.solver.control import Control
 from gpusvm.solver.stages import FLOAT64_ROWS
 from gpusvm.solver.waves import Solver
 
+THREADS_SHARE = 0.5  # of what is free beyond one thread's needs, the most for the others' buffers
 COPY_SHARE = 0.6  # of what is free beyond the least that a fit needs, for working copies of X
 BUDGET_SHARE = 0.9  # of what is left then, the most that the budget may be
 # Asking what memory is free takes longer than a fit with so few values and rows, so it assumes these bytes.
@@ -75,7 +76,7 @@ def set_up(
     try:
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
-            budget, room = _divide_memory(settings, X, backend, variables)
+            backend, budget, room = _divide_memory(settings, X, backend, variables)
             rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, weight, backend, room))
             with closing(rows):
                 if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
@@ -142,11 +143,14 @@ def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indi
     return find_cells(X, kernel) if _bytes_of(X) <= host_room else None
 
 
-def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[int, int]:
-    """The bytes for the cache and the problems' state, and those for working copies of X."""
+def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[Backend, int, int]:
+    """The back end with the threads that fit, the bytes for the cache and the problems, and those for copies of X."""
     small = backend.on_host and X.size <= SMALL_VALUES and X.shape[0] <= SMALL_ROWS
     free = SMALL_FREE if small else backend.free_bytes()
-    for_rows, for_problem = backend.least_bytes(X), backend.problem_bytes(variables)
+    for_problem = backend.problem_bytes(variables)
+    if not small:
+        backend = _with_threads_that_fit(backend, X, free - for_problem)
+    for_rows = backend.least_bytes(X)
     if for_rows + for_problem > free and not small:
         raise MemoryError(
             f"This fit needs at least {(for_rows + for_problem) / 2**20:,.1f} MB on {backend.name}, "
@@ -156,7 +160,18 @@ def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, vari
     budget = backend.memory_share * free if settings.cache_size is None else settings.cache_size * 2**20
     budget = min(budget, BUDGET_SHARE * (free - for_rows - min(room, 3 * _bytes_of(X))))
     # Whoever maps a file wants it left there, so its copies must fit the budget too.
-    return int(budget), int(min(room, budget) if inputs.is_mapped(X) and backend.on_host else room)
+    return backend, int(budget), int(min(room, budget) if inputs.is_mapped(X) and backend.on_host else room)
+
+
+def _with_threads_that_fit(backend: Backend, X: Matrix, free: int) -> Backend:
+    """Each of the CPU's threads has buffers of its own. Their number never changes a result."""
+    threads = getattr(backend, "threads", 1)
+    if threads == 1:
+        return backend
+    for_one = choose_backend("cpu", 1).least_bytes(X)
+    for_each_other = (backend.least_bytes(X) - for_one) / (threads - 1)
+    others = int(THREADS_SHARE * max(free - for_one, 0) / max(for_each_other, 1))
+    return choose_backend("cpu", min(threads, 1 + others))
 
 
 def _bytes_of(X: Matrix) -> int:
