@@ -18,6 +18,7 @@ from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import linear_kernel
+from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -222,3 +223,13 @@ def test_threads_that_record_warnings_and_end_in_any_order_leave_them_as_they_we
             thread.submit(recordings[k].__exit__, None, None, None).result()
     assert [list(map(str, own.values())) for own in caught] == [["from 0"], ["from 1"]]
     assert (warnings.showwarning, warnings.filters) == before
+
+
+def test_a_refit_on_the_cluster_heeds_weights_and_groups(client):
+    rows, labels = blobs(120, 3)
+    weight, groups = np.arange(120) % 4, np.arange(120) // 6
+    model = SVC(class_weight="balanced", probability=True, random_state=0, tol=1e-7)
+    search = GridSearchCV(model, {"C": [1]}, cv=GroupKFold(2), client=client)
+    search.fit(rows, labels, sample_weight=weight, groups=groups)
+    expected = clone(model).fit(rows, labels, weight, groups).predict_proba(rows)
+    assert_allclose(search.predict_proba(rows), expected, atol=1e-4)

@@ -27,6 +27,9 @@ weight = random.uniform(0.5, 2, 60)
 def assert_agree(name, model, *data, **arguments):
     ours = getattr(gpusvm.model_selection, name)(model, *data, **arguments)
     theirs = getattr(model_selection, name)(model, *data, **arguments)
+    if name == "permutation_test_score":  # scikit-learn counts an undefined score as one that the true labels beat.
+        undefined = np.isnan(theirs[1])
+        theirs = *theirs[:2], theirs[2] * (1 + undefined.size) / (1 + np.count_nonzero(~undefined))
     for own, expected in zip(ours, theirs, strict=True):
         assert_allclose(own, expected, atol=1e-6)
 
@@ -108,7 +111,7 @@ def test_permutations_route_their_parameters():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_an_undefined_score_has_scikit_learns_p_value():
+def test_an_undefined_score_has_no_p_value():
     rows, labels = np.random.default_rng(0).normal(size=(24, 5)), 1 * (np.arange(24) % 8 == 0)
     options = {"scoring": "roc_auc", "cv": KFold(4), "n_permutations": 19}
-    assert permutation_test_score(SVC(), rows, labels, **options)[2] == 1 / 20
+    assert np.isnan(permutation_test_score(SVC(), rows, labels, **options)[2])
