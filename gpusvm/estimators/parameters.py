@@ -92,7 +92,8 @@ kernel : str or callable, default="rbf"
         Of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
         γ. "auto" is 1 / n_features. "scale" is 1 / (n_features · X.var()), with X.std() in place of X.var() for the
-        laplacian kernel and X.mean() for chi2. A kernel whose formula has no γ ignores it.
+        laplacian kernel and X.mean() for chi2. A row counts there as often as its `sample_weight` says. A kernel whose
+        formula has no γ ignores it.
     coef0 : float, default=0.0
         The constant in the polynomial and sigmoid kernels.
     tol : float, default=1e-3
@@ -127,7 +128,7 @@ kernel : str or callable, default="rbf"
 COMMON_ATTRIBUTES = """support_ : ndarray of shape (n_SV,)
         The support vectors' row numbers.
     support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
-        Empty for a precomputed or callable kernel.
+        Empty for a precomputed or callable kernel. It is read-only, as are `support_`, `dual_coef_` and `intercept_`.
     coef_ : ndarray or sparse matrix of shape (n_functions, n_features)
         w, for the linear kernel only.
     gamma_ : float
