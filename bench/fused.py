@@ -9,11 +9,11 @@ import numpy as np
 
 from bench.timing import synchronise
 from gpusvm.backends.cpu.values.jobs import single_job
-from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.product import Product, new_partial_sums
+from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.product import Product, new_partial_sums
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.protocol import Indices
-from gpusvm.estimators import inputs
+from gpusvm.fitting import inputs
 
 WARM_UP_SOURCES = 256
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpusvm.accel import patch_sklearn, unpatch_sklearn
     from gpusvm.backends.errors import DeviceError, DeviceWarning
+    from gpusvm.compression.compress import compress
     from gpusvm.estimators.classifiers import SVC, NuSVC
-    from gpusvm.estimators.compression import compress
     from gpusvm.estimators.gram import kernel_matrix
     from gpusvm.estimators.novelty import OneClassSVM
     from gpusvm.estimators.regressors import SVR, NuSVR
-    from gpusvm.io.model_file import load, save
+    from gpusvm.io.models.model_file import load, save
 
 __version__ = "0.4.0"
 __all__ = [
@@ -42,11 +42,11 @@ _HOMES = {
     "OneClassSVM": "estimators.novelty",
     "SVR": "estimators.regressors",
     "SVC": "estimators.classifiers",
-    "compress": "estimators.compression",
+    "compress": "compression.compress",
     "kernel_matrix": "estimators.gram",
-    "load": "io.model_file",
+    "load": "io.models.model_file",
     "patch_sklearn": "accel",
-    "save": "io.model_file",
+    "save": "io.models.model_file",
     "unpatch_sklearn": "accel",
 }
 

@@ -1,4 +1,4 @@
-// Data rows on the device, and lists of them. gpusvm/backends/cuda/rows.py builds these structs.
+// Data rows on the device, and lists of them. gpusvm/backends/cuda/values/rows.py builds these structs.
 #pragma once
 
 // Layouts.

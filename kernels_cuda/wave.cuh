@@ -1,4 +1,4 @@
-// The state of a batch of problems, as gpusvm/backends/cuda/state.py lays it out. Each problem is
+// The state of a batch of problems, as gpusvm/backends/cuda/steps/state.py lays it out. Each problem is
 //
 //     maximise  pᵀβ − ½ βᵀ(K + D)β    subject to  lower ≤ β ≤ upper,  Σβ fixed within each group
 //

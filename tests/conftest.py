@@ -6,7 +6,7 @@ import pytest
 
 from bench import machine
 from gpusvm.backends import devices
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import driver
 from tests.emulator import emulate
 from tests.waves import SMALL_SET
 

@@ -5,9 +5,10 @@ from collections import Counter
 import numpy as np
 
 from gpusvm.backends import devices, sharing
-from gpusvm.backends.cuda import driver, loader, placement, tuning
-from gpusvm.backends.cuda.rows import layouts
+from gpusvm.backends.cuda import placement, tuning
+from gpusvm.backends.cuda.device import driver, loader
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
+from gpusvm.backends.cuda.values.rows import layouts
 
 
 def plant(folder, file, sound, faulty):

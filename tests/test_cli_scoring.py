@@ -17,7 +17,8 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.svm import SVR
 
 import gpusvm
-from gpusvm.cli import estimates, main
+from gpusvm.cli import main
+from gpusvm.cli.predicting import estimates
 from gpusvm.evaluation import choose_threshold
 from gpusvm.io import read_libsvm_model
 from tests.stored import FIXTURES, HEIGHT, X, y

@@ -12,7 +12,7 @@ from unittest.mock import Mock
 import pytest
 
 from gpusvm.backends import code_cache, devices
-from gpusvm.backends.cuda import ahead, kernels, loader
+from gpusvm.backends.cuda.device import ahead, kernels, loader
 from gpusvm.cli import main
 from tests.bare import ROOT, copy_tree
 
@@ -130,7 +130,7 @@ def test_the_folders_of_long_gone_sources_are_removed(folder):
 def test_cupy_is_kept_from_a_cache_that_it_cant_write(tmp_path):
     pytest.importorskip("cupy", exc_type=ImportError)
     (tmp_path / "file").touch()
-    job = "from gpusvm.backends.cuda.failures import import_cupy; import os; import_cupy()"
+    job = "from gpusvm.backends.cuda.device.failures import import_cupy; import os; import_cupy()"
     job += "; print(os.environ.get('CUPY_CACHE_IN_MEMORY') or os.environ['CUPY_CACHE_DIR'])"
     out, said = run(tmp_path, job, CUPY_CACHE_DIR=str(blocked := tmp_path / "file" / "cache"))
     assert out.startswith(str(tmp_path / code_cache.PREFIX)) and not said

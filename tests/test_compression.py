@@ -17,9 +17,9 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, compress
-from gpusvm.estimators import packing
-from gpusvm.estimators.least_squares import LeastSquares, extend
+from gpusvm.compression.least_squares import LeastSquares, extend
 from gpusvm.evaluation import choose_threshold
+from gpusvm.fitting import packing
 from gpusvm.io import Preparation, read_libsvm_model, write_libsvm_model, write_onnx_model
 from gpusvm.storage.archive import read_archive, write_archive
 from tests.commands import files, run  # noqa: F401

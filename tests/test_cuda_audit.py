@@ -7,7 +7,7 @@ import pytest
 
 from gpusvm import SVC, SVR, DeviceError, DeviceWarning, NuSVC
 from gpusvm.backends import devices
-from gpusvm.estimators.audit import Audit
+from gpusvm.fitting.audit import Audit
 from gpusvm.model_selection import cross_validate, fit_slack_budget
 from tests.emulator import emulate
 from tests.grams import stored

@@ -7,8 +7,10 @@ from sklearn.base import clone
 
 from gpusvm import SVC, SVR, kernel_matrix
 from gpusvm.backends import cells
-from gpusvm.backends.cuda import cache, driver, kernels, tuning
+from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
+from gpusvm.backends.cuda.device import driver, kernels
+from gpusvm.backends.cuda.values import cache
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver import shrinking, stages
 from gpusvm.solver.finish import attempts

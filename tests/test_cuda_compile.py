@@ -7,7 +7,7 @@ import pytest
 
 from bench.commands import audit
 from bench.commands.audit import CUPY_OPTIONS, compile_log
-from gpusvm.backends.cuda import kernels, loader
+from gpusvm.backends.cuda.device import kernels, loader
 
 nvrtc = pytest.importorskip("cupy.cuda", reason="NVRTC is reached through CuPy.", exc_type=ImportError).nvrtc
 try:

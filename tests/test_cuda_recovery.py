@@ -12,8 +12,9 @@ import pytest
 
 from gpusvm import SVC, DeviceError, DeviceWarning, kernel_matrix
 from gpusvm.backends import arrays, devices
-from gpusvm.backends.cuda import pace, tuning
+from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
+from gpusvm.backends.cuda.device import pace
 from gpusvm.backends.cuda.parts import PartedExpansion
 from tests.emulator import emulate
 from tests.emulator.errors import CUDADriverError, CUDARuntimeError, OutOfMemoryError

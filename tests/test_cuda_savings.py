@@ -9,8 +9,8 @@ from gpusvm import SVC, SVR
 from gpusvm.backends import cells, devices
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.cache import KernelCache, matrix_bytes
-from gpusvm.backends.cuda.driver import Device
+from gpusvm.backends.cuda.device.driver import Device
+from gpusvm.backends.cuda.values.cache import KernelCache, matrix_bytes
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.rounding import UNIT_ROUNDOFF
 from gpusvm.model_selection import GridSearchCV
@@ -125,7 +125,7 @@ def test_part_of_the_matrix_is_stored_where_all_of_it_doesnt_fit(gpu, monkeypatc
     X, y = blobs(200, classes, columns=12)
     X, model = stored(X, "wide"), estimator(gamma=0.1, C=10, tol=1e-4, device="cuda")
     monkeypatch.setattr(tuning, "ROUNDS_PER_POLL", 2)
-    monkeypatch.setattr("gpusvm.backends.cuda.cache._lines_that_fit", lambda *sizes: 50)
+    monkeypatch.setattr("gpusvm.backends.cuda.values.cache._lines_that_fit", lambda *sizes: 50)
     objective = model.fit(X, y).dual_objective_
     assert 0 < filled[-1].filled <= 50 and model.kkt_gap_ <= model.tol
     np.testing.assert_allclose(objective, model.set_params(device="cpu").fit(X, y).dual_objective_, rtol=1e-6)

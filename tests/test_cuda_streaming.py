@@ -7,11 +7,12 @@ import pytest
 import scipy.sparse as sp
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.backends.cuda import driver, placement, streamed_rows
+from gpusvm.backends.cuda import placement, streamed_rows
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.rows import DENSE, SPARSE, CudaRows
+from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.uploader import Uploader
+from gpusvm.backends.cuda.values.rows import DENSE, SPARSE, CudaRows
 from tests.emulator import KernelFault, emulate
 from tests.emulator.streams import Event
 from tests.grams import RBF, points

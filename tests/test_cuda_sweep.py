@@ -7,7 +7,8 @@ import pytest
 
 from bench.commands import sweep
 from gpusvm import SVC
-from gpusvm.backends.cuda import kernels, tuning
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.device import kernels
 from tests.grams import points
 
 

@@ -143,7 +143,7 @@ def test_a_one_class_models_threshold_detects_outliers(model):
 
 @pytest.mark.parametrize("model", [SVC(probability=True), SVR(kernel="linear"), OneClassSVM()], ids=str)
 def test_a_dense_model_predicts_sparse_rows(device, model, monkeypatch):
-    monkeypatch.setattr("gpusvm.estimators.outputs.DENSE_VALUES", 20 * X.shape[1])
+    monkeypatch.setattr("gpusvm.fitting.outputs.DENSE_VALUES", 20 * X.shape[1])
     model = clone(model).set_params(device="cpu").fit(X + 5, np.arange(150) % 3).set_params(device=device)
     for method, values in outputs(model, rows := np.maximum(X[:50], 0)).items():
         assert_allclose(getattr(model, method)(sp.coo_matrix(rows)), values, atol=1e-12)

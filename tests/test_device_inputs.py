@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from bench.machine import emulated as emulated_process
 from gpusvm import SVC, SVR, DeviceError, OneClassSVM, kernel_matrix
-from gpusvm.backends.cuda import driver, interchange
+from gpusvm.backends.cuda.device import driver, interchange
 from gpusvm.evaluation import choose_threshold, evaluate
 from gpusvm.model_selection import GridSearchCV, cross_validate
 from tests.emulator import KernelFault, emulate

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, DeviceError, DeviceWarning, kernel_matrix
 from gpusvm.backends import devices, host_memory
-from gpusvm.backends.cuda import driver, failures, loader
+from gpusvm.backends.cuda.device import driver, failures, loader
 from gpusvm.cli.commands import info
 from tests.emulator import emulate
 from tests.reference import blobs, gram

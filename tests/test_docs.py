@@ -21,7 +21,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 
 from gpusvm.backends import devices
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import driver
 from gpusvm.cli import main
 from tests.emulator import emulate
 

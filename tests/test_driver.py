@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from gpusvm.backends.cuda import driver
 from gpusvm.backends.cuda.backend import CudaBackend
+from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.self_check import self_check
 from tests.emulator import emulate

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import driver
 from tests.emulator import ORDERS, KernelFault, emulate
 from tests.grams import RBF, check_gram, points
 from tests.tampering import plant

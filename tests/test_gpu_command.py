@@ -18,7 +18,7 @@ from bench.commands.gpu import EMULATOR_HOOK, summary
 from bench.commands.gpu.process import Log, follow
 from bench.commands.gpu.suite import Suite
 from bench.trial import Trial
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import driver
 from tests.reports import table_rows
 
 HEAD = """

@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC
-from gpusvm.estimators.splits import MANY_GROUPS, draw_folds
+from gpusvm.fitting.splits import MANY_GROUPS, draw_folds
 from gpusvm.model_selection import GridSearchCV, cross_val_predict, cross_validate
 
 MODEL = SVC(C=10, gamma=0.25, tol=1e-7, probability=True, random_state=0)

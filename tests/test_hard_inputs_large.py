@@ -15,7 +15,7 @@ from sklearn.base import clone
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cpu import wave
 from gpusvm.backends.cpu.values import cache
-from gpusvm.estimators import planning
+from gpusvm.fitting import planning
 from gpusvm.solver.stages import Stages
 from tests.allocation import allocating_under, keeping_under
 from tests.optimality import assert_optimal, decisions

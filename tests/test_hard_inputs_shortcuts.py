@@ -13,9 +13,9 @@ from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends import cells
 from gpusvm.backends.cpu.values import owner
 from gpusvm.backends.cpu.values.cache import KernelCache
-from gpusvm.backends.cuda.interchange import to_host
-from gpusvm.estimators import fitting
-from gpusvm.estimators.planning import set_up
+from gpusvm.backends.cuda.device.interchange import to_host
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting.planning import set_up
 from gpusvm.solver.formulations import Hinge, Task, Tube
 from gpusvm.solver.training import train
 from tests.optimality import assert_optimal, decisions

@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.cpu.runtime import lapack
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.estimators.progress import progress_bar
+from gpusvm.fitting.limits.progress import progress_bar
 from gpusvm.solver.control import Control
 from tests.threads import blas_thread_counts, own_threads
 

@@ -10,7 +10,8 @@ import pytest
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from gpusvm.io import libsvm_data, read_data, tables
+from gpusvm.io import read_data
+from gpusvm.io.data import libsvm_data, tables
 
 
 @pytest.fixture

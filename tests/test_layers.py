@@ -7,7 +7,18 @@ import pytest
 
 from tests.bare import ROOT
 
-LAYERS = ["storage", "backends", "solver", "estimators", "model_selection", "io", "evaluation", "cli"]
+LAYERS = [
+    "storage",
+    "backends",
+    "solver",
+    "fitting",
+    "estimators",
+    "compression",
+    "model_selection",
+    "io",
+    "evaluation",
+    "cli",
+]
 BACK_ENDS = "gpusvm.backends.cpu", "gpusvm.backends.cuda", "gpusvm.backends.plain"
 
 

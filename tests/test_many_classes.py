@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV as PlainSearch
 
 from gpusvm import SVC
-from gpusvm.estimators import schemes
+from gpusvm.fitting import schemes
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver import waves
 from gpusvm.solver.problem import Problem

@@ -9,7 +9,7 @@ from gpusvm import SVC, SVR
 from gpusvm.backends import host_memory
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.backend import CpuBackend
-from gpusvm.estimators import inputs
+from gpusvm.fitting import inputs
 from tests.allocation import MB, allocating_under
 from tests.optimality import assert_optimal
 from tests.reference import blobs, wave

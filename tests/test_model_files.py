@@ -19,7 +19,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.io import Preparation
-from gpusvm.io.model_file import with_width
+from gpusvm.io.models.model_file import with_width
 from gpusvm.storage.archive import read_archive, write_archive
 from tests.reference import blobs, dense, gram
 

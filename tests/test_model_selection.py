@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.estimators.model import KernelModel
+from gpusvm.fitting.model import KernelModel
 from gpusvm.model_selection import GridSearchCV, cross_validate, fit_slack_budget
 from gpusvm.solver.waves import Solver
 from tests.optimality import assert_optimal

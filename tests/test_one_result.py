@@ -8,8 +8,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, SVR, NuSVR
-from gpusvm.estimators import probability
-from gpusvm.estimators.convexity import has_one_result
+from gpusvm.fitting import probability
+from gpusvm.fitting.convexity import has_one_result
 from gpusvm.model_selection import GridSearchCV, cross_val_predict
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solver terminated early")

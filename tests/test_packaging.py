@@ -68,7 +68,7 @@ def test_the_cuda_sources_are_found(kind, tmp_path, site):
     names = [path.name for path in (ROOT / "kernels_cuda").glob("*.cu")]
     code = f"""
 from pathlib import Path
-from gpusvm.backends.cuda.loader import SOURCES, read_source
+from gpusvm.backends.cuda.device.loader import SOURCES, read_source
 assert SOURCES.is_relative_to(Path.cwd())
 assert {{"__global__" in read_source(name) for name in {names}}} == {{True}}
 """

@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR, OneClassSVM, load, save
-from gpusvm.estimators.model import fitted_of
-from gpusvm.estimators.parameters import KERNEL_NAMES
+from gpusvm.fitting.model import fitted_of
+from gpusvm.fitting.parameters import KERNEL_NAMES
 from tests.reference import blobs, gram
 
 

@@ -13,8 +13,8 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from gpusvm import SVC, NuSVC, save
-from gpusvm.estimators.probability import couple, fit_sigmoids
-from gpusvm.estimators.splits import draw_folds
+from gpusvm.fitting.probability import couple, fit_sigmoids
+from gpusvm.fitting.splits import draw_folds
 from gpusvm.solver.spans import Spans
 from tests.reference import blobs
 

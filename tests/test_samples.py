@@ -14,10 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM, kernel_matrix
-from gpusvm.estimators import samples, time_left, warm_start
-from gpusvm.estimators.model import fitted_of
-from gpusvm.estimators.probability import UNFITTED_SIGMOID
-from gpusvm.estimators.schemes import Targets
+from gpusvm.fitting.limits import samples, time_left, warm_start
+from gpusvm.fitting.model import fitted_of
+from gpusvm.fitting.probability import UNFITTED_SIGMOID
+from gpusvm.fitting.schemes import Targets
 from gpusvm.solver import waves
 from gpusvm.solver.control import Control
 from gpusvm.solver.problem import Problem, pack
@@ -164,7 +164,7 @@ def test_the_bar_moves_while_the_solver_is_busy(capsys, monkeypatch):
 
     monkeypatch.setattr(time_left.TimeLeft, "seconds", counted)
     monkeypatch.setattr(Control, "report", busy_until_drawn)
-    monkeypatch.setattr("gpusvm.estimators.progress.REDRAW_SECONDS", 0.01)
+    monkeypatch.setattr("gpusvm.fitting.limits.progress.REDRAW_SECONDS", 0.01)
     earlier = own_threads()
     SVC(verbose=True, device="cpu").fit(*blobs(ROWS))
     lines = re.findall(r"(\d+)%.*?gap \S+ tol 0.001 \[\d\d:\d\d<(\d\d:\d\d)\]", capsys.readouterr().err)

@@ -8,13 +8,15 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpusvm import SVC, SVR, DeviceWarning
-from gpusvm.backends.cuda import driver, library_product, screening, tuning
+from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.library_product import LibraryProduct, digit_share, takes_digits
-from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.product import Product
-from gpusvm.backends.cuda.rows import PAIRED, SPARSE, CudaRows
-from gpusvm.backends.cuda.screening import Demand
+from gpusvm.backends.cuda.device import driver
+from gpusvm.backends.cuda.values import library_product, screening
+from gpusvm.backends.cuda.values.library_product import LibraryProduct, digit_share, takes_digits
+from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.product import Product
+from gpusvm.backends.cuda.values.rows import PAIRED, SPARSE, CudaRows
+from gpusvm.backends.cuda.values.screening import Demand
 from gpusvm.backends.kernel import Form, Kernel, Kind
 from gpusvm.backends.rounding import screening_error
 from gpusvm.model_selection import GridSearchCV
@@ -133,7 +135,7 @@ def test_a_screen_that_is_too_rough_leaves_the_free_variables_to_float64(gpu, mo
     for name in "INT8_COST", "PAIRED_FUNCTION_COST", "PAIRED_FLOAT64S":  # The screen then beats float32 to the move.
         monkeypatch.setattr(tuning, name, 1e-6)
     monkeypatch.setattr(tuning, "MOST_DIGITS", 4)
-    monkeypatch.setattr("gpusvm.backends.cuda.certificate.HARMLESS_SHARE", 1e-9)
+    monkeypatch.setattr("gpusvm.backends.cuda.steps.certificate.HARMLESS_SHARE", 1e-9)
     X = points(150)
     fit = Fit("cuda", X, [formulations(X)["hinge"]], room=ROOM)
     beta, _, error = fit.solve()

@@ -11,9 +11,9 @@ from sklearn.preprocessing import Normalizer
 
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
 from gpusvm import model_selection as ours
-from gpusvm.backends.cuda import driver
-from gpusvm.estimators import moments
-from gpusvm.estimators.model import fitted_of
+from gpusvm.backends.cuda.device import driver
+from gpusvm.fitting import moments
+from gpusvm.fitting.model import fitted_of
 from tests.reference import blobs
 
 BALANCED = SVC(class_weight="balanced", tol=1e-7)

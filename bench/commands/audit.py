@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from bench.report import table
-from gpusvm.backends.cuda import kernels, loader, tuning
-from gpusvm.backends.cuda.ahead import CUPY_OPTIONS, compiled
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.device import kernels, loader
+from gpusvm.backends.cuda.device.ahead import CUPY_OPTIONS, compiled
 
 HEADINGS = ["kernel", "threads", "registers", "spilled bytes", "shared bytes", "resident blocks", "occupancy"]
 

@@ -20,7 +20,7 @@ from bench.options import add_case_arguments
 from bench.report import digits, print_row, table
 from bench.timing import seconds_of
 from gpusvm.backends.devices import use_compiled_code
-from gpusvm.estimators.time_left import TimeLeft
+from gpusvm.fitting.limits.time_left import TimeLeft
 
 JUDGED_SHARES = np.linspace(0.2, 0.9, 15)  # of a fit's time, at which the estimate is compared with the truth
 LIMIT_SHARES = 0.1, 0.3, 0.6, 1.5, 4.0  # of the time of a fit without a limit
@@ -77,7 +77,7 @@ def _time_left(case: Case, data: Data) -> Iterator[list[str]]:
     start = perf_counter()
     reader = threading.Thread(target=read)
     reader.start()
-    with patch("gpusvm.estimators.progress.TimeLeft", lambda tol: outlook), patch("sys.stderr"):
+    with patch("gpusvm.fitting.limits.progress.TimeLeft", lambda tol: outlook), patch("sys.stderr"):
         _model(case, verbose=True).fit(data.X, data.y)
     seconds = perf_counter() - start
     ended.set()

@@ -18,7 +18,8 @@ from bench.options import positive
 from bench.report import print_row, table
 from gpusvm import SVC, DeviceError
 from gpusvm.backends import devices
-from gpusvm.backends.cuda import kernels, tuning
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.device import kernels
 from gpusvm.backends.cuda.tuning import Tile
 
 WORTH_A_CHANGE = 0.97  # of the present time; less of a gain may be noise

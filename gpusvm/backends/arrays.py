@@ -3,9 +3,9 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from gpusvm.backends.cuda import driver
-from gpusvm.backends.cuda.driver import is_device_array
-from gpusvm.backends.cuda.interchange import from_gpu, gpu_of, header_of, is_sparse, to_host
+from gpusvm.backends.cuda.device import driver
+from gpusvm.backends.cuda.device.driver import is_device_array
+from gpusvm.backends.cuda.device.interchange import from_gpu, gpu_of, header_of, is_sparse, to_host
 
 __all__ = [
     "device_selected",

@@ -13,7 +13,7 @@ import joblib
 
 from gpusvm.backends import code_cache
 from gpusvm.backends.code_cache import Purpose
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError, StartAgainError
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain import costs
@@ -199,7 +199,7 @@ def compiler_fault(index: int) -> str | None:
 
 def compile_for_gpu(capability: int) -> None:
     """Put every kernel in the cache of compiled code. That needs no GPU."""
-    from gpusvm.backends.cuda import kernels
+    from gpusvm.backends.cuda.device import kernels
 
     kernels.build_all(capability)
 

@@ -13,8 +13,8 @@ from gpusvm.cli import console
 from gpusvm.cli.options import STREAM, Reading, Running, name_or_position
 from gpusvm.cli.wording import with_flags
 from gpusvm.io import Dataset, read_data
-from gpusvm.io.dataset import listing
-from gpusvm.io.tables import column_named
+from gpusvm.io.data.dataset import listing
+from gpusvm.io.data.tables import column_named
 
 PREFIX = "sklearn:"
 SHIPPED = "breast_cancer", "diabetes", "digits", "iris", "wine"

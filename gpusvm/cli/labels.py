@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_outlier_detector, is_regressor
 
-from gpusvm.cli.predictions import NUMBER
-from gpusvm.estimators.model import fitted_of
-from gpusvm.io.dataset import listing
-from gpusvm.io.fields import tidy
+from gpusvm.cli.predicting.predictions import NUMBER
+from gpusvm.fitting.model import fitted_of
+from gpusvm.io.data.dataset import listing
+from gpusvm.io.data.fields import tidy
 
 MOST_PLAIN_CLASSES = 20  # Numeric labels with no more values pass for classes.
 LONE_SHARE = 0.1

@@ -15,14 +15,14 @@ from gpusvm.backends.kernel import Term
 from gpusvm.cli import console
 from gpusvm.cli.data import column_for, name_of, read, require_labels, row_weights, target_of
 from gpusvm.cli.options import STREAM, Reading, Running, name_or_position
-from gpusvm.estimators.inputs import check_sign
-from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.threshold import Threshold, split_threshold
+from gpusvm.fitting.inputs import check_sign
+from gpusvm.fitting.model import fitted_of
 from gpusvm.io import Preparation, read_libsvm_model, write_libsvm_model
-from gpusvm.io.layout import numbered
-from gpusvm.io.libsvm_data import indicator_table
-from gpusvm.io.libsvm_model import is_libsvm_model
-from gpusvm.io.model_file import with_width
+from gpusvm.io.data.layout import numbered
+from gpusvm.io.data.libsvm_data import indicator_table
+from gpusvm.io.models.libsvm_model import is_libsvm_model
+from gpusvm.io.models.model_file import with_width
 
 
 class Loaded(NamedTuple):

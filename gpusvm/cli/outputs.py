@@ -54,8 +54,8 @@ def _is_same(path: Path, other: Path | str) -> bool:
 
 
 def _kind_of(path: Path) -> str | None:
-    from gpusvm.io.libsvm_model import is_libsvm_model
-    from gpusvm.io.model_file import is_model_file
+    from gpusvm.io.models.libsvm_model import is_libsvm_model
+    from gpusvm.io.models.model_file import is_model_file
 
     with open(path, "rb") as file:
         if path.suffix.lower() == ".onnx" and file.read(1) == b"\x08":  # the tag of its first field, the version

@@ -13,10 +13,12 @@ from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import BY_NAME, Kind
 from gpusvm.backends.protocol import Backend, Indices, Matrix, Precision
-from gpusvm.estimators import callables, conversion, fitting, inputs, stored_state
-from gpusvm.estimators.model import KernelModel, fitted_of, read_only
-from gpusvm.estimators.outputs import Densifying, Outputs
-from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
+from gpusvm.estimators import conversion, stored_state
+from gpusvm.fitting import callables, inputs
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting.model import KernelModel, fitted_of, read_only
+from gpusvm.fitting.outputs import Densifying, Outputs
+from gpusvm.fitting.parameters import COMMON_CONSTRAINTS
 from gpusvm.sklearn_private import _safe_indexing
 
 

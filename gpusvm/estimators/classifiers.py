@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpusvm.estimators.multiclass import BaseSVC
-from gpusvm.estimators.parameters import NU, PENALTY, documented, keep_parameters
+from gpusvm.fitting.parameters import NU, PENALTY, documented, keep_parameters
 from gpusvm.sklearn_private import StrOptions
 from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, SquaredHinge
 

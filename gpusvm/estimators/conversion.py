@@ -8,11 +8,11 @@ import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.estimators import inputs, labels
-from gpusvm.estimators.functions import Record
-from gpusvm.estimators.model import KernelModel, fitted_of, install
-from gpusvm.estimators.packing import packed
-from gpusvm.estimators.schemes import scheme_for
+from gpusvm.fitting import inputs, labels
+from gpusvm.fitting.functions import Record
+from gpusvm.fitting.model import KernelModel, fitted_of, install
+from gpusvm.fitting.packing import packed
+from gpusvm.fitting.schemes import scheme_for
 
 SHARED_ATTRIBUTES = "classes_", "class_weight_", "n_features_in_", "feature_names_in_"
 CALLED_KERNEL_DATA = "_BaseLibSVM__Xfit"

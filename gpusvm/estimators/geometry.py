@@ -9,8 +9,8 @@ from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.model import fitted_of
-from gpusvm.estimators.schemes import ClassScheme
+from gpusvm.fitting.model import fitted_of
+from gpusvm.fitting.schemes import ClassScheme
 
 NORM_VALUES = 1 << 22  # decision values held at a time
 

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from gpusvm.backends.arrays import device_selected, gpu_of, is_device_array, on_device_of, to_host
 from gpusvm.backends.devices import backend_for_values
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.estimators import inputs
-from gpusvm.estimators.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
+from gpusvm.fitting import inputs
+from gpusvm.fitting.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
 from gpusvm.sklearn_private import StrOptions, validate_params
 
 

@@ -10,13 +10,14 @@ from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
-from gpusvm.estimators import fitting, labels
 from gpusvm.estimators.geometry import MarginGeometry
-from gpusvm.estimators.model import fitted_of
-from gpusvm.estimators.parameters import COMMON_CONSTRAINTS
-from gpusvm.estimators.probability import COUPLING_VALUES
-from gpusvm.estimators.request import Request
-from gpusvm.estimators.schemes import Ballot, Targets, scheme_for
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting import labels
+from gpusvm.fitting.model import fitted_of
+from gpusvm.fitting.parameters import COMMON_CONSTRAINTS
+from gpusvm.fitting.probability import COUPLING_VALUES
+from gpusvm.fitting.request import Request
+from gpusvm.fitting.schemes import Ballot, Targets, scheme_for
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import Hidden, StrOptions
 

@@ -8,10 +8,10 @@ from sklearn.base import OutlierMixin
 from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.model import KernelModel, read_only
-from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, keep_parameters
-from gpusvm.estimators.request import Request
-from gpusvm.estimators.schemes import Single, Targets
+from gpusvm.fitting.model import KernelModel, read_only
+from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, keep_parameters
+from gpusvm.fitting.request import Request
+from gpusvm.fitting.schemes import Single, Targets
 from gpusvm.solver.formulations import Formulation, OneClass
 
 

@@ -9,12 +9,12 @@ from sklearn.utils.validation import assert_all_finite
 
 from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
-from gpusvm.estimators import labels
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.model import KernelModel, fitted_of
-from gpusvm.estimators.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented, keep_parameters
-from gpusvm.estimators.request import Request
-from gpusvm.estimators.schemes import Targets, scheme_for
+from gpusvm.fitting import labels
+from gpusvm.fitting.model import KernelModel, fitted_of
+from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented, keep_parameters
+from gpusvm.fitting.request import Request
+from gpusvm.fitting.schemes import Targets, scheme_for
 from gpusvm.sklearn_private import Interval
 from gpusvm.solver.formulations import Formulation, NuTube, Tube
 

@@ -7,10 +7,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.estimators.functions import Record
-from gpusvm.estimators.model import KernelModel, fitted_of, install
-from gpusvm.estimators.packing import Packed, packed
-from gpusvm.estimators.schemes import scheme_for
+from gpusvm.fitting.functions import Record
+from gpusvm.fitting.model import KernelModel, fitted_of, install
+from gpusvm.fitting.packing import Packed, packed
+from gpusvm.fitting.schemes import scheme_for
 
 VERSION = 3
 # Each stored name, and the estimator's attribute, where it has one.

@@ -17,9 +17,9 @@ from sklearn.utils import get_tags
 
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.splits import Split, shuffled_splits
 from gpusvm.evaluation.models import Parts, parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe, observe_each
+from gpusvm.fitting.splits import Split, shuffled_splits
 from gpusvm.model_selection import cross_validate
 from gpusvm.sklearn_private import _safe_split
 

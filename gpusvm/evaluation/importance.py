@@ -11,10 +11,10 @@ from sklearn.utils import get_tags
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Counts, Floats
-from gpusvm.estimators.inputs import checked_weights
-from gpusvm.estimators.labels import as_array
 from gpusvm.evaluation.models import Parts
 from gpusvm.evaluation.outcomes import Outcomes, observe, observe_each
+from gpusvm.fitting.inputs import checked_weights
+from gpusvm.fitting.labels import as_array
 from gpusvm.sklearn_private import _num_samples, _safe_indexing
 
 # Each column takes so many predictions of at most so many rows.

@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.model import fitted_of
-from gpusvm.estimators.schemes import most_voted
 from gpusvm.estimators.threshold import LEVEL, InlierClassifier, level_of, method_of
 from gpusvm.evaluation import pairs
+from gpusvm.fitting.model import fitted_of
+from gpusvm.fitting.schemes import most_voted
 
 TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "novelty"}
 

@@ -10,10 +10,10 @@ from sklearn import metrics
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.anomalies import as_signs
-from gpusvm.estimators.inputs import checked_weights
-from gpusvm.estimators.labels import checked_column, indicators, of_shape
 from gpusvm.estimators.threshold import LEVEL, Threshold
 from gpusvm.evaluation.models import Parts, place_of
+from gpusvm.fitting.inputs import checked_weights
+from gpusvm.fitting.labels import checked_column, indicators, of_shape
 
 BY_ROW = "truth", "predicted", "weight", "scores", "leads", "probabilities"
 

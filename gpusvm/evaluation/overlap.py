@@ -8,9 +8,9 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.estimators.inputs import checked_matrix, dense
-from gpusvm.estimators.model import fitted_of
 from gpusvm.evaluation.models import Parts, parts_of
+from gpusvm.fitting.inputs import checked_matrix, dense
+from gpusvm.fitting.model import fitted_of
 
 STANDARD_ERRORS = 3
 

@@ -10,12 +10,12 @@ from sklearn.model_selection import FixedThresholdClassifier
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.estimators.anomalies import as_signs
-from gpusvm.estimators.inputs import checked_weights
-from gpusvm.estimators.labels import checked_column
 from gpusvm.estimators.threshold import Threshold, split_threshold
 from gpusvm.evaluation.models import parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe
 from gpusvm.evaluation.overlap import holds_support_vectors
+from gpusvm.fitting.inputs import checked_weights
+from gpusvm.fitting.labels import checked_column
 from gpusvm.sklearn_private import _num_samples
 
 RULES = "corner", "f1", "sensitivity", "specificity", "precision"

@@ -14,8 +14,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from gpusvm.estimators.stored_state import VERSION, require_known
-from gpusvm.io.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, FromIndexOne, FromIndexZero, listing
-from gpusvm.io.fields import lookalikes
+from gpusvm.io.data.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, FromIndexOne, FromIndexZero, listing
+from gpusvm.io.data.fields import lookalikes
 from gpusvm.messages import argument
 
 DENSE_CELLS = 1 << 28  # 2 GiB of doubles

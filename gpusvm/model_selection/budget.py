@@ -9,11 +9,12 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from gpusvm.estimators import advice, fitting
 from gpusvm.estimators.classifiers import SVC
-from gpusvm.estimators.functions import Functions
-from gpusvm.estimators.model import fitted_of
-from gpusvm.estimators.request import Request
+from gpusvm.fitting import advice
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting.functions import Functions
+from gpusvm.fitting.model import fitted_of
+from gpusvm.fitting.request import Request
 from gpusvm.sklearn_private import Interval, validate_params
 from gpusvm.solver.formulations import Fit
 from gpusvm.solver.training import train

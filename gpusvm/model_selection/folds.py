@@ -14,11 +14,12 @@ import scipy.sparse as sp
 from gpusvm.backends.arrays import is_device_array
 from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
-from gpusvm.estimators import fitting, labels
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.fitting import Training
-from gpusvm.estimators.planning import basis_of
-from gpusvm.estimators.schemes import Targets
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting import labels
+from gpusvm.fitting.fit import Training
+from gpusvm.fitting.planning import basis_of
+from gpusvm.fitting.schemes import Targets
 from gpusvm.model_selection.splits import Split
 
 WIDE_ROW = 100  # values. From here on, a fold's kernel values are worth keeping, and a stack would crowd them out.

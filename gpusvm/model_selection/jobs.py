@@ -16,8 +16,8 @@ from gpusvm.backends.arrays import to_host
 from gpusvm.backends.errors import GpuDistrustedError, StartAgainError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.convexity import has_one_result
-from gpusvm.estimators.model import with_known_values
+from gpusvm.fitting.convexity import has_one_result
+from gpusvm.fitting.model import with_known_values
 from gpusvm.model_selection import folds
 from gpusvm.model_selection.paths import KERNEL_PARAMETERS, PENALTIES, Fitted, fit_path, kernel_of
 from gpusvm.model_selection.scorers import Adapted

@@ -19,13 +19,13 @@ import numpy as np
 
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.backends.protocol import Counts, Floats, Indices
-from gpusvm.estimators import fitting
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.functions import Functions
-from gpusvm.estimators.inputs import checked_weights
-from gpusvm.estimators.model import install
-from gpusvm.estimators.planning import Setup, set_up
-from gpusvm.estimators.request import Request, with_guesses
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting.functions import Functions
+from gpusvm.fitting.inputs import checked_weights
+from gpusvm.fitting.model import install
+from gpusvm.fitting.planning import Setup, set_up
+from gpusvm.fitting.request import Request, with_guesses
 from gpusvm.model_selection.folds import Fold, Folds
 from gpusvm.model_selection.splits import Split
 from gpusvm.model_selection.starts import Starts, place_of

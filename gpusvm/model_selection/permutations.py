@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 from tqdm.auto import tqdm
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.estimators.labels import as_array
+from gpusvm.fitting.labels import as_array
 from gpusvm.model_selection.engine import Outcomes, evaluate
 from gpusvm.model_selection.jobs import Study, fits_as_ours
 from gpusvm.model_selection.relabelled import Relabelled, Trial, can_batch

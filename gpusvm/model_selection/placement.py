@@ -6,7 +6,7 @@ from typing import Any
 from sklearn import get_config
 
 from gpusvm.backends.arrays import from_gpu, gpu_of, header_of, is_sparse, to_host
-from gpusvm.estimators.device_table import DeviceTable
+from gpusvm.fitting.device_table import DeviceTable
 from gpusvm.model_selection.jobs import fits_as_ours, is_from_sklearn
 
 

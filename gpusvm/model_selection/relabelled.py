@@ -22,11 +22,12 @@ from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.errors import GpuDistrustedError, StartAgainError
 from gpusvm.backends.kernel import BY_NAME, Term
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Indices, Matrix
-from gpusvm.estimators import fitting, labels, moments
-from gpusvm.estimators.convexity import has_one_result
-from gpusvm.estimators.functions import Functions
-from gpusvm.estimators.model import install, with_known_values
-from gpusvm.estimators.planning import Basis, set_up
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting import labels, moments
+from gpusvm.fitting.convexity import has_one_result
+from gpusvm.fitting.functions import Functions
+from gpusvm.fitting.model import install, with_known_values
+from gpusvm.fitting.planning import Basis, set_up
 from gpusvm.model_selection import folds
 from gpusvm.model_selection.jobs import Study, fits_as_ours, is_from_sklearn
 from gpusvm.model_selection.paths import BLOCK_VALUES

@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.estimators.anomalies import anomaly_label
-from gpusvm.estimators.labels import as_array
+from gpusvm.fitting.labels import as_array
 from gpusvm.sklearn_private import _MultimetricScorer
 
 

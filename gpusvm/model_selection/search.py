@@ -14,8 +14,8 @@ from sklearn.utils import indexable
 
 from gpusvm import sklearn_private
 from gpusvm.backends.arrays import to_host
-from gpusvm.estimators.device_table import DeviceTable
-from gpusvm.estimators.parameters import CHECKPOINT_CONSTRAINTS, keep_parameters
+from gpusvm.fitting.device_table import DeviceTable
+from gpusvm.fitting.parameters import CHECKPOINT_CONSTRAINTS, keep_parameters
 from gpusvm.model_selection.distributed import one_fit
 from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
 from gpusvm.model_selection.jobs import Study

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Counts, Floats
-from gpusvm.estimators.functions import renumbered
+from gpusvm.fitting.functions import renumbered
 
 # Distances, where a factor of e in C is 1.
 OTHER_FOLD = 1.0

@@ -15,7 +15,7 @@ from sklearn.preprocessing import LabelEncoder
 from sklearn.utils import indexable
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.estimators.labels import as_array
+from gpusvm.fitting.labels import as_array
 from gpusvm.model_selection.engine import evaluate, splits_of
 from gpusvm.model_selection.jobs import Answers, Study
 from gpusvm.model_selection.placement import placed

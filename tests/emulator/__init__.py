@@ -22,7 +22,7 @@ from unittest import mock
 
 import pytest
 
-from gpusvm.backends.cuda import driver, loader
+from gpusvm.backends.cuda.device import driver, loader
 from tests.emulator.build import runtime
 from tests.emulator.errors import KernelFault
 from tests.emulator.exchange import sparse_module

@@ -19,7 +19,7 @@ from bench.commands.gpu.process import STOP, Log
 from bench.commands.gpu.steps import SANITIZER, STEPS
 from bench.options import add_case_arguments, positive
 from gpusvm import DeviceError
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import driver
 
 DEFAULT_STEPS = ["smoke", "tests", "benchmark"]
 MOST_WORKERS = 8  # each has a CUDA context of its own

@@ -14,7 +14,7 @@ from typing import Any
 import pytest
 
 from bench.commands.gpu.suite import MARK, claim
-from gpusvm.backends.cuda import driver
+from gpusvm.backends.cuda.device import driver
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -12,7 +12,7 @@ from bench import synthetic
 from bench.fused import fused_pass
 from bench.solvers import OURS, SOLVERS
 from bench.timing import synchronise
-from gpusvm.estimators.inputs import describe_kernel
+from gpusvm.fitting.inputs import describe_kernel
 from gpusvm.solver.problem import Problem, pack
 
 Rate: TypeAlias = Callable[..., None]

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.pace import Pacer, launch_work
-from gpusvm.backends.cuda.product import Product, float64_cost, values_per_launch
-from gpusvm.backends.cuda.rows import CudaRows
+from gpusvm.backends.cuda.device.driver import Device, DeviceArray
+from gpusvm.backends.cuda.device.pace import Pacer, launch_work
+from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.product import Product, float64_cost, values_per_launch
+from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 

@@ -8,23 +8,24 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends import rules
-from gpusvm.backends.cuda import placement, state, tuning
+from gpusvm.backends.cuda import placement, tuning
 from gpusvm.backends.cuda.algebra import CudaAlgebra
-from gpusvm.backends.cuda.cache import matrix_bytes
-from gpusvm.backends.cuda.column_sums import SharedSums, column_sums, sums_bytes
-from gpusvm.backends.cuda.driver import Device
+from gpusvm.backends.cuda.device.driver import Device
+from gpusvm.backends.cuda.device.pace import Pacer
+from gpusvm.backends.cuda.device.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.expansion import HostModel
 from gpusvm.backends.cuda.kept import KeptVectors
-from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.moments import column_moments
-from gpusvm.backends.cuda.pace import Pacer
 from gpusvm.backends.cuda.parts import new_expansion
-from gpusvm.backends.cuda.product import Product, values_per_launch
-from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
-from gpusvm.backends.cuda.rows import SPARSE, CudaRows
-from gpusvm.backends.cuda.screening import accepts_sums
+from gpusvm.backends.cuda.steps import state
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
+from gpusvm.backends.cuda.values.cache import matrix_bytes
+from gpusvm.backends.cuda.values.column_sums import SharedSums, column_sums, sums_bytes
+from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.moments import column_moments
+from gpusvm.backends.cuda.values.product import Product, values_per_launch
+from gpusvm.backends.cuda.values.rows import SPARSE, CudaRows
+from gpusvm.backends.cuda.values.screening import accepts_sums
 from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.host_memory import HOST_SHARE
 from gpusvm.backends.kernel import Kernel

@@ -8,16 +8,17 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
-from gpusvm.backends.cuda import driver, kernels, tuning
-from gpusvm.backends.cuda.driver import Device, DeviceArray
-from gpusvm.backends.cuda.library_product import LibraryProduct
-from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.pace import launch_work
-from gpusvm.backends.cuda.product import Product, bound_struct, new_partial_sums
-from gpusvm.backends.cuda.recovery import clear_failed_frames, first_that_fits
-from gpusvm.backends.cuda.rows import COPY_BYTES, PRECOMPUTED, CudaRows
-from gpusvm.backends.cuda.screening import Demand, prediction_method
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.device import driver, kernels
+from gpusvm.backends.cuda.device.driver import Device, DeviceArray
+from gpusvm.backends.cuda.device.pace import launch_work
+from gpusvm.backends.cuda.device.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
+from gpusvm.backends.cuda.values.library_product import LibraryProduct
+from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.product import Product, bound_struct, new_partial_sums
+from gpusvm.backends.cuda.values.rows import COPY_BYTES, PRECOMPUTED, CudaRows
+from gpusvm.backends.cuda.values.screening import Demand, prediction_method
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Array, Floats, Matrix, Precision
 from gpusvm.backends.rounding import NO_ERROR, ErrorBound, suit_float32

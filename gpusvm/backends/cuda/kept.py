@@ -4,7 +4,7 @@ import weakref
 from contextlib import suppress
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.rows import DENSE, CudaRows
+from gpusvm.backends.cuda.values.rows import DENSE, CudaRows
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Indices, Matrix
 

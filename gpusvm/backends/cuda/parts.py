@@ -6,12 +6,13 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends.columns import weighted_sums
-from gpusvm.backends.cuda import driver, tuning
-from gpusvm.backends.cuda.driver import Device, DeviceArray
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.device import driver
+from gpusvm.backends.cuda.device.driver import Device, DeviceArray
+from gpusvm.backends.cuda.device.recovery import first_that_fits
 from gpusvm.backends.cuda.expansion import CudaExpansion, HostModel, launch_class_scores, launch_vote, no_doubt
-from gpusvm.backends.cuda.lists import Lists
-from gpusvm.backends.cuda.recovery import first_that_fits
-from gpusvm.backends.cuda.rows import CudaRows, layouts, on_device, resident_bytes
+from gpusvm.backends.cuda.values.lists import Lists
+from gpusvm.backends.cuda.values.rows import CudaRows, layouts, on_device, resident_bytes
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Array, Expansion, Matrix, Precision
 

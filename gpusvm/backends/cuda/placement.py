@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.cuda import driver, tuning
-from gpusvm.backends.cuda.driver import Device
-from gpusvm.backends.cuda.product import spare_sums
-from gpusvm.backends.cuda.recovery import first_that_fits
-from gpusvm.backends.cuda.rows import DENSE, SPARSE, CudaRows, layouts, resident_bytes
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.device import driver
+from gpusvm.backends.cuda.device.driver import Device
+from gpusvm.backends.cuda.device.recovery import first_that_fits
 from gpusvm.backends.cuda.streamed_rows import StreamedRows, rows_in_a_block, streaming_bytes
+from gpusvm.backends.cuda.values.product import spare_sums
+from gpusvm.backends.cuda.values.rows import DENSE, SPARSE, CudaRows, layouts, resident_bytes
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Cells, Floats, Matrix, Result
 

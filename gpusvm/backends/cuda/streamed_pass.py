@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.cuda.driver import DeviceArray
-from gpusvm.backends.cuda.gradient import Subtraction, SubWave
-from gpusvm.backends.cuda.lists import Coverage, Lists
-from gpusvm.backends.cuda.pace import Pacer
-from gpusvm.backends.cuda.product import Product, work_per_value
-from gpusvm.backends.cuda.rows import PRECOMPUTED
-from gpusvm.backends.cuda.state import State
+from gpusvm.backends.cuda.device.driver import DeviceArray
+from gpusvm.backends.cuda.device.pace import Pacer
+from gpusvm.backends.cuda.steps.gradient import Subtraction, SubWave
+from gpusvm.backends.cuda.steps.state import State
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
+from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.product import Product, work_per_value
+from gpusvm.backends.cuda.values.rows import PRECOMPUTED
 from gpusvm.backends.protocol import Batch, Counts, Indices, Precision
 
 

@@ -7,8 +7,9 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike, NDArray
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.driver import Device
-from gpusvm.backends.cuda.rows import (
+from gpusvm.backends.cuda.device.driver import Device
+from gpusvm.backends.cuda.uploader import LANES, Uploader
+from gpusvm.backends.cuda.values.rows import (
     COPY_BYTES,
     DENSE,
     FIXED_BYTES,
@@ -18,7 +19,6 @@ from gpusvm.backends.cuda.rows import (
     longest_row,
     row_bytes,
 )
-from gpusvm.backends.cuda.uploader import LANES, Uploader
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Cells, Floats, Matrix
 

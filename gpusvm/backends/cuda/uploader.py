@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpusvm.backends.cuda.driver import Device, DeviceArray
+from gpusvm.backends.cuda.device.driver import Device, DeviceArray
 
 LANES = 2
 

@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends import rules
-from gpusvm.backends.cuda import driver, kernels, tuning
-from gpusvm.backends.cuda.cache import shared_cache
-from gpusvm.backends.cuda.cells import DeviceCells
-from gpusvm.backends.cuda.certificate import Certifier
-from gpusvm.backends.cuda.gradient import GradientPass, SubWave
-from gpusvm.backends.cuda.pace import CostedLaunch, Pacer
-from gpusvm.backends.cuda.round import RoundSteps
-from gpusvm.backends.cuda.rows import PRECOMPUTED, CudaRows
-from gpusvm.backends.cuda.state import STATUS, new_state, set_bytes
+from gpusvm.backends.cuda import tuning
+from gpusvm.backends.cuda.device import driver, kernels
+from gpusvm.backends.cuda.device.pace import CostedLaunch, Pacer
+from gpusvm.backends.cuda.steps.certificate import Certifier
+from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
+from gpusvm.backends.cuda.steps.round import RoundSteps
+from gpusvm.backends.cuda.steps.state import STATUS, new_state, set_bytes
 from gpusvm.backends.cuda.streamed_pass import StreamedPass
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
+from gpusvm.backends.cuda.values.cache import shared_cache
+from gpusvm.backends.cuda.values.cells import DeviceCells
+from gpusvm.backends.cuda.values.rows import PRECOMPUTED, CudaRows
 from gpusvm.backends.protocol import (
     Batch,
     Census,

@@ -30,7 +30,7 @@ def evaluate(
       gpusvm evaluate --json test.txt train.txt.model
     """
     from gpusvm.cli.models import ready_to_predict
-    from gpusvm.cli.report import report_on, write_page
+    from gpusvm.cli.predicting.report import report_on, write_page
 
     check_output(html, data, model)
     job = ready_to_predict(data, model, reading, running, needs_labels=True, sample_weight=sample_weight)

@@ -40,7 +40,7 @@ def _weight_lines(fields: dict[str, Any]) -> list[str]:
 
 def _model(path: Path) -> dict[str, Any]:
     from gpusvm.cli.models import load_model
-    from gpusvm.cli.summary import described, largest_weights
+    from gpusvm.cli.training.summary import described, largest_weights
 
     loaded = load_model(path)
     fields: dict[str, Any] = {"model": path, "format": "libsvm" if loaded.is_libsvm else "gpusvm"}

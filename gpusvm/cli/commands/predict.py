@@ -39,9 +39,10 @@ def predict(
     """
     from sklearn.base import is_outlier_detector
 
-    from gpusvm.cli import agreement, estimates, labels, predictions
+    from gpusvm.cli import labels
     from gpusvm.cli.models import ready_to_predict
-    from gpusvm.estimators.model import fitted_of
+    from gpusvm.cli.predicting import agreement, estimates, predictions
+    from gpusvm.fitting.model import fitted_of
 
     out = None if str(out) == STREAM else out
     check_output(out, data, model)
@@ -86,8 +87,8 @@ def predict(
 
 def _columns(found: Any, job: Any) -> Any:
     """Under the label column's name, a one-class model's −1 and +1 would be misread unless the labels are those too."""
-    from gpusvm.cli import predictions
-    from gpusvm.estimators.model import fitted_of
+    from gpusvm.cli.predicting import predictions
+    from gpusvm.fitting.model import fitted_of
 
     if fitted_of(job.svm).anomaly_label in (None, "-1"):
         return predictions.as_columns(found, job.target or "prediction", job.kept)
@@ -96,7 +97,7 @@ def _columns(found: Any, job: Any) -> Any:
 
 def _layout(found: Any, job: Any, delimiter: str | None) -> str:
     """A `delimiter` asks for a table."""
-    from gpusvm.cli import predictions
+    from gpusvm.cli.predicting import predictions
 
     if job.is_libsvm and found.is_numeric and not delimiter:
         return predictions.as_libsvm(found, job.label_order)

@@ -43,8 +43,8 @@ def train(
       gpusvm train --type epsilon-svr -c 100 -v 5 sklearn:diabetes
     """
     from gpusvm.backends.devices import expect_one_job
-    from gpusvm.cli import fitting as work
-    from gpusvm.cli.job import read_jobs
+    from gpusvm.cli.training import fitting as work
+    from gpusvm.cli.training.job import read_jobs
 
     if folds and fitting.checkpoint:
         raise BadParameter("--checkpoint doesn't go with -v. `gpusvm tune` can resume a cross-validation.")
@@ -56,7 +56,7 @@ def train(
     path = None if folds else work.model_path(data, model, fitting)
     (job,) = read_jobs(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
     if fitting.threshold:
-        from gpusvm.cli.scoring import check_threshold
+        from gpusvm.cli.training.scoring import check_threshold
 
         check_threshold(job, fitting)
     if path:
@@ -66,7 +66,7 @@ def train(
         summary = work.fit_and_save(job, path, fitting, running)
         console.result("" if running.quiet else console.listing(summary), summary, running.as_json)
     elif folds:
-        from gpusvm.cli.validation import cross_validation
+        from gpusvm.cli.training.validation import cross_validation
 
         console.notes([f"-v saves no model, so {model} isn't written."] if model else [], running)
         console.result(*cross_validation(job, folds, html, fitting, running), running.as_json)

@@ -69,10 +69,10 @@ def tune(
       gpusvm tune -log2c -5,15,2 -log2g 3,-15,-2 train.txt
       gpusvm tune -c 1,10,100 -g 0.01,0.1 -v 3 --checkpoint search.state train.txt
     """
-    from gpusvm.cli import fitting as work
-    from gpusvm.cli.job import read_jobs
-    from gpusvm.cli.scoring import check_threshold
-    from gpusvm.cli.search import search
+    from gpusvm.cli.training import fitting as work
+    from gpusvm.cli.training.job import read_jobs
+    from gpusvm.cli.training.scoring import check_threshold
+    from gpusvm.cli.training.search import search
 
     if (cost and log2c is not None) or (gamma and log2g is not None):
         raise BadParameter("Give a parameter's values once: -c or -log2c, and -g or -log2g.")

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.estimators.model import fitted_of
-from gpusvm.estimators.probability import LEAST_PROBABILITY
-from gpusvm.estimators.schemes import present_classes
+from gpusvm.fitting.model import fitted_of
+from gpusvm.fitting.probability import LEAST_PROBABILITY
+from gpusvm.fitting.schemes import present_classes
 from gpusvm.io.onnx.graph import INT64, Graph
 
 

@@ -9,9 +9,9 @@ from skl2onnx._parse import _parse_sklearn_classifier
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, Int64TensorType, StringTensorType
 from sklearn.base import is_classifier, is_regressor
 
-from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.threshold import Threshold
-from gpusvm.io.model_file import SVMS
+from gpusvm.fitting.model import fitted_of
+from gpusvm.io.models.model_file import SVMS
 from gpusvm.io.onnx import classes, functions
 from gpusvm.io.onnx.graph import INT64, Graph
 from gpusvm.io.preparation import Preparation

@@ -10,8 +10,8 @@ import numpy as np
 
 from gpusvm.backends.kernel import Form, Kernel, Kind, Term
 from gpusvm.backends.numpy_values import norms
-from gpusvm.estimators import inputs
-from gpusvm.estimators.model import KernelModel, fitted_of
+from gpusvm.fitting import inputs
+from gpusvm.fitting.model import KernelModel, fitted_of
 from gpusvm.io.onnx.graph import MOST_BYTES, Body, Graph
 
 BLOCK_VALUES = 1 << 22  # of the kernel, at a time. Each takes about 25 bytes while the graph runs.

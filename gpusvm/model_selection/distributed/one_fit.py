@@ -11,13 +11,13 @@ from sklearn import get_config
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.errors import StartAgainError
 from gpusvm.backends.protocol import Counts, Mask, Matrix
-from gpusvm.estimators import fitting
-from gpusvm.estimators.fitting import Estimator, Training
-from gpusvm.estimators.functions import Functions, renumbered
-from gpusvm.estimators.model import KernelModel
-from gpusvm.estimators.planning import basis_of, set_up
-from gpusvm.estimators.request import Request
-from gpusvm.estimators.schemes import Targets
+from gpusvm.fitting import fit as fitting
+from gpusvm.fitting.fit import Estimator, Training
+from gpusvm.fitting.functions import Functions, renumbered
+from gpusvm.fitting.model import KernelModel
+from gpusvm.fitting.planning import basis_of, set_up
+from gpusvm.fitting.request import Request
+from gpusvm.fitting.schemes import Targets
 from gpusvm.model_selection.distributed import shares
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
 from gpusvm.model_selection.jobs import final_step, fits_as_ours, takes_all, unprefixed

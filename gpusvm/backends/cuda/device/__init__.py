@@ -1,0 +1,1 @@
+"""The contact with a GPU: compiling, launching, memory and failures."""

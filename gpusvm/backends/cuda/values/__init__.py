@@ -1,0 +1,1 @@
+"""Rows on the device, and their kernel values."""

@@ -1,0 +1,51 @@
+"""The host's side of `Lists` and `Coverage` in rows.cuh."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpusvm.backends.cuda.device import driver, kernels
+from gpusvm.backends.cuda.device.driver import Device, DeviceArray
+
+
+class Lists(NamedTuple):
+    """Row numbers with coefficients: a list a problem or, without offsets and counts, one list of `longest` rows."""
+
+    longest: int  # a longer list is cut off here
+    rows: DeviceArray = None  # None stands for 0, 1, 2, ...
+    coef: DeviceArray = None
+    offsets: DeviceArray = None
+    counts: DeviceArray = None
+    skipped: int = 0  # entries at the start of each list; needs `rows` and `counts`
+
+    def row_numbers(self, device: Device) -> DeviceArray:
+        """Of a single list, as an array that can be sliced."""
+        if self.rows is None:
+            return device.upload(np.arange(self.longest, dtype=np.int32))
+        return self.rows[: self.longest]
+
+    @property
+    def struct(self) -> driver.Struct:
+        return driver.struct(
+            self.rows, self.coef, self.offsets, self.counts, *map(np.int32, (self.longest, self.skipped))
+        )
+
+
+class Coverage(NamedTuple):
+    """The problems that a launch covers."""
+
+    device: Device
+    size: int = 1
+    problems: DeviceArray = None  # ascending; None stands for 0, 1, 2, ...
+
+    def split(self, most: int) -> list["Coverage"]:
+        """Coverages of at most so many problems, and at least one."""
+        parts = []
+        most = max(most, 1)
+        for first in range(0, self.size, most):
+            parts.append(Coverage(self.device, min(most, self.size - first), self.problems[first : first + most]))
+        return parts
+
+    def bind(self, key: kernels.Key, blocks_each: int, threads: int, *args: Any) -> kernels.Launch:
+        covered = driver.struct(self.problems, np.int64(blocks_each))
+        return kernels.bind(self.device, key, self.size * blocks_each, threads, covered, *args)

@@ -1,0 +1,1 @@
+"""From a model and a file to predictions and reports."""

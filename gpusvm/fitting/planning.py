@@ -1,0 +1,178 @@
+"""Planning a fit's memory, and making its solver."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpusvm.backends.arrays import device_selected, is_device_array, on_device_of
+from gpusvm.backends.cells import find_cells
+from gpusvm.backends.devices import backend_for_fit, backend_for_values, choose_backend, falling_back
+from gpusvm.backends.host_memory import free_bytes
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
+from gpusvm.backends.rules import WHOLE_SET
+from gpusvm.fitting import inputs
+from gpusvm.fitting.audit import Audit
+from gpusvm.fitting.convexity import has_one_result
+from gpusvm.fitting.parameters import CommonParameters
+from gpusvm.solver.control import Control
+from gpusvm.solver.stages import FLOAT64_ROWS
+from gpusvm.solver.waves import Solver
+
+THREADS_SHARE = 0.5  # of what is free beyond one thread's needs, the most for the others' buffers
+COPY_SHARE = 0.6  # of what is free beyond the least that a fit needs, for working copies of X
+BUDGET_SHARE = 0.9  # of what is left then, the most that the budget may be
+# Asking what memory is free takes longer than a fit with so few values and rows, so it assumes these bytes.
+SMALL_VALUES = 100_000
+SMALL_ROWS = 1000
+SMALL_FREE = 1 << 29
+MOMENT_VALUES = 100  # A row's part in the columns' moments takes NumPy as long as so many kernel values.
+LINEAR_ROWS = 500_000  # beyond these a dual solver is the wrong tool for the linear kernel
+
+
+class Basis(NamedTuple):
+    """What a model takes from its fit, besides its functions."""
+
+    X: Matrix
+    kernel: Kernel
+    shift: Floats | None
+    device: str
+
+
+class Setup(NamedTuple):
+    solver: Solver
+    basis: Basis
+
+
+@contextmanager
+def set_up(
+    settings: CommonParameters,
+    X: Matrix,
+    segment: Indices,
+    variables: int,
+    control: Control | None = None,
+    weight: Floats | None = None,
+) -> Iterator[Setup]:
+    """`variables` is the most in one problem, and `weight` is how much each row counts for gamma and the shift.
+
+    However the block ends, the device's memory is given back.
+    """
+    name = "precomputed" if callable(settings.kernel) else settings.kernel
+    count = X.shape[0]
+    if name == "linear" and count > LINEAR_ROWS:
+        warnings.warn(
+            f"With the linear kernel and {count:,} rows, a primal solver such as scikit-learn's LinearSVC, LinearSVR "
+            "or SGDClassifier is far quicker: its time grows with the rows, and this one's with their square.",
+            stacklevel=8,
+        )
+    numpy_agrees = partial(_numpy_agrees, settings, X, variables)
+    allowed = 2**20 * (settings.cache_size or np.inf)
+    backend = backend_for_fit(settings.device, settings.n_jobs, X, Kernel(Kind[name.upper()]), allowed, numpy_agrees)
+    try:
+        with falling_back(settings.device, backend):
+            X = inputs.for_backend(X, backend)
+            backend, budget, room = _divide_memory(settings, X, backend, variables)
+            rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, weight, backend, room))
+            with closing(rows):
+                if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
+                    budget = min(budget, int(BUDGET_SHARE * backend.free_bytes()))
+                place = _shared_places(backend, rows, segment, place)
+                max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
+                limits = budget, settings.tol, max_steps, settings.shrinking
+                audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, backend.name)
+                solver = Solver(backend, rows, segment, *limits, control or Control(), place, audit)
+                try:
+                    yield Setup(solver, Basis(X, rows.kernel, shift, backend.name))
+                finally:  # A wrong solution may be the cause of another error.
+                    solver.confirm()
+    finally:
+        backend.release()
+
+
+def basis_of(settings: CommonParameters, X: Matrix, weight: Floats, rows: Counts | None = None) -> Basis:
+    """What a fit on X, or on these of its rows, would find. It is found where X is, with nothing set up."""
+    name = "precomputed" if callable(settings.kernel) else settings.kernel
+    if rows is not None:
+        weight = weight[rows]
+        with device_selected(X):
+            X = X[on_device_of(rows, X)]
+    device = settings.device if is_device_array(X) else "cpu"
+    backend = backend_for_values(device, settings.n_jobs, X, Kernel(Kind.LINEAR), MOMENT_VALUES)
+    X = inputs.for_backend(X, backend)
+    kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree, weight)
+    return Basis(X, kernel, shift, backend.name)
+
+
+def _numpy_agrees(settings: CommonParameters, X: Matrix, variables: int) -> bool:
+    """Whether NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
+    takes_the_same_steps = variables <= WHOLE_SET and X.shape[0] <= FLOAT64_ROWS
+    return takes_the_same_steps or has_one_result(settings, X)
+
+
+def _prepare(
+    settings: CommonParameters, name: str, X: Matrix, weight: Floats | None, backend: Backend, room: int, staged: Matrix
+) -> tuple[Rows, Floats | None, Indices | None]:
+    """The rows, their shift and, if they are sorted into cells, where each has gone. `staged` is X or a copy of it."""
+    kernel, shift = inputs.describe_kernel(
+        staged, backend, name, settings.gamma, settings.coef0, settings.degree, weight
+    )
+    if not (found := _cells(X, kernel, backend, room) if backend.uses_cells else None):
+        return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
+    order, cells = found
+    with device_selected(staged):
+        ordered = staged[on_device_of(order, staged)]
+    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * backend.on_host, cells)
+    place = np.empty_like(order)
+    place[order] = np.arange(order.size)
+    return rows, shift, place
+
+
+def _shared_places(backend: Backend, rows: Rows, segment: Indices, place: Indices | None) -> Indices | None:
+    """Equal rows take the place of the first of them."""
+    first = backend.first_copies(rows, segment * (place is None))  # Cells pay no heed to segments.
+    return place if first is None else first if place is None else first[place]
+
+
+def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indices, Cells] | None:
+    host_room = room if backend.on_host or inputs.is_mapped(X) else free_bytes() // 2
+    return find_cells(X, kernel) if _bytes_of(X) <= host_room else None
+
+
+def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[Backend, int, int]:
+    """The back end with the threads that fit, the bytes for the cache and the problems, and those for copies of X."""
+    small = backend.on_host and X.size <= SMALL_VALUES and X.shape[0] <= SMALL_ROWS
+    free = SMALL_FREE if small else backend.free_bytes()
+    for_problem = backend.problem_bytes(variables)
+    if not small:
+        backend = _with_threads_that_fit(backend, X, free - for_problem)
+    for_rows = backend.least_bytes(X)
+    if for_rows + for_problem > free and not small:
+        raise MemoryError(
+            f"This fit needs at least {(for_rows + for_problem) / 2**20:,.1f} MB on {backend.name}, "
+            f"but {free / 2**20:,.1f} MB are free. Use fewer rows, or another device."
+        )
+    room = COPY_SHARE * (free - for_rows - for_problem)
+    budget = backend.memory_share * free if settings.cache_size is None else settings.cache_size * 2**20
+    budget = min(budget, BUDGET_SHARE * (free - for_rows - min(room, 3 * _bytes_of(X))))
+    # Whoever maps a file wants it left there, so its copies must fit the budget too.
+    return backend, int(budget), int(min(room, budget) if inputs.is_mapped(X) and backend.on_host else room)
+
+
+def _with_threads_that_fit(backend: Backend, X: Matrix, free: int) -> Backend:
+    """Each of the CPU's threads has buffers of its own. Their number never changes a result."""
+    threads = getattr(backend, "threads", 1)
+    if threads == 1:
+        return backend
+    for_one = choose_backend("cpu", 1).least_bytes(X)
+    for_each_other = (backend.least_bytes(X) - for_one) / (threads - 1)
+    others = int(THREADS_SHARE * max(free - for_one, 0) / max(for_each_other, 1))
+    return choose_backend("cpu", min(threads, 1 + others))
+
+
+def _bytes_of(X: Matrix) -> int:
+    return int(X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes)

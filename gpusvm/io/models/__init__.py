@@ -1,0 +1,1 @@
+"""Models in gpusvm's, LIBSVM's and ONNX's formats."""
