@@ -23,7 +23,7 @@ from gpusvm.io.models.model_file import with_width
 from gpusvm.storage.archive import read_archive, write_archive
 from tests.reference import blobs, dense, gram
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 X = np.sin(np.arange(120.0) ** 2).reshape(30, 4) + 3 * np.arange(4)
 y = np.arange(30) % 3
 TABLE = pd.DataFrame(

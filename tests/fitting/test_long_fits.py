@@ -32,7 +32,7 @@ from tests.optimality import assert_optimal
 from tests.reference import blobs, wave
 from tests.threads import leaving_no_thread
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 MODELS = [SVC(), SVC(C=np.inf), SVC(loss="squared_hinge", multi_class="ovr"), NuSVC(), SVR(), NuSVR(), OneClassSVM()]
 unix = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
