@@ -64,19 +64,18 @@ def test_a_metric_is_for_the_positive_class_with_the_rows_weights(run, table, me
     expected = []
     for train, test in StratifiedKFold(3, shuffle=True, random_state=0).split(table, table.kind):
         known, new = table.iloc[train], table.iloc[test]
-        model = pipeline().fit(known[FEATURES], known.kind, svc__sample_weight=known.cost)
+        model = pipeline().fit(known[FEATURES], known.kind, svc__sample_weight=known.cost / table.cost.mean())
         said = -model.decision_function(new[FEATURES]) if metric[0] == "a" else model.predict(new[FEATURES]) == "fraud"
         expected.append(getattr(metrics, f"{metric}_score")(new.kind == "fraud", said, sample_weight=new.cost))
     flags = f"--target kind --drop ref --drop shop --sample-weight COST --positive fraud --metric {metric} -v 3"
-    for command in "train", "tune -c 1 -g 0.25":
+    for command in "train", "tune -c 1 -g 0.25 --weight ok=1":
         assert fields(run, f"{command} {flags} pay.csv")["score"] == pytest.approx(np.mean(expected), abs=2e-3)
 
 
 def test_weights_are_no_feature_and_prediction_does_without(run, table):
     run("train --target kind --drop ref --drop shop --sample-weight cost --positive fraud pay.csv m")
-    expected = (
-        pipeline().fit(table[FEATURES], table.kind, svc__sample_weight=table.cost).decision_function(table[FEATURES])
-    )
+    model = pipeline().fit(table[FEATURES], table.kind, svc__sample_weight=table.cost / table.cost.mean())
+    expected = model.decision_function(table[FEATURES])
     table[FEATURES].to_csv("new.csv", index=False)
     assert_allclose(fields(run, "predict --scores new.csv m")["scores"], -expected, atol=1e-6)  # high for fraud
     report = fields(run, "evaluate --sample-weight cost --importance pay.csv m")
@@ -87,9 +86,9 @@ def test_weights_are_no_feature_and_prediction_does_without(run, table):
 
 def test_tune_compares_kernels_each_with_its_own_scaling(run):
     found = fields(run, f"tune {TRAIN} -t 0,rbf,cosine -c 1,4 -g 0.25 pay.csv m")
-    assert [own["kernel"] for own in found["tried"]] == ["linear"] * 2 + ["rbf"] * 2 + ["cosine"] * 2
+    assert [own["kernel"] for own in found["tried"]] == ["linear"] * 4 + ["rbf"] * 4 + ["cosine"] * 4
     alone = fields(run, f"tune {TRAIN} -t cosine -c 1,4 pay.csv other")
-    assert [own["score"] for own in found["tried"][4:]] == [own["score"] for own in alone["tried"]]
+    assert [own["score"] for own in found["tried"][8:]] == [own["score"] for own in alone["tried"]]
     assert gpusvm.load("m")[-1].kernel == found["best"]["kernel"] == found["kernel"]
     assert "Only tune" in run(f"train {TRAIN} -t linear,rbf pay.csv", 2).err
 

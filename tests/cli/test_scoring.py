@@ -83,7 +83,7 @@ def test_a_one_class_model_ranks_rows(run):
 def test_a_saved_threshold_decides_in_every_command(run):
     model = gpusvm.SVC(probability=True).fit(X, y == 1)
     dump_svmlight_file(X, y == 1, "two.txt", zero_based=False)
-    gpusvm.save(cut := choose_threshold(model, X, y == 1, "sensitivity", at_least=1), "cut")
+    gpusvm.save(cut := choose_threshold(model, X, y == 1, "sensitivity", at_least=1, cv="prefit"), "cut")
     assert (cut.predict(X) != model.predict(X)).any()
     for flags in "", "-b 1":
         assert json.loads(run(f"predict --json {flags} two.txt cut").out)["predictions"] == cut.predict(X).tolist()

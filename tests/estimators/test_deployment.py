@@ -95,7 +95,7 @@ def version_of(path):
 @pytest.mark.parametrize("label", [None, -1, 1])
 def test_a_file_holds_a_threshold_and_a_normalizer(model, label, tmp_path):
     model = clone(model).fit(X, SIGN)
-    cut = choose_threshold(model, X, SIGN, "sensitivity", at_least=1, pos_label=label)
+    cut = choose_threshold(model, X, SIGN, "sensitivity", at_least=1, pos_label=label, cv="prefit")
     save(cut, tmp_path / "cut")
     save(model, tmp_path / "plain")
     loaded = load(tmp_path / "cut")
@@ -118,7 +118,7 @@ def test_stored_state_of_version_2_opens():
 @pytest.mark.parametrize("at_least", [0, 0.8, 0.95, 1])
 def test_the_precision_rule_finds_the_most_rows_at_that_precision(at_least):
     model = SVC(C=0.1).fit(X[::2], y[::2])
-    said = choose_threshold(model, X, y, "precision", at_least=at_least).predict(X)
+    said = choose_threshold(model, X, y, "precision", at_least=at_least, cv="prefit").predict(X)
     precision, recall, _ = metrics.precision_recall_curve(y, model.decision_function(X))
     assert metrics.precision_score(y, said) >= at_least
     assert metrics.recall_score(y, said) == pytest.approx(recall[precision >= at_least].max())
@@ -127,7 +127,7 @@ def test_the_precision_rule_finds_the_most_rows_at_that_precision(at_least):
 def test_a_precision_that_no_threshold_has_is_an_error():
     model = SVC().fit(X, y)
     with pytest.raises(ValueError, match="No threshold has a precision"):
-        choose_threshold(model, X, 1 - y, "precision", at_least=0.9)
+        choose_threshold(model, X, 1 - y, "precision", at_least=0.9, cv="prefit")
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_a_precision_that_no_threshold_has_is_an_error():
 )
 def test_a_one_class_models_threshold_detects_outliers(model):
     rows, truth = np.vstack([X, 4 * X[:20]]), np.repeat([1, -1], [150, 20])
-    cut = choose_threshold(clone(model).fit(X), rows, truth, "specificity", at_least=0.98)
+    cut = choose_threshold(clone(model).fit(X), rows, truth, "specificity", at_least=0.98, cv="prefit")
     said = pickle.loads(pickle.dumps(cut)).predict(rows)
     assert cut.pos_label == -1 and np.mean(said[:150] == 1) >= 0.98 and np.mean(said[150:] == -1) > 0.8
     assert evaluate(cut, rows, truth).to_dict()["metrics"]["accuracy"] == pytest.approx(np.mean(said == truth))
