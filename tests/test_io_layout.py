@@ -114,6 +114,41 @@ def test_a_short_header_needs_distinct_row_names(read):
         read("a,y\n1,5,p\n1,6,q\n", target="y")
 
 
+@pytest.mark.parametrize("delimiter", ",;\t ")
+@pytest.mark.parametrize(("target", "header"), [(1, None), ("column 1", True), ("depth", None), (None, None)])
+def test_row_names_that_repeat_are_a_column(read, delimiter, target, header):
+    text = "width,depth\na,0.5,7\nb,1.5,8\na,2.5,9\n".replace(",", delimiter)
+    data = read(text, target=target, header=header)
+    expected = {"column 1": ["a", "b", "a"], "width": [0.5, 1.5, 2.5], "depth": [7, 8, 9]}
+    if target:
+        assert data.y.tolist() == expected.pop("column 1" if target == 1 else target)
+    assert data.X.to_dict("list") == expected
+
+
+def test_row_names_may_be_numeric_labels(read):
+    data = read("a,b\n0,1,2\n1,3,4\n0,5,6\n", target=1)
+    assert (data.X.to_dict("list"), data.y.tolist()) == ({"a": [1, 3, 5], "b": [2, 4, 6]}, [0, 1, 0])
+
+
+@pytest.mark.parametrize("names", [["text", "y"], ["y", "text"], ["text", "y", "z"], ["z", "text", "y"]], ids="-".join)
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"free" prizes', "see you", "all well"],
+        ["see you", '"unclosed', 'closed much later"'],
+        ['"a" or "b"', '5" disk', '"last'],
+        ["see you", "all well", '"'],
+    ],
+)
+def test_quotation_marks_between_tabs(read, names, texts):
+    table = pd.DataFrame({"text": texts, "y": ["no", "yes", "no"], "z": [1, 2, 3]})[names]
+    lines = [names, *table.astype(str).to_numpy()]
+    data = read("".join("\t".join(line) + "\n" for line in lines), "a.tsv", target="y")
+    assert (data.X["text"].tolist(), data.y.tolist()) == (texts, ["no", "yes", "no"])
+    table["text"] = texts = [texts[0] + "\ttabbed", texts[1] + '\nand "two"\n\nmore', texts[2]]
+    assert read(table.to_csv(sep="\t", index=False), "a.tsv", target="y").X["text"].tolist() == texts
+
+
 def test_one_column(read):
     for text in "x\n1,25\n3,5\n", "x\r\n1,25\r\n3,5\r\n4\r\n":
         with pytest.raises(ValueError, match=r"line 2: '1,25' is one number or two fields.*decimal=','"):

@@ -4,16 +4,22 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from itertools import chain, islice, pairwise
+from typing import Any, NamedTuple
 
 from gpusvm.io.dataset import listing
 from gpusvm.io.fields import MISSING, tidy
 from gpusvm.messages import argument
 
+HEAD = 200  # lines that decide the delimiter and the header
 NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 NUMBER_WITH_COMMA = re.compile(r"[+-]?\d+(\.\d{3})*,\d+")
 QUOTED_THEN_SPACE = re.compile(r'"[^",;|\t]+" +[^\s,;|]')  # as R's write.table starts a line
 SPACED_NUMBERS = re.compile(r"[\d.] {2,}[-+.\d]|\.\d+ [-+.\d]")
+QUOTED = r' *"(?:[^"]|"")*'  # a field up to its closing mark
+TABBED_FIELD = rf'(?:{QUOTED}"|(?! *")[^\t]*)'
+TABBED_LINE = re.compile(rf"(?:{TABBED_FIELD}\t)*{TABBED_FIELD}")
+UNCLOSED_LINE = re.compile(rf"(?:{TABBED_FIELD}\t)*{QUOTED}")
 
 Record = tuple[int, list[str]]  # a row's line and its fields
 Header = bool | Sequence[str] | None
@@ -31,9 +37,7 @@ def numbered(count: int) -> list[str]:
 
 
 def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
-    if delimiter == " ":
-        lines = (_spaced(line) + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    reader = _reader(lines, delimiter, strict=True)
     line = 1
     try:
         for row in reader:
@@ -41,6 +45,37 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {line}: a quotation mark is unclosed or misplaced ({error})") from None
+
+
+def _reader(lines: Iterable[str], delimiter: str, strict: bool) -> Any:
+    if delimiter == " ":
+        lines = (_spaced(line) + "\n" for line in lines)
+    elif delimiter == "\t":
+        lines = _tabbed(iter(lines))
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _tabbed(lines: Iterator[str]) -> Iterator[str]:
+    """Many programs quote nothing between tabs, so there a mark that doesn't enclose its field is part of the text.
+
+    An unclosed one starts a field of several lines, unless its line and the next are both whole rows.
+    """
+    head = list(islice(lines, HEAD))
+    tabs = next((line.count("\t") for line in head if "\t" in line), 0)
+    is_open = False
+    for line, following in pairwise(chain(head, lines, ["\t" * tabs])):
+        text = line.rstrip("\n")
+        if is_open:
+            is_open = bool(UNCLOSED_LINE.fullmatch('"' + text))
+        elif '"' in text and not TABBED_LINE.fullmatch(text):
+            are_rows = 0 < tabs <= min(text.count("\t"), following.count("\t"))
+            if not (is_open := bool(UNCLOSED_LINE.fullmatch(text)) and not are_rows):
+                line = "\t".join(map(_quoted, text.split("\t"))) + "\n"
+        yield line
+
+
+def _quoted(field: str) -> str:
+    return field if TABBED_LINE.fullmatch(field) else '"' + field.replace('"', '""') + '"'
 
 
 def _spaced(line: str) -> str:
@@ -54,17 +89,14 @@ def find_delimiter(head: list[str], decimal: str | None) -> str:
 
     def widths(delimiter: str) -> list[int]:
         try:
-            rows = csv.reader(
-                map(_spaced, lines) if delimiter == " " else head, delimiter=delimiter, skipinitialspace=True
-            )
-            return [len(row) for row in rows]
+            return [len(row) for row in _reader(lines if delimiter == " " else head, delimiter, strict=False)]
         except csv.Error:
             return []
 
     def agreement(delimiter: str) -> int:
         return max((count for width, count in Counter(widths(delimiter)).items() if width > 1), default=0)
 
-    if any(map(QUOTED_THEN_SPACE.match, lines[:2])):
+    if any(map(QUOTED_THEN_SPACE.match, lines[:2])) and not all("\t" in line for line in lines):
         return " "
     best = max("\t;|,", key=agreement)
     if not agreement(best):  # One column of text has spaces too, but not so regularly.
@@ -99,9 +131,9 @@ def find_layout(
     top, named = _top(rows, width, target)
     untitled = next((k for k, row in enumerate(rows[:top]) if not _is_title(row, width)), top)
     if header is None and not named:
-        header = _settled(rows[top:], lines[top], isinstance(target, int), untitled < top, notes)
+        header = _settled(rows[top:], lines[top], target, untitled < top, notes)
     if has_header := header is None or header is True:
-        names = [""] * _has_row_names(rows[top], rows[top + 1 :]) + rows[top]
+        names = [""] * _has_row_names(rows[top], rows[top + 1 :], target) + rows[top]
     else:
         top = untitled
         names = numbered(width) if header is False else _given(header, width, target, used)
@@ -125,7 +157,7 @@ def _top(rows: list[list[str]], width: int, target: str | int | None) -> tuple[i
     if named := [k for k in wide if k <= last and name in rows[k]]:
         return named[0], True
     top = wide[0]
-    if top and any(map(NUMBER.fullmatch, rows[top])) and _has_row_names(rows[top - 1], rows[top:]):
+    if top and any(map(NUMBER.fullmatch, rows[top])) and _has_row_names(rows[top - 1], rows[top:], target):
         return top - 1, False  # one name, which isn't a title
     return top, False
 
@@ -135,11 +167,14 @@ def _is_title(row: list[str], width: int) -> bool:
     return len(row) < width or not (any(row[1:]) or NUMBER.fullmatch(row[0]))
 
 
-def _settled(rows: list[list[str]], line: int, by_position: bool, has_gaps_above: bool, notes: list[str]) -> bool:
+def _settled(
+    rows: list[list[str]], line: int, target: str | int | None, has_gaps_above: bool, notes: list[str]
+) -> bool:
     """Whether the first row is a header. Lines with gaps above it could be a title, or rows with missing values."""
     row = rows[0]
-    verdict = _is_header(rows[0], rows[1:])
-    if verdict:
+    by_position = isinstance(target, int)
+    verdict = _is_header(row, rows[1:])
+    if verdict or _has_row_names(row, rows[1:], target):
         return True
     mostly_words = 2 * sum(bool(NUMBER.fullmatch(cell)) for cell in row) <= sum(map(bool, row))
     counter = [str(j) for j in range(len(row) + 1)]
@@ -169,20 +204,26 @@ def _is_header(row: list[str], below: list[list[str]]) -> bool | None:
     words = {j: cell for j, cell in cells.items() if cell not in numbers}
     below = [other for other in below if other != row and len(other) >= len(row)]
     again = [j for j, word in words.items() if any(other[j] == word for other in below)]
-    if _has_row_names(row, below):
-        return True
     if len(again) == len(words):
         return False
     over_numbers = any(2 * sum(bool(NUMBER.fullmatch(other[j])) for other in below) > len(below) for j in words)
     return True if not (numbers or again) or (over_numbers and 2 * len(numbers) <= len(cells)) else None
 
 
-def _has_row_names(names: list[str], rows: list[list[str]]) -> bool:
-    """R's write.table gives its row names no field in the header."""
+def _has_row_names(names: list[str], rows: list[list[str]], target: str | int | None) -> bool:
+    """R's write.table gives its row names no field in the header.
+
+    A matrix's may repeat. Unless they are the labels, the extra field might then come from a decimal comma instead.
+    """
     longer = [row for row in rows if len(row) == len(names) + 1]
     last = max(j for j, name in enumerate(names) if name) + 1  # empty in every row if lines just end in a delimiter
-    distinct = len({row[0] for row in longer}) == len(longer)
-    return 2 * len(longer) > len(rows) and distinct and any(row[last] for row in longer)
+    if 2 * len(longer) <= len(rows) or not any(row[last] for row in longer):
+        return False
+    if len({row[0] for row in longer}) == len(longer):
+        return True
+    joined = ([",".join(pair) for pair in pairwise(row)] for row in longer)
+    has_comma = any(all(map(NUMBER_WITH_COMMA.fullmatch, column)) for column in zip(*joined, strict=True))
+    return len(longer) == len(rows) and (target in (1, "column 1") or not has_comma)
 
 
 def _given(names: Iterable[str], width: int, target: str | int | None, used: Collection[str | int]) -> list[str]:

@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from gpusvm.io.dataset import MAX_COLUMNS, Dataset, listing
 from gpusvm.io.fields import Column, lookalikes, tidy
-from gpusvm.io.layout import Header, Record, find_delimiter, find_layout, records
+from gpusvm.io.layout import HEAD, Header, Record, find_delimiter, find_layout, records
 from gpusvm.messages import argument
 
-HEAD = 200  # lines that decide the delimiter and the header
 BLOCK = 1 << 18  # cells held as Python strings at a time
 
 
