@@ -8,9 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_regressor
 from sklearn.datasets import dump_svmlight_file, make_classification, make_moons
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
@@ -18,7 +21,7 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, compress
 from gpusvm.estimators import packing
-from gpusvm.estimators.least_squares import LeastSquares, extend
+from gpusvm.estimators.least_squares import best_first, solve
 from gpusvm.evaluation import choose_threshold
 from gpusvm.io import Preparation, read_libsvm_model, write_libsvm_model, write_onnx_model
 from gpusvm.storage.archive import read_archive, write_archive
@@ -129,6 +132,18 @@ def test_a_compressed_model_exports_to_onnx():
     assert_array_equal(onnxruntime.InferenceSession("small.onnx").run(None, {"X": NEW})[0], small.predict(NEW))
 
 
+def test_a_compressed_pipeline_exports_to_onnx():
+    import onnxruntime
+    from skl2onnx import to_onnx
+
+    small = compress(make_sampling_pipeline(SMOTE(random_state=0), SVC()).fit(X, y), X)
+    write_onnx_model(small, "small.onnx", double=True)
+    assert_array_equal(onnxruntime.InferenceSession("small.onnx").run(None, {"X": NEW})[0], small.predict(NEW))
+    small = compress(make_pipeline(StandardScaler(), SVC()).fit(X, y), X)
+    session = onnxruntime.InferenceSession(to_onnx(small, X[:1]).SerializeToString())
+    assert_array_equal(session.run(None, {"X": NEW})[0], small.predict(NEW))
+
+
 def test_a_pipeline_keeps_its_steps_and_its_threshold():
     table, new = (pd.DataFrame({"a": 100 * rows[:, 0], "b": rows[:, 1], "c": rows[:, 0] > 0}) for rows in (X, NEW))
     model = choose_threshold(
@@ -213,14 +228,13 @@ def test_every_vector_may_be_among_the_rows_that_measure_the_error():
     assert small.support_.size < 10 and change(model, small, rows) <= 0.01
 
 
-def test_a_rare_class_survives():
+def test_a_class_that_is_too_rare_to_measure_keeps_the_model_whole():
     rows, labels = make_classification(
-        30_000, 8, n_informative=5, weights=[0.995], flip_y=0, class_sep=1.5, random_state=2
+        6000, 8, n_informative=5, weights=[0.995], flip_y=0, class_sep=1.5, random_state=2
     )
-    model = SVC().fit(rows[:6000], labels[:6000])
-    small = compress(model, rows[:6000])
-    flagged = rows[6000:][model.predict(rows[6000:]) == 1]
-    assert small.support_.size < model.support_.size / 2 and small.predict(flagged).mean() > 0.8
+    model = SVC().fit(rows, labels)
+    with pytest.warns(UserWarning, match="too few in all or for the rarest class"):
+        assert_array_equal(compress(model, rows).dual_coef_, model.dual_coef_)
 
 
 def test_a_far_row_stays_an_outlier():
@@ -231,11 +245,102 @@ def test_a_far_row_stays_an_outlier():
 def test_the_chosen_columns_get_their_least_squares_coefficients():
     columns, weight = random.normal(size=(6, 40)), random.uniform(0.5, 1, 40)
     targets = (3 * columns[4] - columns[1] + 0.1 * random.normal(size=40))[:, None]
-    fit = LeastSquares(np.arange(1), np.arange(40), targets, weight, np.ones(6, bool), most=6)
-    chosen = [*extend([fit], np.arange(6), columns, 1), *extend([fit], np.arange(6), columns, 1)]
-    design = np.vstack([np.ones(40), columns[[4, 1]]]).T
-    assert chosen == [4, 1]
-    assert_allclose(np.r_[fit.solution()[:2]], np.linalg.lstsq(design * weight[:, None], targets[:, 0] * weight)[0])
+    assert [place for _, place in best_first(columns.__getitem__, np.arange(6), targets, weight, 2)] == [4, 1]
+    assert_allclose(solve(columns, targets), np.linalg.lstsq(columns.T, targets)[0])
+    assert_allclose(solve(columns[[4, 4]], targets).sum(), solve(columns[[4]], targets).sum())
+
+
+def subjects(count, share, seed, columns=4, shift=2.0):
+    """Class 1 has this share of the rows, and lies apart along the first column."""
+    generator = np.random.default_rng(seed)
+    labels = generator.permutation(np.arange(count) < share * count).astype(int)
+    return generator.normal(size=(count, columns)) + shift * np.outer(labels, np.eye(columns)[0]), labels
+
+
+def fitted(kind, rows, labels):
+    match kind:
+        case "regression":
+            return SVR().fit(rows, labels + np.sin(rows[:, 1]))
+        case "one class":
+            return OneClassSVM(nu=0.2).fit(rows)
+        case "three classes":
+            return SVC().fit(rows, np.where(labels, 2, rows[:, 1] + np.sin(99 * rows[:, 2]) > 0))
+        case "weights":
+            return SVC().fit(rows, labels, sample_weight=(1 + 4 * labels) * (rows[:, 1] > -1))
+        case "sampler":
+            return make_sampling_pipeline(StandardScaler(), SMOTE(random_state=0), SVC()).fit(rows, labels)
+        case "threshold":
+            model = make_pipeline(StandardScaler(), SVC()).fit(rows, labels)
+            return choose_threshold(model, *subjects(2000, 0.3, seed=2), "sensitivity", at_least=0.7)
+    return SVC(C=10).fit(rows, labels)
+
+
+@pytest.mark.filterwarnings("ignore:The model is kept whole")
+@pytest.mark.parametrize(
+    ("kind", "data", "must_shrink"),
+    [
+        *((kind, "plain", True) for kind in ("regression", "one class", "three classes", "sampler", "threshold")),
+        ("weights", "rare", True),
+        ("sampler", "rare", True),
+        ("two classes", "ten positives", False),
+        ("two classes", "ranking only", False),
+        ("two classes", "copies", False),
+        ("two classes", "visits", False),
+        ("regression", "visits", False),
+    ],
+)
+def test_the_promise_holds_on_fresh_rows(kind, data, must_shrink):
+    count, share, columns, shift, repeats = {
+        "plain": (4000, 0.3, 4, 2, 1),
+        "rare": (5000, 0.08, 4, 2, 1),
+        "ten positives": (3000, 10 / 3000, 8, 4, 1),
+        "ranking only": (3000, 0.03, 2, 0.8, 1),
+        "copies": (900, 0.3, 8, 2, 6),
+        "visits": (900, 0.3, 8, 2, 6),
+    }[data]
+    rows, labels = (own.repeat(repeats, axis=0) for own in subjects(count, share, 0, columns, shift))
+    rows += 0.02 * (data == "visits") * np.random.default_rng(0).normal(size=rows.shape)
+    new, truth = subjects(20_000, max(share, 0.03), 1, columns, shift)
+    model = fitted(kind, rows, labels)
+    small = compress(model, rows)
+    assert small.compression_error_ > 0 or not must_shrink
+    assert max(small.compression_error_, change(model, small, new)) <= 0.01
+    if kind != "regression":
+        old, now = model.predict(new), small.predict(new)
+        assert all(np.sum((old == label) != (now == label)) <= 0.1 * np.sum(old == label) for label in set(old))
+        old, now = (own.decision_function(new).reshape(len(new), -1)[:, -1] for own in (model, small))
+        assert abs(roc_auc_score(truth, old) - roc_auc_score(truth, now)) < 0.01
+
+
+def test_a_size_that_loses_a_class_states_that_as_its_error():
+    rows, labels = subjects(3000, 0.005, 0, columns=8, shift=3)
+    model = SVC(C=10).fit(rows, labels)
+    small = compress(model, rows, max_vectors=2)
+    assert change(model, small, rows) < 0.01 < 0.05 < small.compression_error_
+
+
+def test_chosen_vectors_beat_random_ones_under_a_broad_kernel():
+    (rows, labels), (new, _) = (subjects(1500, 0.3, seed, columns=10) for seed in (0, 1))
+    model = SVC(C=64, gamma=2**-9).fit(rows, labels)
+    design, at_new = (rbf_kernel(own, model.support_vectors_[::2][:150], gamma=2**-9) for own in (rows, new))
+    by_chance = at_new @ np.linalg.lstsq(design, model.decision_function(rows))[0]
+    chosen = compress(model, rows, max_vectors=150).decision_function(new)
+    expected = model.decision_function(new)
+    assert np.abs(chosen - expected).mean() < np.abs(by_chance - expected).mean()
+
+
+@pytest.mark.parametrize("make", [make_pipeline, make_sampling_pipeline])
+def test_a_refitted_pipeline_has_no_compression_error(make):
+    small = compress(make(StandardScaler(), SVC()).fit(X, y), X)
+    for own in pickle.loads(pickle.dumps(small)), small:
+        assert isinstance(own, type(make(SVC()))) and own.compression_error_ == small[-1].compression_error_ > 0
+        assert not hasattr(clone(own), "compression_error_") and not hasattr(own.fit(X, y), "compression_error_")
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+def test_a_verbose_model_shows_progress(verbose, capsys):
+    compress(SVC().fit(X, y).set_params(verbose=verbose), X)
+    assert ("100%" in capsys.readouterr().err) == verbose
 
 
 @pytest.mark.parametrize("flags", ["", "--libsvm", "--threshold f1"])

@@ -9,6 +9,8 @@ import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from imblearn.over_sampling import RandomOverSampler
+from imblearn.pipeline import make_pipeline as make_sampling_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from skl2onnx import to_onnx
 from sklearn.base import clone
@@ -225,3 +227,13 @@ X = np.eye(4, dtype="float32")
 assert SVC is gpusvm.SVC and to_onnx(SVC().fit(X, [0, 1, 0, 1]), X).graph.node
 """
     subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True)
+
+
+@pytest.mark.parametrize("wrapper", [clone, CalibratedClassifierCV, lambda model: GridSearchCV(model, {"svc__C": [2]})])
+@pytest.mark.parametrize("place", [0, 1])
+def test_samplers_are_passed_over(wrapper, place):
+    steps = [StandardScaler(), SVC()]
+    steps.insert(place, RandomOverSampler(random_state=0))
+    model = wrapper(make_sampling_pipeline(*steps)).fit(X, np.minimum(y, 2))
+    write_onnx_model(model, "m.onnx", double=True)
+    assert_array_equal(onnxruntime.InferenceSession("m.onnx").run(None, {"X": NEW})[0], model.predict(NEW))

@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 from sklearn.base import is_regressor
+from sklearn.metrics import roc_auc_score
 
 import gpusvm
 from bench.cases import CASES, Case, expand
@@ -121,11 +122,15 @@ def _compress(case: Case, data: Data) -> Iterator[list[str]]:
     change = np.mean((after - before) ** 2) / before.var() if is_regressor(model) else np.mean(after != before)
     counts = model.support_.size, small.support_.size
     sizes = [*(f"{count:,}" for count in counts), f"{counts[0] / counts[1]:.1f}×"]
-    yield [*sizes, f"{small.compression_error_:.2%}", f"{change:.2%}", f"{seconds / fit:.1f}"]
+    auc = ""
+    if not is_regressor(model) and model.classes_.size == 2:
+        old, new = (roc_auc_score(data.y_test, own.decision_function(data.X_test)) for own in (model, small))
+        auc = f"{new - old:+.4f}"
+    yield [*sizes, f"{small.compression_error_:.2%}", f"{change:.2%}", auc, f"{seconds / fit:.1f}"]
 
 
 MEASURES: dict[str, tuple[list[str], Callable[[Case, Data], Iterator[list[str]]]]] = {
     "time-left": (["fit, s", "estimate / truth", "moments within a factor of two"], _time_left),
     "max-time": (["limit, in fits", "time, in fits", "finished", "test score", "of the best sample"], _max_time),
-    "compress": (["vectors", "kept", "fewer", "measured error", "on the test set", "time, in fits"], _compress),
+    "compress": (["vectors", "kept", "fewer", "measured error", "on the test set", "AUC", "time, in fits"], _compress),
 }

@@ -1,8 +1,8 @@
-"""Rows in place of a model's own support vectors, at which it behaves unlike anywhere else.
+"""Rows at which agreement with a model says nothing about new rows: repeated ones, and its own support vectors.
 
-Under a narrow kernel each vector sits on a peak of its own, so agreement there says nothing about new rows. A stand-in
-takes each column from one of the vector's nearest rows, at random. It is then about as far from them as a new row would
-be.
+Under a narrow kernel each vector sits on a peak of its own, and under a large C the training rows keep out of the
+margin. A row's stand-in is moved by the difference of two of its neighbours. It is then about as far from the
+training rows as a new row would be. A mean of neighbours would drift inwards, where every fit is good.
 """
 
 import numpy as np
@@ -10,45 +10,42 @@ import scipy.sparse as sp
 from scipy.spatial import KDTree
 from sklearn.neighbors import NearestNeighbors
 
-from gpusvm.backends.protocol import Mask, Matrix
+from gpusvm.backends.protocol import Counts, Matrix
 
-PARENTS = 4  # the vector, and its nearest rows
-DRAWS = 1 << 16  # in the table that says which parent gives a column
-DIRECTIONS = 6  # onto which rows are projected, to find those that are vectors
-PROBES = 500  # vectors that show the usual distance from one to the next
-SAME_SHARE = 0.1  # of that distance. Rounding, or a transformer that isn't exact, moves a row by less.
+NEIGHBOURS = 3  # of a row, from which those two are drawn
+STEP = 0.5**0.5  # of their difference, which has twice the variance of one of them
+SEARCHED = 4096  # rows among which neighbours are sought, so that the time stays linear
+DIRECTIONS = 6  # onto which rows are projected, to find twins
+PROBES = 100  # rows that show the usual distance to the next. They are so few that most have no twin among them.
+TWIN_SHARE = 0.15  # of that distance. Rounding, or measuring the same subject again, moves a row by less.
 
 
-def without_vectors(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Matrix:
-    """The rows, in another order, with a stand-in for each that is a vector. Both are dense, or both sparse."""
-    is_vector = are_among(rows, vectors, random)
-    if not is_vector.any():
-        return rows
-    search = NearestNeighbors(n_neighbors=min(PARENTS, rows.shape[0]), algorithm="brute").fit(rows)
-    parents = search.kneighbors(rows[is_vector], return_distance=False)
-    draws = random.integers(parents.shape[1], size=DRAWS)
-    offsets = random.integers(DRAWS, size=len(parents))
-    mixed = sp.csr_array((len(parents), rows.shape[1]))
-    for k, parent in enumerate(parents.T):
-        given = sp.coo_array(rows[parent])
-        given.data = given.data * (draws[(given.col + offsets[given.row]) % DRAWS] == k)
-        mixed = mixed + given.tocsr()
-    return stacked(rows[~is_vector], mixed if sp.issparse(rows) else mixed.toarray())
+def stand_ins(rows: Matrix) -> Matrix:
+    """One for each row. They stay within the range of the values, so that counts aren't negative."""
+    search = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, rows.shape[0]), algorithm="brute").fit(rows[:SEARCHED])
+    nearest = search.kneighbors(rows, return_distance=False)[:, -NEIGHBOURS:]
+    nearest = np.random.default_rng(0).permuted(nearest, axis=1)
+    moved = rows + STEP * (rows[nearest[:, 0]] - rows[nearest[:, -1]])
+    values = moved.data if sp.issparse(moved) else moved
+    np.clip(values, rows.min(), rows.max(), out=values)
+    return moved
 
 
 def stacked(first: Matrix, second: Matrix) -> Matrix:
     return sp.vstack([first, second], "csr") if sp.issparse(first) else np.vstack([first, second])
 
 
-def are_among(rows: Matrix, vectors: Matrix, random: np.random.Generator) -> Mask:
-    """Which rows equal one of the vectors, but for rounding."""
-    if not vectors.shape[0]:
-        return np.zeros(rows.shape[0], bool)
-    directions = random.normal(size=(rows.shape[1], DIRECTIONS))
-    known = vectors @ directions
-    tree = KDTree(known)
-    rounding = 1e-12 * np.abs(known).max()
-    distances = tree.query(known[random.permutation(len(known))[:PROBES]], k=2)[0][:, 1]
-    distances = distances[np.isfinite(distances) & (distances > rounding)]
-    reach = SAME_SHARE * np.median(distances) if distances.size else rounding
-    return np.isfinite(tree.query(rows @ directions, distance_upper_bound=reach)[0])
+def first_twins(rows: Matrix) -> Counts:
+    """For each row, the first one that is nearly the same. That may be itself."""
+    random = np.random.default_rng(0)
+    places = rows @ random.normal(size=(rows.shape[1], DIRECTIONS))
+    probes = random.permutation(places)[:PROBES]
+    usual = np.median(KDTree(probes).query(probes, k=2)[0][:, 1])
+    reach = TWIN_SHARE * usual + 1e-12 * np.abs(places).max()
+    tree = KDTree(places)
+    first = np.arange(len(places))
+    for row in np.flatnonzero(np.isfinite(tree.query(places, k=2, distance_upper_bound=reach)[0][:, 1])):
+        if first[row] == row:
+            near = tree.query_ball_point(places[row], reach)
+            first[near] = np.minimum(first[near], row)
+    return first

@@ -51,8 +51,10 @@ def write_onnx_model(model: Any, path: str | os.PathLike[str], *, double: bool =
     from skl2onnx import convert_sklearn
     from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 
+    from gpusvm.io.onnx.wrappers import predictor_of
+
     model, threshold = split_threshold(model)
-    steps = _steps_of(model := getattr(model, "best_estimator_", model))
+    steps = _steps_of(model := predictor_of(model))
     real = DoubleTensorType if double or _needs_float64(steps) else FloatTensorType
     if isinstance(steps[0], Preparation) and (state := steps[0]._get_state())["numeric_columns"] is not None:
         inputs = [(name, real([None, 1])) for name in state["numeric_columns"]]

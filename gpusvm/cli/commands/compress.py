@@ -41,7 +41,8 @@ def compress(
     check_output(out, data, model, replaces=(MODEL, LIBSVM_MODEL))
     job = ready_to_predict(data, model, reading, running)
     limit = {"max_vectors": max_vectors} if max_error is None else {"max_error": max_error}
-    svm = split_threshold(gpusvm.compress(job.model, job.rows, **limit))[0]
+    job.svm.set_params(verbose=console.shows_progress(running))
+    svm = split_threshold(gpusvm.compress(job.model, job.rows, **limit))[0].set_params(verbose=False)
     save_like(job.loaded, svm, out, zero_based=job.is_libsvm)
     fields = {"model": out, "support_vectors": svm.support_.size, "before": job.svm.support_.size}
     fields["compression_error"] = svm.compression_error_

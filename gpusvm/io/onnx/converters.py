@@ -6,9 +6,12 @@ import numpy as np
 from onnx import TensorProto
 from skl2onnx import update_registered_converter
 from skl2onnx._parse import _parse_sklearn_classifier
+from skl2onnx._supported_operators import sklearn_operator_name_map
 from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, Int64TensorType, StringTensorType
 from sklearn.base import is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
 
+from gpusvm.estimators.compression import compressed_class
 from gpusvm.estimators.model import fitted_of
 from gpusvm.estimators.threshold import Threshold
 from gpusvm.io.model_file import SVMS
@@ -32,6 +35,7 @@ def register() -> None:
     for svm in SVMS.values():
         update_registered_converter(svm, SVM, _shape_svm, _convert_svm, parser=_parse_svm, options=OPTIONS)
     update_registered_converter(Preparation, PREPARATION, _shape_preparation, _convert_preparation)
+    sklearn_operator_name_map[compressed_class(Pipeline)] = sklearn_operator_name_map[Pipeline]
 
 
 def real_type(operator: Any) -> Any:

@@ -13,6 +13,7 @@ from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringT
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import Pipeline
 
 from gpusvm.estimators.multiclass import BaseSVC
 from gpusvm.io.onnx import classes
@@ -45,7 +46,15 @@ def inner_models(wrapper: Any) -> list[Any]:
     else:
         models = wrapper.estimators_ if isinstance(wrapper, OneVsRestClassifier) else []
     thawed = [model.estimator if isinstance(model, FrozenEstimator) else model for model in models]
-    return [getattr(model, "best_estimator_", model) for model in thawed]
+    return list(map(predictor_of, thawed))
+
+
+def predictor_of(model: Any) -> Any:
+    """A search's best model. A Pipeline comes without its samplers, which act only in `fit`."""
+    model = getattr(model, "best_estimator_", model)
+    if not isinstance(model, Pipeline):
+        return model
+    return Pipeline([(name, predictor_of(step)) for name, step in model.steps if not hasattr(step, "fit_resample")])
 
 
 def parse(scope: Any, wrapper: Any, inputs: list[Any], custom_parsers: Any = None) -> list[Any]:
