@@ -13,10 +13,9 @@ import pyarrow as pa
 
 from gpusvm.io.data.dataset import MAX_COLUMNS, Dataset, listing
 from gpusvm.io.data.fields import Column, lookalikes, tidy
-from gpusvm.io.data.layout import Header, Record, find_delimiter, find_layout, records
+from gpusvm.io.data.layout import HEAD, Header, Record, find_delimiter, find_layout, records
 from gpusvm.messages import argument
 
-HEAD = 200  # lines that decide the delimiter and the header
 BLOCK = 1 << 18  # cells held as Python strings at a time
 
 
