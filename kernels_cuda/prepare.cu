@@ -54,15 +54,12 @@ struct Copies {
 
 __device__ inline long long row_of_warp() { return 1LL * blockIdx.x * warps() + warp(); }
 
-// X's rows are `stride` apart. With `picks`, those rows are taken, in that order.
 template <class In>
-__global__ void prepare_dense(const In* X, long long stride, const int* picks, const double* shift, int rows, int columns,
-                              int width, Copies copies) {
+__global__ void prepare_dense(const In* X, const double* shift, int rows, int columns, int width, Copies copies) {
     const long long row = row_of_warp();
-    X += (picks && row < rows ? picks[row] : row) * stride;
     Terms terms;
     for (int column = lane(); row < rows && column < width; column += WARP) {
-        const double x = column < columns ? exactly(X[column]) - shift[column] : 0.0;
+        const double x = column < columns ? exactly(X[row * columns + column]) - shift[column] : 0.0;
         copies.store(row * width + column, x);
         terms.add(copies.norm_term(x), x != 0);
     }

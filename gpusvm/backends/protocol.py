@@ -280,7 +280,7 @@ class Backend(Protocol):
     ) -> Rows:
         """Prepare X. `shift` is given exactly if X is dense and the kernel isn't precomputed.
 
-        A fit gives `room`, the bytes that working copies may take. Without enough, X is read from where it is.
+        A fit gives `room`, the bytes that working copies may take. With little, the rows take their smallest form.
         """
 
     def first_copies(self, rows: Rows, segment: Indices) -> Indices | None:
@@ -288,6 +288,12 @@ class Backend(Protocol):
 
     def gram(self, a: Rows, b: Rows, precision: Precision) -> Array:
         """K(a, b), shaped (rows of a, rows of b). Both are dense with one shift, or both sparse."""
+
+    def sums(self, rows: Rows, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
+        """Σⱼ coefⱼ·K(sourceⱼ, target) for each target, and a bound on its error, which is 0 in float64.
+
+        The first rows are the sources, and the others the targets. Float32 needs rows with a `float32_error`.
+        """
 
     def share_sums(self, rows: Rows, sums: Array | None, room: int) -> Array | None:
         """Have the rows look up their sums over the columns, which don't depend on gamma, degree or coef0.
@@ -309,10 +315,7 @@ class Backend(Protocol):
         """
 
     def algebra(self, rows: Rows, room: int, deadline: float) -> Algebra | None:
-        """None if the rows stream. It shares `room` with their cache, and may raise TimeoutError past `deadline`."""
-
-    def keep_vectors(self, rows: Rows, places: Indices, vectors: Matrix) -> None:
-        """A fit has ended, and `vectors` is the host's copy of these rows. Its `expansion` may use the device's."""
+        """None unless the rows are on the device. It shares `room` with their cache, and may raise TimeoutError past `deadline`."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

@@ -31,6 +31,11 @@ class ErrorBound(NamedTuple):
         """For c = 1."""
         return 2 * self.of(largest_norm)
 
+    def in_sums(self, coef: NDArray[np.float64], norms: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For each target. `norms` has those of the sources, and then those of the targets."""
+        errors = self.of(norms)
+        return np.abs(coef) @ errors[: coef.size] + np.abs(coef).sum() * errors[coef.size :]
+
 
 NO_ERROR = ErrorBound(0.0)
 

@@ -185,8 +185,6 @@ def on_one_device(
     with set_up(svm, training.X, segment, request.most_variables(segment), control, training.weight) as (solver, basis):
         model = assembled(svm, solve(solver, request), basis, training, control.timed_out)
         model.kept_vectors = packed(model.kept_vectors)
-        if not isinstance(model.kept_vectors, Packed):
-            solver.keep_vectors(model.support, model.kept_vectors)
     return model
 
 

@@ -9,13 +9,20 @@ from gpusvm.backends.protocol import Batch, Floats, Wave
 from gpusvm.solver.checkpoint import Checkpoint
 
 
+class Point(Protocol):
+    """A wave, or a problem that is solved in blocks."""
+
+    def snapshot(self) -> tuple[Floats, Floats]:
+        """β and the running g."""
+
+
 class Watcher(Protocol):
     """Is told how the solver gets on. It changes nothing."""
 
     def expect(self, rows: int, variables: int, refits: int) -> None:
         """A fit of so many rows starts. Its problems have these variables in all, and each is refitted so often."""
 
-    def review(self, wave: Wave, batch: Batch, gap: float, is_certified: bool) -> None:
+    def review(self, wave: Point, batch: Batch, gap: float, is_certified: bool) -> None:
         """After some rounds, or after a certificate."""
 
 
@@ -27,7 +34,7 @@ class Control:
     timed_out: bool = False  # whether the deadline has cut anything short
     _begun: bool = False
 
-    def report(self, wave: Wave, batch: Batch, gaps: Floats, is_certified: bool = False) -> None:
+    def report(self, wave: Point, batch: Batch, gaps: Floats, is_certified: bool = False) -> None:
         if self.watcher:
             self.watcher.review(wave, batch, float(gaps.max()), is_certified)
 

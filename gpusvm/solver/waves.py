@@ -52,10 +52,6 @@ class Solver:
         most = min(BUNDLE_VARIABLES // variables, self.budget // 8 // self.backend.problem_bytes(variables))
         return 1 if self.control.checkpoint else min(max(most, 1), WAVE_PROBLEMS)
 
-    def keep_vectors(self, support: Indices, vectors: Matrix) -> None:
-        """See `Backend.keep_vectors`."""
-        self.backend.keep_vectors(self.rows, support if self.place is None else self.place[support], vectors)
-
     def confirm(self) -> None:
         """Wait for the audit. Whatever is built from the solutions may be used only after this."""
         if self.audit:

@@ -73,6 +73,9 @@ class CpuBackend:
         with closing(Pool(self.threads)) as pool:
             return ComputedValues(down, across, precision, pool).matrix(*every_row)
 
+    def sums(self, rows: Any, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
+        return rows.bounded_sums(coef, precision)
+
     def share_sums(self, rows: Any, sums: Any, room: int) -> Floats | None:
         return rows.share_sums(sums, room)
 
@@ -87,9 +90,6 @@ class CpuBackend:
 
     def algebra(self, rows: Any, room: int, deadline: float) -> CpuAlgebra:
         return CpuAlgebra(rows, room, deadline)
-
-    def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
-        """They are on the host already."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

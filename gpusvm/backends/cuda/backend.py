@@ -8,28 +8,29 @@ import numpy as np
 import scipy.sparse as sp
 
 from gpusvm.backends import rules
-from gpusvm.backends.cuda import placement, tuning
+from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.algebra import CudaAlgebra
 from gpusvm.backends.cuda.device.driver import Device
 from gpusvm.backends.cuda.device.pace import Pacer
 from gpusvm.backends.cuda.device.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.expansion import HostModel
-from gpusvm.backends.cuda.kept import KeptVectors
 from gpusvm.backends.cuda.parts import new_expansion
 from gpusvm.backends.cuda.steps import state
-from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
 from gpusvm.backends.cuda.values.cache import matrix_bytes
 from gpusvm.backends.cuda.values.column_sums import SharedSums, column_sums, sums_bytes
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.moments import column_moments
-from gpusvm.backends.cuda.values.product import Product, values_per_launch
-from gpusvm.backends.cuda.values.rows import SPARSE, CudaRows
+from gpusvm.backends.cuda.values.product import Product, spare_sums, values_per_launch
+from gpusvm.backends.cuda.values.rows import DENSE, SPARSE, CudaRows, layouts, resident_bytes
+from gpusvm.backends.cuda.values.bounded_sums import bounded_sums
 from gpusvm.backends.cuda.values.screening import accepts_sums
 from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.host_memory import HOST_SHARE
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Array, Batch, Cells, Expansion, Floats, Indices, Matrix, Precision, Result
+
+ROUNDING_BYTES = 64 * 512  # CuPy rounds each of a fit's arrays up to 512 bytes
 
 
 class CudaBackend:
@@ -40,32 +41,36 @@ class CudaBackend:
         self.device = Device(index)
         self.name = f"cuda:{index}"
         self.memory_share = HOST_SHARE if self.device.is_integrated else tuning.MEMORY_SHARE
-        self._kept = KeptVectors()
 
     def free_bytes(self) -> int:
-        """Only a fit asks, and it takes the room of the last one's vectors."""
-        self._kept.drop()
         return self.device.free_bytes()
 
     def least_bytes(self, X: Matrix) -> int:
-        return placement.least_bytes(self.device, X)
+        layout = SPARSE if sp.issparse(X) else DENSE  # A precomputed kernel takes less.
+        return resident_bytes(X, layout) + 8 * spare_sums(self.device) + ROUNDING_BYTES
 
     def release(self) -> None:
         clear_failed_frames()
         self.device.release()
 
     def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
-        return placement.staged(self.device, X, room, use)
+        if not isinstance(X, np.ndarray) or X.nbytes + resident_bytes(X, DENSE) > room:
+            return use(X)
+        return first_that_fits(self.device, [lambda: use(self.device.upload(X)), lambda: use(X)])
 
     def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
         return column_moments(self.device, X)
 
     def rows(
         self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
-    ) -> CudaRows | StreamedRows:
-        if room is None:
-            return first_that_fits(self.device, [partial(CudaRows, self.device, X, kernel, shift, cells=cells)])
-        return placement.place_rows(self.device, X, kernel, shift, room, cells)
+    ) -> CudaRows:
+        choices: list[Any] = [None]  # which leaves the layout to the free memory
+        if room is not None:
+            *quicker, smallest = layouts(X, kernel)
+            room += resident_bytes(X, smallest)
+            choices = [layout for layout in quicker if resident_bytes(X, layout) <= room] + [smallest]
+        attempts = [partial(CudaRows, self.device, X, kernel, shift, layout, cells) for layout in choices]
+        return first_that_fits(self.device, attempts)
 
     def first_copies(self, rows: Any, segment: Indices) -> None:
         """Only the CPU lets equal rows share their values."""
@@ -76,6 +81,9 @@ class CudaBackend:
             a, b = (x if x.layout == SPARSE else CudaRows(device, x.csr, x.kernel, None, SPARSE) for x in (a, b))
         out = self._matrix(a, b, precision)
         return out if a.came_from_device or b.came_from_device else device.download(out)
+
+    def sums(self, rows: Any, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
+        return bounded_sums(rows, coef, precision)
 
     def share_sums(self, rows: Any, sums: Any, room: int) -> SharedSums | None:
         pays = isinstance(rows, CudaRows) and not rows.cells and rows.value_cost >= tuning.SUMMED_SAVING * SUMMED_COST
@@ -127,11 +135,7 @@ class CudaBackend:
     def algebra(self, rows: Any, room: int, deadline: float) -> CudaAlgebra | None:
         return CudaAlgebra(rows, room, deadline) if isinstance(rows, CudaRows) else None
 
-    def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
-        if isinstance(rows, CudaRows):
-            self._kept.keep(rows, places, vectors)
-
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats
     ) -> Expansion:
-        return new_expansion(self.device, HostModel(vectors, kernel, shift, coef, intercept), self._kept.take(vectors))
+        return new_expansion(self.device, HostModel(vectors, kernel, shift, coef, intercept))

@@ -50,8 +50,7 @@ def launch_class_scores(device: Device, values: DeviceArray, n_classes: int, out
 
 
 class CudaExpansion:
-    def __init__(self, device: Device, model: HostModel, kept: CudaRows | None = None) -> None:
-        """`kept` holds the model's vectors, if they are on the device already."""
+    def __init__(self, device: Device, model: HostModel) -> None:
         vectors, kernel, shift, coef, intercept = model
         self._device = device
         self._kernel = kernel
@@ -63,7 +62,7 @@ class CudaExpansion:
             self._vectors = None
             self._sources = Lists(len(vectors), upload(np.asarray(vectors, np.int32)))
         else:
-            self._vectors = kept or CudaRows(device, vectors, kernel, shift)
+            self._vectors = CudaRows(device, vectors, kernel, shift)
             self._sources = Lists(int(coef.shape[0]))
             self._sizes = abs(coef)
             self._norms = device.download(self._vectors.norms)

@@ -17,9 +17,7 @@ from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Array, Expansion, Matrix, Precision
 
 
-def new_expansion(device: Device, model: HostModel, kept: CudaRows | None = None) -> Expansion:
-    if kept:
-        return first_that_fits(device, [partial(CudaExpansion, device, model, kept)])
+def new_expansion(device: Device, model: HostModel) -> Expansion:
     vectors = model.vectors
     kernel = model.kernel
     coef = model.coef

@@ -129,11 +129,7 @@ CHUNK_BYTES = 1 << 30  # Prediction and the columns' moments work in chunks of a
 CHUNK_SHARE = 0.25  # and of at most this share of the free memory.
 EXPANDED_SHARE = 0.5  # of the free memory, that CSR rows may take if they are faster as dense ones
 MODEL_SHARE = 0.6  # of the free memory, for support vectors. More than that are taken in parts.
-# A fit leaves its support vectors on the device only above this size. Uploading fewer again takes under 0.1 ms.
-KEPT_BYTES = 1 << 20
 PIECE_BYTES = 1 << 26  # of X, in one upload
-STREAM_BYTES = 1 << 30  # for all the blocks of streamed rows together
-LEAST_BLOCK_ROWS = 32  # in such a block. It is a power of two, so a block holds whole packs of a working set's values.
 
 
 def ceil_div(a: int, b: int) -> int:

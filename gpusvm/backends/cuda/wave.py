@@ -14,8 +14,6 @@ from gpusvm.backends.cuda.steps.certificate import Certifier
 from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.steps.round import RoundSteps
 from gpusvm.backends.cuda.steps.state import STATUS, new_state, set_bytes
-from gpusvm.backends.cuda.streamed_pass import StreamedPass
-from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
 from gpusvm.backends.cuda.values.cache import shared_cache
 from gpusvm.backends.cuda.values.cells import DeviceCells
@@ -36,41 +34,31 @@ from gpusvm.backends.protocol import (
 
 class CudaWave:
     def __init__(
-        self, rows: CudaRows | StreamedRows, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1
+        self, rows: CudaRows, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1
     ) -> None:
-        self.rounds_per_poll = tuning.ROUNDS_PER_POLL if isinstance(rows, CudaRows) else 1
+        self.rounds_per_poll = tuning.ROUNDS_PER_POLL
         self.kernel_values = 0
         self._fits = fits
         self._rows = rows
         self._device = rows.device
         self._batch = batch
         self._sizes = np.diff(batch.offsets)
-        tables = (
-            rows.cells
-            if isinstance(rows, CudaRows) and sum(x.nbytes for x in rows.cells or ()) <= rows.scratch
-            else None
-        )
-        self._cells = DeviceCells(self._device, tables) if tables else None
+        cells_fit = rows.cells and sum(table.nbytes for table in rows.cells) <= rows.scratch
+        self._cells = DeviceCells(self._device, rows.cells) if rows.cells and cells_fit else None
         largest = int(self._sizes.max())
-        self.sets_are_local = bool(tables)
+        self.sets_are_local = bool(self._cells)
         self.most_sets = self._most_sets(largest, cache_bytes)
         cache_bytes -= (self.most_sets - 1) * self._sizes.size * set_bytes(largest)
         self._allowed_sets = np.ones(self._sizes.size, np.int32)
         # An earlier wave's cache that is too large for this one must go before the state comes.
-        self._cache = (
-            shared_cache(rows, segment, batch.row.size, cache_bytes, fits) if isinstance(rows, CudaRows) else None
-        )
+        self._cache = shared_cache(rows, segment, batch.row.size, cache_bytes, fits)
         self._state = new_state(self._device, batch, self.most_sets)
         self._wave = self._state.struct
         self._pacer = Pacer(self._device)
-        self._pass: GradientPass | StreamedPass
         self._noted = self._stored = 0  # kernel values: those that the cache knows were needed, and those that fill it
-        if isinstance(rows, CudaRows):
-            self._pass = GradientPass(rows, self._state, batch.offsets, self._cells)
-            if self._pass.collapses:
-                self._cache = rows.cache = None
-        else:
-            self._pass = StreamedPass(rows, self._state, batch, self._pacer)
+        self._pass = GradientPass(rows, self._state, batch.offsets, self._cells)
+        if self._pass.collapses:
+            self._cache = rows.cache = None
         room = cache_bytes - (self._cache.most_bytes(batch.row.size) if self._cache else 0)
         self._certifier = Certifier(rows, batch, self._state, self._pass, self._pacer, max(room, 0))
         self._precision: Precision = np.float64
@@ -81,9 +69,7 @@ class CudaWave:
         self._subwave(~self._running).launch_each("activate", self._wave)
 
     @property
-    def costs(self) -> RoundCosts | None:
-        if not (isinstance(self._pass, GradientPass) and isinstance(self._rows, CudaRows)):
-            return None  # Each active row travels in every round.
+    def costs(self) -> RoundCosts:
         work = self._pass.work_per_value(self._precision)
         multiprocessors = self._device.multiprocessors
         value = tuning.MULTIPLY_SECONDS * work / multiprocessors
@@ -159,9 +145,7 @@ class CudaWave:
         return Certificate(self._certificate.gap.copy(), self._certificate.objective.copy())
 
     def solution(self) -> tuple[Floats, Floats, Floats]:
-        self.kernel_values = self._stored + int(self._status()["kernel_values"].sum())
-        if isinstance(self._pass, GradientPass):
-            self.kernel_values += self._pass.values_in_squares
+        self.kernel_values = self._stored + self._pass.values_in_squares + int(self._status()["kernel_values"].sum())
         if self._cells:
             self.kernel_values += self._cells.kernel_values()
         download = self._device.download
@@ -179,8 +163,6 @@ class CudaWave:
             vars(self).pop(name, None)
 
     def _most_sets(self, largest: int, room: int) -> int:
-        if not isinstance(self._rows, CudaRows):
-            return 1
         in_all = tuning.MOST_SETS
         if not self.sets_are_local:  # Most of the room is then for stored values.
             in_all = min(tuning.MOST_COUPLED_SETS * self._sizes.size, max(in_all, self._device.multiprocessors))
@@ -201,7 +183,7 @@ class CudaWave:
     def _load_kernels(self, running: Mask) -> None:
         """Those that these rounds and their certificate will need, the slowest to compile first."""
         keys: list[kernels.Key] = []
-        if isinstance(self._pass, GradientPass) and not self._pass.collapses:
+        if not self._pass.collapses:
             rounds = self._pass.product(self._precision)
             if self._whole_is_due(running):
                 keys += [("gram", *rounds.variant), ("set_gram", PRECOMPUTED, 4), ("sums", PRECOMPUTED, 4)]
@@ -212,7 +194,7 @@ class CudaWave:
         kernels.load(self._device, keys + ["deal"] * (self.most_sets > 1))
 
     def _whole_is_due(self, running: Mask) -> bool:
-        if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32):
+        if not (self._cache and self._precision == np.float32):
             return False
         # Until the next poll each round changes up to a working set, though a small problem soon ends.
         sizes = self._sizes[running].astype(float)
@@ -220,7 +202,7 @@ class CudaWave:
         return self._cache.whole_is_due(self._rows, expected * max(self._fits / self._sizes.size, 1))
 
     def _fill_cache_if_due(self, running: Mask) -> bool:
-        if not (self._cache and isinstance(self._rows, CudaRows) and self._precision == np.float32 and running.any()):
+        if not (self._cache and self._precision == np.float32 and running.any()):
             return False
         if self._whole_is_due(running):
             stored = self._cache.fill_whole(self._rows, self._pacer)
@@ -242,18 +224,11 @@ class CudaWave:
         subwave = self._subwave(running)
         precision = self._precision
         steps = RoundSteps(self._state, subwave, self._allowed_sets[running])
-        stored = isinstance(self._pass, GradientPass) and self._pass.reads_all(precision)
         self._round = {
             "select": steps.select(self._cells),
-            "subsolve": steps.subsolve(self._blocks, stored, samples=not self._cells),
+            "block": steps.block(self._pass.product(precision), self._blocks),
+            "subsolve": steps.subsolve(self._blocks, self._pass.reads_all(precision), samples=not self._cells),
+            "update": list(self._pass.launches(subwave, steps.most_sources, precision, self._state.gradient)),
             "join": steps.join(),
             "shrink": steps.shrink(),
         }
-        if isinstance(self._pass, StreamedPass):  # It paces its own launches.
-            self._round["block"] = [(partial(self._pass.block, subwave, precision, self._blocks), 0)]
-            self._round["update"] = [(partial(self._pass.subtract, subwave, precision, self._state.gradient), 0)]
-        else:
-            self._round["block"] = steps.block(self._pass.product(precision), self._blocks)
-            self._round["update"] = list(
-                self._pass.launches(subwave, steps.most_sources, precision, self._state.gradient)
-            )

@@ -57,6 +57,10 @@ class PlainBackend:
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         return a.rows.against(b.rows).astype(precision, copy=False)
 
+    def sums(self, rows: Any, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
+        sums = coef @ self.gram(rows, rows, np.float64)[: coef.size, coef.size :]
+        return sums, np.zeros(sums.size)
+
     def share_sums(self, rows: Any, sums: Any, room: int) -> None:
         """Its jobs are too small for that to matter."""
 
@@ -71,9 +75,6 @@ class PlainBackend:
 
     def algebra(self, rows: Any, room: int, deadline: float) -> PlainAlgebra:
         return PlainAlgebra(rows, room, self.meter)
-
-    def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
-        """They are on the host already."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

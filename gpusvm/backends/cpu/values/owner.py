@@ -18,7 +18,7 @@ from gpusvm.backends.cpu.values.stored import StoredValues, square_store
 from gpusvm.backends.cpu.values.symmetric import whole_matrix
 from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Precision
-from gpusvm.backends.rounding import UNDERFLOW, ErrorBound, PassBound, float32_error, pass_bound, sampled_rows
+from gpusvm.backends.rounding import NO_ERROR, UNDERFLOW, ErrorBound, PassBound, float32_error, pass_bound, sampled_rows
 from gpusvm.backends.sharing import SumLists, unions_of
 
 
@@ -145,6 +145,21 @@ class KernelValues:
         sums = np.zeros(targets.size)
         self.sums(single_job(sources, targets), coef, sums, precision)
         return sums
+
+    def bounded_sums(self, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
+        """See `Backend.sums`."""
+        sources, targets = np.split(self._every_row(), [coef.size])
+        if precision == np.float64:
+            return self.product(targets, sources, coef, precision), np.zeros(targets.size)
+        bound, norms = self.pass_bound, self.rows.data.norms
+        error = bound.fixed.in_sums(coef, norms)
+        if bound.weighted == NO_ERROR:
+            return self.product(targets, sources, coef, precision), error
+        weighted = bound.weighted.of(norms)
+        lines = np.stack([coef, np.abs(coef), np.abs(coef) * weighted[sources]])
+        sums = np.zeros((3, targets.size))
+        self.sums(single_job(sources, targets), lines, sums, precision)
+        return sums[0], error + sums[1] * weighted[targets] + sums[2]
 
     def close(self) -> None:
         self.pool.close()

@@ -129,18 +129,6 @@ def struct(*fields: Any) -> Struct:
     return Struct(fields, np.array([tuple(values)], _layout(tuple(value.dtype for value in values))))
 
 
-class Event:
-    """A point in a stream's work."""
-
-    def __init__(self, device: "Device", handle: Any) -> None:
-        self._device = device
-        self.handle = handle
-
-    def synchronize(self) -> None:
-        with self._device.selected():
-            self.handle.synchronize()
-
-
 class Device:
     """One GPU. Work goes to CuPy's current stream on it."""
 
@@ -184,12 +172,6 @@ class Device:
         with suppress(DeviceError), self.selected():
             self.require_alive()  # Otherwise CuPy would print a traceback for each block that it fails to free.
             self._cupy.get_default_memory_pool().free_all_blocks()
-
-    def release_pinned(self) -> None:
-        """Only streaming needs this. The few small buffers of other uploads stay pooled, since pinning is slow."""
-        with suppress(DeviceError), self.selected():
-            self.require_alive()
-            self._cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def free_bytes(self) -> int:
         with self.selected():
@@ -236,41 +218,6 @@ class Device:
     def assign(self, array: DeviceArray, values: DeviceArray | int) -> None:
         with self.selected():
             array[...] = values
-
-    def pinned(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
-        """Page-locked host memory, the only kind from which a copy overlaps kernels."""
-        with self.selected():
-            memory = self._cupy.cuda.alloc_pinned_memory(max(size, 1) * np.dtype(dtype).itemsize)
-        return np.frombuffer(memory, dtype, size)  # The pool rounds sizes up.
-
-    def new_stream(self) -> Any:
-        """One that doesn't take turns with the default stream."""
-        with self.selected():
-            return self._cupy.cuda.Stream(non_blocking=True)
-
-    def new_event(self) -> Event:
-        with self.selected():
-            return Event(self, self._cupy.cuda.Event(disable_timing=True))
-
-    def record(self, event: Event, stream: Any = None) -> None:
-        with self.selected():
-            event.handle.record(stream or self._cupy.cuda.get_current_stream())
-
-    def wait(self, event: Event, stream: Any = None) -> None:
-        """Make the stream's later work wait for the event as it was last recorded."""
-        with self.selected():
-            (stream or self._cupy.cuda.get_current_stream()).wait_event(event.handle)
-
-    def copy_in(self, array: DeviceArray, pinned: NDArray[Any], stream: Any) -> None:
-        """Only queues the copy."""
-        if array.size:
-            with self.selected():
-                array.set(pinned, stream)
-
-    def drain(self, stream: Any) -> None:
-        """Wait for a stream while cleaning up. A context that has died has no work left."""
-        with suppress(DeviceError), self.selected():
-            stream.synchronize()
 
     def adopt(self, array: DeviceArray) -> DeviceArray:
         """The array itself if it is C-contiguous and on this device, else a copy that is."""

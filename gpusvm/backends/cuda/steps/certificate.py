@@ -12,11 +12,11 @@ from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.pace import Pacer
 from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.steps.state import State
-from gpusvm.backends.cuda.streamed_pass import StreamedPass
+from gpusvm.backends.cuda.values.bounded_sums import float32_bound
 from gpusvm.backends.cuda.values import screening, squares
 from gpusvm.backends.cuda.values.library_product import LibraryProduct
 from gpusvm.backends.cuda.values.product import bound_struct, float64_cost
-from gpusvm.backends.cuda.values.rows import RowBuffers
+from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.cuda.values.screening import Method
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask, Precision
 from gpusvm.backends.rounding import NO_ERROR, UNDERFLOW, PassBound, pass_bound
@@ -26,7 +26,7 @@ from gpusvm.backends.sharing import users_of_a_row
 
 class Certifier:
     def __init__(
-        self, rows: Any, batch: Batch, state: State, gradient_pass: GradientPass | StreamedPass, pacer: Pacer, room: int
+        self, rows: CudaRows, batch: Batch, state: State, gradient_pass: GradientPass, pacer: Pacer, room: int
     ) -> None:
         """`room` is the bytes for squares of values."""
         self._rows = rows
@@ -38,14 +38,14 @@ class Certifier:
         self._room = room
         self._precision: Precision = np.float64
         self._screen: Method | None = None
-        self._exact: Method | None = None  # None where the pass has only one way: streamed, or through the weights w
+        self._exact: Method | None = None  # None where the sums go through the weights w
 
     def prepare(self, precision: Precision, goal: Floats) -> None:
         """For rounds in this precision. A problem that needs float64 for its rounds gets no screen."""
         self._precision = precision
-        if not isinstance(self._pass, GradientPass) or self._pass.collapses:
+        if self._pass.collapses:
             return
-        rows: RowBuffers = self._rows
+        rows = self._rows
         batch, cells = self._batch, self._pass.cells
         sizes = np.minimum(np.diff(batch.offsets), self._rows.count).astype(float)
         demand = screening.Demand(sizes @ sizes / sizes.max(), sizes.max(), self._room)
@@ -85,19 +85,15 @@ class Certifier:
 
     @cached_property
     def _float32_bound(self) -> PassBound:
-        rows = self._rows
-        if not isinstance(self._pass, GradientPass):  # A streamed block has row numbers of its own.
-            return PassBound(rows.float32_error, NO_ERROR, rows.float32_error)
         left_out = np.exp(-NEGLIGIBLE[4]) if self._pass.cells else UNDERFLOW
-        return pass_bound(rows.kernel, rows.float32_error, rows.largest_norm, left_out, self._pass.sample)
+        return float32_bound(self._rows, self._pass.product(np.float32), left_out)
 
     def _plan_move(self, subwave: SubWave, precise: Method | None, exact: bool) -> None:
-        collapses = isinstance(self._pass, GradientPass) and self._pass.collapses
-        has_bound = self._precision == np.float32 and not collapses and self._rows.float32_error
+        has_bound = self._precision == np.float32 and not self._pass.collapses and self._rows.float32_error
         bound = self._float32_bound if has_bound else None
         cost = float64_cost(self._rows.device)
         users = 1
-        if precise and isinstance(self._pass, GradientPass):
+        if precise:
             cost = precise.work_per_value / self._pass.work_per_value(np.float32)
             if squares.prices_of(self._rows.device, precise, self._room):
                 users = users_of_a_row(subwave.sizes, self._rows.count)
@@ -119,9 +115,7 @@ class Certifier:
         subwave = subwave.within(which)
         sources = sources.astype(np.int64) * which
         gradient = self._state.anchor_gradient
-        if isinstance(self._pass, StreamedPass):
-            self._pass.subtract(subwave, precision, gradient)
-        elif method:
+        if method:
             self._pass.subtract_precisely(method, subwave, sources, self._room, self._pacer)
         else:
             weighted = self._float32_bound.weighted if precision == np.float32 else NO_ERROR

@@ -72,62 +72,13 @@ class Separated(NamedTuple):
     computed_offset: DeviceArray
 
 
-class Subtraction:
-    """Sums over given lists, and takes the sums from the gradient."""
-
-    def __init__(self, device: Device, state: State) -> None:
-        self._wave = state.struct
-        self.partial = new_partial_sums(device, state.row.size)
-
-    def launches(
-        self,
-        product: Product,
-        subwave: SubWave,
-        sources: Lists,
-        targets: Lists,
-        gradient: DeviceArray,
-        weighing: Weighing = UNWEIGHED,
-    ) -> Iterator[CostedLaunch]:
-        """In windows of sources and, where a tile's side of them is still too much work, of targets."""
-        covered = subwave.covered
-        least = tuning.LEAST_WINDOW
-        values = int(launch_work(covered.device) / product.work_per_value)
-        window = min(max(values // subwave.variables, least), sources.longest)
-        span = targets.longest
-        if window * subwave.variables > values:
-            span = min(max(values // (window * covered.size), least), span)
-        work = window * min(span * covered.size, subwave.variables) * product.work_per_value
-        for skipped in range(0, targets.longest, span):
-            some = targets._replace(longest=span, skipped=skipped)
-            for first in range(0, sources.longest, window):
-                sums, sweep = product.sums(covered, sources, some, self.partial, first, window, weighing)
-                yield sums, work
-                yield self.finish(covered, sources, some, sweep, gradient, counted=product.counts_in_full), 0
-
-    def finish(
-        self,
-        covered: Coverage,
-        sources: Lists,
-        targets: Lists,
-        sweep: driver.Struct,
-        gradient: DeviceArray,
-        counted: bool,
-    ) -> Launch:
-        threads = min(tuning.THREADS, tuning.threads_for(targets.longest, each=1))
-        args = self._wave, sources.struct, targets.struct, sweep, gradient, np.int32(counted)
-        return covered.bind("update", ceil_div(targets.longest, threads), threads, *args)
-
-
 class GradientPass:
-    """For rows that are all on the device."""
-
     def __init__(self, rows: CudaRows, state: State, offsets: Counts, cells: DeviceCells | None) -> None:
         self._rows = rows
         self._offsets = offsets
         self.values_in_squares = 0  # The wave's status counts the others.
         self._state = state
-        self._subtraction = Subtraction(rows.device, state)
-        self._partial = self._subtraction.partial
+        self._partial = new_partial_sums(rows.device, state.row.size)
         weights = state.source_count.size * rows.width
         self.cells = cells
         self.collapses = rows.kernel.kind == Kind.LINEAR and rows.layout == DENSE and 8 * weights <= rows.scratch
@@ -173,9 +124,9 @@ class GradientPass:
             yield subwave.covered.bind("separate", 1, tuning.threads_for(most_sources), *args), 0
             stored = Lists(most_sources, separated.row, separated.coef, state.offsets, separated.stored_count)
             reading = Product(cache.sources, cache.targets, precision)
-            yield from self._subtraction.launches(reading, subwave, stored, targets, gradient, weighing)
+            yield from self._windows(reading, subwave, stored, targets, gradient, weighing)
             sources = stored._replace(offsets=separated.computed_offset, counts=separated.computed_count)
-        yield from self._subtraction.launches(self.product(precision), subwave, sources, targets, gradient, weighing)
+        yield from self._windows(self.product(precision), subwave, sources, targets, gradient, weighing)
 
     def subtract_precisely(
         self, method: Method, subwave: SubWave, source_count: Counts, room: int, pacer: Pacer
@@ -194,10 +145,48 @@ class GradientPass:
         if done.any():
             single_split = sweep_struct(self._partial, 0, sources.longest, 0, 1)
             covered = subwave.within(done).covered
-            self._subtraction.finish(covered, sources, targets, single_split, state.anchor_gradient, counted=False)()
+            self._subtraction(covered, sources, targets, single_split, state.anchor_gradient, counted=False)()
         if not done[subwave.problems].all():
             rest = subwave.within(~done) if done.any() else subwave
-            pacer.run(self._subtraction.launches(method.fused, rest, sources, targets, state.anchor_gradient))
+            pacer.run(self._windows(method.fused, rest, sources, targets, state.anchor_gradient))
+
+    def _windows(
+        self,
+        product: Product,
+        subwave: SubWave,
+        sources: Lists,
+        targets: Lists,
+        gradient: DeviceArray,
+        weighing: Weighing = UNWEIGHED,
+    ) -> Iterator[CostedLaunch]:
+        """In windows of sources and, where a tile's side of them is still too much work, of targets."""
+        covered = subwave.covered
+        least = tuning.LEAST_WINDOW
+        values = int(launch_work(covered.device) / product.work_per_value)
+        window = min(max(values // subwave.variables, least), sources.longest)
+        span = targets.longest
+        if window * subwave.variables > values:
+            span = min(max(values // (window * covered.size), least), span)
+        work = window * min(span * covered.size, subwave.variables) * product.work_per_value
+        for skipped in range(0, targets.longest, span):
+            some = targets._replace(longest=span, skipped=skipped)
+            for first in range(0, sources.longest, window):
+                sums, sweep = product.sums(covered, sources, some, self._partial, first, window, weighing)
+                yield sums, work
+                yield self._subtraction(covered, sources, some, sweep, gradient, counted=product.counts_in_full), 0
+
+    def _subtraction(
+        self,
+        covered: Coverage,
+        sources: Lists,
+        targets: Lists,
+        sweep: driver.Struct,
+        gradient: DeviceArray,
+        counted: bool,
+    ) -> Launch:
+        threads = min(tuning.THREADS, tuning.threads_for(targets.longest, each=1))
+        args = self._state.struct, sources.struct, targets.struct, sweep, gradient, np.int32(counted)
+        return covered.bind("update", ceil_div(targets.longest, threads), threads, *args)
 
     def _sum_in_squares(
         self, method: Method, source_count: Counts, target_count: Counts, room: int, pacer: Pacer
@@ -220,16 +209,6 @@ class GradientPass:
             device.write(self._partial[: sums.size], sums)
         return done
 
-    def sample(self) -> NDArray[np.float32]:
-        """K among a few rows, by the kernel that computes the working sets' blocks."""
-        device = self._rows.device
-        some = sampled_rows(self._rows.count)
-        values = device.zeros((some.size, SAMPLED_ROWS), np.float32)
-        self.product(np.float32).set_gram(
-            Coverage(device), Lists(some.size, device.upload(some)), values, SAMPLED_ROWS
-        )()
-        return device.download(values)[:, : some.size]
-
     @cached_property
     def _partial_errors(self) -> DeviceArray:
         return new_partial_sums(self._rows.device, self._state.row.size)
@@ -250,7 +229,7 @@ class GradientPass:
         for covered in subwave.covered.split(int(launch_work(self._rows.device) / work)):
             for launch in self._collapsed_sums(covered, sources, targets):
                 yield launch, work * covered.size
-            yield self._subtraction.finish(covered, sources, targets, single_split, gradient, counted=False), 0
+            yield self._subtraction(covered, sources, targets, single_split, gradient, counted=False), 0
 
     def _collapsed_sums(self, covered: Coverage, sources: Lists, targets: Lists) -> tuple[Launch, Launch]:
         rows = self._rows.struct(np.float64)

@@ -35,10 +35,6 @@ def padded_width(columns: int) -> int:
     return tuning.round_up(max(columns, 1), math.lcm(tuning.TILES[DENSE, 4].depth, tuning.TILES[DENSE, 8].depth))
 
 
-def longest_row(X: Matrix) -> int:
-    return int(np.diff(X.indptr).max(initial=0) if sp.issparse(X) else X.shape[1])
-
-
 def sparse_cost(mean_stored: float) -> float:
     return tuning.SPARSE_COST + tuning.NON_ZERO_COST * mean_stored
 
@@ -155,13 +151,8 @@ class RowBuffers:
         return float32_error(self.kernel, max(self.largest_norm, other.largest_norm), depth, run, FUNCTION_ROUNDOFFS)
 
     def put_dense(self, values: DeviceArray, shift: DeviceArray, count: int, first: int = 0) -> None:
-        self._put_picked(values, self._features, None, shift, count, first)
-
-    def _put_picked(
-        self, values: DeviceArray, stride: int, picks: DeviceArray, shift: DeviceArray, count: int, first: int = 0
-    ) -> None:
         sizes = map(np.int32, (count, self._features, self.width))
-        self._launch("prepare_dense", first, count, values, np.int64(stride), picks, shift, *sizes)
+        self._launch("prepare_dense", first, count, values, shift, *sizes)
 
     def put_sparse(self, values: DeviceArray, starts: DeviceArray, columns: DeviceArray) -> None:
         count = starts.size - 1
@@ -219,21 +210,6 @@ class CudaRows(RowBuffers):
     def close(self) -> None:
         super().close()
         self.cache = None
-
-    def subset(self, places: Indices) -> "CudaRows":
-        """These dense rows, bit for bit as if they had been prepared from the host, and with nothing else."""
-        device = self.device
-        part = copy.copy(self)
-        RowBuffers.__init__(part, device, self.kernel, DENSE, self._features, self._features)
-        part.count = places.size
-        part.cells = None
-        part.cache = None
-        part.allocate(places.size, 0)
-        no_shift = device.zeros(self.width, np.float64)
-        part._put_picked(self.values[np.float64], self.width, device.upload(places), no_shift, places.size)
-        part.measure()
-        part.float32_error = part.error_against(part)
-        return part
 
     def _can_serve(self, X: Matrix) -> bool:
         here = self.came_from_device and driver.device_index(X) == self.device.index

@@ -1,0 +1,118 @@
+"""Rows that stay on the host, and visit a device a piece at a time."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+import scipy.sparse as sp
+
+from gpusvm.backends.columns import weighted_sums
+from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix, Precision
+from gpusvm.backends.rounding import suit_float32
+from gpusvm.fitting import inputs
+from gpusvm.solver.problem import Problem, Solution
+
+BLOCK_SHARE = 0.7  # of a GPU's free memory, for a block's rows and state. The rest is for stored values and the finish.
+LEAST_ROWS = 16  # of a block
+HOST_VALUES = 1 << 22  # of a precomputed kernel, read at a time
+
+Solve = Callable[[Matrix, Problem, float, int | None, float], tuple[Solution, bool]]
+
+
+class HostRows:
+    """The `FarRows` of a GPU that can't hold X. Its blocks are as large as the GPU holds."""
+
+    def __init__(self, X: Matrix, kernel: Kernel, shift: Floats | None, backend: Backend, capacity: int, solve: Solve):
+        self._X = X
+        self._backend = backend
+        self._solve = solve
+        self.kernel = kernel
+        self.capacity = capacity
+        if kernel.kind == Kind.PRECOMPUTED:
+            self.largest_norm = float(max(X.max(), -X.min()))
+        else:
+            self.largest_norm = largest_norm(X, kernel, shift, backend, capacity)
+
+    def block_size(self, variables: int) -> int:
+        return self.capacity
+
+    def solved(self, problem: Problem, tol: float, max_steps: int | None, deadline: float) -> tuple[Solution, bool]:
+        used, row = np.unique(problem.row, return_inverse=True)
+        X = self._X[np.ix_(used, used)] if self.kernel.kind == Kind.PRECOMPUTED else self._X[used]
+        return self._solve(X, problem._replace(row=row.astype(np.int32)), tol, max_steps, deadline)
+
+    def sums(self, sources: Indices, coef: Floats, targets: Indices, precision: Precision) -> tuple[Floats, Floats]:
+        if self.kernel.kind != Kind.PRECOMPUTED:
+            return sums_in_pieces(
+                self._backend, self.kernel, self._X, sources, coef, self._X, targets, precision, self.capacity
+            )
+        # The host reads each value in less time than it would take to send it.
+        sums = np.zeros(targets.size)
+        step = max(HOST_VALUES // targets.size, 1)
+        for first in range(0, sources.size, step):
+            sums += np.einsum("j,ji", coef[first : first + step], self._X[np.ix_(sources[first : first + step], targets)])
+        return sums, np.zeros(targets.size)
+
+    def close(self) -> None:
+        """It holds nothing on the device between calls."""
+
+
+def rows_that_fit(backend: Backend, X: Matrix, most: int, is_square: bool = False) -> int:
+    """For one problem on a GPU, if they are like X's."""
+    room = BLOCK_SHARE * backend.free_bytes()
+    count = most
+    while count:
+        some = X[:count, :count] if is_square else X[:count]
+        if backend.least_bytes(some) * count / some.shape[0] + backend.problem_bytes(count) <= room:
+            break
+        count = count * 7 // 8
+    return count
+
+
+def largest_norm(X: Matrix, kernel: Kernel, shift: Floats | None, backend: Backend, step: int) -> float:
+    norms = []
+    for first in range(0, X.shape[0], step):
+        with closing(inputs.prepared_rows(X[first : first + step], backend, kernel, shift)) as rows:
+            norms.append(rows.largest_norm)
+    return max(norms)
+
+
+def sums_in_pieces(
+    backend: Backend,
+    kernel: Kernel,
+    source_X: Matrix,
+    sources: Indices,
+    coef: Floats,
+    target_X: Matrix,
+    targets: Indices,
+    precision: Precision,
+    most_rows: int,
+) -> tuple[Floats, Floats]:
+    """See `Backend.sums`. The device gets so many rows at a time, or fewer if its memory runs out."""
+    totals = np.zeros((2, targets.size))
+    count = -(-sources.size // (most_rows // 2))
+    for places in np.array_split(np.arange(sources.size), count):
+        vectors, weights = source_X[sources[places]], coef[places]
+        if kernel.kind == Kind.LINEAR:  # Σⱼ coefⱼ·xⱼ·x = w·x
+            vectors, weights, precision = weighted_sums(sp.csr_array(weights[:, None]), vectors), np.ones(1), np.float64
+        step = most_rows - weights.size
+        for first in range(0, targets.size, step):
+            totals[:, first : first + step] += _sums(
+                backend, kernel, vectors, weights, target_X[targets[first : first + step]], precision
+            )
+    return totals[0], totals[1]
+
+
+def _sums(backend: Backend, kernel: Kernel, vectors: Matrix, coef: Floats, X: Matrix, precision: Precision) -> Floats:
+    both = sp.vstack([vectors, X], format="csr") if sp.issparse(X) else np.vstack([vectors, X])
+    try:
+        with closing(backend.rows(both, kernel, inputs.shift_for(vectors, kernel))) as rows:
+            suits = rows.float32_error is not None and suit_float32(np.abs(coef).sum(keepdims=True))
+            return np.array(backend.sums(rows, coef, precision if suits else np.float64))
+    except MemoryError:
+        if both.shape[0] <= 2:
+            raise
+    backend.release()
+    sources, targets = np.arange(coef.size, dtype=np.int32), np.arange(X.shape[0], dtype=np.int32)
+    return np.array(sums_in_pieces(backend, kernel, vectors, sources, coef, X, targets, precision, max(both.shape[0] // 2, 2)))
