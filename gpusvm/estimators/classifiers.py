@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpusvm.estimators.multiclass import BaseSVC
-from gpusvm.fitting.parameters import NU, PENALTY, documented, keep_parameters
+from gpusvm.fitting.parameters import NU, PENALTY, documented, with_constructor
 from gpusvm.sklearn_private import StrOptions
 from gpusvm.solver.formulations import Formulation, HardMargin, Hinge, NuHinge, SquaredHinge
 
@@ -41,6 +41,7 @@ ATTRIBUTES = """classes_ : ndarray of shape (n_classes,)
 
 
 @documented(classes=PARAMETERS, fitted=ATTRIBUTES)
+@with_constructor
 class SVC(BaseSVC):
     """C-support vector classification: minimise ½‖w‖² + C Σ ξᵢ.
 
@@ -72,38 +73,8 @@ class SVC(BaseSVC):
         "C": PENALTY,
         "loss": [StrOptions({"hinge", "squared_hinge"})],
     }
-    C: float
-    loss: str
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        loss: str = "hinge",
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        probability: bool = False,
-        class_weight: Any = None,
-        multi_class: str = "ovo",
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        prediction_precision: str = "float64",
-        device: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    C: float = 1.0
+    loss: str = "hinge"
 
     def _formulation(self) -> Formulation:
         if np.isinf(self.C):
@@ -112,6 +83,7 @@ class SVC(BaseSVC):
 
 
 @documented(classes=PARAMETERS, fitted=ATTRIBUTES)
+@with_constructor
 class NuSVC(BaseSVC):
     """ν-support vector classification. Its objectives are those of the `SVC` that has the same solution.
 
@@ -137,36 +109,7 @@ class NuSVC(BaseSVC):
 
     _sklearn_name = "NuSVC"
     _parameter_constraints: ClassVar[dict[str, Any]] = {**BaseSVC._parameter_constraints, "nu": NU}
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        probability: bool = False,
-        class_weight: Any = None,
-        multi_class: str = "ovo",
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        prediction_precision: str = "float64",
-        device: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    nu: float = 0.5
 
     def _formulation(self) -> Formulation:
         return NuHinge(self.nu)

@@ -1,30 +1,36 @@
-"""What the classifiers share: their classes and weights, and their predictions."""
+"""What the classifiers share: their classes and weights, their predictions and their margin."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.arrays import on_device_of, to_host
+from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Floats
-from gpusvm.estimators.geometry import MarginGeometry
+from gpusvm.estimators.base import BaseSVM
 from gpusvm.fitting import fit as fitting
 from gpusvm.fitting import labels
 from gpusvm.fitting.model import fitted_of
-from gpusvm.fitting.parameters import COMMON_CONSTRAINTS
+from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, with_constructor
 from gpusvm.fitting.probability import COUPLING_VALUES
 from gpusvm.fitting.request import Request
-from gpusvm.fitting.schemes import Ballot, Targets, scheme_for
+from gpusvm.fitting.schemes import Ballot, ClassScheme, Targets, scheme_for
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import Hidden, StrOptions
 
 MOST_PAIRED_CLASSES = 4096  # 8.4 million pairs
+NORM_VALUES = 1 << 22  # decision values held at a time
 
 
-class BaseSVC(ClassifierMixin, MarginGeometry):
+@with_constructor
+class BaseSVC(ClassifierMixin, BaseSVM):
+    """With two classes, a result about the margin is shaped (rows,). With more it has a column for each function."""
+
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **COMMON_CONSTRAINTS,
         "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
@@ -38,12 +44,12 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
     # Under metadata routing, a splitter's groups would otherwise be refused until the user had said where they go.
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": False}
 
-    probability: bool | str
-    class_weight: Any
-    multi_class: str
-    decision_function_shape: str
-    break_ties: bool
-    random_state: Any
+    probability: bool | str = False
+    class_weight: Any = None
+    multi_class: str = "ovo"
+    decision_function_shape: str = "ovr"
+    break_ties: bool = False
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train on X, an array, DataFrame or sparse matrix on the host or a GPU. `sample_weight` scales penalties.
@@ -135,6 +141,59 @@ class BaseSVC(ClassifierMixin, MarginGeometry):
         from sklearn.metrics import accuracy_score
 
         return accuracy_score(to_host(y), predicted, sample_weight=to_host(sample_weight))
+
+    def _scheme(self) -> ClassScheme:
+        return cast(ClassScheme, fitted_of(self).scheme)
+
+    @property
+    def margin_width_(self) -> Floats:
+        """2/‖w‖ for each function. It has a meaning only under a positive semi-definite kernel."""
+        with np.errstate(divide="ignore"):
+            return 2 / self._norms()
+
+    def signed_distance(self, X: Any) -> Any:
+        """Each row's distance from the boundary, f(x)/‖w‖, with the sign of the decision value."""
+        scheme = self._scheme()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return on_device_of(scheme.shaped(scheme.sign * to_host(self._values(X)) / self._norms()), X)
+
+    def slack(self, X: Any, y: Any) -> Any:
+        """ξ = max(0, 1 − y·f(x)), with y as ±1. NaN in the column of a pair of classes that the row isn't in."""
+        return on_device_of(self._scheme().shaped(np.maximum(0, 1 - self._margins(X, y))), X)
+
+    def margin_position(self, X: Any, y: Any) -> NDArray[np.str_]:
+        """Where each row lies: "outside" the margin, "on" it to within `tol`, "inside" it, or on the "wrong side".
+
+        The text is empty in the column of a pair of classes that the row isn't in.
+        """
+        margins = self._margins(X, y)
+        record = fitted_of(self).record
+        tolerance = np.minimum(record.scale * np.fmax(self.tol, record.gap), 0.5)
+        cases = [margins < 0, margins < 1 - tolerance, margins <= 1 + tolerance, margins > 1]
+        return self._scheme().shaped(np.select(cases, ["wrong side", "inside", "on", "outside"], ""))
+
+    def _margins(self, X: Any, y: Any) -> Floats:
+        values = to_host(self._values(X))
+        return values * self._scheme().sides(to_host(y), len(values), self)
+
+    def _norms(self) -> Floats:
+        """‖w‖² = Σⱼ coefⱼ·(f(vectorⱼ) − intercept). NaN where an indefinite kernel makes that negative."""
+        model = fitted_of(self)
+        if model.squared_norm is None:
+            if model.kernel.kind == Kind.PRECOMPUTED:
+                raise AttributeError(
+                    "An imported or compressed model with a precomputed kernel doesn't hold its margin's width."
+                )
+            vectors = model.vectors
+            expansion = model.on(self._prediction_backend(vectors))
+            total = np.zeros(model.intercept.size)
+            step = max(1, NORM_VALUES // total.size)
+            for first in range(0, self.support_.size, step):
+                values = expansion.evaluate(vectors[first : first + step]) - model.intercept
+                total += model.coef[first : first + step].multiply(values).sum(axis=0)
+            model.squared_norm = total
+        with np.errstate(invalid="ignore"):
+            return np.sqrt(model.squared_norm)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

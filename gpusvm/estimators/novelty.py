@@ -9,13 +9,14 @@ from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.fitting.model import KernelModel, read_only
-from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, keep_parameters
+from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, with_constructor
 from gpusvm.fitting.request import Request
 from gpusvm.fitting.schemes import Single, Targets
 from gpusvm.solver.formulations import Formulation, OneClass
 
 
 @documented(fitted=ONE_FUNCTION)
+@with_constructor
 class OneClassSVM(OutlierMixin, BaseSVM):
     """A region that holds most of the data.
 
@@ -41,30 +42,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
 
     _sklearn_name = "OneClassSVM"
     _parameter_constraints: ClassVar[dict[str, Any]] = {**COMMON_CONSTRAINTS, "nu": NU}
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        prediction_precision: str = "float64",
-        device: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    nu: float = 0.5
 
     def _formulation(self) -> Formulation:
         return OneClass(self.nu)

@@ -12,7 +12,7 @@ from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.fitting import labels
 from gpusvm.fitting.model import KernelModel, fitted_of
-from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented, keep_parameters
+from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, PENALTY, documented, with_constructor
 from gpusvm.fitting.request import Request
 from gpusvm.fitting.schemes import Targets, scheme_for
 from gpusvm.sklearn_private import Interval
@@ -23,8 +23,9 @@ SEVERAL_TARGETS = (
 )
 
 
+@with_constructor
 class BaseSVR(RegressorMixin, BaseSVM):
-    C: float
+    C: float = 1.0
 
     def _request(self, y: Any, weight: Floats) -> Request:
         y = labels.checked_targets(y, weight.size, self).astype(np.float64)
@@ -58,6 +59,7 @@ class BaseSVR(RegressorMixin, BaseSVM):
 
 
 @documented(fitted=ONE_FUNCTION + SEVERAL_TARGETS)
+@with_constructor
 class SVR(BaseSVR):
     """ε-support vector regression: minimise ½‖w‖² + C Σ max(0, |yᵢ − f(xᵢ)| − ε).
 
@@ -89,37 +91,14 @@ class SVR(BaseSVR):
         "C": PENALTY,
         "epsilon": [Interval(Real, 0.0, None, closed="left")],
     }
-    epsilon: float
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        prediction_precision: str = "float64",
-        device: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    epsilon: float = 0.1
 
     def _formulation(self) -> Formulation:
         return Tube(self.C, self.epsilon)
 
 
 @documented(fitted=ONE_FUNCTION + SEVERAL_TARGETS)
+@with_constructor
 class NuSVR(BaseSVR):
     """ν-support vector regression, which finds the tube's width by itself.
 
@@ -151,31 +130,7 @@ class NuSVR(BaseSVR):
         "C": [Interval(Real, 0.0, None, closed="neither")],
         "nu": NU,
     }
-    nu: float
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: float | None = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        prediction_precision: str = "float64",
-        device: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    nu: float = 0.5
 
     def _formulation(self) -> Formulation:
         return NuTube(self.C, self.nu)

@@ -10,12 +10,10 @@ import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm.backends import arrays
@@ -29,7 +27,7 @@ from gpusvm.fitting.limits.progress import progress_bar
 from gpusvm.fitting.limits.samples import Sample
 from gpusvm.fitting.model import KernelModel, fitted_of, install
 from gpusvm.fitting.packing import Packed, packed
-from gpusvm.fitting.parameters import CommonParameters, check_parameters
+from gpusvm.fitting.parameters import CommonParameters
 from gpusvm.fitting.planning import Basis, basis_of, set_up
 from gpusvm.fitting.probability import UNFITTED_SIGMOID, lacks_sigmoid
 from gpusvm.fitting.request import Request
@@ -42,19 +40,10 @@ from gpusvm.storage.identity import digest
 from gpusvm.storage.journal import LIMITS, MEANS, Journal
 
 
-class Estimator(CommonParameters, BaseEstimator):
+class Estimator(CommonParameters):
     """What a fit needs of an estimator."""
 
     _vectors_suffice = False  # see `callables.vectors_suffice`
-
-    @classmethod
-    @cache
-    def _get_param_names(cls) -> list[str]:
-        """scikit-learn reads the constructor's signature at every call."""
-        return super()._get_param_names()
-
-    def _validate_params(self) -> None:
-        check_parameters(self)
 
     def _formulation(self) -> Formulation:
         raise NotImplementedError

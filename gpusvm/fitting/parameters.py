@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Callable
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, dataclass_transform
+
+from sklearn.base import BaseEstimator
 
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.sklearn_private import Interval, StrOptions, validate_parameter_constraints
@@ -40,33 +43,48 @@ COMMON_CONSTRAINTS: dict[str, Any] = {
 
 NU = [Interval(Real, 0.0, 1.0, closed="right")]
 PENALTY = [Interval(Real, 0.0, None, closed="right")]
+PLAIN_VALUES = int, float, str, type(None)
+
+Class = TypeVar("Class", bound=type)
 
 
-class CommonParameters:
-    kernel: Any
-    degree: int
-    gamma: float | str
-    coef0: float
-    tol: float
-    shrinking: bool
-    cache_size: float | None
-    verbose: bool
-    max_iter: int
-    max_time: float | None
-    warm_start: bool
-    checkpoint: Any
-    checkpoint_interval: float
-    prediction_precision: str = "float64"  # for a pickle that has none
-    device: str
-    n_jobs: int | None
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+def with_constructor(cls: Class) -> Class:
+    """The annotated attributes become keyword arguments, which are stored unchanged, as scikit-learn requires."""
+    return dataclass(kw_only=True, eq=False, repr=False)(cls)
 
 
-def check_parameters(estimator: Any) -> None:
-    """scikit-learn's check. That takes longer than a small fit, so the numbers and words that passed are remembered."""
-    kind: Any = type(estimator)
-    for name, value in estimator.get_params(deep=False).items():
-        check = _check_once if isinstance(value, int | float | str | None) else _check
-        check(kind, name, value)
+@with_constructor
+class CommonParameters(BaseEstimator):
+    kernel: Any = "rbf"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    shrinking: bool = True
+    tol: float = 1e-3
+    cache_size: float | None = None
+    verbose: bool = False
+    max_iter: int = -1
+    max_time: float | None = None
+    warm_start: bool = False
+    checkpoint: Any = None
+    checkpoint_interval: float = 60
+    prediction_precision: str = "float64"
+    device: str = "auto"
+    n_jobs: int | None = None
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the constructor's signature at every call."""
+        return super()._get_param_names()
+
+    def _validate_params(self) -> None:
+        """scikit-learn's check takes longer than a small fit, so the numbers and words that passed are remembered."""
+        kind: Any = type(self)
+        for name, value in self.get_params(deep=False).items():
+            check = _check_once if isinstance(value, PLAIN_VALUES) else _check
+            check(kind, name, value)
 
 
 def _check(kind: Any, name: str, value: Any) -> None:
@@ -74,11 +92,6 @@ def _check(kind: Any, name: str, value: Any) -> None:
 
 
 _check_once = lru_cache(maxsize=1024, typed=True)(_check)
-
-
-def keep_parameters(estimator: object, arguments: dict[str, Any]) -> None:
-    """Store a constructor's `locals()` unchanged, as scikit-learn requires."""
-    vars(estimator).update((name, value) for name, value in arguments.items() if name != "self")
 
 
 _FORMULAS = "\n        ".join(f'"{name}": {row.formula}.' for name, row in BY_NAME.items() if name in KERNEL_NAMES)
@@ -158,13 +171,11 @@ ONE_FUNCTION = """dual_coef_ : ndarray or sparse matrix of shape (1, n_SV)
     n_iter_ : int
         SMO steps."""
 
-Documented = TypeVar("Documented", bound=type)
 
-
-def documented(**sections: str) -> Callable[[Documented], Documented]:
+def documented(**sections: str) -> Callable[[Class], Class]:
     """Replace <<name>> in a class's docstring, so that shared text stands once."""
 
-    def fill(cls: Documented) -> Documented:
+    def fill(cls: Class) -> Class:
         for name, text in {"parameters": COMMON_PARAMETERS, "attributes": COMMON_ATTRIBUTES, **sections}.items():
             cls.__doc__ = cls.__doc__ and cls.__doc__.replace(f"<<{name}>>", text)
         return cls

@@ -3,9 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import field, replace
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn import model_selection
@@ -15,17 +15,15 @@ from sklearn.utils import indexable
 from gpusvm import sklearn_private
 from gpusvm.backends.arrays import to_host
 from gpusvm.fitting.device_table import DeviceTable
-from gpusvm.fitting.parameters import CHECKPOINT_CONSTRAINTS, keep_parameters
+from gpusvm.fitting.parameters import CHECKPOINT_CONSTRAINTS, with_constructor
 from gpusvm.model_selection.distributed import one_fit
 from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
 from gpusvm.model_selection.jobs import Study
 from gpusvm.model_selection.placement import placed
 from gpusvm.model_selection.scorers import for_labels
-from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer
+from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer, validate_parameter_constraints
 from gpusvm.storage.bindings import bindings
 from gpusvm.storage.journal import Journal
-
-OWN_CONSTRAINTS = {**CHECKPOINT_CONSTRAINTS, "client": "no_validation"}
 
 
 class _NoCallbacks:
@@ -74,12 +72,21 @@ class _Rounds:
         return self.results
 
 
+@with_constructor
 class BatchedSearch(BaseSearchCV):
     """Comes between scikit-learn's search and its base class, whose `fit` it replaces."""
 
-    checkpoint: Any
-    checkpoint_interval: float
-    client: Any
+    estimator: Any = field(kw_only=False)
+    scoring: Any = None
+    n_jobs: int | None = None
+    refit: Any = True
+    cv: Any = None
+    verbose: int = 0
+    error_score: float | str = np.nan
+    return_train_score: bool = False
+    checkpoint: Any = None
+    checkpoint_interval: float = 60
+    client: Any = None
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every fold, then refit the best. `params` are `groups` and the fit's arguments."""
@@ -124,6 +131,10 @@ class BatchedSearch(BaseSearchCV):
             rounds.journal.remove()
         return self
 
+    def _validate_params(self) -> None:
+        constraints = self._parameter_constraints | CHECKPOINT_CONSTRAINTS
+        validate_parameter_constraints(constraints, self.get_params(deep=False), caller_name=type(self).__name__)
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cv_results_")
 
@@ -140,6 +151,7 @@ class BatchedSearch(BaseSearchCV):
         return {**super().__getstate__(), "client": None}
 
 
+@with_constructor
 class GridSearchCV(model_selection.GridSearchCV, BatchedSearch):
     """scikit-learn's `GridSearchCV`, with its attributes and methods, run as batches with warm starts.
 
@@ -171,31 +183,11 @@ class GridSearchCV(model_selection.GridSearchCV, BatchedSearch):
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **model_selection.GridSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        scoring: Any = None,
-        n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        error_score: float | str = np.nan,
-        return_train_score: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_grid: Any = field(kw_only=False)
+    pre_dispatch: int | str = "2*n_jobs"
 
 
+@with_constructor
 class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
     """scikit-learn's `RandomizedSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
@@ -216,35 +208,23 @@ class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **model_selection.RandomizedSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        n_iter: int = 10,
-        scoring: Any = None,
-        n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        random_state: Any = None,
-        error_score: float | str = np.nan,
-        return_train_score: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_distributions: Any = field(kw_only=False)
+    n_iter: int = 10
+    random_state: Any = None
+    pre_dispatch: int | str = "2*n_jobs"
 
 
-class _OnTheHost:
+@with_constructor
+class _Halving:
     """scikit-learn's halving reads the data before the engine does."""
+
+    factor: float = 3
+    resource: str = "n_samples"
+    max_resources: int | str = "auto"
+    aggressive_elimination: bool = False
+    random_state: Any = None
+    cv: Any = 5
+    return_train_score: bool = True
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score ever fewer candidates with ever more resources, then refit the best."""
@@ -252,7 +232,8 @@ class _OnTheHost:
         return super().fit(to_host(X), to_host(y), **params)  # type: ignore[misc]
 
 
-class HalvingGridSearchCV(_OnTheHost, sklearn_private.HalvingGridSearchCV, BatchedSearch):
+@with_constructor
+class HalvingGridSearchCV(_Halving, sklearn_private.HalvingGridSearchCV, BatchedSearch):
     """scikit-learn's `HalvingGridSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
     Parameters
@@ -274,37 +255,12 @@ class HalvingGridSearchCV(_OnTheHost, sklearn_private.HalvingGridSearchCV, Batch
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn_private.HalvingGridSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        factor: float = 3,
-        resource: str = "n_samples",
-        max_resources: int | str = "auto",
-        min_resources: int | str = "exhaust",
-        aggressive_elimination: bool = False,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: Any = True,
-        error_score: float | str = np.nan,
-        return_train_score: bool = True,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_grid: Any = field(kw_only=False)
+    min_resources: int | str = "exhaust"
 
 
-class HalvingRandomSearchCV(_OnTheHost, sklearn_private.HalvingRandomSearchCV, BatchedSearch):
+@with_constructor
+class HalvingRandomSearchCV(_Halving, sklearn_private.HalvingRandomSearchCV, BatchedSearch):
     """scikit-learn's `HalvingRandomSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
     Parameters
@@ -326,32 +282,6 @@ class HalvingRandomSearchCV(_OnTheHost, sklearn_private.HalvingRandomSearchCV, B
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn_private.HalvingRandomSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        n_candidates: int | str = "exhaust",
-        factor: float = 3,
-        resource: str = "n_samples",
-        max_resources: int | str = "auto",
-        min_resources: int | str = "smallest",
-        aggressive_elimination: bool = False,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: Any = True,
-        error_score: float | str = np.nan,
-        return_train_score: bool = True,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_distributions: Any = field(kw_only=False)
+    n_candidates: int | str = "exhaust"
+    min_resources: int | str = "smallest"
