@@ -20,7 +20,7 @@ from bench.options import add_case_arguments
 from bench.report import digits, print_row, table
 from bench.timing import seconds_of
 from gpusvm.backends.devices import use_compiled_code
-from gpusvm.fitting.limits.time_left import TimeLeft
+from gpusvm.fitting.limits.progress import TimeLeft
 
 JUDGED_SHARES = np.linspace(0.2, 0.9, 15)  # of a fit's time, at which the estimate is compared with the truth
 LIMIT_SHARES = 0.1, 0.3, 0.6, 1.5, 4.0  # of the time of a fit without a limit

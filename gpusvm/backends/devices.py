@@ -5,9 +5,9 @@ import re
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import joblib
 
@@ -30,9 +30,11 @@ LOADING_SECONDS = 1.0
 REPEAT_WEIGHT = 4
 BRIEF_SECONDS = 0.25  # A process that needs no more of NumPy never compiles, and isn't counted.
 
+Result = TypeVar("Result")
+
 
 class ColdStart:
-    """How long NumPy stands in for the compiled code: until it has cost about as much as getting that code would."""
+    """NumPy serves in place of the compiled code until it has cost about as much as getting that code would."""
 
     def __init__(self) -> None:
         self.spent = 0.0  # seconds; see `plain.costs`
@@ -84,7 +86,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def use_compiled_code() -> None:
-    """From now on NumPy never stands in for it."""
+    """From now on NumPy never serves in its place."""
     _cold_start.is_over = True
 
 
@@ -143,7 +145,9 @@ def _chosen_gpu(device: str, X: Any, work: float) -> Backend | None:
     if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
     on_gpu = driver.is_device_array(X)
-    index = int(device[5:]) if ":" in device else driver.device_index(X) if on_gpu else 0
+    index = driver.device_index(X) if on_gpu else 0
+    if ":" in device:
+        index = int(device.removeprefix("cuda:"))
     if device.startswith("cuda"):
         return _gpu(index)
     if device == "auto" and (on_gpu or work >= GPU_WORK) and index not in _unusable:
@@ -158,9 +162,16 @@ def _chosen_gpu(device: str, X: Any, work: float) -> Backend | None:
     return None
 
 
+def repeated(job: Callable[[], Result]) -> Result:
+    """Runs the job again if its back end withdraws. One that has withdrawn isn't chosen again."""
+    while True:
+        with suppress(StartAgainError):
+            return job()
+
+
 @contextmanager
 def falling_back(device: str, backend: Backend) -> Iterator[None]:
-    """A GPU that "auto" chose and that fails in this block isn't chosen again. The job's owner must repeat it."""
+    """A GPU that "auto" chose and that fails in this block isn't chosen again. The job must be `repeated`."""
     try:
         yield
     except DeviceError as error:

@@ -14,15 +14,17 @@ from gpusvm.backends.errors import DeviceError, DeviceWarning
 from gpusvm.backends.kernel import BY_NAME, Kind
 from gpusvm.backends.protocol import Backend, Indices, Matrix, Precision
 from gpusvm.estimators import conversion, stored_state
-from gpusvm.fitting import callables, inputs
-from gpusvm.fitting import fit as fitting
+from gpusvm.fitting import inputs
+from gpusvm.fitting.assembly import warn_unless_converged
+from gpusvm.fitting.fit import fit
 from gpusvm.fitting.model import KernelModel, fitted_of, read_only
 from gpusvm.fitting.outputs import Densifying, Outputs
 from gpusvm.fitting.parameters import COMMON_CONSTRAINTS
+from gpusvm.fitting.request import Estimator
 from gpusvm.sklearn_private import _safe_indexing
 
 
-class BaseSVM(fitting.Estimator):
+class BaseSVM(Estimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = COMMON_CONSTRAINTS
     _sklearn_name: ClassVar[str]
     _known: Any = None  # `KnownValues`, on the copy of a fold's model that is being scored
@@ -42,14 +44,15 @@ class BaseSVM(fitting.Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X, an array, DataFrame or sparse matrix on the host or a GPU. `sample_weight` scales penalties."""
-        fitting.warn_unless_converged(self, fitting.fit(self, X, y, sample_weight))
+        fit(self, X, y, sample_weight)
+        warn_unless_converged(self)
         return self
 
     def _against_vectors(self, X: Any, model: KernelModel) -> tuple[Matrix, KernelModel]:
         """A callable kernel's values, and the model whose vectors are their columns."""
         if not self._vectors_suffice:
-            return callables.values(self.kernel, X, model.training_data), model
-        values = callables.values(self.kernel, X, _safe_indexing(model.training_data, model.vectors))
+            return inputs.called_values(self.kernel, X, model.training_data), model
+        values = inputs.called_values(self.kernel, X, _safe_indexing(model.training_data, model.vectors))
         return values, replace(model, kept_vectors=np.arange(values.shape[1], dtype=np.int32))
 
     def _outputs(self, X: Any) -> Outputs:

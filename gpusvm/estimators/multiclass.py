@@ -13,8 +13,9 @@ from gpusvm.backends.arrays import on_device_of, to_host
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.fitting import fit as fitting
 from gpusvm.fitting import labels
+from gpusvm.fitting.assembly import warn_unless_converged
+from gpusvm.fitting.fit import fit
 from gpusvm.fitting.model import fitted_of
 from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, with_constructor
 from gpusvm.fitting.probability import COUPLING_VALUES
@@ -56,7 +57,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
 
         With `probability`, rows that have the same entry in `groups` stay in one fold of the calibration.
         """
-        fitting.warn_unless_converged(self, fitting.fit(self, X, y, sample_weight, groups))
+        fit(self, X, y, sample_weight, groups)
+        warn_unless_converged(self)
         return self
 
     def _wants_probabilities(self) -> bool:

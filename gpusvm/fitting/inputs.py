@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -16,12 +17,14 @@ from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Ro
 from gpusvm.fitting import moments
 from gpusvm.fitting.device_table import DeviceTable
 from gpusvm.messages import argument
-from gpusvm.sklearn_private import _check_sample_weight
+from gpusvm.sklearn_private import _check_sample_weight, _num_samples, _safe_indexing
 
 FLOATS = (np.float64, np.float32)  # any other type becomes the first
 MOST_INDICES = 2**31 - 1  # rows and columns are numbered in 32 bits
 BLOCK_VALUES = 1 << 22
 LARGEST_VALUE = 1e290  # leaves float64 room to add kernel values up
+TRIED_ROWS = 256  # on which a kernel function is called again
+ROUNDINGS = 64  # by which two calls may differ, since a matrix product adds in an order that depends on its shape
 
 
 def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool = False) -> Matrix:
@@ -211,3 +214,27 @@ def support_vectors(X: Matrix, index: Any) -> Any:
         with device_selected(X):
             return np.ascontiguousarray(to_host(X[on_device_of(index, X)]))
     return X[index].astype(np.float64, copy=False) if sp.issparse(X) else X[index]
+
+
+def called_values(kernel: Callable[[Any, Any], Any], X: Any, others: Any) -> Matrix:
+    """Of a kernel that the user gives as a function of two sets of rows."""
+    found = dense(checked_matrix(kernel(X, others)))
+    if found.shape != (expected := (_num_samples(X), _num_samples(others))):
+        raise ValueError(f"The kernel function returned shape {found.shape}; it should be {expected}.")
+    return found
+
+
+def vectors_suffice(kernel: Callable[[Any, Any], Any], X: Any, support: Indices, gram: Matrix) -> bool:
+    """Whether the support vectors alone, as its second argument, give the values that all the training rows gave.
+
+    They don't if the function looks at that argument as a whole, as one that standardises it does.
+    """
+    rows = np.unique(np.linspace(0, gram.shape[0] - 1, TRIED_ROWS).astype(int))
+    expected = to_host(gram[rows][:, support])
+    try:
+        with np.errstate(all="ignore"):
+            found = to_host(called_values(kernel, _safe_indexing(X, rows), _safe_indexing(X, support)))
+    except Exception:  # The data can't be indexed, or the function is bound to all the training rows.
+        return False
+    allowed = ROUNDINGS * np.finfo(found.dtype).eps * np.abs(expected).max()
+    return bool(np.abs(found - expected).max() <= allowed)

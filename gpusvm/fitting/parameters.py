@@ -51,7 +51,8 @@ Class = TypeVar("Class", bound=type)
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 def with_constructor(cls: Class) -> Class:
     """The annotated attributes become keyword arguments, which are stored unchanged, as scikit-learn requires."""
-    return dataclass(kw_only=True, eq=False, repr=False)(cls)
+    dataclass(kw_only=True, eq=False, repr=False)(cls)
+    return cls
 
 
 @with_constructor

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from gpusvm.fitting import inputs
 from gpusvm.fitting.audit import Audit
 from gpusvm.fitting.convexity import has_one_result
 from gpusvm.fitting.parameters import CommonParameters
+from gpusvm.fitting.request import Training
 from gpusvm.solver.control import Control
 from gpusvm.solver.stages import FLOAT64_ROWS
 from gpusvm.solver.waves import Solver
@@ -94,6 +95,12 @@ def set_up(
         backend.release()
 
 
+def planned(svm: CommonParameters, training: Training, control: Control) -> AbstractContextManager[Setup]:
+    """`set_up` for all the training rows."""
+    segment = training.request.targets.segment
+    return set_up(svm, training.X, segment, training.request.most_variables(segment), control, training.weight)
+
+
 def basis_of(settings: CommonParameters, X: Matrix, weight: Floats, rows: Counts | None = None) -> Basis:
     """What a fit on X, or on these of its rows, would find. It is found where X is, with nothing set up."""
     name = "precomputed" if callable(settings.kernel) else settings.kernel
@@ -135,7 +142,9 @@ def _prepare(
 def _shared_places(backend: Backend, rows: Rows, segment: Indices, place: Indices | None) -> Indices | None:
     """Equal rows take the place of the first of them."""
     first = backend.first_copies(rows, segment * (place is None))  # Cells pay no heed to segments.
-    return place if first is None else first if place is None else first[place]
+    if first is None:
+        return place
+    return first if place is None else first[place]
 
 
 def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indices, Cells] | None:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Float
 
     They start from the fits, unless their results could depend on that, and so on the labels that they hold out.
     """
-    waiting: deque[Fit] = deque()
+    waiting: deque[Fit] = deque()  # The solver reads tasks ahead, so these are the fits whose folds it holds.
     shares_starts = solver.rows.kernel.is_definite and solver.max_steps is None
 
     def tasks() -> Iterator[Task]:
@@ -37,7 +38,8 @@ def calibrated(fits: Iterable[Fit], solver: Solver, fold: Indices, weight: Float
                     task = without_rows(fit, fold[fit.task.row] == k)
                     yield task if shares_starts else task._replace(previous=None, guess=None)
 
-    for results in zip(*[try_training(solver, tasks())] * FOLDS, strict=True):
+    outcomes = try_training(solver, tasks())
+    while results := list(islice(outcomes, FOLDS)):
         fit = waiting.popleft()
         if any(isinstance(result, Fit) and result.solution.timed_out for result in results):
             yield fit, None

@@ -1,20 +1,24 @@
-"""What an estimator asks of the solver: a scheme's functions, each under one formulation."""
+"""Checked input, and what an estimator asks of the solver: a scheme's functions, each under one formulation."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import check_random_state
 
-from gpusvm.backends.protocol import Counts, Indices, Mask
-from gpusvm.fitting import probability
+from gpusvm.backends import arrays
+from gpusvm.backends.protocol import Counts, Floats, Indices, Mask, Matrix
+from gpusvm.fitting import inputs, probability
 from gpusvm.fitting.functions import Functions
+from gpusvm.fitting.parameters import CommonParameters
 from gpusvm.fitting.schemes import ClassScheme, Scheme, Targets
 from gpusvm.fitting.splits import draw_folds
 from gpusvm.solver.formulations import Fit, Formulation, NuHinge, Task
 from gpusvm.solver.spans import Spans
+from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
 
 
@@ -45,7 +49,8 @@ class Request(NamedTuple):
         """By default, all the functions on the rows that have weight."""
         rows = self.targets.weighted_rows() if rows is None else rows
         which = np.arange(self.scheme.functions) if which is None else which
-        return map(self._with_feasible_nu, self.scheme.tasks(self.formulation, self.targets, rows, which, bundle_size))
+        tasks = self.scheme.tasks(self.formulation, self.targets, rows, which, bundle_size)
+        return map(self._with_feasible_nu, tasks) if isinstance(self.formulation, NuHinge) else tasks
 
     def with_folds(self) -> "Request":
         targets = self.targets
@@ -57,13 +62,20 @@ class Request(NamedTuple):
         fold[used] = draw_folds(probability.FOLDS, targets.segment[used], groups, check_random_state(self.random_state))
         return self._replace(targets=targets._replace(fold=fold))
 
+    def solve(self, solver: Solver, which: Counts | None = None) -> Functions:
+        """By default, all the functions."""
+        tasks = self.tasks(which=which, bundle_size=self.bundle_size(solver))
+        return self.functions(train(solver, tasks), solver)
+
     def functions(self, fits: Iterable[Fit], solver: Solver) -> Functions:
         """Those of the tasks' fits. The solver fits the folds of their sigmoids."""
+        rows = self.targets.segment.size
+        if not self.calibrates:
+            return Functions.of(zip(fits, repeat(None)), rows)
         targets = self.with_folds().targets
-        if targets.fold is None:
-            return Functions.of(((fit, None) for fit in fits), targets.segment.size)
+        assert targets.fold is not None
         weight = targets.sample_weight * (targets.weight > 0)
-        return Functions.of(probability.calibrated(fits, solver, targets.fold, weight), targets.segment.size)
+        return Functions.of(probability.calibrated(fits, solver, targets.fold, weight), rows)
 
     def finished(self, functions: Functions, tol: float) -> Mask:
         return (functions.record.gap <= tol) & ~(self.calibrates & probability.lacks_sigmoid(functions.sigmoid))
@@ -72,13 +84,60 @@ class Request(NamedTuple):
         """Class weights only widen the heavier classes' bounds, so a ν that is feasible without them stays so."""
         scheme = self.scheme
         targets = self.targets
-        if not (isinstance(task.formulation, NuHinge) and isinstance(scheme, ClassScheme)):
-            return task
+        assert isinstance(task.formulation, NuHinge) and isinstance(scheme, ClassScheme)
         if (targets.class_weight == 1).all() or not task.weight.any():
             return task
         weight = task.weight / scheme.class_weights_in(task, targets).min()
         share = targets.sample_weight[task.row[task.weight > 0]].sum() / weight.sum()
         return task._replace(formulation=replace(task.formulation, counted_share=share), weight=weight)
+
+
+class Estimator(CommonParameters):
+    """What a fit needs of an estimator."""
+
+    _vectors_suffice = False  # see `inputs.vectors_suffice`
+
+    def _formulation(self) -> Formulation:
+        raise NotImplementedError
+
+    def _request(self, y: Any, weight: Floats) -> Request:
+        """Checks y. A classifier takes note of the classes."""
+        raise NotImplementedError
+
+
+class Training(NamedTuple):
+    """Checked input."""
+
+    X: Matrix
+    request: Request
+    called_on: Any  # X as it was given, if the kernel is a callable
+
+    @property
+    def weight(self) -> Floats:
+        """The rows' own weights, without their classes'."""
+        return self.request.targets.sample_weight
+
+
+def checked(svm: Estimator, X: Any, y: Any, sample_weight: Any, groups: Any = None) -> Training:
+    """The estimator takes note of the columns and the classes."""
+    matrix = _training_matrix(svm, X)
+    weight = inputs.checked_weights(arrays.to_host(sample_weight), matrix.shape[0])
+    request = svm._request(arrays.to_host(y), weight)
+    if groups is not None and request.calibrates:
+        numbers = inputs.checked_groups(arrays.to_host(groups), weight.size)
+        request = request._replace(targets=request.targets._replace(groups=numbers))
+    return Training(matrix, request, X if callable(svm.kernel) else None)
+
+
+def _training_matrix(svm: Estimator, X: Any) -> Matrix:
+    if svm.kernel == "precomputed" and (sp.issparse(X) or arrays.is_sparse(X)):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    if callable(svm.kernel):
+        return inputs.called_values(svm.kernel, X, X)
+    X = inputs.checked_matrix(X, svm, reset=True)
+    if svm.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+        raise ValueError("Precomputed matrix must be a square matrix. Input is a {}x{} matrix.".format(*X.shape))
+    return X
 
 
 def with_guesses(tasks: Iterable[Task], coef: sp.csr_array, which: Counts) -> Iterator[Task]:

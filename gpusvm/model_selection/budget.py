@@ -10,12 +10,13 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvm.estimators.classifiers import SVC
-from gpusvm.fitting import advice
-from gpusvm.fitting import fit as fitting
-from gpusvm.fitting.functions import Functions
-from gpusvm.fitting.model import fitted_of
-from gpusvm.fitting.request import Request
+from gpusvm.fitting.assembly import assembled, out_of_time, warn_unless_converged
+from gpusvm.fitting.fit import fit
+from gpusvm.fitting.model import KernelModel, fitted_of
+from gpusvm.fitting.planning import planned
+from gpusvm.fitting.request import Request, Training
 from gpusvm.sklearn_private import Interval, validate_params
+from gpusvm.solver.control import Control
 from gpusvm.solver.formulations import Fit
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
@@ -64,21 +65,25 @@ def fit_slack_budget(estimator: SVC, X: Any, y: Any, budget: float, sample_weigh
     if budget == 0:
         return model.set_params(C=np.inf).fit(X, y, sample_weight)
 
-    def solve(solver: Solver, request: Request) -> Functions:
-        if request.scheme.targets > 1:
-            raise ValueError(f"A budget for slack needs one target, but y has {request.scheme.targets}.")
-        if model.classes_.size != 2:
-            raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
-        return request.functions([_search(model, solver, request, budget)], solver)
-
-    method = partial(fitting.on_one_device, solve=solve)
-    if fitting.fit(model, X, y, sample_weight, method=method, budget=float(budget)) and model.max_time:
-        message = advice.out_of_time(model.max_time, fitted_of(model), "The model is optimal for its C")
+    fit(model, X, y, sample_weight, method=partial(_solved, budget), budget=float(budget))
+    if fitted_of(model).unfinished_job and model.max_time:
+        message = out_of_time(model.max_time, fitted_of(model), "The model is optimal for its C")
         message += f": the search for C, now at {model.C:g}, is unfinished."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     else:
-        fitting.warn_unless_converged(model)
+        warn_unless_converged(model)
     return model
+
+
+def _solved(budget: float, model: Any, training: Training, control: Control) -> KernelModel:
+    request = training.request
+    if request.scheme.targets > 1:
+        raise ValueError(f"A budget for slack needs one target, but y has {request.scheme.targets}.")
+    if model.classes_.size != 2:
+        raise ValueError(f"A budget for slack needs two classes, but y has {model.classes_.size}.")
+    with planned(model, training, control) as (solver, basis):
+        functions = request.functions([_search(model, solver, request, budget)], solver)
+        return assembled(model, functions, basis, training, control.timed_out)
 
 
 def _search(model: SVC, solver: Solver, request: Request, budget: float) -> Fit:
@@ -108,7 +113,12 @@ def _search(model: SVC, solver: Solver, request: Request, budget: float) -> Fit:
         if not too_small and start / STRIDE**STRIDES >= C:
             warnings.warn(f"The budget of {budget:g} doesn't bind: C={C:g} has a slack of {slack:.6g}.", stacklevel=8)
             break
-        C = C * STRIDE if best is None else float(np.sqrt(too_small * large_enough)) if too_small else C / STRIDE
+        if best is None:
+            C *= STRIDE
+        elif too_small:
+            C = float(np.sqrt(too_small * large_enough))
+        else:
+            C /= STRIDE
     assert best is not None
     model.set_params(C=large_enough)
     return best

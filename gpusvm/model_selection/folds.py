@@ -15,10 +15,9 @@ from gpusvm.backends.arrays import is_device_array
 from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.fitting import fit as fitting
 from gpusvm.fitting import labels
-from gpusvm.fitting.fit import Training
 from gpusvm.fitting.planning import basis_of
+from gpusvm.fitting.request import Training, checked
 from gpusvm.fitting.schemes import Targets
 from gpusvm.model_selection.splits import Split
 
@@ -59,7 +58,7 @@ class CheckedData(NamedTuple):
         seen = copy.copy(svm)
         if hasattr(seen, "class_weight"):  # Each candidate has its own.
             seen.class_weight = None
-        return cls(seen, fitting.checked(seen, X, y, sample_weight, groups), labels.as_array(y))
+        return cls(seen, checked(seen, X, y, sample_weight, groups), labels.as_array(y))
 
     @property
     def is_wide(self) -> bool:

@@ -20,7 +20,7 @@ import numpy as np
 from gpusvm.backends.kernel import BY_NAME
 from gpusvm.backends.protocol import Counts, Floats, Indices
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.fitting import fit as fitting
+from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.functions import Functions
 from gpusvm.fitting.inputs import checked_weights
 from gpusvm.fitting.model import install
@@ -216,7 +216,7 @@ class _OneKernel:
         if fold.own_gamma and self._folds.X is not training.X:  # The solver's rows are stretched.
             shift = None if basis.shift is None else basis.shift / fold.stretch
             basis = basis._replace(X=training.X, kernel=basis.kernel._replace(gamma=fold.own_gamma), shift=shift)
-        model = fitting.assembled(estimator, functions, basis, training)
+        model = assembled(estimator, functions, basis, training)
         place = np.empty(self._count, np.int32)
         place[train] = np.arange(train.size)
         model = replace(model, support=place[model.support], shape=(train.size, *model.shape[1:]))

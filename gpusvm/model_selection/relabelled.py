@@ -9,6 +9,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -19,15 +20,16 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.blas_threads import one_blas_thread
-from gpusvm.backends.errors import GpuDistrustedError, StartAgainError
+from gpusvm.backends.devices import repeated
 from gpusvm.backends.kernel import BY_NAME, Term
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Indices, Matrix
-from gpusvm.fitting import fit as fitting
 from gpusvm.fitting import labels, moments
+from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.convexity import has_one_result
 from gpusvm.fitting.functions import Functions
 from gpusvm.fitting.model import install, with_known_values
 from gpusvm.fitting.planning import Basis, set_up
+from gpusvm.fitting.request import checked
 from gpusvm.model_selection import folds
 from gpusvm.model_selection.jobs import Study, fits_as_ours, is_from_sklearn
 from gpusvm.model_selection.paths import BLOCK_VALUES
@@ -66,7 +68,7 @@ class Relabelled:
         self._study = study
         self._svm = svm = copy.copy(study.estimator)
         svm.n_jobs = svm.n_jobs if study.n_jobs is None else study.n_jobs
-        self._training = fitting.checked(svm, study.X, study.y, study.fit_params.get("sample_weight"))
+        self._training = checked(svm, study.X, study.y, study.fit_params.get("sample_weight"))
         self._X = X = to_host(self._training.X)
         if not has_one_result(svm, X):
             raise ValueError("The result could depend on the order of the rows.")
@@ -83,20 +85,15 @@ class Relabelled:
     def scores(self, trials: Iterator[Trial]) -> Iterator[float | None]:
         """None for a trial that needs a fit of its own, as to raise its error."""
         while batch := list(islice(trials, self.batch_size)):
-            yield from map(self._batch_scores(batch).get, range(len(batch)))
+            yield from map(repeated(partial(self._scores, batch)).get, range(len(batch)))
 
-    def _batch_scores(self, trials: list[Trial]) -> dict[int, float]:
-        try:
-            return dict(self._scores(trials))
-        except (GpuDistrustedError, StartAgainError):
-            return self._batch_scores(trials)
-
-    def _scores(self, trials: list[Trial]) -> Iterator[tuple[int, float]]:
+    def _scores(self, trials: list[Trial]) -> dict[int, float]:
+        scores: dict[int, float] = {}
         count = self._X.shape[0]
         stretches = [self._stretch(trial.train) for trial in trials]
         usual = [stretch for stretch in dict.fromkeys(stretches) if 1 / MOST_STRETCH < stretch < MOST_STRETCH]
         if not usual:
-            return
+            return scores
         first_rows = {stretch: k * count for k, stretch in enumerate(usual)}
         X = self._X if usual == [1.0] else folds.stack([self._X * stretch for stretch in usual])
         with set_up(self._svm, X, np.zeros(X.shape[0], np.int32), self._variables) as (solver, basis):
@@ -107,7 +104,7 @@ class Relabelled:
             solved = [(own, list(islice(results, len(own.tasks)))) for own in stated]
             solver.confirm()
             if (algebra := solver.backend.algebra(solver.rows, 0, np.inf)) is None:
-                return
+                return scores
             model = None
             with closing(algebra):
                 for own, outcomes in solved:
@@ -116,7 +113,8 @@ class Relabelled:
                         model = model or self._model(fits, basis)
                         test = (own.first_row + trials[own.trial].test).astype(np.int32)
                         values = np.hstack([_values(fit, test, solver, algebra) for fit in fits])
-                        yield own.trial, self._score(model, trials[own.trial], values)
+                        scores[own.trial] = self._score(model, trials[own.trial], values)
+        return scores
 
     def _gamma(self, rows: Counts) -> float:
         """What "scale" comes to on these rows."""
@@ -154,7 +152,7 @@ class Relabelled:
         request = self._training.request
         every_copy = request.targets.on_rows(np.arange(count) % self._X.shape[0])
         training = self._training._replace(request=request._replace(targets=every_copy))
-        install(svm, fitting.assembled(svm, Functions.of(((fit, None) for fit in fits), count), basis, training))
+        install(svm, assembled(svm, Functions.of(((fit, None) for fit in fits), count), basis, training))
         return svm
 
     def _score(self, model: Any, trial: Trial, values: Floats) -> float:

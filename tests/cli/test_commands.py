@@ -193,7 +193,7 @@ def test_progress_shows_on_a_terminal(run, monkeypatch):
     ],
 )
 def test_mistake_is_one_line_before_any_fit(run, monkeypatch, line, status, cause):
-    monkeypatch.setattr("gpusvm.fitting.fit._training_matrix", lambda *_: pytest.fail("It began to fit."))
+    monkeypatch.setattr("gpusvm.fitting.request._training_matrix", lambda *_: pytest.fail("It began to fit."))
     output = run(line, status)
     (error,) = [said for said in output.err.splitlines() if not said.startswith("note: ")]
     assert error.startswith("error: ") and cause in error and not output.out

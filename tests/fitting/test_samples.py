@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM, kernel_matrix
-from gpusvm.fitting.limits import samples, time_left, warm_start
+from gpusvm.fitting.limits import progress, samples, warm_start
 from gpusvm.fitting.model import fitted_of
 from gpusvm.fitting.probability import UNFITTED_SIGMOID
 from gpusvm.fitting.schemes import Targets
@@ -148,7 +148,7 @@ def test_each_class_is_in_the_first_sample_and_no_weightless_row():
 
 
 def test_the_bar_moves_while_the_solver_is_busy(capsys, monkeypatch):
-    report, seconds = Control.report, time_left.TimeLeft.seconds
+    report, seconds = Control.report, progress.TimeLeft.seconds
     estimates, enough = [], threading.Event()
 
     def counted(outlook):
@@ -162,7 +162,7 @@ def test_the_bar_moves_while_the_solver_is_busy(capsys, monkeypatch):
         report(*arguments, **options)
         assert enough.wait(60)
 
-    monkeypatch.setattr(time_left.TimeLeft, "seconds", counted)
+    monkeypatch.setattr(progress.TimeLeft, "seconds", counted)
     monkeypatch.setattr(Control, "report", busy_until_drawn)
     monkeypatch.setattr("gpusvm.fitting.limits.progress.REDRAW_SECONDS", 0.01)
     earlier = own_threads()
@@ -178,10 +178,10 @@ def test_the_estimate_follows_the_violators_and_counts_down(monkeypatch):
             return np.r_[0.5, np.zeros(100)], np.r_[0.0, np.arange(100) < violators]
 
     def at(seconds):
-        monkeypatch.setattr(time_left.time, "perf_counter", lambda: seconds)
+        monkeypatch.setattr(progress.time, "perf_counter", lambda: seconds)
         return outlook
 
-    outlook = time_left.TimeLeft(1e-3)
+    outlook = progress.TimeLeft(1e-3)
     batch = pack([Problem(np.arange(101), 1.0, 0.0, 1.0)])
     assert at(0).expect(101, 101, 0) is outlook.seconds() is None
     for seconds, violators in (1, 100), (47, 10):  # noqa: B007
@@ -194,14 +194,14 @@ def test_violators_are_counted_where_no_variable_is_free():
     beta = np.r_[np.ones(4), np.zeros(4)]
     batch = pack([Problem(np.arange(8), 0.0, 0.0, 1.0, start=beta)])
     optimal, one_pair_swapped = -100 + np.array([[8.0, 7, 6, 5, 4, 3, 2, 1], [8, 7, 6, 2, 4, 3, 5, 1]])
-    assert [time_left._violators(batch, beta, g, 1e-3) for g in (optimal, one_pair_swapped)] == [0, 2]
+    assert [progress._violators(batch, beta, g, 1e-3) for g in (optimal, one_pair_swapped)] == [0, 2]
 
 
 def test_the_gradient_of_a_start_counts_as_work_done(monkeypatch):
     def estimate(start):
-        monkeypatch.setattr(time_left.time, "perf_counter", lambda: 0.0)
-        outlook = time_left.TimeLeft(1e-3)
-        monkeypatch.setattr(time_left.time, "perf_counter", lambda: 10.0)
+        monkeypatch.setattr(progress.time, "perf_counter", lambda: 0.0)
+        outlook = progress.TimeLeft(1e-3)
+        monkeypatch.setattr(progress.time, "perf_counter", lambda: 10.0)
         wave = Mock(snapshot=lambda: (np.array([1.0, 0.0]), np.array([0.0, 1.0])))
         outlook.review(wave, pack([Problem(np.arange(2), 0.0, 0.0, 1.0, start=start)]), 1.0, is_certified=False)
         return outlook.seconds()

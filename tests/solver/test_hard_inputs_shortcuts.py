@@ -14,7 +14,7 @@ from gpusvm.backends import cells
 from gpusvm.backends.cpu.values import owner
 from gpusvm.backends.cpu.values.cache import KernelCache
 from gpusvm.backends.cuda.device.interchange import to_host
-from gpusvm.fitting import fit as fitting
+from gpusvm.fitting import planning
 from gpusvm.fitting.planning import set_up
 from gpusvm.solver.formulations import Hinge, Task, Tube
 from gpusvm.solver.training import train
@@ -43,7 +43,7 @@ def prepared(monkeypatch):
             yield bench
             seen.append(copy.copy(bench.solver.rows))
 
-    monkeypatch.setattr(fitting, "set_up", recording)
+    monkeypatch.setattr(planning, "set_up", recording)
     return seen
 
 

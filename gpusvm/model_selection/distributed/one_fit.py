@@ -9,20 +9,19 @@ import numpy as np
 from sklearn import get_config
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.backends.errors import StartAgainError
+from gpusvm.backends.devices import repeated
 from gpusvm.backends.protocol import Counts, Mask, Matrix
-from gpusvm.fitting import fit as fitting
-from gpusvm.fitting.fit import Estimator, Training
+from gpusvm.fitting.assembly import assembled, warn_unless_converged
+from gpusvm.fitting.fit import fit as fit_by
 from gpusvm.fitting.functions import Functions, renumbered
 from gpusvm.fitting.model import KernelModel
 from gpusvm.fitting.planning import basis_of, set_up
-from gpusvm.fitting.request import Request
+from gpusvm.fitting.request import Estimator, Request, Training
 from gpusvm.fitting.schemes import Targets
 from gpusvm.model_selection.distributed import shares
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
 from gpusvm.model_selection.jobs import final_step, fits_as_ours, takes_all, unprefixed
 from gpusvm.solver.control import Control
-from gpusvm.solver.training import train
 
 TRIAL_ROWS = 5 * shares.SAMPLED_ROWS  # On so many, a trial on a sample costs little beside the fit.
 TRIAL_STEPS = 2000
@@ -72,8 +71,8 @@ def _fit(estimator: Any, X: Any, y: Any, client: Any, **params: Any) -> Any:
     if client is None or svm.max_time or svm.checkpoint or svm.warm_start:
         svm.fit(X, y, **params)
     else:
-        fitting.fit(svm, to_host(X), y, method=partial(_on_cluster, client), **params)
-        fitting.warn_unless_converged(svm)
+        fit_by(svm, to_host(X), y, method=partial(_on_cluster, client), **params)
+        warn_unless_converged(svm)
     return estimator
 
 
@@ -102,12 +101,8 @@ class Share(NamedTuple):
         """With the device's name."""
         request = self.request
         segment = np.unique(request.targets.segment, return_inverse=True)[1].astype(np.int32)
-        try:
-            with set_up(self.svm, self.X, segment, request.most_variables(segment)) as (solver, basis):
-                tasks = request.tasks(which=self.functions, bundle_size=request.bundle_size(solver))
-                return request.functions(train(solver, tasks), solver), basis.device
-        except StartAgainError:
-            return self.solved()
+        with set_up(self.svm, self.X, segment, request.most_variables(segment)) as (solver, basis):
+            return request.solve(solver, self.functions), basis.device
 
 
 def _on_cluster(client: Any, svm: Estimator, training: Training, control: Control) -> KernelModel:
@@ -130,7 +125,7 @@ def _on_cluster(client: Any, svm: Estimator, training: Training, control: Contro
         for (functions, _), own in zip(results, rows, strict=True)
     ]
     functions = Functions.joined(parts).taken(np.argsort(np.concatenate(groups)))
-    return fitting.assembled(svm, functions, basis._replace(device=results[0][1]), training)
+    return assembled(svm, functions, basis._replace(device=results[0][1]), training)
 
 
 def _rows_of(opponents: Counts, targets: Targets) -> Counts:
@@ -147,7 +142,7 @@ def _support_on(whole: Share, rows: Counts) -> Mask:
     targets = targets._replace(fold=None, weight=np.where(targets.weight > 0, targets.weight, 1))
     trial = whole._replace(svm=svm, request=whole.request._replace(targets=targets, calibrates=False))
     try:
-        functions, _ = trial.on_rows(rows, whole.functions).solved()
+        functions, _ = repeated(trial.on_rows(rows, whole.functions).solved)
         return functions.coef.toarray() != 0
     except ValueError:
         return np.ones((whole.functions.size, rows.size), np.bool_)
@@ -161,7 +156,7 @@ def _solve(parcel: Opaque) -> tuple[Functions, str]:
     if share.svm.n_jobs is None:
         share.svm.n_jobs = worker.state.nthreads
     try:
-        return share.solved()
+        return repeated(share.solved)
     except Exception as error:
         cause = f", caused by {error.__cause__!r}" if error.__cause__ else ""
         error.add_note(f"On the worker {worker.address}: {error!r}{cause}")
