@@ -33,8 +33,8 @@ class Message(str):
 
 def argument(name: str, value: Any = None, text: str | None = None) -> Message:
     """By default it reads name=value, or name=... without a value."""
-    shown = "..." if value is None else f"{value:g}" if isinstance(value, float) else repr(value)
-    return Message(Mention(text or f"{name}={shown}", name, value))
+    shown = f"{value:g}" if isinstance(value, float) else repr(value)
+    return Message(Mention(text or f"{name}={'...' if value is None else shown}", name, value))
 
 
 def message_of(source: object) -> Message:

@@ -15,7 +15,7 @@ from gpusvm.backends.kernel import Term
 from gpusvm.cli import console
 from gpusvm.cli.data import column_for, name_of, read, require_labels, row_weights, target_of
 from gpusvm.cli.options import STREAM, Reading, Running, name_or_position
-from gpusvm.estimators.threshold import Threshold, split_threshold
+from gpusvm.estimators.threshold import Threshold, split_threshold, steps_of
 from gpusvm.fitting.inputs import check_sign
 from gpusvm.fitting.model import fitted_of
 from gpusvm.io import Preparation, read_libsvm_model, write_libsvm_model
@@ -92,7 +92,7 @@ def load_model(path: Path) -> Loaded:
     if is_libsvm_model(path):
         return Loaded(read_libsvm_model(path, zero_based=True), [], True)
     model, threshold = split_threshold(gpusvm.load(path))
-    *steps, svm = [step for _, step in model.steps] if isinstance(model, Pipeline) else [model]
+    *steps, svm = [step for _, step in steps_of(model)]
     return Loaded(svm, steps, False, threshold, list(getattr(model, "named_steps", ())))
 
 

@@ -11,8 +11,8 @@ from gpusvm.messages import argument
 def as_signs(y: NDArray[Any], anomaly: Any = None) -> NDArray[Any]:
     """−1 for an anomaly and +1 for a normal row, as the model predicts. By default y has those, or else 1 and 0."""
     labels = set(y.tolist())
-    if anomaly is None and labels != {1}:
-        anomaly = 1 if labels <= {0, 1} else -1 if labels <= {-1, 1} else None
+    if anomaly is None and (labels <= {0, 1} or labels <= {-1, 1}):
+        anomaly = anomaly_label(y)
     if anomaly is None:
         shown = ", ".join(map(repr, sorted(labels, key=str)[:3]))
         fault = "Every label is 1, which is an anomaly among 0 and 1, but normal among -1 and +1"

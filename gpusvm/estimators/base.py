@@ -18,7 +18,7 @@ from gpusvm.fitting import inputs
 from gpusvm.fitting.assembly import warn_unless_converged
 from gpusvm.fitting.fit import fit
 from gpusvm.fitting.model import KernelModel, fitted_of, read_only
-from gpusvm.fitting.outputs import Densifying, Outputs
+from gpusvm.fitting.outputs import Outputs
 from gpusvm.fitting.parameters import COMMON_CONSTRAINTS
 from gpusvm.fitting.request import Estimator
 from gpusvm.sklearn_private import _safe_indexing
@@ -73,8 +73,7 @@ class BaseSVM(Estimator):
             X = inputs.for_backend(X, backend)
             inputs.finite_moments(X, backend)
         inputs.check_sign(X, model.kernel.kind)
-        in_blocks = sp.issparse(X) and not model.is_sparse
-        return Outputs(Densifying(model.on(backend)) if in_blocks else model.on(backend), X, self._precision())
+        return Outputs(model.on(backend), X, self._precision(), densifies=sp.issparse(X) and not model.is_sparse)
 
     def _prediction_backend(self, X: Matrix) -> Backend:
         job = X, fitted_of(self).kernel, self.support_.size

@@ -20,7 +20,7 @@ from gpusvm.fitting.model import fitted_of
 from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, with_constructor
 from gpusvm.fitting.probability import COUPLING_VALUES
 from gpusvm.fitting.request import Request
-from gpusvm.fitting.schemes import Ballot, ClassScheme, Targets, scheme_for
+from gpusvm.fitting.schemes import ClassScheme, Targets, scheme_for
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import Hidden, StrOptions
 
@@ -74,7 +74,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     def _labelled(self, y: Any, weight: Floats) -> Targets:
         has_label = labels.indicators(y)
         self.classes_ = np.tile([0, 1], (y.shape[1], 1))
-        self.class_weight_ = labels.label_weights(self.class_weight, has_label, weight)
+        by_label = [labels.class_weights(self.class_weight, np.arange(2), has, weight) for has in has_label.T]
+        self.class_weight_ = np.array(by_label)  # (labels, 2): of a row that lacks each label, and of one that has it
         return Targets.in_one_segment(has_label, weight, self.class_weight_)
 
     def _classified(self, y: Any, weight: Floats) -> Targets:
@@ -105,8 +106,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         scheme = self._scheme()
         if self.break_ties and self.decision_function_shape == "ovo" and scheme.targets == 1:
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        ballot = Ballot(self.classes_, self.break_ties, fitted_of(self).tie_order)
-        return on_device_of(scheme.predictions(self._outputs(X), ballot), X)
+        return on_device_of(scheme.predictions(self._outputs(X), self, fitted_of(self).tie_order), X)
 
     def _offers_probabilities(self) -> bool:
         if not self._wants_probabilities():
@@ -124,7 +124,10 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         if not self.probA_.size:
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         parts = []
-        for part in outputs.in_parts(max(1, COUPLING_VALUES // (2 * scheme.functions))):
+        step = max(1, COUPLING_VALUES // (2 * scheme.functions))
+        count = outputs.rows.shape[0]
+        for first in range(0, count, step):
+            part = outputs if count <= step else outputs._replace(rows=outputs.rows[first : first + step])
             positive = expit(-(self.probA_ * to_host(part.values()) + self.probB_))
             parts.append(scheme.probabilities(positive, self.n_support_))
         return on_device_of(np.concatenate(parts), X)

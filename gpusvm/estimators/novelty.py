@@ -11,7 +11,7 @@ from gpusvm.estimators.base import BaseSVM
 from gpusvm.fitting.model import KernelModel, read_only
 from gpusvm.fitting.parameters import COMMON_CONSTRAINTS, NU, ONE_FUNCTION, documented, with_constructor
 from gpusvm.fitting.request import Request
-from gpusvm.fitting.schemes import Single, Targets
+from gpusvm.fitting.schemes import Scheme, Targets
 from gpusvm.solver.formulations import Formulation, OneClass
 
 
@@ -48,7 +48,7 @@ class OneClassSVM(OutlierMixin, BaseSVM):
         return OneClass(self.nu)
 
     def _request(self, y: Any, weight: Floats) -> Request:
-        return Request(Single(), self._formulation(), Targets.in_one_segment(np.ones(weight.size), weight))
+        return Request(Scheme(), self._formulation(), Targets.in_one_segment(np.ones(weight.size), weight))
 
     def _publish(self, model: KernelModel) -> None:
         super()._publish(model)

@@ -29,7 +29,8 @@ class BaseSVR(RegressorMixin, BaseSVM):
 
     def _request(self, y: Any, weight: Floats) -> Request:
         y = labels.checked_targets(y, weight.size, self).astype(np.float64)
-        assert_all_finite(y, estimator_name=type(self).__name__, input_name="y")
+        if not np.isfinite(y).all():  # as text such as "nan" becomes
+            assert_all_finite(y, estimator_name=type(self).__name__, input_name="y")
         return Request(scheme_for(None, labels.column_count(y)), self._formulation(), Targets.in_one_segment(y, weight))
 
     def _publish(self, model: KernelModel) -> None:

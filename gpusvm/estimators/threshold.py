@@ -1,5 +1,6 @@
-"""A model whose scores are cut at a chosen threshold: scikit-learn's wrapper, put on and taken off."""
+"""A threshold on a model's scores, put on and taken off, and the way through a model's other wrappers."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, is_outlier_detector
 from sklearn.utils.validation import check_is_fitted
 
 LEVEL = {"decision_function": 0.0, "predict_proba": 0.5}  # each method's usual threshold
+THRESHOLD_LAYERS = "FixedThresholdClassifier", "FrozenEstimator", "InlierClassifier"
 
 
 class InlierClassifier(ClassifierMixin, BaseEstimator):
@@ -46,18 +48,42 @@ class Threshold(NamedTuple):
         return FixedThresholdClassifier(FrozenEstimator(classifier), **self._asdict()).fit(None, classifier.classes_)
 
 
+def layers_of(model: Any) -> Iterator[Any]:
+    """The model, and in turn what each pipeline, search, threshold or frozen model holds, down to the estimator."""
+    from sklearn.frozen import FrozenEstimator
+    from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+    from sklearn.pipeline import Pipeline
+
+    yield model
+    if isinstance(model, FrozenEstimator):
+        yield from layers_of(model.estimator)
+    elif isinstance(model, InlierClassifier):
+        yield from layers_of(model.detector)
+    elif isinstance(model, Pipeline):
+        yield from layers_of(model.steps[-1][1])
+    elif isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
+        yield from layers_of(getattr(model, "estimator_", model.estimator))
+    elif hasattr(model, "best_estimator_"):
+        yield from layers_of(model.best_estimator_)
+
+
+def steps_of(model: Any) -> list[tuple[Any, Any]]:
+    """A pipeline's steps that do something, with their names. Any other model is one step, whose name is None."""
+    return [
+        (name, step) for name, step in getattr(model, "steps", [(None, model)]) if step not in (None, "passthrough")
+    ]
+
+
 def split_threshold(model: Any) -> tuple[Any, Threshold | None]:
     """The model under a FixedThresholdClassifier, if it is one. The outermost threshold is the one that counts."""
     if type(model).__name__ != "FixedThresholdClassifier":  # Its module is slow to import.
         return model, None
-    from sklearn.frozen import FrozenEstimator
-
-    check_is_fitted(inner := getattr(model, "estimator_", model.estimator))
-    label = inner.classes_[1] if model.pos_label is None else model.pos_label
-    method = method_of(model, inner)
-    inner = inner.estimator if isinstance(inner, FrozenEstimator) else inner
-    inner = inner.detector if isinstance(inner, InlierClassifier) else inner
-    return split_threshold(inner)[0], Threshold(level_of(model, method), label, method)
+    _, *layers = layers_of(model)
+    check_is_fitted(layers[0])
+    label = layers[0].classes_[1] if model.pos_label is None else model.pos_label
+    method = method_of(model, layers[0])
+    inner = next(layer for layer in layers if type(layer).__name__ not in THRESHOLD_LAYERS)
+    return inner, Threshold(level_of(model, method), label, method)
 
 
 def method_of(wrapper: Any, model: Any) -> str:

@@ -4,7 +4,6 @@ import copy
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
@@ -13,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.threshold import LEVEL, InlierClassifier, level_of, method_of
+from gpusvm.estimators.threshold import LEVEL, layers_of, level_of, method_of
 from gpusvm.evaluation import pairs
 from gpusvm.fitting.model import fitted_of
 from gpusvm.fitting.schemes import most_voted
@@ -108,23 +107,10 @@ class Parts(NamedTuple):
 
 def parts_of(model: Any, several_targets: bool = False) -> Parts:
     """`several_targets` admits one of our own models that has them."""
-    steps: list[Any] = []
-    cutter = None  # the outermost wrapper that sets a threshold
-    while True:
-        if isinstance(model, FrozenEstimator):
-            model = model.estimator
-        elif isinstance(model, InlierClassifier):
-            model = model.detector
-        elif isinstance(model, Pipeline):
-            steps += [step for _, step in model.steps[:-1] if hasattr(step, "transform")]
-            model = model.steps[-1][1]
-        elif isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
-            cutter = cutter or model
-            model = getattr(model, "estimator_", model.estimator)
-        elif hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
-        else:
-            break
+    *wrappers, model = layers_of(model)
+    pipelines = [wrapper for wrapper in wrappers if isinstance(wrapper, Pipeline)]
+    steps = [step for pipeline in pipelines for _, step in pipeline.steps[:-1] if hasattr(step, "transform")]
+    cutter = next((w for w in wrappers if isinstance(w, FixedThresholdClassifier | TunedThresholdClassifierCV)), None)
     task = _task_of(model)
     ours = isinstance(model, BaseSVM)
     if ours and fitted_of(model).scheme.targets > 1 and not (several_targets and cutter is None):

@@ -4,10 +4,9 @@ Every problem's constraints and gap are checked, which needs no kernel values. F
 gradient of a sample of the variables is computed again, in float64 and by NumPy alone.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
@@ -74,13 +73,15 @@ class Audit:
         claims = np.isfinite(solution.gap)
         if spans.sum(~((problem.lower <= beta) & (beta <= problem.upper)))[claims].any():
             self.refuse("a coefficient lies outside its bounds")
-        for member, ups, downs in _ends(solution) if claims.any() else []:
-            drift = spans.sum((beta - problem.start) * member)
-            gap = spans.max(ups) + spans.max(downs)
+        if not claims.any():
+            return
+        for group in False, True:
+            drift = spans.sum((beta - problem.start) * (problem.group == group))
             for k in np.flatnonzero(claims & ~(abs(drift) <= 1e-7 * _size(solution))):
                 self.refuse(f"the sum of the coefficients has moved by {drift[k]:.3g}")
-            for k in np.flatnonzero(claims & ~(gap <= solution.gap)):
-                self.refuse(f"it reports a gap of {solution.gap[k]:.3g}, where its own gradient has {gap[k]:.3g}")
+        gap = solution.running_gap()
+        for k in np.flatnonzero(claims & ~(gap <= solution.gap)):
+            self.refuse(f"it reports a gap of {solution.gap[k]:.3g}, where its own gradient has {gap[k]:.3g}")
 
     def _check_gradient(self, solution: Solution, sample: Counts) -> None:
         problem = solution.problem
@@ -118,14 +119,6 @@ class Audit:
         return total
 
 
-def _ends(solution: Solution) -> Iterator[tuple[Any, Floats, Floats]]:
-    """For each group: its members, g where they can rise, and −g where they can fall. The rest is −inf."""
-    problem, beta, gradient = solution.problem, solution.beta, solution.gradient
-    for member in (True,) if problem.group is False else (problem.group, np.logical_not(problem.group)):
-        rises, falls = member & (beta < problem.upper), member & (beta > problem.lower)
-        yield member, np.where(rises, gradient, -np.inf), np.where(falls, -gradient, -np.inf)
-
-
 def _size(solution: Solution) -> Floats:
     """Σ|β| at the end, at the start and at the anchor, since rounding at any of them stays in the result."""
     problem = solution.problem
@@ -136,9 +129,13 @@ def _size(solution: Solution) -> Floats:
 
 def _sample(solution: Solution, random: np.random.Generator) -> Counts:
     """The variables that set the gap, and some of each kind."""
-    deciding = [values.argmax() for _, *ends in _ends(solution) for values in ends]
     problem, beta = solution.problem, solution.beta
-    free = (problem.lower < beta) & (beta < problem.upper)
+    rises, falls = beta < problem.upper, beta > problem.lower
+    deciding = []
+    for group in np.unique(problem.group):
+        for movable, slope in (rises, solution.gradient), (falls, -solution.gradient):
+            deciding.append(np.where(movable & (problem.group == group), slope, -np.inf).argmax())
+    free = rises & falls
     kinds = map(np.flatnonzero, (free, ~free & (beta != 0), beta == 0))
     drawn = [random.choice(kind, min(SAMPLED, kind.size), replace=False) for kind in kinds]
     return np.unique(np.concatenate([deciding, *drawn]))

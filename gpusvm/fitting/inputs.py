@@ -15,7 +15,6 @@ from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_devi
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
 from gpusvm.fitting import moments
-from gpusvm.fitting.device_table import DeviceTable
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import _check_sample_weight, _num_samples, _safe_indexing
 
@@ -33,7 +32,8 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
     Dense data on a GPU becomes a CuPy array here. It is checked for NaN later, by `finite_moments`, on its own device.
     """
     original = X
-    X, header = (X.values, X.header) if isinstance(X, DeviceTable) else (from_gpu(X), header_of(X))
+    header = header_of(X)
+    X = from_gpu(X)
     if is_device_array(X):
         if X.ndim != 2 or 0 in X.shape:
             raise ValueError(f"Expected a 2D array with at least one row and one column, got shape {X.shape}.")
@@ -53,8 +53,8 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
     if estimator is not None and nameless and reset:
         estimator.n_features_in_ = X.shape[1]
     if estimator is not None and not (nameless and X.shape[1] == estimator.n_features_in_):
-        named = header if header is not None else original if hasattr(original, "columns") else X
-        validate_data(estimator, named, reset=reset, skip_check_array=True)
+        named = original if hasattr(original, "columns") else X
+        validate_data(estimator, named if header is None else header, reset=reset, skip_check_array=True)
     return _canonical(X) if sp.issparse(X) else X
 
 

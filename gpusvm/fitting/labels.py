@@ -22,7 +22,9 @@ def checked_column(y: Any, count: int, estimator: Any) -> NDArray[Any]:
     name = type(estimator).__name__
     if y is None:
         raise ValueError(f"This {name} estimator requires y to be passed, but the target y is None.")
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuU"):
+    is_vector = type(y) is np.ndarray and y.ndim == 1
+    # scikit-learn's checks take a tenth of a small fit's time.
+    if not (is_vector and (y.dtype.kind in "biuU" or (y.dtype.kind == "f" and np.isfinite(y).all()))):
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, estimator_name=name, input_name="y")
     return _of_length(y, count)
@@ -35,7 +37,9 @@ def _of_length(y: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 def as_array(y: Any) -> Any:
-    return None if y is None else y.toarray() if sp.issparse(y) else np.asarray(y)
+    if y is None:
+        return None
+    return y.toarray() if sp.issparse(y) else np.asarray(y)
 
 
 def checked_targets(y: Any, count: int, estimator: Any) -> NDArray[Any]:
@@ -65,11 +69,6 @@ def indicators(table: Floats) -> Indices:
             f"{other[0]:g}. For several columns of classes, use scikit-learn's MultiOutputClassifier."
         )
     return table.astype(np.int32)
-
-
-def label_weights(class_weight: Any, table: Indices, weight: Floats) -> Floats:
-    """(labels, 2): the weights of a row that lacks each label, and of one that has it."""
-    return np.array([class_weights(class_weight, np.arange(2), has, weight) for has in table.T])
 
 
 def encode(y: NDArray[Any]) -> tuple[NDArray[Any], Indices]:

@@ -17,27 +17,29 @@ class Outputs(NamedTuple):
     expansion: Expansion
     rows: Matrix
     precision: Precision
+    densifies: bool = False  # The rows are sparse, and the model's vectors are dense.
 
     def values(self) -> Any:
         """Shaped (rows, functions)."""
-        return self.expansion.evaluate(self.rows, self.precision)
+        return self._of_rows(self.expansion.evaluate, self.precision)
 
     def class_scores(self, classes: int) -> Any:
-        return self.expansion.class_scores(self.rows, classes, self.precision)
+        return self._of_rows(self.expansion.class_scores, classes, self.precision)
 
     def winners(self, classes: int) -> Indices:
         """Of the pairs' vote, which is exact whatever the precision."""
-        return to_host(self.expansion.vote(self.rows, classes))
+        return to_host(self._of_rows(self.expansion.vote, classes))
 
-    def in_parts(self, size: int) -> list["Outputs"]:
-        count = self.rows.shape[0]
-        if count <= size:
-            return [self]
-        return [self._replace(rows=self.rows[first : first + size]) for first in range(0, count, size)]
+    def _of_rows(self, method: Any, *arguments: Any) -> Any:
+        X = self.rows
+        if not self.densifies:
+            return method(X, *arguments)
+        step = max(DENSE_VALUES // X.shape[1], 1)
+        return np.concatenate([method(X[k : k + step].toarray(), *arguments) for k in range(0, X.shape[0], step)])
 
 
 class KnownValues(NamedTuple):
-    """Stands in for an `Expansion` on one X, whose values the solver has already found. It takes row numbers."""
+    """Serves as an `Expansion` on one X, whose values the solver has already found. It takes row numbers."""
 
     X: Any
     values: Floats
@@ -50,23 +52,3 @@ class KnownValues(NamedTuple):
 
     def class_scores(self, rows: Counts, n_classes: int, precision: Precision = np.float64) -> Floats:
         return class_scores(self.values[rows], n_classes)
-
-
-class Densifying(NamedTuple):
-    """An `Expansion` of dense vectors that takes sparse rows, a block at a time."""
-
-    dense: Expansion
-
-    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
-        return _in_dense_blocks(self.dense.evaluate, X, precision)
-
-    def vote(self, X: Matrix, n_classes: int) -> Indices:
-        return _in_dense_blocks(self.dense.vote, X, n_classes)
-
-    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
-        return _in_dense_blocks(self.dense.class_scores, X, n_classes, precision)
-
-
-def _in_dense_blocks(method: Any, X: Matrix, *arguments: Any) -> Any:
-    step = max(DENSE_VALUES // X.shape[1], 1)
-    return np.concatenate([method(X[k : k + step].toarray(), *arguments) for k in range(0, X.shape[0], step)])

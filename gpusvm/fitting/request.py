@@ -42,7 +42,7 @@ class Request(NamedTuple):
 
     def bundle_size(self, solver: Solver) -> int:
         """How many functions one task may hold."""
-        bundles = self.scheme.bundles and self.formulation.bundles
+        bundles = self.scheme.bundles and self.formulation.bundles and self.scheme.functions > 1
         return solver.bundle_size(self.most_variables(self.targets.segment)) if bundles else 1
 
     def tasks(self, rows: Indices | None = None, which: Counts | None = None, bundle_size: int = 1) -> Iterator[Task]:

@@ -1,7 +1,7 @@
 """How y maps to decision functions. Each scheme states its functions as tasks, and reads their outputs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from gpusvm.fitting.probability import LEAST_PROBABILITY, couple
 from gpusvm.solver.formulations import Formulation, Task
 from gpusvm.solver.spans import Spans
 
-PROTOTYPES = 8  # rows of each class that stand in for a function that `max_time` left unfitted
+PROTOTYPES = 8  # rows of each class that make the placeholder for a function that `max_time` left unfitted
 
 
 class Targets(NamedTuple):
@@ -55,14 +55,12 @@ class Targets(NamedTuple):
 
 @dataclass(frozen=True)
 class Scheme:
-    """By default each column of y has one function, over all the rows."""
+    """A function for each column of y, over all the rows, as a regression or a one-class model has."""
+
+    targets: int = field(default=1, kw_only=True)  # columns of y
 
     against_rest: ClassVar[bool] = False
-
-    @property
-    def targets(self) -> int:
-        """Columns of y."""
-        return 1
+    bundles: ClassVar[bool] = False  # whether a task should hold many functions
 
     @property
     def functions(self) -> int:
@@ -72,11 +70,6 @@ class Scheme:
     def sign(self) -> float:
         """Of the public decision values and coefficients, against the model's."""
         return 1.0
-
-    @property
-    def bundles(self) -> bool:
-        """Whether a task should hold many functions."""
-        return False
 
     def tasks(
         self, formulation: Formulation, targets: Targets, rows: Indices, which: Counts, bundle_size: int
@@ -93,7 +86,7 @@ class Scheme:
         """In one function's task."""
         return segment.size
 
-    def stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
+    def placeholders(self, targets: Targets, earlier: Functions | None) -> Functions:
         """For the functions that `max_time` leaves unfitted."""
         return earlier or Functions.unfitted(sp.csr_array((self.functions, targets.segment.size)))
 
@@ -107,7 +100,7 @@ class Scheme:
 
     def attribute(self, figures: NDArray[Any]) -> Any:
         """A figure for each function, in the form that scikit-learn gives it."""
-        return figures
+        return figures.item() if self.targets == 1 else figures
 
     def shaped(self, values: Any) -> Any:
         """Values shaped (rows, functions), without the second axis where there is one function."""
@@ -115,33 +108,11 @@ class Scheme:
 
 
 @dataclass(frozen=True)
-class Single(Scheme):
-    """A regression of one target, or a one-class model."""
-
-    def attribute(self, figures: NDArray[Any]) -> Any:
-        return figures.item()
-
-
-@dataclass(frozen=True)
-class SeveralTargets(Scheme):
-    columns: int
-
-    @property
-    def targets(self) -> int:
-        return self.columns
-
-
-class Ballot(NamedTuple):
-    """How a classifier turns its functions into a class."""
-
-    classes: NDArray[Any]
-    break_ties: bool
-    tie_order: Indices | None  # see `KernelModel`
-
-
-@dataclass(frozen=True)
 class ClassScheme(Scheme):
     """A classifier's. Each function is positive on one side of its boundary, and negative on the other."""
+
+    def attribute(self, figures: NDArray[Any]) -> Any:
+        return figures
 
     def class_weights_in(self, task: Task, targets: Targets) -> Floats:
         """Of the task's rows that have weight."""
@@ -154,7 +125,7 @@ class ClassScheme(Scheme):
     def decisions(self, outputs: Outputs, by_pair: bool) -> Any:
         raise NotImplementedError
 
-    def predictions(self, outputs: Outputs, ballot: Ballot) -> NDArray[Any]:
+    def predictions(self, outputs: Outputs, svm: Any, tie_order: Indices | None) -> NDArray[Any]:
         raise NotImplementedError
 
     def probabilities(self, positive: Floats, n_support: Indices) -> Floats:
@@ -163,7 +134,7 @@ class ClassScheme(Scheme):
 
 
 @dataclass(frozen=True)
-class Labels(SeveralTargets, ClassScheme):
+class Labels(ClassScheme):
     """A function for each label, which is positive where a row has it."""
 
     def tasks(
@@ -178,12 +149,12 @@ class Labels(SeveralTargets, ClassScheme):
         return task.weight[used] / targets.weight[task.row[used]]
 
     def sides(self, y: Any, rows: int, svm: Any) -> Floats:
-        return 2.0 * labels.indicators(labels.of_shape(y, (rows, self.columns), svm)) - 1
+        return 2.0 * labels.indicators(labels.of_shape(y, (rows, self.targets), svm)) - 1
 
     def decisions(self, outputs: Outputs, by_pair: bool) -> Any:
         return outputs.values()
 
-    def predictions(self, outputs: Outputs, ballot: Ballot) -> NDArray[Any]:
+    def predictions(self, outputs: Outputs, svm: Any, tie_order: Indices | None) -> NDArray[Any]:
         return (to_host(outputs.values()) > 0).astype(int)
 
     def probabilities(self, positive: Floats, n_support: Indices) -> Floats:
@@ -211,7 +182,7 @@ class ExclusiveClasses(ClassScheme):
     def support_counts(self, segment: Indices) -> Indices:
         return np.bincount(segment, minlength=self.classes).astype(np.int32)
 
-    def stand_ins(self, targets: Targets, earlier: Functions | None) -> Functions:
+    def placeholders(self, targets: Targets, earlier: Functions | None) -> Functions:
         """The earlier functions, or else the mean kernel value of a few rows of one side less that of the other's."""
         first, second = self.opponents()
         label = targets.y
@@ -238,6 +209,8 @@ class ExclusiveClasses(ClassScheme):
 class Pairs(ExclusiveClasses):
     """A function for each pair of classes, which is positive for the first of the two."""
 
+    bundles = True  # An object for each pair would cost more than solving a small one.
+
     @property
     def functions(self) -> int:
         return self.classes * (self.classes - 1) // 2
@@ -245,10 +218,6 @@ class Pairs(ExclusiveClasses):
     @property
     def sign(self) -> float:
         return -1.0 if self.classes == 2 else 1.0  # scikit-learn makes two classes positive for the second
-
-    @property
-    def bundles(self) -> bool:
-        return self.classes > 2  # An object for each pair would cost more than solving a small one.
 
     def opponents(self) -> tuple[Counts, Counts]:
         return pairs_of(self.classes)
@@ -268,7 +237,7 @@ class Pairs(ExclusiveClasses):
         for first in range(0, len(pairs), bundle_size):
             classes = pairs[first : first + bundle_size]
             sizes, begins = class_sizes[classes], starts[classes]
-            # For two weightless classes a held-out row stands in, and the function is 0.
+            # For two weightless classes the task has one held-out row, and the function is 0.
             empty = sizes.sum(axis=1) == 0
             sizes[empty, 0] = 1
             begins[empty, 0] = 0
@@ -287,15 +256,15 @@ class Pairs(ExclusiveClasses):
                 return -values.reshape(-1)
         return outputs.values() if by_pair else outputs.class_scores(self.classes)
 
-    def predictions(self, outputs: Outputs, ballot: Ballot) -> NDArray[Any]:
-        if self.classes > 2 and ballot.break_ties:
+    def predictions(self, outputs: Outputs, svm: Any, tie_order: Indices | None) -> NDArray[Any]:
+        if self.classes > 2 and svm.break_ties:
             winners = to_host(outputs.class_scores(self.classes)).argmax(axis=1)
-        elif self.classes > 2 and ballot.tie_order is not None:
+        elif self.classes > 2 and tie_order is not None:
             scores = outputs._replace(precision=np.float64).class_scores(self.classes)
-            winners = most_voted(to_host(scores), ballot.tie_order)
+            winners = most_voted(to_host(scores), tie_order)
         else:
             winners = outputs.winners(self.classes)
-        return ballot.classes[winners]
+        return svm.classes_[winners]
 
     def probabilities(self, positive: Floats, n_support: Indices) -> Floats:
         if n_support.all():
@@ -334,8 +303,8 @@ class AgainstRest(ExclusiveClasses):
         first, second = pairs_of(self.classes)
         return values[:, first] - values[:, second]
 
-    def predictions(self, outputs: Outputs, ballot: Ballot) -> NDArray[Any]:
-        return ballot.classes[to_host(outputs.values()).argmax(axis=1)]
+    def predictions(self, outputs: Outputs, svm: Any, tie_order: Indices | None) -> NDArray[Any]:
+        return svm.classes_[to_host(outputs.values()).argmax(axis=1)]
 
     def probabilities(self, positive: Floats, n_support: Indices) -> Floats:
         present = present_classes(n_support)
@@ -348,9 +317,9 @@ class AgainstRest(ExclusiveClasses):
 def scheme_for(classes: NDArray[Any] | None, targets: int = 1, against_rest: bool = False) -> Scheme:
     """`classes` is a classifier's `classes_`, and `targets` the number of columns of y."""
     if classes is None:
-        return SeveralTargets(targets) if targets > 1 else Single()
+        return Scheme(targets=targets)
     if targets > 1:
-        return Labels(targets)
+        return Labels(targets=targets)
     return AgainstRest(classes.size) if against_rest and classes.size > 2 else Pairs(classes.size)
 
 

@@ -1,11 +1,16 @@
 """Cross-validation and search, run as batches of one solver, and fits on a cluster."""
 
 from gpusvm.model_selection.budget import fit_slack_budget
-from gpusvm.model_selection.curves import learning_curve, validation_curve
 from gpusvm.model_selection.distributed.one_fit import fit
 from gpusvm.model_selection.permutations import permutation_test_score
 from gpusvm.model_selection.search import GridSearchCV, HalvingGridSearchCV, HalvingRandomSearchCV, RandomizedSearchCV
-from gpusvm.model_selection.validation import cross_val_predict, cross_val_score, cross_validate
+from gpusvm.model_selection.validation import (
+    cross_val_predict,
+    cross_val_score,
+    cross_validate,
+    learning_curve,
+    validation_curve,
+)
 
 __all__ = [
     "GridSearchCV",

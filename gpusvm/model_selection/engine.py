@@ -1,8 +1,7 @@
-"""Candidates on splits, as jobs that run here or on a cluster."""
+"""Candidates on splits, fitted here or on a cluster."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from itertools import chain
 from typing import Any
 
 from sklearn.base import is_classifier
@@ -10,8 +9,8 @@ from sklearn.model_selection import check_cv
 from tqdm.auto import tqdm
 
 from gpusvm.model_selection.distributed.search import run_on_cluster
-from gpusvm.model_selection.jobs import Job, Study
-from gpusvm.model_selection.splits import Split
+from gpusvm.model_selection.folds import Split
+from gpusvm.model_selection.study import Outcome, PathFits, Study
 from gpusvm.sklearn_private import _insert_error_scores, _num_samples, _warn_or_raise_about_fit_failures
 from gpusvm.storage.journal import Journal
 
@@ -36,24 +35,33 @@ def evaluate(
     if not (candidates and splits):
         raise ValueError("No fits were performed. Was the CV iterator empty? Were there no candidates?")
     wanted = [(n, k) for n in candidates for k in range(len(splits))]
-    jobs = []
+    paths = []
     for group in study.groups(candidates):
         by_splits: dict[tuple[int, ...], dict[int, dict[str, Any]]] = {}
         for n, params in group.items():
             by_splits.setdefault(tuple(k for k in range(len(splits)) if (n, k) not in done), {})[n] = params
-        jobs += [Job(own, {k: splits[k] for k in left}) for left, own in by_splits.items() if left]
+        paths += [PathFits(own, {k: splits[k] for k in left}) for left, own in by_splits.items() if left]
     if study.timed:
-        jobs = [Job(job.candidates, {k: split}) for job in jobs for k, split in job.splits.items()]
-    stream = chain.from_iterable(map(study.run, jobs)) if client is None else run_on_cluster(client, study, jobs)
+        paths = [PathFits(fits.candidates, {k: split}) for fits in paths for k, split in fits.splits.items()]
     found = sum(key in done for key in wanted)
-    with tqdm(total=len(wanted), initial=found, unit="fit") if verbose else nullcontext() as bar:
+    bar = tqdm(total=len(wanted), initial=found, unit="fit") if verbose else None
+
+    def record(result: Outcome) -> None:
+        candidate, split, outcome = result
+        if bar is not None:
+            bar.update((candidate, split) not in done)
+        done[candidate, split] = outcome
+        if journal and journal.is_due():
+            journal.write(done)
+
+    with nullcontext() if bar is None else bar:
         try:
-            for candidate, split, outcome in stream:
-                if bar is not None:
-                    bar.update((candidate, split) not in done)
-                done[candidate, split] = outcome
-                if journal and journal.is_due():
-                    journal.write(done)
+            if client is None:
+                for fits in paths:
+                    study.run(fits, record)
+            else:
+                for result in run_on_cluster(client, study, paths):
+                    record(result)
         except KeyboardInterrupt:
             if journal and done:
                 journal.write(done)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.arrays import is_device_array
+from gpusvm.backends.arrays import is_device_array, to_host
 from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
 from gpusvm.estimators.base import BaseSVM
@@ -19,12 +19,34 @@ from gpusvm.fitting import labels
 from gpusvm.fitting.planning import basis_of
 from gpusvm.fitting.request import Training, checked
 from gpusvm.fitting.schemes import Targets
-from gpusvm.model_selection.splits import Split
 
 WIDE_ROW = 100  # values. From here on, a fold's kernel values are worth keeping, and a stack would crowd them out.
 STACKED_VALUES = 1 << 24
 STACKED_FOLDS = 16
 STACKED_FUNCTIONS = 3  # A fold with more makes a wave by itself.
+
+
+class Split(NamedTuple):
+    """Leave-one-out would need n² numbers for its training rows, so "all the others" isn't stored."""
+
+    rows: int
+    test: Counts
+    listed_train: Counts | None
+
+    @classmethod
+    def of(cls, count: int, train: Any, test: Any) -> "Split":
+        rows = np.arange(count)
+        train = rows[to_host(train)]
+        split = cls(count, rows[to_host(test)], None)
+        return split if np.array_equal(train, split.train) else split._replace(listed_train=train)
+
+    @property
+    def train(self) -> Counts:
+        return np.delete(np.arange(self.rows), self.test) if self.listed_train is None else self.listed_train
+
+    @property
+    def is_in_order(self) -> bool:
+        return self.listed_train is None or bool((np.diff(self.listed_train) > 0).all())
 
 
 class Fold(NamedTuple):

@@ -4,7 +4,7 @@ The folds that have one kernel are one wave, and each starts from its solution o
 no kernel values. With many folds they start from the solution on all rows instead, and one that holds out no support
 vector needs no fit at all. Under a new kernel they start from the nearest solution so far.
 
-Where one step's folds leave a GPU mostly idle, the path is cut into *lanes*, and a wave takes one step along each.
+Where one step's folds leave a GPU mostly idle, the path is cut into pieces, and a wave takes one step along each.
 """
 
 import copy
@@ -26,8 +26,7 @@ from gpusvm.fitting.inputs import checked_weights
 from gpusvm.fitting.model import install
 from gpusvm.fitting.planning import Setup, set_up
 from gpusvm.fitting.request import Request, with_guesses
-from gpusvm.model_selection.folds import Fold, Folds
-from gpusvm.model_selection.splits import Split
+from gpusvm.model_selection.folds import Fold, Folds, Split
 from gpusvm.model_selection.starts import Starts, place_of
 from gpusvm.solver.formulations import Fit, NoSolutionError, Task
 from gpusvm.solver.training import try_training
@@ -43,7 +42,7 @@ SUMS_SHARE = 0.55  # of the budget, which leaves room to cache every value in fl
 class Fitted(NamedTuple):
     step: int
     fold: int
-    estimator: BaseSVM | Exception | None  # None: it must be fitted by itself
+    estimator: Any  # or its error, or None if it must be fitted by itself
     held_out_values: Floats | None = None  # (test rows, functions), where the solver's last pass has them
 
 
@@ -120,15 +119,15 @@ class _OneKernel:
         self._bundle_size = min(request.bundle_size(self._solver) for request in requests)
 
     def fit(self, steps: dict[int, list[Fold]]) -> Iterator[Fitted]:
-        lanes = np.array_split(list(steps), self._lane_count(steps))
-        lasts: list[dict[int, list[Fit]]] = [{} for _ in lanes]
-        for one_of_each in zip_longest(*(lane.tolist() for lane in lanes)):
+        pieces = np.array_split(list(steps), self._piece_count(steps))
+        lasts: list[dict[int, list[Fit]]] = [{} for _ in pieces]
+        for one_of_each in zip_longest(*(piece.tolist() for piece in pieces)):
             stops = [
                 _Stop(k, steps[k], last, last) for k, last in zip(one_of_each, lasts, strict=True) if k is not None
             ]
             yield from self._fit_wave([self._from_all_rows(s) if len(s.folds) > MANY_FOLDS else s for s in stops])
 
-    def _lane_count(self, steps: dict[int, list[Fold]]) -> int:
+    def _piece_count(self, steps: dict[int, list[Fold]]) -> int:
         folds = max(steps.values(), key=len)
         solver = self._solver
         problems = solver.backend.side_by_side(solver.rows, folds[0].variables.size, solver.budget)
@@ -165,8 +164,9 @@ class _OneKernel:
             outcomes = [first, *islice(results, count - 1)]
             fits = [fit for fit in outcomes if isinstance(fit, Fit)]
             try:
-                for error in (error for error in outcomes if isinstance(error, NoSolutionError)):
-                    raise error
+                for outcome in outcomes:
+                    if isinstance(outcome, NoSolutionError):
+                        raise outcome
                 functions = request.functions(fits, self._solver)
                 self._finish(fold, estimator, request, functions)
             except ValueError as error:

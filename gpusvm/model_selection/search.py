@@ -14,16 +14,16 @@ from sklearn.utils import indexable
 
 from gpusvm import sklearn_private
 from gpusvm.backends.arrays import to_host
-from gpusvm.fitting.device_table import DeviceTable
 from gpusvm.fitting.parameters import CHECKPOINT_CONSTRAINTS, with_constructor
 from gpusvm.model_selection.distributed import one_fit
 from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
-from gpusvm.model_selection.jobs import Study
-from gpusvm.model_selection.placement import placed
+from gpusvm.model_selection.folds import Split
 from gpusvm.model_selection.scorers import for_labels
+from gpusvm.model_selection.study import Study
 from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer, validate_parameter_constraints
-from gpusvm.storage.bindings import bindings
 from gpusvm.storage.journal import Journal
+
+SCORE_SHARE = 0.01  # by which a score may differ when a fit ends elsewhere within `tol`, as on another device
 
 
 class _NoCallbacks:
@@ -38,9 +38,8 @@ class _Rounds:
 
     def __init__(self, search: "BatchedSearch", study: Study, split_params: dict[str, Any]) -> None:
         self._search = search
-        self._given = study.X
         self._split_params = split_params
-        self.study = study
+        self._study = study
         self._done: Outcomes = {}
         self._more = defaultdict[str, list[Any]](list)
         self.candidates: list[dict[str, Any]] = []
@@ -50,18 +49,19 @@ class _Rounds:
     def __call__(self, candidates: Iterable[dict[str, Any]], cv: Any = None, more_results: Any = None, **_: Any) -> Any:
         search = self._search
         candidates = list(candidates)
-        study = self.study
-        if not self.candidates:
-            X = placed(self._given, study.estimator, candidates, study.scorer, search.client)
-            self.study = study = replace(study, X=indexable(X, study.y)[0])
+        study = self._study
         splits = splits_of(study, cv or search._checked_cv_orig, self._split_params)
         if search.checkpoint is not None and self.journal is None:  # The first round determines the others.
             settings = study.estimator, candidates, search.scoring, study.error_score, study.train_scores
-            data = to_host(self._given) if isinstance(study.X, DeviceTable) else study.X, study.y, study.fit_params
-            identity = {"data": data, "folds": splits, "parameters": settings + search._later_rounds()}
-            identity["arguments of its functions"] = bindings(settings), study.score_params
+            identity = {
+                "data": (study.X, study.y, study.fit_params),
+                "folds": splits,
+                "parameters": settings + search._later_rounds(),
+                "arguments of its scorer": study.score_params,
+            }
             self.journal = Journal(search.checkpoint, search.checkpoint_interval, identity)
             self._done = dict(self.journal.found or {})
+            self._require_same_scores(candidates, splits)
         numbered = dict(enumerate(candidates, len(self.candidates)))
         self.outcomes += evaluate(study, numbered, splits, search.verbose, search.client, self._done, self.journal)
         self.candidates += candidates
@@ -70,6 +70,37 @@ class _Rounds:
         self.splits = len(splits)
         self.results = search._format_results(self.candidates, len(splits), self.outcomes, self._more)
         return self.results
+
+    def _require_same_scores(self, candidates: list[dict[str, Any]], splits: list[Split]) -> None:
+        """A digest has a function's code, but not the values bound into it. So one finished fit is scored again."""
+        search = self._search
+        finished = [key for key, outcome in self._done.items() if not outcome["fit_error"]]
+        if not finished:
+            return
+        number, split = finished[0]  # It started from no other fit, and neither does its repetition.
+        scorers = search.scoring.values() if isinstance(search.scoring, dict) else [search.scoring]
+        if not any(map(callable, [*scorers, *self._study.model_for(candidates[number]).get_params().values()])):
+            return
+
+        def scored() -> dict[str, Any]:
+            return evaluate(self._study, {0: candidates[number]}, [splits[split]], 0, search.client, {})[0]
+
+        again = scored()
+        # Scores that differ at every fit, as after a transformer with no seed, show nothing.
+        if not _scores_agree(again, self._done[number, split]) and _scores_agree(again, scored(), share=0):
+            raise ValueError(
+                f"The checkpoint {search.checkpoint} belongs to other arguments of its functions: a finished fit now "
+                "gets another score. Delete it, or name another."
+            )
+
+
+def _scores_agree(first: dict[str, Any], second: dict[str, Any], share: float = SCORE_SHARE) -> bool:
+    ours, theirs = first["test_scores"], second["test_scores"]
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        ours, theirs = list(ours.values()), [theirs[name] for name in ours]
+    elif isinstance(ours, dict) or isinstance(theirs, dict):
+        return False
+    return np.allclose(ours, theirs, rtol=share, atol=0, equal_nan=True)
 
 
 @with_constructor
@@ -93,7 +124,7 @@ class BatchedSearch(BaseSearchCV):
         self._validate_params()
         scorer, metric = self._get_scorers()
         routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
-        (y,) = indexable(to_host(y))
+        X, y = indexable(to_host(X), to_host(y))
         scorer = for_labels(scorer, self.estimator, y)
         arguments = (dict(routed.estimator.fit), dict(routed.scorer.score))
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
@@ -122,8 +153,8 @@ class BatchedSearch(BaseSearchCV):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         if self.refit:
             start = time.perf_counter()
-            best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-            self.best_estimator_ = one_fit.fit_with(best, rounds.study.X, y, study.params_for(best), self.client)
+            best = study.model_for(self.best_params_)
+            self.best_estimator_ = one_fit.fit_with(best, X, y, study.params_for(best), self.client)
             self.refit_time_ = time.perf_counter() - start
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_

@@ -1,4 +1,4 @@
-"""Cross-validation of one model: searches with one candidate."""
+"""Cross-validation of one model, and its scores against a parameter or the number of rows. All run as searches."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,24 +7,25 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import get_config
+from numpy.typing import NDArray
+from sklearn import get_config, model_selection
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.preprocessing import LabelEncoder
-from sklearn.utils import indexable
+from sklearn.utils import check_random_state, indexable
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.fitting.labels import as_array
 from gpusvm.model_selection.engine import evaluate, splits_of
-from gpusvm.model_selection.jobs import Answers, Study
-from gpusvm.model_selection.placement import placed
+from gpusvm.model_selection.folds import Split
 from gpusvm.model_selection.scorers import for_labels
 from gpusvm.model_selection.search import GridSearchCV
-from gpusvm.model_selection.splits import Split
-from gpusvm.sklearn_private import _enforce_prediction_order, _num_samples
+from gpusvm.model_selection.study import Answers, Study
+from gpusvm.sklearn_private import _enforce_prediction_order, _num_samples, _translate_train_sizes, validate_params
 
 BY_CLASS = "decision_function", "predict_proba", "predict_log_proba"
+TRAIN_SIZES = tuple(np.linspace(0.1, 1.0, 5).tolist())
 
 
 def cross_validate(
@@ -68,7 +69,7 @@ def cross_validate(
     array([0.98, 0.98, 0.94])
     """
     scorer = check_scoring(estimator, scoring, raise_exc=error_score == "raise")
-    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score, client)
+    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score)
     splits = splitter(study)
     study = replace(study, train_scores=return_train_score, keep_estimators=return_estimator)
     outcomes = evaluate(study, {0: {}}, splits, verbose, client, {})
@@ -122,7 +123,7 @@ def cross_val_score(
     array([0.98, 0.98, 0.94])
     """
     scorer = one_scorer(estimator, scoring)
-    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score, client)
+    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score)
     return np.array(
         [outcome["test_scores"] for outcome in evaluate(study, {0: {}}, splitter(study), verbose, client, {})]
     )
@@ -166,7 +167,7 @@ def cross_val_predict(
     """
     if method not in ("predict", *BY_CLASS):
         raise ValueError(f"method must be one of {', '.join(('predict', *BY_CLASS))}, not {method!r}.")
-    study, splitter = study_of(estimator, X, y, groups, Answers(method), cv, n_jobs, params, "raise", client)
+    study, splitter = study_of(estimator, X, y, groups, Answers(method), cv, n_jobs, params, "raise")
     splits = splitter(study)
     tested = np.concatenate([split.test for split in splits])
     if not np.array_equal(np.sort(tested), np.arange(_num_samples(study.X))):
@@ -209,14 +210,13 @@ def study_of(
     n_jobs: int | None,
     params: dict[str, Any] | None,
     error_score: float | str,
-    client: Any,
 ) -> tuple[Study, Callable[[Study], list[Split]]]:
     """From the arguments that scikit-learn's functions share: the study, and what splits its rows."""
     scoring = (lambda *_: 0) if isinstance(scorer, Answers) else scorer
     # A search checks the arguments, and routes the parameters.
     search = GridSearchCV(estimator, {}, scoring=scoring, cv=cv, n_jobs=n_jobs, error_score=error_score, refit=False)
     search._validate_params()
-    X, y, groups = indexable(placed(X, estimator, [{}], scorer, client), to_host(y), to_host(groups))
+    X, y, groups = indexable(to_host(X), to_host(y), to_host(groups))
     fit_params = {name: to_host(value) for name, value in (params or {}).items()}
     score_params = {}
     split_params = {"groups": groups}
@@ -230,3 +230,121 @@ def study_of(
         estimator, X, y, scorer, fit_params, score_params, error_score, n_jobs, train_scores=False, row_groups=groups
     )
     return study, partial(splits_of, cv=check_cv(cv, y, classifier=is_classifier(estimator)), params=split_params)
+
+
+@validate_params({"param_range": ["array-like"]}, prefer_skip_nested_validation=False)
+def validation_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    param_name: str,
+    param_range: Any,
+    groups: Any = None,
+    cv: Any = None,
+    scoring: Any = None,
+    n_jobs: int | None = None,
+    pre_dispatch: int | str = "all",
+    verbose: int = 0,
+    error_score: float | str = np.nan,
+    params: dict[str, Any] | None = None,
+    client: Any = None,
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """scikit-learn's `validation_curve`, run as a search over one parameter.
+
+    Parameters
+    ----------
+    estimator, X, y, param_name, param_range, groups, cv, scoring, error_score, params
+        As in scikit-learn.
+    n_jobs, verbose, pre_dispatch, client
+        As for `GridSearchCV`.
+
+    Returns
+    -------
+    train_scores, test_scores : ndarray of shape (n_values, n_splits)
+        The scores on each fold's training rows, and on its test rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpusvm import SVC
+    >>> from gpusvm.model_selection import validation_curve
+    >>> _, scores = validation_curve(SVC(), *load_iris(return_X_y=True), param_name="C", param_range=[0.1, 10])
+    >>> scores.mean(axis=1).round(2)
+    array([0.92, 0.98])
+    """
+    scorer = one_scorer(estimator, scoring)
+    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score)
+    candidates = {number: {param_name: value} for number, value in enumerate(param_range)}
+    outcomes = evaluate(replace(study, train_scores=True), candidates, splitter(study), verbose, client, {})
+    return _table(outcomes, "train_scores", len(candidates)), _table(outcomes, "test_scores", len(candidates))
+
+
+@validate_params({"train_sizes": ["array-like"]}, prefer_skip_nested_validation=False)
+def learning_curve(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    train_sizes: Any = TRAIN_SIZES,
+    cv: Any = None,
+    scoring: Any = None,
+    exploit_incremental_learning: bool = False,
+    n_jobs: int | None = None,
+    pre_dispatch: int | str = "all",
+    verbose: int = 0,
+    shuffle: bool = False,
+    random_state: Any = None,
+    error_score: float | str = np.nan,
+    return_times: bool = False,
+    params: dict[str, Any] | None = None,
+    client: Any = None,
+) -> tuple[NDArray[Any], ...]:
+    """scikit-learn's `learning_curve`, with the fits solved in batches.
+
+    Parameters
+    ----------
+    estimator, X, y, groups, train_sizes, cv, scoring, shuffle, random_state, error_score, return_times, params
+        As in scikit-learn.
+    exploit_incremental_learning : bool, default=False
+        It needs `partial_fit`, which no SVM has, so True hands the whole job to scikit-learn.
+    n_jobs, verbose, pre_dispatch, client
+        As for `GridSearchCV`.
+
+    Returns
+    -------
+    train_sizes_abs : ndarray of shape (n_sizes,)
+        The numbers of training rows.
+    train_scores, test_scores : ndarray of shape (n_sizes, n_splits)
+        The scores on each fold's training rows, and on its test rows.
+    fit_times, score_times : ndarray of shape (n_sizes, n_splits)
+        Only with `return_times`. Each fit then runs by itself, so that its time is its own.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from gpusvm import SVC
+    >>> from gpusvm.model_selection import learning_curve
+    >>> X, y = load_iris(return_X_y=True)
+    >>> sizes, _, scores = learning_curve(SVC(), X, y, train_sizes=[30, 120], shuffle=True, random_state=0)
+    >>> sizes, scores.shape
+    (array([ 30, 120]), (2, 5))
+    """
+    if exploit_incremental_learning:
+        return model_selection.learning_curve(**{name: value for name, value in locals().items() if name != "client"})
+    scorer = one_scorer(estimator, scoring)
+    study, splitter = study_of(estimator, X, y, groups, scorer, cv, n_jobs, params, error_score)
+    folds = splitter(study)
+    sizes = _translate_train_sizes(train_sizes, folds[0].train.size)
+    if shuffle:
+        random = check_random_state(random_state)
+        folds = [fold._replace(listed_train=random.permutation(fold.train)) for fold in folds]
+    splits = [fold._replace(listed_train=fold.train[:size]) for size in sizes for fold in folds]
+    outcomes = evaluate(replace(study, train_scores=True, timed=return_times), {0: {}}, splits, verbose, client, {})
+    keys = ["train_scores", "test_scores"] + ["fit_time", "score_time"] * return_times
+    return sizes, *(_table(outcomes, key, sizes.size) for key in keys)
+
+
+def _table(outcomes: list[dict[str, Any]], key: str, lines: int) -> NDArray[Any]:
+    return np.array([outcome[key] for outcome in outcomes]).reshape(lines, -1)

@@ -134,7 +134,7 @@ def test_training_resumes_after_its_time_is_up(run):
 def test_tune_keeps_a_checkpoint(run, monkeypatch):
     line = "tune -c 1,2 -g 1 --checkpoint state --target kind iris.csv m"
     with monkeypatch.context() as patch:
-        patch.setattr("gpusvm.model_selection.jobs.Study.run", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("gpusvm.model_selection.study.Study.run", Mock(side_effect=KeyboardInterrupt))
         run(line, 130)
     assert Path("state").exists()
     run(line)

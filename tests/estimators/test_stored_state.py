@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from gpusvm import load
-from gpusvm.model_selection.jobs import Study
+from gpusvm.model_selection.study import Study
 from tests import stored
 from tests.reference import dense
 from tests.stored import FIXTURES, X, outputs, resumed

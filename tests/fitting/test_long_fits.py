@@ -24,7 +24,7 @@ from gpusvm.backends.background import Call
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cuda import tuning as cuda_tuning
 from gpusvm.model_selection import GridSearchCV
-from gpusvm.model_selection.jobs import Study
+from gpusvm.model_selection.study import Study
 from gpusvm.solver.control import Control
 from gpusvm.storage.archive import read_archive
 from gpusvm.storage.journal import Journal

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, kernel_matrix
-from gpusvm.model_selection import permutation_test_score, permutations, relabelled
+from gpusvm.model_selection import permutation_test_score, permutations
 
 ALSO_ON_NUMPY = True
 TOL = 1e-8
@@ -87,7 +87,7 @@ def test_permutations_have_scikit_learns_own_scores(device, separate_fits):
     ids=["groups", "frame", "sparse", "given", "laplacian", "labels", "regression", "targets"],
 )
 def test_batched_permutations_are_those_of_separate_fits(model, rows, labels, arguments, separate_fits, monkeypatch):
-    monkeypatch.setattr(relabelled, "BATCH_VALUES", 25_000)  # A batch then ends within a permutation.
+    monkeypatch.setattr(permutations, "BATCH_VALUES", 25_000)  # A batch then ends within a permutation.
     assert_agree("permutation_test_score", model.set_params(tol=TOL), rows, labels, n_permutations=4, **arguments)
     assert not separate_fits
 

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, OneClassSVM
 from gpusvm import model_selection as ours
-from gpusvm.model_selection.jobs import Study
+from gpusvm.model_selection.study import Study
 from tests.reference import blobs
 
 DETECTOR = OneClassSVM(nu=0.1, gamma=0.02, tol=1e-7)
@@ -125,6 +125,6 @@ def test_a_learning_curves_time_is_that_of_its_own_fit(monkeypatch):
         yield from fits(study, job)
 
     monkeypatch.setattr(Study, "_fits", counted)
-    monkeypatch.setattr("gpusvm.model_selection.jobs.time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("gpusvm.model_selection.study.time.perf_counter", lambda: clock[0])
     times = ours.learning_curve(SVC(), *blobs(90), train_sizes=[20, 60], cv=3, return_times=True)[3]
     assert times.tolist() == [[20] * 3, [60] * 3]

@@ -22,7 +22,7 @@ from gpusvm import model_selection as ours
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.model_selection import starts
-from gpusvm.model_selection.jobs import Study
+from gpusvm.model_selection.study import Study
 from gpusvm.solver.waves import Solver
 from tests.reference import blobs
 

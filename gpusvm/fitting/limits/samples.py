@@ -1,7 +1,7 @@
 """Making the most of `max_time`.
 
 A solver that is stopped early has a poor model, and an exact fit of fewer rows is far better. So growing samples are
-fitted first. Their times foretell that of all the rows, and the last one stands in if those can't be finished.
+fitted first. Their times foretell that of all the rows, and the last one is the model if those can't be finished.
 """
 
 import copy

@@ -36,7 +36,7 @@ def solve_all(solver: Solver, request: Request, earlier: Functions | None = None
     number = np.arange(functions.intercept.size)
     was_stored = (number < stored) & (earlier is None)
     useful = np.isfinite(functions.record.gap) | (functions.record.steps > 0) | was_stored | (number == 0)
-    return request.scheme.stand_ins(request.targets, earlier).replaced(which[number], functions, useful)
+    return request.scheme.placeholders(request.targets, earlier).replaced(which[number], functions, useful)
 
 
 def continues(svm: Any, before: Any, request: Request) -> bool:

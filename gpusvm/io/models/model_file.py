@@ -18,7 +18,7 @@ from gpusvm.estimators.classifiers import SVC, NuSVC
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.estimators.stored_state import VERSION
-from gpusvm.estimators.threshold import Threshold, split_threshold
+from gpusvm.estimators.threshold import Threshold, split_threshold, steps_of
 from gpusvm.fitting.model import fitted_of, install
 from gpusvm.io.models.libsvm_model import is_libsvm_model
 from gpusvm.io.preparation import Preparation
@@ -42,8 +42,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     path : str or path
     """
     model, threshold = split_threshold(model)
-    steps = model.steps if isinstance(model, Pipeline) else [(None, model)]
-    states = [{"name": name, **_state(step)} for name, step in steps if step not in (None, "passthrough")]
+    states = [{"name": name, **_state(step)} for name, step in steps_of(model)]
     if not states or states[-1]["class"] not in SVMS:
         raise TypeError("The Pipeline must end in one of gpusvm's estimators.")
     try:

@@ -8,7 +8,7 @@ from sklearn.preprocessing import MinMaxScaler, Normalizer
 
 from gpusvm.backends.kernel import Kind
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.estimators.threshold import Threshold, split_threshold
+from gpusvm.estimators.threshold import Threshold, split_threshold, steps_of
 from gpusvm.fitting.model import fitted_of
 from gpusvm.io.preparation import Preparation
 from gpusvm.storage.atomic import atomic_write
@@ -52,7 +52,8 @@ def write_onnx_model(model: Any, path: str | os.PathLike[str], *, double: bool =
     from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, StringTensorType
 
     model, threshold = split_threshold(model)
-    steps = _steps_of(model := getattr(model, "best_estimator_", model))
+    model = getattr(model, "best_estimator_", model)
+    steps = [step for _, step in steps_of(model)]
     real = DoubleTensorType if double or _needs_float64(steps) else FloatTensorType
     if isinstance(steps[0], Preparation) and (state := steps[0]._get_state())["numeric_columns"] is not None:
         inputs = [(name, real([None, 1])) for name in state["numeric_columns"]]
@@ -63,10 +64,6 @@ def write_onnx_model(model: Any, path: str | os.PathLike[str], *, double: bool =
     _name_inputs(converted.graph, [name for name, _ in inputs])
     with atomic_write(path) as file:
         file.write(converted.SerializeToString())
-
-
-def _steps_of(model: Any) -> list[Any]:
-    return [step for _, step in getattr(model, "steps", [("", model)]) if step not in (None, "passthrough")]
 
 
 def _settings(final: Any, threshold: Threshold | None) -> dict[str, Any]:
@@ -93,7 +90,7 @@ def _needs_float64(steps: list[Any]) -> bool:
     """Whether rounding the input to float32 would lose what a step then magnifies, as with dates and timestamps."""
     from gpusvm.io.onnx.wrappers import inner_models
 
-    steps = [*steps, *(step for model in inner_models(steps[-1]) for step in _steps_of(model))]
+    steps = [*steps, *(step for model in inner_models(steps[-1]) for _, step in steps_of(model))]
     return any(np.max(_offsets(step), initial=0) * 2.0**-24 > ROUNDING_SHARE for step in steps)
 
 

@@ -20,7 +20,7 @@ from gpusvm.fitting.request import Estimator, Request, Training
 from gpusvm.fitting.schemes import Targets
 from gpusvm.model_selection.distributed import shares
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
-from gpusvm.model_selection.jobs import final_step, fits_as_ours, takes_all, unprefixed
+from gpusvm.model_selection.study import final_step, fits_as_ours, takes_all, unprefixed
 from gpusvm.solver.control import Control
 
 TRIAL_ROWS = 5 * shares.SAMPLED_ROWS  # On so many, a trial on a sample costs little beside the fit.

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
-from gpusvm.model_selection.jobs import Job, Outcome, Study
+from gpusvm.model_selection.study import Outcome, PathFits, Study
 
 JOBS_PER_WORKER = 2
 
 
-def run_on_cluster(client: Any, study: Study, jobs: list[Job]) -> Iterator[Outcome]:
+def run_on_cluster(client: Any, study: Study, jobs: list[PathFits]) -> Iterator[Outcome]:
     with closing(Calls(client)) as calls:
         pieces = -(-JOBS_PER_WORKER * len(calls.workers) // max(len(jobs), 1))
         shared = calls.share(study)
@@ -23,7 +23,7 @@ def run_on_cluster(client: Any, study: Study, jobs: list[Job]) -> Iterator[Outco
             yield from result_of(future)
 
 
-def _cut(study: Study, job: Job, pieces: int) -> Iterator[Job]:
+def _cut(study: Study, job: PathFits, pieces: int) -> Iterator[PathFits]:
     """Between kernels first, since the folds of one kernel share the most."""
     kernels = study.groups(job.candidates, shared=())
     splits = list(job.splits.items())
@@ -31,8 +31,10 @@ def _cut(study: Study, job: Job, pieces: int) -> Iterator[Job]:
     shares = min(-(-pieces // len(runs)), len(splits))
     for run in runs:
         candidates = {n: params for k in run for n, params in kernels[k].items()}
-        yield from (Job(candidates, dict(splits[k::shares])) for k in range(shares))
+        yield from (PathFits(candidates, dict(splits[k::shares])) for k in range(shares))
 
 
 def _run(study: Study, job: Opaque) -> list[Outcome]:
-    return list(study.run(job.content))
+    outcomes: list[Outcome] = []
+    study.run(job.content, outcomes.append)
+    return outcomes

@@ -3,8 +3,9 @@
 import copy
 import time
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,15 +14,15 @@ from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.backends.errors import GpuDistrustedError, StartAgainError
+from gpusvm.backends.devices import repeated
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.fitting.convexity import has_one_result
 from gpusvm.fitting.model import with_known_values
 from gpusvm.model_selection import folds
+from gpusvm.model_selection.folds import Split
 from gpusvm.model_selection.paths import KERNEL_PARAMETERS, PENALTIES, Fitted, fit_path, kernel_of
 from gpusvm.model_selection.scorers import Adapted
-from gpusvm.model_selection.splits import Split
 from gpusvm.model_selection.starts import Starts
 from gpusvm.sklearn_private import _check_method_params, _MultimetricScorer, _num_samples, _safe_split, _score
 
@@ -29,9 +30,6 @@ from gpusvm.sklearn_private import _check_method_params, _MultimetricScorer, _nu
 SHARED_TRAINING_SHARE = 0.6
 
 Outcome = tuple[int, int, dict[str, Any]]  # a candidate, a split, and what scikit-learn records of their fit
-Model = tuple[
-    int, int, Any, Floats | None
-]  # a step of a path, a split, the model or its error, and its held-out values
 
 
 class Answers(NamedTuple):
@@ -40,8 +38,8 @@ class Answers(NamedTuple):
     method: str
 
 
-class Job(NamedTuple):
-    """Candidates that differ in their penalties and their kernel's parameters alone, and splits, each by its number."""
+class PathFits(NamedTuple):
+    """A path's candidates and the splits to fit them on, each by its number."""
 
     candidates: dict[int, dict[str, Any]]
     splits: dict[int, Split]
@@ -49,7 +47,7 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class Study:
-    """What all jobs of a search have in common."""
+    """What all the fits of a search have in common."""
 
     estimator: Any
     X: Any
@@ -63,6 +61,9 @@ class Study:
     keep_estimators: bool = False
     timed: bool = False  # Each split is fitted by itself, so that its time is its own.
     row_groups: Any = None  # the splitter's `groups`
+
+    def model_for(self, candidate: dict[str, Any]) -> Any:
+        return clone(self.estimator).set_params(**clone(candidate, safe=False))
 
     def params_for(self, model: Any) -> dict[str, Any]:
         """The arguments of its `fit`. Rows that the splitter keeps together stay together in a calibration too."""
@@ -81,59 +82,45 @@ class Study:
         groups: dict[Any, dict[int, dict[str, Any]]] = {}
         for number, params in candidates.items():
             key = frozenset(
-                (
-                    name,
-                    None
-                    if name in kernel and isinstance(value, Real)
-                    else repr(value)
-                    if isinstance(value, Real | str)
-                    else id(value),
-                )
-                for name, value in params.items()
-                if name not in penalties
+                (name, _key(value, name in kernel)) for name, value in params.items() if name not in penalties
             )
             groups.setdefault(key, {})[number] = params
         return list(groups.values())
 
-    def run(self, job: Job, scored: Iterable[tuple[int, int]] = ()) -> Iterator[Outcome]:
+    def run(self, fits: PathFits, record: Callable[[Outcome], None]) -> None:
+        """If the back end withdraws, every fit is recorded again, and the later outcome counts."""
+        repeated(partial(self._run, fits, record))
+
+    def _run(self, fits: PathFits, record: Callable[[Outcome], None]) -> None:
         """A fit's time is the time since the outcome before it, so a batch's time falls on its first fold."""
         clock = time.perf_counter()
-        done = set(scored)
-        try:
-            for candidate, number, model, values in self._fits(job):
-                if (candidate, number) not in done:
-                    outcome = self._scored(model, job.splits[number], values, time.perf_counter() - clock)
-                    yield candidate, number, outcome
-                    done.add((candidate, number))
-                clock = time.perf_counter()
-        except GpuDistrustedError:  # The new outcomes replace those given so far.
-            yield from self.run(job)
-        except StartAgainError:
-            yield from self.run(job, done)
+        for candidate, number, model, values in self._fits(fits):
+            record((candidate, number, self._scored(model, fits.splits[number], values, time.perf_counter() - clock)))
+            clock = time.perf_counter()
 
-    def _fits(self, job: Job) -> Iterator[Model]:
-        models = {n: clone(self.estimator).set_params(**clone(p, safe=False)) for n, p in job.candidates.items()}
+    def _fits(self, fits: PathFits) -> Iterator[Fitted]:
+        """Each one's `step` is its candidate's number."""
+        models = {n: self.model_for(params) for n, params in fits.candidates.items()}
         for svm in (final_step(model)[1] for model in models.values()):
             if isinstance(svm, BaseSVM):
                 svm.checkpoint = None  # one file can't serve every fold
         path = sorted((n for n in models if self.shares_work(models[n])), key=lambda n: _order(models[n]))
         if path:
             steps = [models[n] for n in path]
-            splits = dict(job.splits)
+            splits = dict(fits.splits)
             starts = Starts(_num_samples(self.X))
-            for svm in [] if self.n_jobs is None else [final_step(step)[1] for step in steps]:
-                svm.set_params(n_jobs=self.n_jobs)
+            if self.n_jobs is not None:
+                for step in steps:
+                    final_step(step)[1].set_params(n_jobs=self.n_jobs)
             for way in self._fit_held_out, self._fit_stacked:
-                for step, number, model, values in way(steps, splits, starts):
-                    yield (
-                        path[step],
-                        number,
-                        self._fit_plainly(steps[step], job.splits[number]) if model is None else model,
-                        values,
-                    )
+                for fitted in way(steps, splits, starts):
+                    model = fitted.estimator
+                    if model is None:
+                        model = self._fit_plainly(steps[fitted.step], fits.splits[fitted.fold])
+                    yield Fitted(path[fitted.step], fitted.fold, model, fitted.held_out_values)
         for candidate in sorted(models.keys() - set(path)):
-            for number, split in job.splits.items():
-                yield candidate, number, self._fit_plainly(models[candidate], split), None
+            for number, split in fits.splits.items():
+                yield Fitted(candidate, number, self._fit_plainly(models[candidate], split))
 
     def shares_work(self, model: Any) -> bool:
         """Whether the model's fits may be batched, as far as its parameters tell."""
@@ -146,7 +133,7 @@ class Study:
             return False
         return svm.max_time is None and has_one_result(svm)  # `max_time` limits each fit by itself
 
-    def _fit_held_out(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Model]:
+    def _fit_held_out(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Fitted]:
         """Over the whole data, where the folds have kernel values or their sums in common. Removes those `splits`."""
         svm = steps[0]
         if not isinstance(svm, BaseSVM) or callable(svm.kernel):
@@ -166,24 +153,24 @@ class Study:
             del splits[number]
         yield from fit_path(steps, together, starts)
 
-    def _fit_stacked(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Model]:
+    def _fit_stacked(self, steps: list[Any], splits: dict[int, Split], starts: Starts) -> Iterator[Fitted]:
         """Each fold's transformers and gamma are fitted once, for the whole path."""
-        (prefix, _) = final_step(steps[0])
+        prefix = final_step(steps[0])[0]
         svms = [final_step(step)[1] for step in steps]
         parts: dict[int, folds.CheckedData] = {}
         heads: dict[int, list[Any]] = {}
 
-        def fit_stack() -> Iterator[Model]:
+        def fit_stack() -> Iterator[Fitted]:
             try:
-                fits = fit_path(svms, folds.stacked(parts, splits), starts)
+                found = fit_path(svms, folds.stacked(parts, splits), starts)
             except ValueError:
-                fits = (Fitted(step, number, None) for number in parts for step in range(len(steps)))
-            for step, number, svm, _ in fits:
+                found = (Fitted(step, number, None) for number in parts for step in range(len(steps)))
+            for step, number, svm, _ in found:
                 model = svm
                 if prefix and isinstance(svm, BaseSVM):
                     model = copy.copy(steps[step])
                     model.steps = [*heads[number], (model.steps[-1][0], svm)]
-                yield step, number, model, None
+                yield Fitted(step, number, model)
             parts.clear()
 
         for number, split in splits.items():
@@ -193,10 +180,10 @@ class Study:
             try:
                 rows = folds.CheckedData.of(svms[0], head.fit_transform(X, y) if head else X, y, **params)
             except Exception as error:
-                yield from ((step, number, error, None) for step in range(len(steps)))
+                yield from (Fitted(step, number, error) for step in range(len(steps)))
                 continue
             if not has_one_result(svms[0], rows.training.X):
-                yield from ((step, number, None, None) for step in range(len(steps)))
+                yield from (Fitted(step, number, None) for step in range(len(steps)))
                 continue
             if parts and not folds.can_stack(list(parts.values()), rows):
                 yield from fit_stack()
@@ -274,3 +261,10 @@ def _order(model: Any) -> tuple[Any, ...]:
     svm = final_step(model)[1]
     named = (str(getattr(svm, name, None)) for name in ("loss", "class_weight"))
     return kernel_of(svm), *named, *(getattr(svm, name, 0) for name in ("epsilon", "nu", "C"))
+
+
+def _key(value: Any, is_shared: bool) -> Any:
+    """Equal for two values of a parameter that may be in one path."""
+    if is_shared and isinstance(value, Real):
+        return None
+    return repr(value) if isinstance(value, Real | str) else id(value)
