@@ -83,7 +83,9 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
         if "threshold" in content:
             model = Threshold(**content["threshold"]).applied_to(model)
     if model is not svm and hasattr(svm, "compression_error_"):
-        model.compression_error_ = svm.compression_error_
+        from gpusvm.compression.compress import showing_error
+
+        showing_error(model)
     return model
 
 

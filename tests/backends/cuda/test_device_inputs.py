@@ -91,8 +91,11 @@ def test_evaluation(put, downloads):
     model = clone(MODEL).fit(X[:9] + 0.1, y[:9])
     report = evaluate(model, put(X), put(y), sample_weight=put(weight))
     assert report.metrics == pytest.approx(evaluate(model, X, y, sample_weight=weight).metrics)
-    assert choose_threshold(model, put(X), put(y)).threshold == pytest.approx(choose_threshold(model, X, y).threshold)
-    assert rows_of_x(downloads) == [model.support_.size]  # which show that these aren't the training rows
+    expected = pytest.approx(choose_threshold(model, X, y).threshold)
+    assert choose_threshold(model, put(X), put(y), cv="prefit").threshold == expected
+    assert rows_of_x(downloads) == []
+    assert choose_threshold(model, put(X), put(y)).threshold == expected
+    assert rows_of_x(downloads) == [len(X)]  # to show that these aren't the training rows
 
 
 def test_a_search_takes_all_its_arrays_on_the_gpu(put):

@@ -44,7 +44,7 @@ def compiler_fault(nvrtc: Any, capability: int) -> str | None:
         return None
     return (
         f"NVRTC {'.'.join(map(str, version))} has a known fault that can miscompile kernels for sm_{capability}. "
-        "Install one that is later than 13.2.78, as with `pip install --upgrade nvidia-cuda-nvrtc` under CUDA 13."
+        "Install one that is later than 13.2.78, as with `pip install -U nvidia-cuda-nvrtc` under CUDA 13."
     )
 
 
