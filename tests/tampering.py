@@ -5,10 +5,9 @@ from collections import Counter
 import numpy as np
 
 from gpusvm.backends import devices, sharing
-from gpusvm.backends.cuda import placement, tuning
+from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, loader
-from gpusvm.backends.cuda.streamed_rows import StreamedRows
-from gpusvm.backends.cuda.values.rows import layouts
+from gpusvm.fitting import planning
 
 
 def plant(folder, file, sound, faulty):
@@ -18,12 +17,17 @@ def plant(folder, file, sound, faulty):
     return folder
 
 
-def stream_everything(monkeypatch, layout=-1):
-    def streamed(device, X, kernel, shift, room, cells):
-        return StreamedRows(device, X, kernel, shift, layouts(X, kernel)[layout], 32)
+def in_blocks(monkeypatch, capacity=16):
+    """No device holds more rows than these."""
+    divide = planning._divide_memory
 
-    monkeypatch.setattr(placement, "place_rows", streamed)
-    monkeypatch.setattr(placement, "staged", lambda device, X, room, use: use(X))
+    def limited(settings, X, backend, variables):
+        if X.shape[0] > capacity:
+            raise MemoryError
+        return divide(settings, X, backend, variables)
+
+    monkeypatch.setattr(planning, "_divide_memory", limited)
+    monkeypatch.setattr(planning, "_block_capacity", lambda name, X, backend: capacity)
 
 
 METHODS = "pairs", "digits", "dgemm"

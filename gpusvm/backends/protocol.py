@@ -315,7 +315,10 @@ class Backend(Protocol):
         """
 
     def algebra(self, rows: Rows, room: int, deadline: float) -> Algebra | None:
-        """None unless the rows are on the device. It shares `room` with their cache, and may raise TimeoutError past `deadline`."""
+        """It shares `room` with the rows' cache, and may raise TimeoutError past `deadline`.
+
+        None for rows that are solved in blocks.
+        """
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

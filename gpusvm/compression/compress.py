@@ -24,7 +24,7 @@ from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.numpy_votes import winners
 from gpusvm.backends.protocol import Counts, Floats, Matrix
 from gpusvm.compression.least_squares import best_first, solve
-from gpusvm.compression.stand_ins import first_twins, stacked, stand_ins
+from gpusvm.compression.stand_ins import first_twins, stand_ins
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.gram import kernel_matrix
 from gpusvm.estimators.threshold import Threshold, split_threshold
@@ -217,7 +217,7 @@ def _divided(svm: BaseSVM, X: Any) -> _Rows:
     else:
         like_vectors: Any = sp.csr_array if model.is_sparse else inputs.dense
         vectors, X = (like_vectors(own).astype(np.float64) for own in (model.vectors, inputs.checked_matrix(X, svm)))
-    of_vector, of_row = np.split(first_twins(stacked(vectors, X)), [vectors.shape[0]])
+    of_vector, of_row = np.split(first_twins(inputs.stacked([vectors, X])), [vectors.shape[0]])
     _, distinct, repeats = np.unique(of_row, return_index=True, return_counts=True)
     random = np.random.default_rng(0)
     halves = np.array_split(random.permutation(distinct.size), 2)
@@ -233,9 +233,10 @@ def _divided(svm: BaseSVM, X: Any) -> _Rows:
             tests.append(2 * X[test] if model.is_sparse else 2 * X[test] - X.mean(axis=0))
     elif is_vector.any() and rest.size:  # These may be the training rows.
         tests.append(stand_ins(X[test]))
-        others = stacked(others[~is_vector[rest]], stand_ins(others))
+        others = inputs.stacked([others[~is_vector[rest]], stand_ins(others)])
         others = others[random.permutation(others.shape[0])]
-    points = stacked(vectors[random.permutation(vectors.shape[0])[:MOST_VECTOR_POINTS]], others)[:MOST_POINTS]
+    some_vectors = vectors[random.permutation(vectors.shape[0])[:MOST_VECTOR_POINTS]]
+    points = inputs.stacked([some_vectors, others])[:MOST_POINTS]
     points = points if points.shape[0] else X[test]
     return _Rows(points, _values(svm, model, points), tests, repeats[halves[0]])
 

@@ -31,10 +31,6 @@ def stand_ins(rows: Matrix) -> Matrix:
     return moved
 
 
-def stacked(first: Matrix, second: Matrix) -> Matrix:
-    return sp.vstack([first, second], "csr") if sp.issparse(first) else np.vstack([first, second])
-
-
 def first_twins(rows: Matrix) -> Counts:
     """For each row, the first one that is nearly the same. That may be itself."""
     random = np.random.default_rng(0)

@@ -106,7 +106,7 @@ def _not_converged(params: dict[str, Any], gap: float, at_step_limit: bool, find
     kernel, max_iter = params["kernel"], params["max_iter"]
     lowered = ["C"] * bool(np.isfinite(params.get("C", np.inf)))
     lowered += ["gamma"] * (kernel in ("poly", "sigmoid")) + ["degree"] * (kernel == "poly")
-    cures = ["raise max_iter"] * (at_step_limit and max_iter != -1)
+    cures = ["raise max_iter"] * bool(at_step_limit and max_iter != -1)
     if finds_margin:
         cures.append("raise nu, which may be too small to leave classes that overlap a margin")
     if isinstance(kernel, str) and kernel != "precomputed":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,21 +12,24 @@ from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix, Precision
 from gpusvm.backends.rounding import suit_float32
 from gpusvm.fitting import inputs
+from gpusvm.solver.control import Control
 from gpusvm.solver.problem import Problem, Solution
 
 BLOCK_SHARE = 0.7  # of a GPU's free memory, for a block's rows and state. The rest is for stored values and the finish.
 LEAST_ROWS = 16  # of a block
 HOST_VALUES = 1 << 22  # of a precomputed kernel, read at a time
 
-Solve = Callable[[Matrix, Problem, float, int | None, float], tuple[Solution, bool]]
+Solve = Callable[[Matrix, Problem, float, int | None, Control], tuple[Solution, bool]]
 
 
 class HostRows:
     """The `FarRows` of a GPU that can't hold X. Its blocks are as large as the GPU holds."""
 
-    def __init__(self, X: Matrix, kernel: Kernel, shift: Floats | None, backend: Backend, capacity: int, solve: Solve):
+    def __init__(
+        self, X: Matrix, kernel: Kernel, shift: Floats | None, backend: Backend, capacity: int, solve: Solve
+    ) -> None:
         self._X = X
-        self._backend = backend
+        self._pieces = Pieces(backend, kernel, capacity)
         self._solve = solve
         self.kernel = kernel
         self.capacity = capacity
@@ -40,18 +44,19 @@ class HostRows:
     def solved(self, problem: Problem, tol: float, max_steps: int | None, deadline: float) -> tuple[Solution, bool]:
         used, row = np.unique(problem.row, return_inverse=True)
         X = self._X[np.ix_(used, used)] if self.kernel.kind == Kind.PRECOMPUTED else self._X[used]
-        return self._solve(X, problem._replace(row=row.astype(np.int32)), tol, max_steps, deadline)
+        return self._solve(X, problem._replace(row=row.astype(np.int32)), tol, max_steps, Control(deadline=deadline))
 
     def sums(self, sources: Indices, coef: Floats, targets: Indices, precision: Precision) -> tuple[Floats, Floats]:
         if self.kernel.kind != Kind.PRECOMPUTED:
-            return sums_in_pieces(
-                self._backend, self.kernel, self._X, sources, coef, self._X, targets, precision, self.capacity
-            )
+            sums, errors = self._pieces.sums(self._X, sources, coef, self._X, targets, precision)
+            return sums, errors
         # The host reads each value in less time than it would take to send it.
         sums = np.zeros(targets.size)
         step = max(HOST_VALUES // targets.size, 1)
         for first in range(0, sources.size, step):
-            sums += np.einsum("j,ji", coef[first : first + step], self._X[np.ix_(sources[first : first + step], targets)])
+            sums += np.einsum(
+                "j,ji", coef[first : first + step], self._X[np.ix_(sources[first : first + step], targets)]
+            )
         return sums, np.zeros(targets.size)
 
     def close(self) -> None:
@@ -78,41 +83,38 @@ def largest_norm(X: Matrix, kernel: Kernel, shift: Floats | None, backend: Backe
     return max(norms)
 
 
-def sums_in_pieces(
-    backend: Backend,
-    kernel: Kernel,
-    source_X: Matrix,
-    sources: Indices,
-    coef: Floats,
-    target_X: Matrix,
-    targets: Indices,
-    precision: Precision,
-    most_rows: int,
-) -> tuple[Floats, Floats]:
-    """See `Backend.sums`. The device gets so many rows at a time, or fewer if its memory runs out."""
-    totals = np.zeros((2, targets.size))
-    count = -(-sources.size // (most_rows // 2))
-    for places in np.array_split(np.arange(sources.size), count):
-        vectors, weights = source_X[sources[places]], coef[places]
-        if kernel.kind == Kind.LINEAR:  # Σⱼ coefⱼ·xⱼ·x = w·x
-            vectors, weights, precision = weighted_sums(sp.csr_array(weights[:, None]), vectors), np.ones(1), np.float64
-        step = most_rows - weights.size
-        for first in range(0, targets.size, step):
-            totals[:, first : first + step] += _sums(
-                backend, kernel, vectors, weights, target_X[targets[first : first + step]], precision
-            )
-    return totals[0], totals[1]
+class Pieces(NamedTuple):
+    """Sums on a device that gets so many rows at a time, or fewer if its memory runs out."""
 
+    backend: Backend
+    kernel: Kernel
+    most_rows: int
 
-def _sums(backend: Backend, kernel: Kernel, vectors: Matrix, coef: Floats, X: Matrix, precision: Precision) -> Floats:
-    both = sp.vstack([vectors, X], format="csr") if sp.issparse(X) else np.vstack([vectors, X])
-    try:
-        with closing(backend.rows(both, kernel, inputs.shift_for(vectors, kernel))) as rows:
-            suits = rows.float32_error is not None and suit_float32(np.abs(coef).sum(keepdims=True))
-            return np.array(backend.sums(rows, coef, precision if suits else np.float64))
-    except MemoryError:
-        if both.shape[0] <= 2:
-            raise
-    backend.release()
-    sources, targets = np.arange(coef.size, dtype=np.int32), np.arange(X.shape[0], dtype=np.int32)
-    return np.array(sums_in_pieces(backend, kernel, vectors, sources, coef, X, targets, precision, max(both.shape[0] // 2, 2)))
+    def sums(
+        self, source_X: Matrix, sources: Any, coef: Floats, target_X: Matrix, targets: Any, precision: Precision
+    ) -> Floats:
+        """See `Backend.sums`, whose two results are the two lines of this one."""
+        totals = np.zeros((2, targets.size))
+        for places in np.array_split(np.arange(sources.size), -(-sources.size // (self.most_rows // 2))):
+            vectors, weights = source_X[sources[places]], coef[places]
+            if self.kernel.kind == Kind.LINEAR:  # Σⱼ coefⱼ·xⱼ·x = w·x, which is cheap in float64
+                vectors = weighted_sums(sp.csr_array(weights[:, None]), vectors)
+                weights, precision = np.ones(1), np.float64
+            step = self.most_rows - weights.size
+            for first in range(0, targets.size, step):
+                some = slice(first, first + step)
+                totals[:, some] += self._at_once(vectors, weights, target_X[targets[some]], precision)
+        return totals
+
+    def _at_once(self, vectors: Matrix, coef: Floats, X: Matrix, precision: Precision) -> Floats:
+        both = inputs.stacked([vectors, X])
+        try:
+            with closing(self.backend.rows(both, self.kernel, inputs.shift_for(vectors, self.kernel))) as rows:
+                suits = rows.float32_error is not None and suit_float32(np.abs(coef).sum(keepdims=True))
+                return np.array(self.backend.sums(rows, coef, precision if suits else np.float64))
+        except MemoryError:
+            if self.most_rows <= 2:
+                raise
+        self.backend.release()
+        smaller = self._replace(most_rows=max(both.shape[0] // 2, 2))
+        return smaller.sums(vectors, np.arange(coef.size), coef, X, np.arange(X.shape[0]), precision)

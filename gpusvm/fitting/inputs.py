@@ -2,8 +2,10 @@
 
 import mmap
 import tempfile
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,19 @@ BLOCK_VALUES = 1 << 22
 LARGEST_VALUE = 1e290  # leaves float64 room to add kernel values up
 TRIED_ROWS = 256  # on which a kernel function is called again
 ROUNDINGS = 64  # by which two calls may differ, since a matrix product adds in an order that depends on its shape
+
+
+class RemoteMatrix(ABC):
+    """An X that has been checked where it is, and that no one machine need hold."""
+
+    shape: tuple[int, int]
+    first_row: Any  # as it was given, with any names of its columns
+
+    @abstractmethod
+    def __getitem__(self, rows: Indices) -> Matrix: ...
+
+    @abstractmethod
+    def digest(self) -> str: ...
 
 
 def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool = False) -> Matrix:
@@ -119,11 +134,19 @@ def dense(table: Any) -> Floats:
     return table.toarray() if sp.issparse(table) else table
 
 
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.vstack(parts)
+
+
+def bytes_of(X: Matrix) -> int:
+    return int(X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes)
+
+
 def shift_for(vectors: Matrix, kernel: Kernel) -> Floats | None:
-    """The shift of an imported model, whose training data is gone."""
+    """The shift where the training data isn't at hand."""
     if kernel.kind == Kind.PRECOMPUTED or sp.issparse(vectors):
         return None
-    return kernel.shift(vectors.mean(axis=0), vectors.var(axis=0)) if len(vectors) else np.zeros(vectors.shape[1])
+    return kernel.shift(vectors.mean(0, float), vectors.var(0, float)) if len(vectors) else np.zeros(vectors.shape[1])
 
 
 def for_backend(X: Matrix, backend: Backend) -> Matrix:
@@ -173,14 +196,18 @@ def describe_kernel(
         weight = None
     if columns and weight is not None:
         columns = moments.of_weighted_columns(X, weight)
-    if gamma == "scale":
-        mean, variance = moments.pooled(*columns) if columns else moments.of_sparse_entries(X, weight)
-        with np.errstate(over="ignore", invalid="ignore"):
-            gamma = 1 / (TABLE[kind].scale(X.shape[1], mean, variance) or 1.0)
-    elif gamma == "auto":
-        gamma = 1 / X.shape[1]
+    entries = partial(moments.pooled, *columns) if columns else partial(moments.of_sparse_entries, X, weight)
+    gamma = gamma_for(kind, gamma, X.shape[1], entries)
     kernel = Kernel(kind, float(gamma), float(coef0), int(degree))
     return kernel, kernel.shift(*columns) if columns else None
+
+
+def gamma_for(kind: Kind, gamma: float | str, columns: int, entries: Callable[[], tuple[float, float]]) -> float:
+    """`entries` gives the mean and the variance of all the entries of X."""
+    if gamma == "scale":
+        with np.errstate(over="ignore", invalid="ignore"):
+            return 1 / (TABLE[kind].scale(columns, *entries()) or 1.0)
+    return 1 / columns if gamma == "auto" else float(gamma)
 
 
 def prepared_rows(

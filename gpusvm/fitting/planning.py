@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from traceback import clear_frames
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from gpusvm.backends.arrays import device_selected, is_device_array, on_device_of
 from gpusvm.backends.cells import find_cells
@@ -19,9 +20,12 @@ from gpusvm.backends.rules import WHOLE_SET
 from gpusvm.fitting import inputs
 from gpusvm.fitting.audit import Audit
 from gpusvm.fitting.convexity import has_one_result
+from gpusvm.fitting.host_rows import LEAST_ROWS, HostRows, rows_that_fit
 from gpusvm.fitting.parameters import CommonParameters
 from gpusvm.fitting.request import Training
+from gpusvm.solver.blocks import BlockSolver
 from gpusvm.solver.control import Control
+from gpusvm.solver.problem import Problem, Solution
 from gpusvm.solver.stages import FLOAT64_ROWS
 from gpusvm.solver.waves import Solver
 
@@ -77,16 +81,16 @@ def set_up(
     try:
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
-            backend, budget, room = _divide_memory(settings, X, backend, variables)
-            rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, weight, backend, room))
-            with closing(rows):
-                if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
-                    budget = min(budget, int(BUDGET_SHARE * backend.free_bytes()))
-                place = _shared_places(backend, rows, segment, place)
-                max_steps = None if settings.max_iter == -1 else min(settings.max_iter, 2**62)
-                limits = budget, settings.tol, max_steps, settings.shrinking
+            try:
+                solver, shift = _solver_with_rows(settings, name, X, weight, segment, variables, backend)
+            except MemoryError as error:
+                clear_frames(error.__traceback__)  # They hold memory on the device.
+                if not (capacity := _block_capacity(name, X, backend)):
+                    raise
+                solver, shift = _solver_in_blocks(settings, name, X, weight, segment, capacity, backend)
+            with closing(solver.rows) as rows:
                 audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, backend.name)
-                solver = Solver(backend, rows, segment, *limits, control or Control(), place, audit)
+                solver = replace(solver, control=control or Control(), audit=audit)
                 try:
                     yield Setup(solver, Basis(X, rows.kernel, shift, backend.name))
                 finally:  # A wrong solution may be the cause of another error.
@@ -115,6 +119,69 @@ def basis_of(settings: CommonParameters, X: Matrix, weight: Floats, rows: Counts
     return Basis(X, kernel, shift, backend.name)
 
 
+def with_kernel(settings: CommonParameters, kernel: Kernel) -> Any:
+    """An unfitted estimator that has this kernel on any of the rows."""
+    return type(settings)(
+        **settings.get_params(deep=False) | {"kernel": kernel.kind.name.lower(), "gamma": kernel.gamma}
+    )
+
+
+def limits_of(settings: CommonParameters) -> tuple[float, int | None, bool]:
+    """A `Solver`'s tol, max_steps and shrinking."""
+    return settings.tol, None if settings.max_iter == -1 else min(settings.max_iter, 2**62), settings.shrinking
+
+
+def solved_alone(
+    settings: CommonParameters, X: Matrix, problem: Problem, tol: float, max_steps: int | None, control: Control
+) -> tuple[Solution, bool]:
+    """See `FarRows.solved`."""
+    with set_up(settings, X, np.zeros(X.shape[0], np.int32), problem.row.size, control) as (solver, _):
+        solution = next(replace(solver, tol=tol, max_steps=max_steps).solve([problem]))
+        return solution, getattr(solver.rows, "cells", None) is not None
+
+
+def _solver_with_rows(
+    settings: CommonParameters,
+    name: str,
+    X: Matrix,
+    weight: Floats | None,
+    segment: Indices,
+    variables: int,
+    backend: Backend,
+) -> tuple[Solver, Floats | None]:
+    """With the shift."""
+    backend, budget, room = _divide_memory(settings, X, backend, variables)
+    rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, weight, backend, room))
+    if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
+        budget = min(budget, int(BUDGET_SHARE * backend.free_bytes()))
+    place = _shared_places(backend, rows, segment, place)
+    return Solver(backend, rows, segment, budget, *limits_of(settings), place=place), shift
+
+
+def _block_capacity(name: str, X: Matrix, backend: Backend) -> int:
+    """The rows of a block, or 0 if blocks are no cure."""
+    if backend.on_host or is_device_array(X):
+        return 0
+    backend.release()
+    capacity = rows_that_fit(backend, X, X.shape[0] * 7 // 8, is_square=name == "precomputed")
+    return capacity if capacity >= LEAST_ROWS else 0
+
+
+def _solver_in_blocks(
+    settings: CommonParameters,
+    name: str,
+    X: Matrix,
+    weight: Floats | None,
+    segment: Indices,
+    capacity: int,
+    backend: Backend,
+) -> tuple[Solver, Floats | None]:
+    kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree, weight)
+    solve = partial(solved_alone, with_kernel(settings, kernel).set_params(device=backend.name))
+    rows = HostRows(X, kernel, shift, backend, capacity, solve)
+    return BlockSolver(backend, rows, segment, 0, *limits_of(settings)), shift
+
+
 def _numpy_agrees(settings: CommonParameters, X: Matrix, variables: int) -> bool:
     """Whether NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
     takes_the_same_steps = variables <= WHOLE_SET and X.shape[0] <= FLOAT64_ROWS
@@ -133,7 +200,7 @@ def _prepare(
     order, cells = found
     with device_selected(staged):
         ordered = staged[on_device_of(order, staged)]
-    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - _bytes_of(X) * backend.on_host, cells)
+    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - inputs.bytes_of(X) * backend.on_host, cells)
     place = np.empty_like(order)
     place[order] = np.arange(order.size)
     return rows, shift, place
@@ -149,7 +216,7 @@ def _shared_places(backend: Backend, rows: Rows, segment: Indices, place: Indice
 
 def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indices, Cells] | None:
     host_room = room if backend.on_host or inputs.is_mapped(X) else free_bytes() // 2
-    return find_cells(X, kernel) if _bytes_of(X) <= host_room else None
+    return find_cells(X, kernel) if inputs.bytes_of(X) <= host_room else None
 
 
 def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[Backend, int, int]:
@@ -167,7 +234,7 @@ def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, vari
         )
     room = COPY_SHARE * (free - for_rows - for_problem)
     budget = backend.memory_share * free if settings.cache_size is None else settings.cache_size * 2**20
-    budget = min(budget, BUDGET_SHARE * (free - for_rows - min(room, 3 * _bytes_of(X))))
+    budget = min(budget, BUDGET_SHARE * (free - for_rows - min(room, 3 * inputs.bytes_of(X))))
     # Whoever maps a file wants it left there, so its copies must fit the budget too.
     return backend, int(budget), int(min(room, budget) if inputs.is_mapped(X) and backend.on_host else room)
 
@@ -181,7 +248,3 @@ def _with_threads_that_fit(backend: Backend, X: Matrix, free: int) -> Backend:
     for_each_other = (backend.least_bytes(X) - for_one) / (threads - 1)
     others = int(THREADS_SHARE * max(free - for_one, 0) / max(for_each_other, 1))
     return choose_backend("cpu", min(threads, 1 + others))
-
-
-def _bytes_of(X: Matrix) -> int:
-    return int(X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes)

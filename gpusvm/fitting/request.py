@@ -130,6 +130,9 @@ def checked(svm: Estimator, X: Any, y: Any, sample_weight: Any, groups: Any = No
 
 
 def _training_matrix(svm: Estimator, X: Any) -> Matrix:
+    if isinstance(X, inputs.RemoteMatrix):
+        inputs.checked_matrix(X.first_row, svm, reset=True)
+        return X
     if svm.kernel == "precomputed" and (sp.issparse(X) or arrays.is_sparse(X)):
         raise TypeError("Sparse precomputed kernels are not supported.")
     if callable(svm.kernel):

@@ -46,6 +46,7 @@ class FarRows(Protocol):
 class BlockSolver(Solver):
     """Takes its problems one at a time."""
 
+    backend: Any  # None on a cluster
     rows: Any  # `FarRows`
 
     def bundle_size(self, variables: int) -> int:
@@ -113,7 +114,7 @@ class _Ascent:
                 if is_stuck or failed_certificates > 1:
                     self._precision, idle = np.float64, 0
                     continue
-            size = min(max(size, SIZE_PER_FREE * np.count_nonzero(self._free())), rows.capacity)
+            size = min(max(size, SIZE_PER_FREE * int(self._free().sum())), rows.capacity)
             block = self._select(size)  # 1. the free variables, the worst pair and a sample of the violators
             goal = max(GAP_SHARE * min(gap, first_gap), LEAST_TOL_SHARE * self._tol)
             move, has_cells = self._solve(block, goal)  # 2. their move, on one device

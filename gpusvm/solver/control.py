@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpusvm.backends.protocol import Batch, Floats, Wave
+from gpusvm.backends.protocol import Batch, Floats
 from gpusvm.solver.checkpoint import Checkpoint
 
 

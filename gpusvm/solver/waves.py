@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Matrix, Rows, Wave
+from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Rows, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.loop import converge

@@ -265,7 +265,7 @@ def test_the_search_benchmark_compares_scores(capsys):
 
 
 def test_the_cluster_benchmark_compares_models(capsys):
-    assert main(["cluster", "--rows=300"]) == 0
+    assert main(["cluster", "--rows=300", "--cases=collisions-300k"]) == 0
     assert float(table_rows(capsys.readouterr().out)[-1][-1]) < 0.01
 
 

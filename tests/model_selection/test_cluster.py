@@ -3,16 +3,21 @@
 import os
 import pickle
 import signal
+import sys
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 
 import dask
+import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose
 from sklearn import config_context, get_config
 from sklearn.base import clone
@@ -25,7 +30,8 @@ from sklearn.preprocessing import StandardScaler
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
 from gpusvm.backends.host_memory import free_bytes, supervised_limit
 from gpusvm.model_selection import GridSearchCV, cross_validate, fit
-from gpusvm.model_selection.distributed import one_fit, remote, shares
+from gpusvm.model_selection.distributed import cluster_rows, one_fit, remote
+from tests.optimality import assert_optimal
 from tests.reference import blobs
 from tests.stored import outputs
 
@@ -115,8 +121,7 @@ def assert_same_model(found, expected, rows):
 
 
 @pytest.mark.parametrize(("model", "rows", "target"), FITS, ids=map(str, range(len(FITS))))
-def test_a_fit_on_the_cluster_is_the_local_model(client, model, rows, target, monkeypatch):
-    monkeypatch.setattr(one_fit, "TRIAL_ROWS", 0)
+def test_a_fit_on_the_cluster_is_the_local_model(client, model, rows, target):
     model, weight, prefix = clone(model), np.arange(240) % 7 / 3, "svr__" * hasattr(model, "steps")
     model.set_params(**{prefix + "tol": 1e-7})
     expected = clone(model).fit(rows, target, **{prefix + "sample_weight": weight})
@@ -125,24 +130,18 @@ def test_a_fit_on_the_cluster_is_the_local_model(client, model, rows, target, mo
     assert vars(model).keys() == vars(expected).keys() and repr(model) == repr(expected)
 
 
-def test_shares_keep_to_few_classes_and_are_even():
-    opponents, segment = np.stack(np.triu_indices(40, 1), axis=1), np.arange(4000) % 40
-    groups = shares.divide(opponents, segment, 6, None)
-    assert sorted(np.concatenate(groups)) == list(range(780)) and len(groups) == 6
-    assert max(map(len, groups)) < 1.3 * 130 and np.mean([np.unique(opponents[own]).size for own in groups]) < 30
+def break_once(marker, module=one_fit.__name__, name="_solved"):
+    """Run in a worker: the first of them to call this function dies."""
+    function = getattr(sys.modules[module], name)
 
-
-def break_once(marker):
-    """Run in a worker: the first of them to solve a share dies."""
-    solved = one_fit.Share.solved
-
-    def dying(share):
+    @wraps(function)
+    def dying(*arguments):
         with suppress(FileExistsError):
             marker.mkdir()
             os.kill(os.getpid(), signal.SIGKILL)
-        return solved(share)
+        return function(*arguments)
 
-    one_fit.Share.solved = dying
+    setattr(sys.modules[module], name, dying)
 
 
 def test_a_refit_runs_on_the_cluster_and_survives_a_killed_worker(client, tmp_path):
@@ -170,13 +169,19 @@ def emulate_a_gpu():
     one_fit.machine = one_fit.emulation.__enter__()
 
 
-def test_workers_use_their_own_gpus_where_this_process_has_none():
+def test_workers_use_their_own_gpus_where_this_process_has_none(monkeypatch):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         client.run(emulate_a_gpu)
         rows, labels = ROWS[:60], CLASS[:60] % 4
         model = fit(SVC(device="cuda", tol=1e-7), rows, labels, client=client)
         assert model.device_ == "cuda:0" and all(client.run(uploaded_bytes).values())
+        monkeypatch.setattr(cluster_rows, "LEAST_WORK", 0)
+        monkeypatch.setattr(cluster_rows, "BLOCK_GROWTH", 4)
+        monkeypatch.setattr("gpusvm.solver.blocks.MOSTLY_FREE", 1)
+        spread = fit(SVC(device="cuda"), da.from_array(rows, 20), labels == 0, client=client)
+        assert spread.device_ == "cuda:0"
+    assert_optimal(spread.set_params(device="cpu"), rows, labels == 0)
     assert_same_model(model.set_params(device="cpu"), SVC(tol=1e-7, device="cpu").fit(rows, labels), rows)
 
 
@@ -233,3 +238,136 @@ def test_a_refit_on_the_cluster_heeds_weights_and_groups(client):
     search.fit(rows, labels, sample_weight=weight, groups=groups)
     expected = clone(model).fit(rows, labels, weight, groups).predict_proba(rows)
     assert_allclose(search.predict_proba(rows), expected, atol=1e-4)
+
+
+MANY, SIDE = blobs(1500, 2, columns=3)
+WEIGHT = np.arange(1500) % 7 / 3
+
+
+@pytest.fixture
+def spreading(monkeypatch, client):
+    """Even a small problem is solved in blocks."""
+    client.wait_for_workers(2)
+    monkeypatch.setattr(cluster_rows, "LEAST_WORK", 0)
+    monkeypatch.setattr(cluster_rows, "BLOCK_GROWTH", 10)
+
+
+def tasks_of(client, job):
+    """The workers that ran each kind of task."""
+    with get_task_stream(client) as stream:
+        job()
+    workers = {}
+    for task in stream.data:
+        workers.setdefault(str(task["key"]).split("-")[0], []).append(task["worker"])
+    return workers
+
+
+def assert_workers_are_empty(client):
+    end = time.monotonic() + 60
+    while any(client.run(lambda dask_worker: len(dask_worker.state.tasks)).values()):
+        assert time.monotonic() < end
+        time.sleep(0.02)
+
+
+@pytest.mark.usefixtures("spreading")
+@pytest.mark.parametrize(
+    ("model", "form", "target"),
+    [
+        (SVC(probability=True, random_state=0, class_weight="balanced"), np.asarray, SIDE),
+        (NuSVC(), sp.csr_array, SIDE),
+        (SVR(kernel="poly", coef0=1), lambda X: da.from_array(X, (400, 2)), SIDE),
+        (OneClassSVM(), lambda X: da.from_array(X + 50, 1500), None),
+        (SVC(), lambda X: da.from_array(X, 500).map_blocks(sp.csr_array), np.arange(1500) % 3),
+    ],
+)
+def test_one_problem_on_all_the_workers_is_the_local_model(client, model, form, target):
+    rows = form(MANY)
+    here = rows.compute(scheduler="sync") if hasattr(rows, "compute") else rows
+    expected = clone(model.set_params(tol=1e-6)).fit(here, target, WEIGHT)
+    ran = tasks_of(client, lambda: fit(model, rows, target, WEIGHT, client=client))
+    assert model.kkt_gap_ <= 1e-6 and model._fitted.kernel.gamma == pytest.approx(expected._fitted.kernel.gamma)
+    assert_same_model(model, expected, here)
+    assert vars(model).keys() == vars(expected).keys()
+    assert ("sums" in ran) == (model.intercept_.size == 1)
+    assert_workers_are_empty(client)
+
+
+@pytest.mark.usefixtures("spreading")
+def test_a_folder_of_parquet_files_is_fitted_where_it_is_read(client, tmp_path):
+    table = pd.DataFrame(MANY, columns=list("abc")).assign(kind=np.array(["no", "yes"])[SIDE], weight=WEIGHT)
+    for k, rows in enumerate([slice(0, 700), slice(0, 0), slice(700, None)]):
+        table[rows].to_parquet(tmp_path / f"{k}.parquet")
+    frame, model = dd.read_parquet(tmp_path), SVC(tol=1e-6)
+    ran = tasks_of(client, lambda: fit(model, frame[list("abc")], frame.kind, frame.weight, client=client))
+    assert len(set(ran["sums"])) == 2 and model.feature_names_in_.tolist() == list("abc")
+    assert_same_model(model, SVC(tol=1e-6).fit(table[list("abc")], table.kind, WEIGHT), table[list("abc")])
+
+
+@pytest.mark.usefixtures("spreading")
+def test_one_worker_takes_over_where_most_variables_are_free(client):
+    model = SVC(gamma=50, C=100)
+    ran = tasks_of(client, lambda: fit(model, MANY, SIDE, client=client))
+    assert len(ran["solved"]) == 2 and "sums" not in ran
+    assert_optimal(model, MANY, SIDE)
+
+
+@pytest.mark.usefixtures("spreading")
+@pytest.mark.parametrize("form", [np.asarray, lambda X: da.from_array(X, 400)])
+def test_a_worker_that_is_killed_between_blocks_costs_only_time(client, tmp_path, form):
+    client.run(break_once, tmp_path / "killed", cluster_rows.__name__, "_sums")
+    assert_optimal(fit(SVC(), form(MANY), SIDE, client=client), MANY, SIDE)
+    assert (tmp_path / "killed").exists()
+
+
+@pytest.mark.usefixtures("spreading")
+def test_ctrl_c_leaves_a_checkpoint_and_nothing_on_the_workers(client, tmp_path, monkeypatch, capsys):
+    rows, model = da.from_array(MANY, 400), SVC(checkpoint=tmp_path / "fit", verbose=True)
+    steps = fit(clone(model), rows, SIDE, client=client).n_iter_[0]
+    assert "gap" in capsys.readouterr().err
+    sums, calls = cluster_rows.ClusterRows.sums, iter(range(99))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as held:
+        patch.setattr(
+            cluster_rows.ClusterRows,
+            "sums",
+            lambda *args: signal.raise_signal(signal.SIGINT) if next(calls) == 3 else sums(*args),
+        )
+        fit(model, rows, SIDE, client=client)
+    assert held.traceback and vars(model) == model.get_params()
+    assert_workers_are_empty(client)
+    with pytest.raises(ValueError, match="data"):
+        fit(model, rows + 1, SIDE, client=client)
+    assert_optimal(fit(model, rows, SIDE, client=client), MANY, SIDE)
+    assert model.n_iter_[0] < steps and not (tmp_path / "fit").exists()
+
+
+def test_a_worker_stops_solving_when_the_caller_gives_up(client, monkeypatch):
+    def interrupted(calls):
+        while not any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()):
+            time.sleep(0.02)
+        raise KeyboardInterrupt
+
+    client.wait_for_workers(2)
+    monkeypatch.setattr(remote.Calls, "completed", interrupted)
+    rows = np.random.default_rng(0).normal(size=(400_000, 8))  # With random labels these would take an hour.
+    monkeypatch.setattr(cluster_rows, "LEAST_WORK", np.inf)
+    with pytest.raises(KeyboardInterrupt):
+        fit(SVC(C=100), rows, np.arange(len(rows)) % 2, client=client)
+    assert_workers_are_empty(client)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (SVC(kernel="precomputed"), "precomputed"),
+        (SVC(kernel=linear_kernel), "callable kernel"),
+        (SVC(max_time=5), "max_time"),
+        (SVC(warm_start=True), "warm_start"),
+        (make_pipeline(StandardScaler(), SVC()), "Pipeline"),
+        (SVC(), "In chunk 2 of X.*NaN"),
+    ],
+)
+def test_what_cannot_work_on_a_dask_array_is_refused_by_name(client, model, message):
+    rows = MANY.copy()
+    rows[900, 1] = np.nan
+    with pytest.raises(ValueError, match=message):
+        fit(model, da.from_array(rows, 400), SIDE, client=client)

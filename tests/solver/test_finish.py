@@ -14,9 +14,7 @@ from bench.datasets import bundled
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.backend import CpuBackend
-from gpusvm.backends.cuda import placement
 from gpusvm.backends.cuda import tuning as cuda_tuning
-from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.active_set import ActiveSet
 from gpusvm.solver.finish.attempts import Finish
@@ -26,6 +24,7 @@ from gpusvm.solver.finish.point import CertifiedPoint
 from tests.allocation import MB, allocating_under
 from tests.optimality import assert_optimal
 from tests.reference import blobs, gram, wave
+from tests.tampering import in_blocks
 from tests.threads import leaving_no_thread
 
 METHODS = {
@@ -188,13 +187,12 @@ def test_a_proposal_that_lowers_the_objective_is_discarded(device, size, factor,
     assert not any(attempt["taken"] for attempt in attempts)
 
 
-def test_streamed_rows_are_left_to_smo(gpu, force, attempts, monkeypatch):
+def test_blocks_get_the_finish(gpu, force, attempts, monkeypatch):
     force("active set")
-    monkeypatch.setattr(placement, "staged", lambda device, X, room, use: use(X))
-    monkeypatch.setattr(placement, "place_rows", lambda *args: StreamedRows(*args[:4], "Dense", 32))
+    in_blocks(monkeypatch, 60)
     X, y = blobs(70)
     assert_optimal(SVC(C=100, tol=1e-6, device=gpu).fit(X, y), X, y)
-    assert not attempts
+    assert attempts
 
 
 def test_a_gpu_without_cusolver_is_left_to_smo(emulated, force, attempts, monkeypatch):

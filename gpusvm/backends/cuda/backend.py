@@ -17,13 +17,13 @@ from gpusvm.backends.cuda.expansion import HostModel
 from gpusvm.backends.cuda.parts import new_expansion
 from gpusvm.backends.cuda.steps import state
 from gpusvm.backends.cuda.tuning import SUMMED_COST, WARP
+from gpusvm.backends.cuda.values.bounded_sums import bounded_sums
 from gpusvm.backends.cuda.values.cache import matrix_bytes
 from gpusvm.backends.cuda.values.column_sums import SharedSums, column_sums, sums_bytes
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.moments import column_moments
 from gpusvm.backends.cuda.values.product import Product, spare_sums, values_per_launch
 from gpusvm.backends.cuda.values.rows import DENSE, SPARSE, CudaRows, layouts, resident_bytes
-from gpusvm.backends.cuda.values.bounded_sums import bounded_sums
 from gpusvm.backends.cuda.values.screening import accepts_sums
 from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.host_memory import HOST_SHARE

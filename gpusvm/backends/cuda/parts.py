@@ -12,7 +12,7 @@ from gpusvm.backends.cuda.device.driver import Device, DeviceArray
 from gpusvm.backends.cuda.device.recovery import first_that_fits
 from gpusvm.backends.cuda.expansion import CudaExpansion, HostModel, launch_class_scores, launch_vote, no_doubt
 from gpusvm.backends.cuda.values.lists import Lists
-from gpusvm.backends.cuda.values.rows import CudaRows, layouts, on_device, resident_bytes
+from gpusvm.backends.cuda.values.rows import layouts, on_device, resident_bytes
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Array, Expansion, Matrix, Precision
 

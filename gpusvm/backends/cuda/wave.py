@@ -1,6 +1,5 @@
 """A batch being solved on a GPU. A round's launches are bound once, and queued with no word from the device."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,9 +32,7 @@ from gpusvm.backends.protocol import (
 
 
 class CudaWave:
-    def __init__(
-        self, rows: CudaRows, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1
-    ) -> None:
+    def __init__(self, rows: CudaRows, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> None:
         self.rounds_per_poll = tuning.ROUNDS_PER_POLL
         self.kernel_values = 0
         self._fits = fits

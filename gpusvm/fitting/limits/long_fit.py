@@ -10,6 +10,7 @@ import numpy as np
 from gpusvm.backends import arrays
 from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.functions import Functions
+from gpusvm.fitting.inputs import RemoteMatrix
 from gpusvm.fitting.limits import samples, warm_start
 from gpusvm.fitting.limits.progress import progress_bar
 from gpusvm.fitting.limits.samples import Sample
@@ -88,7 +89,8 @@ def _earlier_functions(svm: Estimator, before: Estimator, training: Training) ->
 
 def _data_of(training: Training) -> tuple[Any, ...]:
     targets = training.request.targets
-    data = arrays.to_host(training.X), targets.y, targets.sample_weight
+    X = training.X.digest() if isinstance(training.X, RemoteMatrix) else arrays.to_host(training.X)
+    data = X, targets.y, targets.sample_weight
     return data if targets.groups is None else (*data, targets.groups)
 
 

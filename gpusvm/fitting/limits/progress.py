@@ -13,8 +13,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from gpusvm.backends.background import Workers
-from gpusvm.backends.protocol import Batch, Floats, Mask, Wave
-from gpusvm.solver.control import Control
+from gpusvm.backends.protocol import Batch, Floats, Mask
+from gpusvm.solver.control import Control, Point
 
 REDRAW_SECONDS = 0.25
 # The share of a wave's time that is over, against the share of those variables that is left. These are typical of the
@@ -79,7 +79,7 @@ class TimeLeft:
         self._start = time.perf_counter()
         self._estimate: tuple[float, float] | None = None  # when it was made, and the seconds left then
 
-    def review(self, wave: Wave, batch: Batch, gap: float, is_certified: bool) -> None:
+    def review(self, wave: Point, batch: Batch, gap: float, is_certified: bool) -> None:
         now = time.perf_counter()
         self.gap = gap
         if batch.offsets is not self._offsets:

@@ -1,46 +1,48 @@
-"""One fit over a Dask cluster. Its functions are independent problems, so each worker takes a share of them."""
+"""One fit over a Dask cluster. Many functions are dealt out to the workers, and a large one is solved in blocks."""
 
-import copy
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn import get_config
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.backends.devices import repeated
-from gpusvm.backends.protocol import Counts, Mask, Matrix
+from gpusvm.backends.protocol import Counts, Matrix
 from gpusvm.fitting.assembly import assembled, warn_unless_converged
 from gpusvm.fitting.fit import fit as fit_by
+from gpusvm.fitting.fit import solved
 from gpusvm.fitting.functions import Functions, renumbered
+from gpusvm.fitting.inputs import shift_for
 from gpusvm.fitting.model import KernelModel
-from gpusvm.fitting.planning import basis_of, set_up
+from gpusvm.fitting.planning import Basis, basis_of, limits_of, set_up, with_kernel
+from gpusvm.fitting.probability import FOLDS
 from gpusvm.fitting.request import Estimator, Request, Training
 from gpusvm.fitting.schemes import Targets
-from gpusvm.model_selection.distributed import shares
+from gpusvm.model_selection.distributed.chunks import Chunks, is_dask
+from gpusvm.model_selection.distributed.cluster_rows import ClusterRows, StopIfCancelled, is_small, on_worker
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
 from gpusvm.model_selection.study import final_step, fits_as_ours, takes_all, unprefixed
+from gpusvm.solver.blocks import BlockSolver
 from gpusvm.solver.control import Control
-
-TRIAL_ROWS = 5 * shares.SAMPLED_ROWS  # On so many, a trial on a sample costs little beside the fit.
-TRIAL_STEPS = 2000
-TRIAL_TOL = 0.1
 
 
 def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Any:
-    """Fit an estimator, with its pairs of classes or its targets spread over a cluster's workers.
+    """Fit an estimator on a cluster's workers, each with its own GPU, or else its own threads.
 
-    The model is that of a local fit, to within `tol`. Each worker gets only the rows that its share needs, and uses
-    its own GPU, or else its own threads. The work of a worker that is lost goes to the others. One function, as for two
-    classes, is solved by one worker. With `max_time`, `checkpoint` or `warm_start` the fit runs in this process.
+    The model is that of a local fit, to within `tol`. Many functions, such as pairs of classes, are dealt out whole.
+    A single large one is spread over all the workers, unless one of them alone is faster. The work of a worker that is
+    lost goes to the others. With `max_time` or `warm_start` the fit runs in this process.
 
     Parameters
     ----------
     estimator : estimator or Pipeline
         One of gpusvm's, or a Pipeline that ends in one, whose other steps are fitted here. It is fitted in place.
-    X, y, sample_weight
-        As for its `fit`.
+    X : array, sparse matrix, or Dask array or data frame
+        A Dask collection's rows stay on the workers. It can't go with a Pipeline's other steps, a precomputed or
+        callable kernel, `max_time` or `warm_start`.
+    y, sample_weight
+        As for the estimator's `fit`, or Dask collections, which are brought to this process.
     client : dask.distributed.Client or None, default=None
         Without one, this is the estimator's own `fit`.
 
@@ -64,16 +66,37 @@ def fit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None, *, cli
 
 def _fit(estimator: Any, X: Any, y: Any, client: Any, **params: Any) -> Any:
     prefix, svm = final_step(estimator)
-    if prefix and len(estimator) > 1:
+    has_head = bool(prefix) and len(estimator) > 1
+    if client is not None:
+        if is_dask(X):
+            _refuse_what_needs_all_rows(svm, has_head)
+        y = client.compute(y).result() if is_dask(y) else y
+        params = {name: client.compute(value).result() if is_dask(value) else value for name, value in params.items()}
+    if has_head:
         head = estimator[:-1]
         X = head.fit_transform(to_host(X), to_host(y))
         estimator.steps = [*head.steps, estimator.steps[-1]]
-    if client is None or svm.max_time or svm.checkpoint or svm.warm_start:
+    if client is None or svm.max_time or svm.warm_start:
         svm.fit(X, y, **params)
-    else:
-        fit_by(svm, to_host(X), y, method=partial(_on_cluster, client), **params)
-        warn_unless_converged(svm)
+        return estimator
+    with closing(Calls(client)) as calls:
+        fit_by(svm, Chunks(calls, X) if is_dask(X) else to_host(X), y, method=partial(_on_cluster, calls), **params)
+    warn_unless_converged(svm)
     return estimator
+
+
+def _refuse_what_needs_all_rows(svm: Estimator, has_head: bool) -> None:
+    svm._validate_params()
+    settings = {
+        "A Pipeline's other steps": has_head,
+        "kernel='precomputed'": svm.kernel == "precomputed",
+        "A callable kernel": callable(svm.kernel),
+        "max_time": svm.max_time,
+        "warm_start": svm.warm_start,
+    }
+    for name, is_set in settings.items():
+        if is_set:
+            raise ValueError(f"{name} can't be used with an X that stays on the workers. Pass X.compute() instead.")
 
 
 def fit_with(estimator: Any, X: Any, y: Any, params: dict[str, Any], client: Any) -> Any:
@@ -85,47 +108,48 @@ def fit_with(estimator: Any, X: Any, y: Any, params: dict[str, Any], client: Any
     return _fit(estimator, X, y, client, **unprefixed(params, prefix))
 
 
-class Share(NamedTuple):
-    svm: Any  # unfitted, with gamma as a number
-    X: Matrix
-    request: Request
-    functions: Counts
+def _on_cluster(calls: Calls, svm: Estimator, training: Training, control: Control) -> KernelModel:
+    X, request = training.X, training.request.with_folds()
+    functions = request.scheme.functions
+    are_many = functions >= len(calls.workers)
+    if not isinstance(X, Chunks):
+        is_given = svm.kernel == "precomputed" or callable(svm.kernel)
+        if are_many or is_given or is_small(X, request.most_variables(request.targets.segment)):
+            if control.checkpoint:  # A worker reports nothing until it has solved its share.
+                return solved(svm, training._replace(request=request), control)
+            basis = basis_of(svm, X, training.weight)
+            found, device = _dealt_out(calls, with_kernel(svm, basis.kernel), X, request)
+            return assembled(svm, found, basis._replace(device=device), training)
+        X = Chunks(calls, X)
+    rows = ClusterRows(X, svm, training.weight)
+    if functions > 1 and are_many and X.shape[0] <= rows.capacity and not control.checkpoint:
+        found, _ = _dealt_out(calls, rows.settings, X, request)
+    else:
+        if control.watcher:
+            control.watcher.expect(X.shape[0], request.all_variables(), FOLDS * request.calibrates)
+        found = request.solve(BlockSolver(None, rows, request.targets.segment, 0, *limits_of(svm), control))
+    model = assembled(svm, found, Basis(training.X, rows.kernel, None, rows.device), training)
+    model.shift = shift_for(model.vectors, model.kernel)
+    return model
 
-    def on_rows(self, rows: Counts, functions: Counts) -> "Share":
-        X = self.X
-        if rows.size < X.shape[0]:
-            X = X[np.ix_(rows, rows)] if self.svm.kernel == "precomputed" else X[rows]
-        return Share(self.svm, X, self.request._replace(targets=self.request.targets.on_rows(rows)), functions)
 
-    def solved(self) -> tuple[Functions, str]:
-        """With the device's name."""
-        request = self.request
-        segment = np.unique(request.targets.segment, return_inverse=True)[1].astype(np.int32)
-        with set_up(self.svm, self.X, segment, request.most_variables(segment)) as (solver, basis):
-            return request.solve(solver, self.functions), basis.device
-
-
-def _on_cluster(client: Any, svm: Estimator, training: Training, control: Control) -> KernelModel:
-    request = training.request.with_folds()
-    segment = request.targets.segment
-    basis = basis_of(svm, training.X, training.weight)
-    kernel = {"kernel": basis.kernel.kind.name.lower(), "gamma": basis.kernel.gamma}
-    settings = type(svm)(**svm.get_params(deep=False) | kernel)
-    whole = Share(settings, training.X, request, np.arange(request.scheme.functions))
+def _dealt_out(calls: Calls, settings: Any, X: Any, request: Request) -> tuple[Functions, str]:
+    """Each worker solves a share of the functions, on the rows that those need. Also gives the first one's device."""
     opponents = request.scheme.segments()
-    trial = partial(_support_on, whole) if segment.size >= TRIAL_ROWS else None
-    with closing(Calls(client)) as calls:
-        groups = shares.divide(opponents, segment, len(calls.workers), trial)
-        rows = [_rows_of(opponents[group], request.targets) for group in groups]
-        for group, own in zip(groups, rows, strict=True):
-            calls.add(_solve, Opaque(whole.on_rows(own, group)))
-        results = _gathered(dict(calls.completed()))
-    parts = [
-        functions._replace(coef=renumbered(functions.coef, own, segment.size))
-        for (functions, _), own in zip(results, rows, strict=True)
-    ]
-    functions = Functions.joined(parts).taken(np.argsort(np.concatenate(groups)))
-    return assembled(svm, functions, basis._replace(device=results[0][1]), training)
+    shares = np.array_split(np.arange(len(opponents)), min(len(calls.workers), len(opponents)))
+    rows = [_rows_of(opponents[share], request.targets) for share in shares]
+    for share, own in zip(shares, rows, strict=True):
+        if isinstance(X, Chunks):
+            part = X.gathered(own.astype(np.int32))
+        elif own.size == X.shape[0]:
+            part = X
+        else:
+            part = X[np.ix_(own, own)] if settings.kernel == "precomputed" else X[own]
+        order = Opaque((request._replace(targets=request.targets.on_rows(own)), share))
+        calls.add(on_worker, _solved, Opaque(settings), part, order)
+    parts, devices = zip(*_gathered(dict(calls.completed())), strict=True)
+    whole = [part._replace(coef=renumbered(part.coef, own, X.shape[0])) for part, own in zip(parts, rows, strict=True)]
+    return Functions.joined(whole), devices[0]
 
 
 def _rows_of(opponents: Counts, targets: Targets) -> Counts:
@@ -135,32 +159,11 @@ def _rows_of(opponents: Counts, targets: Targets) -> Counts:
     return np.flatnonzero(wanted)
 
 
-def _support_on(whole: Share, rows: Counts) -> Mask:
-    """From a rough fit here. It only guides the division, so any failure makes every row count."""
-    svm = copy.copy(whole.svm).set_params(device="cpu", tol=TRIAL_TOL, max_iter=TRIAL_STEPS)
-    targets = whole.request.targets
-    targets = targets._replace(fold=None, weight=np.where(targets.weight > 0, targets.weight, 1))
-    trial = whole._replace(svm=svm, request=whole.request._replace(targets=targets, calibrates=False))
-    try:
-        functions, _ = repeated(trial.on_rows(rows, whole.functions).solved)
-        return functions.coef.toarray() != 0
-    except ValueError:
-        return np.ones((whole.functions.size, rows.size), np.bool_)
-
-
-def _solve(parcel: Opaque) -> tuple[Functions, str]:
-    from distributed import get_worker
-
-    share = parcel.content
-    worker = get_worker()
-    if share.svm.n_jobs is None:
-        share.svm.n_jobs = worker.state.nthreads
-    try:
-        return repeated(share.solved)
-    except Exception as error:
-        cause = f", caused by {error.__cause__!r}" if error.__cause__ else ""
-        error.add_note(f"On the worker {worker.address}: {error!r}{cause}")
-        raise
+def _solved(svm: Any, X: Matrix, order: Opaque) -> tuple[Functions, str]:
+    request, share = order.content
+    segment = np.unique(request.targets.segment, return_inverse=True)[1].astype(np.int32)
+    with set_up(svm, X, segment, request.most_variables(segment), Control(StopIfCancelled())) as (solver, basis):
+        return request.solve(solver, share), basis.device
 
 
 def _gathered(futures: dict[int, Any]) -> list[tuple[Functions, str]]:

@@ -3,7 +3,8 @@
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple
 from uuid import uuid4
@@ -36,14 +37,29 @@ class Calls:
 
     def __init__(self, client: Any) -> None:
         self._client = client
-        self._shared = list[Any]()
+        self._futures = weakref.WeakSet[Any]()
         self._waiting: dict[Any, _Call] = {}
         self.workers = list(client.nthreads()) or [None]  # A cluster may have none yet.
 
     def share(self, value: Any) -> Any:
         """An argument for many calls. Scattered data would die with its workers, but the scheduler keeps a task."""
-        self._shared.append(self._submit(_unwrapped, None, Opaque(value)))
-        return self._shared[-1]
+        return self._submit(_unwrapped, None, Opaque(value))
+
+    def computed(self, delayed: list[Any]) -> list[Any]:
+        futures = self._client.compute(delayed)
+        self._futures.update(futures)
+        return list(futures)
+
+    def task(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A future that other calls may take as an argument."""
+        return self._submit(function, None, *arguments)
+
+    def results(self, function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]], name: str = "") -> list[Any]:
+        """Of calls that Dask places where their data is. The first to fail raises. Dask times each `name` apart."""
+        caller = Opaque((_this_process(), get_config()))
+        name = name or function.__name__
+        futures = [self._submit(_as_if_local, None, caller, function, *own, name=name) for own in arguments]
+        return list(map(_with_warnings, self._client.gather(futures)))
 
     def add(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Left alone, Dask would keep the calls where their data is. So they are dealt out to the workers in turn."""
@@ -64,17 +80,20 @@ class Calls:
                 yield self._waiting.pop(future).number, future
 
     def close(self) -> None:
-        self._client.cancel([*self._shared, *self._waiting])
+        self._client.cancel(list(self._futures))
 
     def _start(self, call: _Call) -> None:
         self._waiting[self._submit(_as_if_local, call.worker, *call.arguments)] = call
 
-    def _submit(self, function: Callable[..., Any], worker: Any, *arguments: Any) -> Any:
+    def _submit(self, function: Callable[..., Any], worker: Any, *arguments: Any, name: str = "") -> Any:
+        key = f"{(name or function.__name__).lstrip('_')}-{uuid4().hex}"
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(
-                function, *arguments, pure=False, workers=worker, allow_other_workers=bool(worker)
+            future = self._client.submit(
+                function, *arguments, key=key, workers=worker, allow_other_workers=bool(worker)
             )
+        self._futures.add(future)
+        return future
 
     def _rescue_stranded(self) -> None:
         """A call that was left with no worker waits for its own to return, but a restarted one has another address."""
@@ -88,7 +107,19 @@ class Calls:
 
 
 def result_of(future: Any) -> Any:
-    result, caught = future.result()
+    return _with_warnings(future.result())
+
+
+def is_cancelled() -> bool:
+    """On a worker: whether the caller has given up on this thread's task. Dask would let it run to its end."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    return worker.state.tasks[worker.get_current_task()].state == "cancelled"
+
+
+def _with_warnings(outcome: tuple[Any, list[Any]]) -> Any:
+    result, caught = outcome
     for message in caught:
         warnings.warn(message, stacklevel=3)
     return result

@@ -20,7 +20,7 @@ from tests.emulator import emulate
 from tests.emulator.errors import CUDADriverError, CUDARuntimeError, OutOfMemoryError
 from tests.grams import points
 from tests.reference import blobs
-from tests.tampering import stream_everything
+from tests.tampering import in_blocks
 from tests.waves import Fit, formulations
 
 X, y = blobs(18, 3)
@@ -69,11 +69,11 @@ def test_the_self_check_survives_the_failure_of_any_allocation(machine):
         assert devices.choose_backend("cuda").name == "cuda:0" and machine.live_bytes == 0
 
 
-def test_a_streamed_fit_survives_the_failure_of_any_allocation(machine, monkeypatch):
-    monkeypatch.setattr("gpusvm.backends.cuda.placement.resident_bytes", lambda X, layout: 1 << 40)
+def test_a_fit_in_blocks_survives_the_failure_of_any_allocation(machine, monkeypatch):
+    in_blocks(monkeypatch)
     for _ in each_failure(machine, "on_allocation", OutOfMemoryError):
         assert SVC(device="cuda").fit(X, y == 0).kkt_gap_ <= 1e-3
-        assert machine.live_bytes == 0 and not machine.timeline.pinned
+        assert machine.live_bytes == 0
 
 
 def test_prediction_survives_the_failure_of_any_allocation(machine):
@@ -101,12 +101,12 @@ def test_a_model_larger_than_the_device_predicts(fresh_devices, where):
         np.testing.assert_allclose(arrays.to_host(expansion.class_scores(rows, 3)), expected[1], atol=1e-9)
 
 
-@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("blocks", [False, True])
 @pytest.mark.parametrize(("hook", "error"), [("on_launch", KeyboardInterrupt), ("on_allocation", ZeroDivisionError)])
-def test_a_held_traceback_holds_no_device_memory(machine, monkeypatch, streamed, hook, error):
+def test_a_held_traceback_holds_no_device_memory(machine, monkeypatch, blocks, hook, error):
     devices.choose_backend("cuda")
-    if streamed:
-        stream_everything(monkeypatch)
+    if blocks:
+        in_blocks(monkeypatch)
     held = []
     for _ in each_failure(machine, hook, error):
         try:
@@ -118,11 +118,11 @@ def test_a_held_traceback_holds_no_device_memory(machine, monkeypatch, streamed,
 
 
 @pytest.mark.filterwarnings("ignore:This model was fitted on cuda")
-@pytest.mark.parametrize("job", ["fit", "streamed fit", "device arrays"])
+@pytest.mark.parametrize("job", ["fit", "fit in blocks", "device arrays"])
 def test_a_kernels_fault_is_a_device_error_whichever_call_reports_it(machine, monkeypatch, job):
     model, there = SVC(device="cuda").fit(X, y == 0), sys.modules["cupy"].asarray(X.astype(np.float16))
-    if job == "streamed fit":
-        stream_everything(monkeypatch)
+    if job == "fit in blocks":
+        in_blocks(monkeypatch)
 
     def run():
         if job != "device arrays":
@@ -234,10 +234,10 @@ def test_cuda_after_a_fork(machine, monkeypatch):
         assert in_a_fork(lambda: model.predict(X).tolist()) == (labels, [DeviceWarning])
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_fits_from_threads_on_their_own_streams_match_lone_fits(machine, monkeypatch, streamed):
-    if streamed:
-        stream_everything(monkeypatch)
+@pytest.mark.parametrize("blocks", [False, True])
+def test_fits_from_threads_on_their_own_streams_match_lone_fits(machine, monkeypatch, blocks):
+    if blocks:
+        in_blocks(monkeypatch)
 
     def fit(C):
         with sys.modules["cupy"].cuda.Stream(non_blocking=C > 2):

@@ -12,14 +12,14 @@ from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.pace import Pacer
 from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.steps.state import State
-from gpusvm.backends.cuda.values.bounded_sums import float32_bound
 from gpusvm.backends.cuda.values import screening, squares
+from gpusvm.backends.cuda.values.bounded_sums import float32_bound
 from gpusvm.backends.cuda.values.library_product import LibraryProduct
 from gpusvm.backends.cuda.values.product import bound_struct, float64_cost
 from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.cuda.values.screening import Method
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask, Precision
-from gpusvm.backends.rounding import NO_ERROR, UNDERFLOW, PassBound, pass_bound
+from gpusvm.backends.rounding import NO_ERROR, UNDERFLOW, PassBound
 from gpusvm.backends.rules import HARMLESS_SHARE
 from gpusvm.backends.sharing import users_of_a_row
 

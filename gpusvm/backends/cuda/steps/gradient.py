@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver
@@ -29,7 +28,7 @@ from gpusvm.backends.cuda.values.rows import DENSE, CudaRows
 from gpusvm.backends.cuda.values.screening import Method
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Indices, Mask, Precision
-from gpusvm.backends.rounding import NO_ERROR, SAMPLED_ROWS, ErrorBound, sampled_rows
+from gpusvm.backends.rounding import NO_ERROR, ErrorBound
 from gpusvm.backends.sharing import SumLists, candidates, unions_of
 
 PROJECT_LANES = 4  # threads a row in linear.cu

@@ -1,6 +1,5 @@
 """Data rows on the device: shifted, padded, in both precisions and with their norms."""
 
-import copy
 import math
 from functools import cached_property
 from typing import Any
@@ -12,7 +11,7 @@ from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
 from gpusvm.backends.kernel import NEAR_PAIR, Kernel, Kind, Term
-from gpusvm.backends.protocol import Cells, Floats, Indices, Matrix, Precision
+from gpusvm.backends.protocol import Cells, Floats, Matrix, Precision
 from gpusvm.backends.rounding import ErrorBound, float32_error
 
 # The layouts of rows.cuh.
