@@ -51,7 +51,7 @@ class ndarray:
         self._gpu.downloaded_bytes += self.nbytes
         return self._view.copy(order)
 
-    def set(self, host, stream=None):
+    def set(self, host):
         if not isinstance(host, np.ndarray) or host.dtype != self.dtype:
             raise TypeError(f"Only a numpy.ndarray of {self.dtype} can be set to this array.")
         if host.shape != self.shape:
@@ -59,9 +59,8 @@ class ndarray:
         if not (self.flags.c_contiguous or self.flags.f_contiguous):
             raise RuntimeError("Cannot set to non-contiguous array")
         self._gpu.call()
-        stream = stream or self._gpu.stream
-        stream.use([self._allocation], "an upload")
-        self._gpu.timeline.note_copy(stream, host, stream is self._gpu.stream)
+        self._gpu.stream.use([self._allocation], "an upload")
+        self._gpu.timeline.note_copy(self._gpu.stream)
         self._gpu.uploaded_bytes += self.nbytes
         self._view[...] = host
 

@@ -32,7 +32,6 @@ class Gpu:
         self.contexts = set()  # the devices that have been selected
         self.integrated = False
         self.nvrtc_version = "13.5.79"
-        self.pinned_pool_flushes = 0
         self.thread = _ThreadState()
         self.timeline = Timeline()
         self.streams = weakref.WeakSet()
@@ -87,9 +86,6 @@ class Gpu:
         if self.late_error and self.pooled[self.thread.device]:
             self.timeline.faults.append("CuPy would print a traceback for each block of the pool")
         self.pooled[self.thread.device] = 0
-
-    def free_pinned_pool(self):
-        self.pinned_pool_flushes += 1
 
 
 class _ThreadState(threading.local):

@@ -10,7 +10,7 @@ from tests.emulator.array import empty, ndarray, operand, store
 from tests.emulator.cublas import cublas_module
 from tests.emulator.gpu import Device
 from tests.emulator.launch import RawModule
-from tests.emulator.streams import Event, Stream
+from tests.emulator.streams import Stream
 
 
 def cupy_module(gpu):
@@ -33,14 +33,6 @@ def cupy_module(gpu):
         array = empty(gpu, shape, dtype, order)
         array.fill(0)
         return array
-
-    def alloc_pinned_memory(size):
-        gpu.call()
-        try:
-            gpu.on_allocation()
-        except MemoryError:
-            raise errors.CUDARuntimeError(2) from None  # which is no MemoryError
-        return gpu.timeline.allocate_pinned(size)
 
     def on_device(function):
         return lambda *args, **kwargs: store(gpu, np.asarray(function(*map(operand, args), **kwargs)))
@@ -66,13 +58,10 @@ def cupy_module(gpu):
             get_limit=lambda: 0,
             free_all_blocks=gpu.free_pool,
         ),
-        get_default_pinned_memory_pool=lambda: SimpleNamespace(free_all_blocks=gpu.free_pinned_pool),
         cuda=SimpleNamespace(
             Device=partial(Device, gpu),
             get_current_stream=lambda: gpu.stream,
             Stream=partial(Stream, gpu),
-            Event=partial(Event, gpu),
-            alloc_pinned_memory=alloc_pinned_memory,
             cublas=cublas_module(gpu),
             compiler=SimpleNamespace(CompileException=errors.CompileException),
             driver=SimpleNamespace(CUDADriverError=errors.CUDADriverError),

@@ -1,10 +1,7 @@
-"""Streams, events and pinned memory. Work is done at once; vector clocks tell whether a GPU would have had to wait.
+"""Streams and events. Work is done at once; vector clocks tell whether a GPU would have had to wait.
 
 A clock maps each stream to how many of its operations are known to have ended.
 """
-
-import ctypes
-import weakref
 
 from tests.emulator.errors import CUDARuntimeError, KernelFault
 
@@ -19,37 +16,14 @@ class Timeline:
 
     def __init__(self):
         self.clock = {}
-        self.copies = []
         self.pageable_copies = []  # (stream, time) of those that may still be reading their source
-        self.pinned = weakref.WeakValueDictionary()  # by address
         self.faults = []  # found where nothing can be raised
 
     def learn(self, clock):
         _merge(self.clock, clock)
         self.pageable_copies = [copy for copy in self.pageable_copies if self.clock.get(copy[0], 0) < copy[1]]
-        copies, self.copies = self.copies, []
-        for copy in copies:
-            stream, time, memory, start, sent = copy
-            if self.clock.get(stream, 0) < time:
-                self.copies.append(copy)
-            elif memory() is None:
-                raise KernelFault("pinned memory was freed while a copy from it might still run")
-            elif ctypes.string_at(start, len(sent)) != sent:
-                raise KernelFault("pinned memory was written while a copy from it might still run")
 
-    def allocate_pinned(self, size):
-        memory = (ctypes.c_char * (1 << (size - 1).bit_length()))()  # rounded up, as by CuPy's pool
-        self.pinned[ctypes.addressof(memory)] = memory
-        return memory
-
-    def note_copy(self, stream, host, is_current):
-        start = host.ctypes.data
-        for address, memory in list(self.pinned.items()):
-            if address <= start < address + len(memory):
-                self.copies.append((stream, stream.clock[stream], weakref.ref(memory), start, host.tobytes()))
-                return
-        if not is_current:
-            raise KernelFault("a copy from pageable memory can't overlap kernels")
+    def note_copy(self, stream):
         self.pageable_copies.append((stream, stream.clock[stream]))
 
     def note_free(self, home, uses):
@@ -99,7 +73,7 @@ class Stream:
 
 
 class Event:
-    def __init__(self, gpu, disable_timing=False):
+    def __init__(self, gpu):
         gpu.call()
         self._gpu, self._device, self.clock = gpu, gpu.thread.device, {}
 
@@ -108,7 +82,3 @@ class Event:
         if stream.device_id != self._device:
             raise CUDARuntimeError(400)  # cudaErrorInvalidResourceHandle
         self.clock = dict(stream.clock)
-
-    def synchronize(self):
-        self._gpu.timeline.learn(self.clock)
-        self._gpu.call()
