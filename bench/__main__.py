@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 
 from bench.commands import (
-    audit,
     catalogue,
     chart,
     cluster,
@@ -13,7 +12,6 @@ from bench.commands import (
     estimate,
     gather,
     gpu,
-    growth,
     large,
     limits,
     native,
@@ -36,14 +34,12 @@ COMMANDS = {
     "search": search,
     "cluster": cluster,
     "start": start,
-    "growth": growth,
     "large": large,
     "limits": limits,
     "gather": gather,
     "gpu": gpu,
     "estimate": estimate,
     "sweep": sweep,
-    "audit": audit,
 }
 
 

@@ -1,13 +1,10 @@
 """NVRTC compiles the CUDA sources, which takes no GPU and no driver."""
 
 import re
-from argparse import Namespace
 
 import pytest
 
-from bench.commands import audit
-from bench.commands.audit import CUPY_OPTIONS, compile_log
-from gpusvm.backends.cuda.device import kernels, loader
+from gpusvm.backends.cuda.device import ahead, kernels, loader
 
 nvrtc = pytest.importorskip("cupy.cuda", reason="NVRTC is reached through CuPy.", exc_type=ImportError).nvrtc
 try:
@@ -22,10 +19,28 @@ FILES = {
 }
 SOURCES = sorted(name for name in FILES if name.endswith(".cu"))
 HOT = ("gram.cu", "subsolve.cu", "sums.cu")
+TILED = ("gram.cu", "sums.cu")
+# The tiles take most of the time. sm_90 and sm_120, between which their source differs, get every instantiation.
+# An older architecture gets one for each layout from the file that is named here, and a dense one from the other.
+SAMPLED = {75: "sums.cu", 80: "gram.cu"}
+
+
+def compile_log(code, options, names=(), headers=None):
+    """What NVRTC says while it compiles these name expressions. An error raises it instead."""
+    with ahead.compiled(nvrtc, code, (*loader.COMPILE_OPTIONS, *options), names, headers) as program:
+        return nvrtc.getProgramLog(program)
 
 
 def instantiations(source):
     return sorted({name for file, name in kernels.catalogue().values() if file == source})
+
+
+def instantiations_for(source, arch):
+    names = instantiations(source)
+    if source not in TILED or arch not in SAMPLED:
+        return names
+    by_layout = {name.split(", ")[1]: name for name in names}  # The last is the largest float32 tile, if there is one.
+    return list(by_layout.values()) if source == SAMPLED[arch] else [by_layout["Dense"]]
 
 
 @pytest.mark.parametrize("arch", [75, 80, 90, 120])
@@ -33,8 +48,8 @@ def instantiations(source):
 def test_every_instantiation_compiles_and_hot_kernels_stay_in_registers(source, arch):
     if arch not in SUPPORTED:
         pytest.skip(f"This NVRTC doesn't know sm_{arch}.")
-    names = instantiations(source)
-    options = (*CUPY_OPTIONS, f"-arch=sm_{arch}", "--ptxas-options=-v")
+    names = instantiations_for(source, arch)
+    options = (*ahead.CUPY_OPTIONS, f"-arch=sm_{arch}", "--ptxas-options=-v")
     log = compile_log(loader.read_source(source), options, names)
     assert "warning" not in log, log
     # Spills, and arrays that are indexed at run time, both go to the stack.
@@ -55,19 +70,3 @@ def test_a_file_compiles_on_its_own(source):
 def test_the_catalogue_lists_every_kernel(source):
     written = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\(", FILES[source])
     assert set(written) == {name.partition("<")[0] for name in instantiations(source)}
-
-
-def test_the_audit_reports_what_ptxas_says(capsys):
-    audit.run(Namespace(only="sums<float, Dense"))
-    rows = [line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines()[2:] if line]
-    assert len(rows) == 2
-    for _, threads, registers, spilled, shared, blocks, occupancy in rows:
-        assert (threads, spilled, blocks, occupancy) == ("256", "0", "2", "25%")
-        assert 64 < int(registers) <= 128 and int(shared.replace(",", "")) > 16384
-
-
-@pytest.mark.parametrize(
-    ("registers", "shared", "threads", "blocks"), [(129, 0, 256, 1), (32, 48 << 10, 256, 4), (16, 0, 32, 32)]
-)
-def test_the_scarcest_resource_bounds_the_resident_blocks(registers, shared, threads, blocks):
-    assert audit.Usage(registers, 0, shared).resident_blocks(threads) == blocks
