@@ -105,7 +105,8 @@ def test_compiled_code_is_kept_outside_the_package(site):
     assert kept.relative_to(site).parts[0] == "__pycache__"
 
 
-def test_a_folder_that_an_earlier_release_left_does_not_hide_an_editable_install(tmp_path):
+def test_a_folder_that_an_earlier_release_left_does_not_hide_an_editable_install(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It may name the checkout.
     tree = copy_tree(tmp_path / "tree")
     code = f"from setuptools import build_meta; build_meta.build_editable({str(tmp_path / 'built')!r})"
     subprocess.run([sys.executable, "-c", code], cwd=tree, check=True)

@@ -15,6 +15,7 @@ from bench.options import positive
 from bench.report import digits, table
 from bench.timing import seconds_of
 
+COMPILE = ["-m", "gpusvm", "compile"]
 PREPARE = """
 import numpy, gpusvm, sklearn.datasets as d
 X, y = d.load_digits(return_X_y=True)
@@ -61,7 +62,7 @@ def run(options: Namespace) -> int:
                     [sys.executable, *words], cwd=Path(folder), env=settings, check=True, capture_output=True, text=True
                 ).stdout
 
-        start(["-m", "gpusvm", "compile"])
+        start(COMPILE)
         start(["-c", PREPARE])
         turn = [partial(start, words, cold) for words in JOBS.values() for cold in (True, False)]
         times = np.min([list(map(seconds_of, turn)) for _ in range(options.repeats)], axis=0).reshape(-1, 2)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -41,19 +42,39 @@ def folder(tmp_path, monkeypatch):
     return code_cache.folders()[0]
 
 
-def test_code_is_compiled_once_and_again_after_damage(folder):
-    out, said = run(folder.parent)
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory):
+    """The cache that the job leaves when it starts from an empty one, and what it prints."""
+    cache = tmp_path_factory.mktemp("first") / "cache"
+    return cache, *run(cache)
+
+
+@pytest.fixture
+def filled(folder, first_run):
+    shutil.copytree(first_run[0], folder.parent)
+    return folder
+
+
+def test_code_is_compiled_once_and_again_after_damage(filled, first_run):
+    _, out, said = first_run
     assert out == "3.0 0" and said.count("is compiling") == 1 and "gpusvm compile" in said
-    assert run(folder.parent) == ("3.0 1", "")
-    (file,) = folder.iterdir()
+    assert run(filled.parent) == ("3.0 1", "")
+    (file,) = filled.iterdir()
     file.write_bytes(file.read_bytes()[:-100] + bytes(100))
-    assert [run(folder.parent)[0] for _ in range(2)] == ["3.0 0", "3.0 1"]
+    assert [run(filled.parent)[0] for _ in range(2)] == ["3.0 0", "3.0 1"]
 
 
-@pytest.mark.parametrize("name", ["_rebuild", "_reduce"])
-def test_without_numbas_private_names_code_is_compiled_and_not_kept(folder, name):
-    job = f"from numba.core.compiler import CompileResult; del CompileResult.{name}" + JOB
-    assert [run(folder.parent, job)[0] for _ in range(2)] == ["3.0 0", "3.0 0"]
+def without(name):
+    return f"from numba.core.compiler import CompileResult; del CompileResult.{name}" + JOB
+
+
+def test_without_numbas_private_name_for_loading_code_it_is_compiled(filled):
+    assert run(filled.parent, without("_rebuild"))[0] == "3.0 0"
+
+
+def test_without_numbas_private_name_for_saving_code_it_is_not_kept(folder):
+    assert run(folder.parent, without("_reduce"))[0] == "3.0 0"
+    assert not list(folder.glob("*"))
 
 
 def test_code_is_compiled_where_numbas_libraries_cant_be_left_unoptimised(folder):
@@ -61,12 +82,12 @@ def test_code_is_compiled_where_numbas_libraries_cant_be_left_unoptimised(folder
     assert run(folder.parent, job)[0] == "3.0 0"
 
 
-def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path):
+def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path, filled):
     tree = copy_tree(tmp_path / "tree")
-    assert run(tmp_path / "cache", cwd=tree)[0] == "3.0 0"
+    assert run(filled.parent, cwd=tree)[0] == "3.0 1"
     simd = tree / "gpusvm/backends/cpu/runtime/simd.py"
     simd.write_text(simd.read_text().replace("address = builder.gep(data, [", "address = data or builder.gep(data, ["))
-    assert run(tmp_path / "cache", cwd=tree)[0] == "1.0 0"
+    assert run(filled.parent, cwd=tree)[0] == "1.0 0"
 
 
 def test_with_nowhere_to_write_it_runs_and_says_so_once(tmp_path):

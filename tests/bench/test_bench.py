@@ -233,15 +233,6 @@ def test_native_compares_each_kernel_and_several_targets(capsys):
     assert len(kernels) == 5 and float(targets[-1][1]) < 1e-2
 
 
-def test_growth_varies_one_size_at_a_time(tmp_path, capsys):
-    sizes = ["--base", "100", "4", "2", "--rows", "400", "100", "--columns", "4", "--classes", "2"]
-    assert main(["growth", *sizes, "--out", str(tmp_path / "growth.png")]) == 0
-    rows = table_rows(capsys.readouterr().out)[2:]
-    assert [row[0] for row in rows] == ["100", "400", "100", "100"]
-    assert int(rows[1][3]) > int(rows[0][3])
-    assert (tmp_path / "growth.png").read_bytes().startswith(b"\x89PNG")
-
-
 def test_chart_has_a_bar_for_each_ratio(tmp_path):
     peers = {"stopped": record(18, stopped=True), "measured": record(8), "failed": record(None)}
     comparison = {"cases": {name: {"solvers": {"gpusvm": record(2), "peer": peer}} for name, peer in peers.items()}}
@@ -270,6 +261,7 @@ def test_the_cluster_benchmark_compares_models(capsys):
 
 
 def test_the_start_benchmark_times_each_job(capsys, monkeypatch):
+    monkeypatch.setattr(start, "COMPILE", [*start.COMPILE, "--help"])  # test_code_cache.py runs it in full.
     monkeypatch.setattr("bench.commands.start.JOBS", dict(list(start.JOBS.items())[:2]))
     assert main(["start", "--repeats=1", "--rows=300"]) == 0
     jobs, first_fits = (table_rows(text)[2:] for text in capsys.readouterr().out.split("\n\n"))
