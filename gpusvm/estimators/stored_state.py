@@ -114,7 +114,10 @@ def _parts(matrix: Any) -> Any:
 
 
 def _matrix(value: Any) -> Any:
-    return (sp.csr_matrix if value[0] else sp.csr_array)(*value[1:]) if isinstance(value, tuple) else value
+    if not isinstance(value, tuple):
+        return value
+    is_matrix, arrays, shape = value
+    return sp.csr_matrix(arrays, shape) if is_matrix else sp.csr_array(arrays, shape)
 
 
 def _from_first_release(state: dict[str, Any]) -> dict[str, Any]:

@@ -69,9 +69,8 @@ def layers_of(model: Any) -> Iterator[Any]:
 
 def steps_of(model: Any) -> list[tuple[Any, Any]]:
     """A pipeline's steps that do something, with their names. Any other model is one step, whose name is None."""
-    return [
-        (name, step) for name, step in getattr(model, "steps", [(None, model)]) if step not in (None, "passthrough")
-    ]
+    steps = getattr(model, "steps", [(None, model)])
+    return [(name, step) for name, step in steps if step not in (None, "passthrough")]
 
 
 def split_threshold(model: Any) -> tuple[Any, Threshold | None]:

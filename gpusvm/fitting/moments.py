@@ -1,5 +1,8 @@
 """Means and variances of X, for gamma="scale" and the shift. A row of weight w counts as w equal rows."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
 from gpusvm.backends.arrays import device_selected, on_device_of, to_host
@@ -29,9 +32,9 @@ def of_weighted_columns(X: Matrix, weight: Floats) -> tuple[Floats, Floats]:
 @np.errstate(over="ignore", invalid="ignore")
 def pooled(means: Floats, variances: Floats, weight: Floats | None = None) -> tuple[float, float]:
     """The mean and variance of all the entries, from those of the columns or of the rows."""
+    average: Any = np.ndarray.mean if weight is None else partial(np.average, weights=weight)  # The first is quicker.
     offsets = means - means[0 if weight is None else weight.argmax()]  # so that a constant has no variance at all
-    between = np.average((offsets - np.average(offsets, weights=weight)) ** 2, weights=weight)
-    return np.average(means, weights=weight), np.average(variances, weights=weight) + between
+    return average(means), average(variances) + average((offsets - average(offsets)) ** 2)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -120,3 +120,17 @@ def test_another_files_draft_must_be_a_day_old(tmp_path):
         os.utime(tmp_path / name, (time.time() - 3600 * age,) * 2)
     journal(tmp_path / "state", 1)
     assert sorted(os.listdir(tmp_path)) == [".gpusvm-ba9876543210.tmp", ".gpusvm-notes.tmp", "state"]
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_search_with_a_function_scores_one_fit_again_and_resumes_even_if_scores_vary(noise, tmp_path, monkeypatch):
+    calls = []
+
+    def scorer(model, X, y):
+        calls.append(1)
+        return {"accuracy": model.score(X, y) + noise * len(calls)}
+
+    monkeypatch.setattr(Journal, "remove", lambda self: None)
+    search = GridSearchCV(SVC(), {"C": [8, 1]}, scoring=scorer, refit=False, cv=3, checkpoint=tmp_path / "state")
+    first, second = (search.fit(X, X[:, 0] > 0).cv_results_["mean_test_accuracy"].tolist() for _ in range(2))
+    assert first == second and len(calls) == 6 + 1 + noise
