@@ -130,7 +130,7 @@ def choose_backend(
         return gpu
     if n_jobs == 0:
         raise ValueError("n_jobs must not be 0: give a number of threads, or None for every core.")
-    if suits_numpy():
+    if not _cold_start.is_over and suits_numpy():
         return PlainBackend(_cold_start)
     from gpusvm.backends.cpu.backend import CpuBackend
 

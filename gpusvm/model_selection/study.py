@@ -5,7 +5,6 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from sklearn.pipeline import Pipeline
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.devices import repeated
+from gpusvm.backends.errors import GpuDistrustedError
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.fitting.convexity import has_one_result
@@ -88,15 +88,23 @@ class Study:
         return list(groups.values())
 
     def run(self, fits: PathFits, record: Callable[[Outcome], None]) -> None:
-        """If the back end withdraws, every fit is recorded again, and the later outcome counts."""
-        repeated(partial(self._run, fits, record))
-
-    def _run(self, fits: PathFits, record: Callable[[Outcome], None]) -> None:
         """A fit's time is the time since the outcome before it, so a batch's time falls on its first fold."""
-        clock = time.perf_counter()
-        for candidate, number, model, values in self._fits(fits):
-            record((candidate, number, self._scored(model, fits.splits[number], values, time.perf_counter() - clock)))
+        done: set[tuple[int, int]] = set()
+
+        def attempt() -> None:
             clock = time.perf_counter()
+            try:
+                for candidate, number, model, values in self._fits(fits):
+                    if (candidate, number) not in done:
+                        outcome = self._scored(model, fits.splits[number], values, time.perf_counter() - clock)
+                        record((candidate, number, outcome))
+                        done.add((candidate, number))
+                    clock = time.perf_counter()
+            except GpuDistrustedError:  # The next attempt's outcomes replace those given so far.
+                done.clear()
+                raise
+
+        repeated(attempt)
 
     def _fits(self, fits: PathFits) -> Iterator[Fitted]:
         """Each one's `step` is its candidate's number."""
