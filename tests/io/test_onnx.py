@@ -130,7 +130,7 @@ def test_export_holds_a_tables_preparation(flags):
 def test_export_holds_a_threshold(model, label):
     truth = 2 * (y % 2) - 1
     model = make_pipeline(StandardScaler(), clone(model)).fit(X, truth)
-    cut = choose_threshold(model, X, truth, "sensitivity", at_least=1, pos_label=label)
+    cut = choose_threshold(model, X, truth, "sensitivity", at_least=1, pos_label=label, cv="prefit")
     save(cut, "model")
     assert main(["export", "--double", "model", "model.onnx"]) == 0
     assert_array_equal(run("model.onnx", X)[0].ravel(), cut.predict(X))
