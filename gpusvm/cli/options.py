@@ -123,7 +123,7 @@ class Fitting:
     degree: Annotated[int, flag("-d --degree", "N", "Of the polynomial kernel.", min=0)] = 3
     coef0: Annotated[float, flag("-r --coef0", "X", "The constant in the poly and sigmoid kernels.")] = 0.0
     cache_size: Annotated[
-        float | None, flag("-m --cache-size", "MB", "Kernel cache. By default 25% of the free memory, 85% on a GPU.")
+        float | None, flag("-m --cache-size", "MB", "Kernel cache. By default a share of the free memory.")
     ] = None
     tol: Annotated[float, flag("-e --tol", "X", "The largest violation of optimality that may remain.")] = 0.001
     shrinking: Annotated[int, switch("-h --shrinking", "Set aside the variables that have settled.")] = 1
