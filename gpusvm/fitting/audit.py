@@ -16,6 +16,7 @@ from gpusvm.backends.kernel import NEAR_PAIR, Kind
 from gpusvm.backends.numpy_values import kernel_values
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
 from gpusvm.fitting.inputs import host_rows
+from gpusvm.solver.blocks import FarRows
 from gpusvm.solver.problem import Solution
 
 SAMPLED = 2  # variables of each kind: free, on a bound other than 0, and at 0
@@ -29,7 +30,7 @@ class Audit:
     """Raises DeviceError on a wrong solution. The gradients are checked on another thread, until `wait` is called."""
 
     X: Matrix
-    rows: Rows
+    rows: Rows | FarRows
     shift: Floats | None
     tol: float
     device: str

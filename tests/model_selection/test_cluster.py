@@ -27,7 +27,7 @@ from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from gpusvm import SVC, SVR, NuSVC, OneClassSVM
+from gpusvm import SVC, SVR, DeviceError, NuSVC, OneClassSVM
 from gpusvm.backends.host_memory import free_bytes, supervised_limit
 from gpusvm.model_selection import GridSearchCV, cross_validate, fit
 from gpusvm.model_selection.distributed import cluster_rows, one_fit, remote
@@ -181,6 +181,10 @@ def test_workers_use_their_own_gpus_where_this_process_has_none(monkeypatch):
         monkeypatch.setattr("gpusvm.solver.blocks.MOSTLY_FREE", 1)
         spread = fit(SVC(device="cuda"), da.from_array(rows, 20), labels == 0, client=client)
         assert spread.device_ == "cuda:0"
+        sums = cluster_rows.ClusterRows.sums
+        monkeypatch.setattr(cluster_rows.ClusterRows, "sums", lambda *args: np.multiply(sums(*args), 1.01))
+        with pytest.raises(DeviceError, match="failed its check on the host"):
+            fit(SVC(device="cuda"), da.from_array(rows, 20), labels == 0, client=client)
     assert_optimal(spread.set_params(device="cpu"), rows, labels == 0)
     assert_same_model(model.set_params(device="cpu"), SVC(tol=1e-7, device="cpu").fit(rows, labels), rows)
 

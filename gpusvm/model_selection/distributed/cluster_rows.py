@@ -40,7 +40,7 @@ class ClusterRows:
         norms, capacities, devices = zip(*found, strict=True)
         self.largest_norm = max(norms)
         self.capacity: int = min(capacities)
-        self.device = devices[0]
+        self.device = max(devices)  # a GPU, if any worker has one
         if self.capacity < min(host_rows.LEAST_ROWS, chunks.shape[0]):
             raise MemoryError("A worker has no memory left for a fit. Add workers, or raise their memory_limit.")
 

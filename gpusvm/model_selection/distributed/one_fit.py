@@ -10,6 +10,7 @@ from sklearn import get_config
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Counts, Matrix
 from gpusvm.fitting.assembly import assembled, warn_unless_converged
+from gpusvm.fitting.audit import Audit
 from gpusvm.fitting.fit import fit as fit_by
 from gpusvm.fitting.fit import solved
 from gpusvm.fitting.functions import Functions, renumbered
@@ -127,7 +128,10 @@ def _on_cluster(calls: Calls, svm: Estimator, training: Training, control: Contr
     else:
         if control.watcher:
             control.watcher.expect(X.shape[0], request.all_variables(), FOLDS * request.calibrates)
-        found = request.solve(BlockSolver(None, rows, request.targets.segment, 0, *limits_of(svm), control))
+        audit = None if rows.device == "cpu" else Audit(X, rows, None, svm.tol, rows.device)
+        solver = BlockSolver(None, rows, request.targets.segment, 0, *limits_of(svm), control, audit=audit)
+        found = request.solve(solver)
+        solver.confirm()
     model = assembled(svm, found, Basis(training.X, rows.kernel, None, rows.device), training)
     model.shift = shift_for(model.vectors, model.kernel)
     return model

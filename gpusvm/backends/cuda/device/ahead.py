@@ -18,7 +18,7 @@ from gpusvm.backends.errors import DeviceError
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # what CuPy adds to ours
 
 
-class Job(NamedTuple):
+class Program(NamedTuple):
     code: str
     template: str | None  # the instantiation that is wanted, if any
     options: tuple[str, ...]
@@ -48,7 +48,7 @@ def compiler_fault(nvrtc: Any, capability: int) -> str | None:
     )
 
 
-def build(cupy: Any, job: Job) -> None:
+def build(cupy: Any, job: Program) -> None:
     """Put the template's symbol and the machine code in the cache."""
     nvrtc = cupy.cuda.nvrtc
     if code_cache.read(job.file(nvrtc)):
@@ -79,7 +79,7 @@ def compiled(
         nvrtc.destroyProgram(program)
 
 
-def built(cupy: Any, job: Job, names: list[str]) -> list[Any] | None:
+def built(cupy: Any, job: Program, names: list[str]) -> list[Any] | None:
     """These kernels on the current device, or None."""
     if not (content := code_cache.read(job.file(cupy.cuda.nvrtc))):
         return None

@@ -80,4 +80,4 @@ def build_all(capability: int) -> None:
             f"Compute capability {capability} is unknown to this NVRTC, which has {', '.join(map(str, known))}."
         )
     for source, template in {loader.Unit.of(*entry) for entry in catalogue().values()}:
-        ahead.build(cupy, ahead.Job(loader.read_source(source), template, loader.COMPILE_OPTIONS, capability))
+        ahead.build(cupy, ahead.Program(loader.read_source(source), template, loader.COMPILE_OPTIONS, capability))

@@ -78,7 +78,7 @@ class Loader:
 
     def _load(self, unit: Unit, names: list[str], cores: Semaphore) -> None:
         cupy = self._cupy
-        job = ahead.Job(read_source(unit.source), unit.template, COMPILE_OPTIONS, self._capability)
+        job = ahead.Program(read_source(unit.source), unit.template, COMPILE_OPTIONS, self._capability)
         with cores, self._selected():
             if unit.template and self._must_keep_templates():
                 ahead.build(cupy, job)
@@ -89,7 +89,7 @@ class Loader:
         version = tuple(map(int, self._cupy.__version__.split(".")[:2]))
         return version < CACHING_CUPY and self._capability in self._cupy.cuda.nvrtc.getSupportedArchs()
 
-    def _compiled(self, job: ahead.Job, unit: Unit, names: list[str]) -> list[RawKernel]:
+    def _compiled(self, job: ahead.Program, unit: Unit, names: list[str]) -> list[RawKernel]:
         expressions = (unit.template,) if unit.template else None
         module = self._cupy.RawModule(code=job.code, options=job.options, name_expressions=expressions)
         try:
@@ -130,5 +130,5 @@ def _read_file(file: str) -> str:
 
 @functools.cache
 def _kernel_table(cupy: Any, index: int) -> dict[Entry, RawKernel]:
-    """A device's compiled kernels. The module is part of the key because the tests swap in a stand-in."""
+    """A device's compiled kernels. The module is part of the key because the tests replace it."""
     return {}

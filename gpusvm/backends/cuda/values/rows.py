@@ -218,7 +218,8 @@ class CudaRows(RowBuffers):
         device = self.device
         step = max(tuning.PIECE_BYTES // (8 * max(self.width, 1)), 1)
         self.allocate(self.count, 0)
-        shift = device.upload(np.zeros(X.shape[1]) if shift is None else shift) if self.layout == DENSE else None
+        if self.layout == DENSE:
+            shift = device.upload(np.zeros(X.shape[1]) if shift is None else shift)
         for first in range(0, self.count, step):
             piece = X[first : first + step]
             count = min(step, self.count - first)
