@@ -192,14 +192,14 @@ def test_gpu_kernels_are_built_without_a_gpu_and_loaded_by_their_symbols(folder,
     stand_in = SimpleNamespace(
         cuda=SimpleNamespace(Module=lambda: module, driver=cupy.cuda.driver, nvrtc=cupy.cuda.nvrtc)
     )
-    job = ahead.Job(loader.read_source(source), name, loader.COMPILE_OPTIONS, 90)
-    (symbol,) = ahead.built(stand_in, job, [name])
+    program = ahead.Program(loader.read_source(source), name, loader.COMPILE_OPTIONS, 90)
+    (symbol,) = ahead.built(stand_in, program, [name])
     assert symbol.startswith("_Z7combineIf") and loaded[0].startswith(b"\x7fELF") and symbol.encode() in loaded[0]
-    for other in (job._replace(capability=80), job._replace(code=job.code + " ")):
+    for other in (program._replace(capability=80), program._replace(code=program.code + " ")):
         assert ahead.built(stand_in, other, [name]) is None
     assert ahead.nvrtc_version(cupy.cuda.nvrtc) == tuple(map(int, version("nvidia-cuda-nvrtc").split(".")))
     monkeypatch.setattr(ahead, "nvrtc_version", lambda nvrtc: (99, 0, 1))
-    assert ahead.built(stand_in, job, [name]) is None
+    assert ahead.built(stand_in, program, [name]) is None
 
 
 def test_templates_are_compiled_once_under_a_cupy_that_doesnt_cache_them(folder):
