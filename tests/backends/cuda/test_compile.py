@@ -20,8 +20,8 @@ FILES = {
 SOURCES = sorted(name for name in FILES if name.endswith(".cu"))
 HOT = ("gram.cu", "subsolve.cu", "sums.cu")
 TILED = ("gram.cu", "sums.cu")
-# The tiles take most of the time. sm_90 and sm_120, between which their source differs, get every instantiation.
-# An older architecture gets one for each layout from the file that is named here, and a dense one from the other.
+# The tiles take most of the time, and only sm_90 gets every instantiation. sm_120 gets the 8 × 8 tiles, whose source
+# differs there. The others get one for each layout from the file that is named here, and a dense one from the other.
 SAMPLED = {75: "sums.cu", 80: "gram.cu"}
 
 
@@ -37,15 +37,17 @@ def instantiations(source):
 
 def instantiations_for(source, arch):
     names = instantiations(source)
-    if source not in TILED or arch not in SAMPLED:
+    if source not in TILED or arch == 90:
         return names
+    if arch == 120:
+        return [name for name in names if name.split(", ")[2] == "8"]
     by_layout = {name.split(", ")[1]: name for name in names}  # The last is the largest float32 tile, if there is one.
     return list(by_layout.values()) if source == SAMPLED[arch] else [by_layout["Dense"]]
 
 
 @pytest.mark.parametrize("arch", [75, 80, 90, 120])
 @pytest.mark.parametrize("source", SOURCES)
-def test_every_instantiation_compiles_and_hot_kernels_stay_in_registers(source, arch):
+def test_the_kernels_compile_and_hot_ones_stay_in_registers(source, arch):
     if arch not in SUPPORTED:
         pytest.skip(f"This NVRTC doesn't know sm_{arch}.")
     names = instantiations_for(source, arch)
