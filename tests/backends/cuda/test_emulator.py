@@ -121,8 +121,9 @@ def test_device_arrays_do_not_mix_with_host_arrays(gpu, misuse):
 
 
 def test_an_array_is_only_computed_with_on_its_own_device():
-    with emulate(devices=2):
+    with emulate(devices=2) as gpu:
         array = driver.Device(1).upload(np.ones(3))
+        gpu.select(0)  # The driver goes back only to a device that is in use.
         with pytest.raises(ValueError, match="different from the current device"):
             array.astype(np.float32)
         with array.device:
