@@ -1,8 +1,9 @@
-"""The heuristics that the back ends share. They decide a fit's speed, never its answer."""
+"""The rules that the back ends share. The heuristics among them decide a fit's speed, never its answer."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpusvm.backends.protocol import Counts
+from gpusvm.backends.protocol import Counts, Floats, Mask
 
 # The sub-solver stops when its gap falls to this share of what it was (a GPU has its own) ...
 LOCAL_GAP_SHARE = 0.1
@@ -50,3 +51,10 @@ def most_sets(in_all: int, offsets: Counts, set_size: int, spare_blocks: int) ->
     problems = offsets.size - 1
     largest = int(np.diff(offsets).max())
     return max(1, min(in_all // problems, -(-largest // set_size), 1 + spare_blocks // problems))
+
+
+def gap_ends(gradient: Floats, rises: Mask, falls: Mask, group: NDArray[np.int8]) -> tuple[Floats, Floats]:
+    """The two groups' tops, and their bottoms. Each problem's variables lie along the last axis."""
+    member = np.equal.outer([0, 1], group)
+    top = np.where(member & rises, gradient, -np.inf).max(axis=-1)
+    return top, np.where(member & falls, gradient, np.inf).min(axis=-1)

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 
 from gpusvm.backends.protocol import Batch, Wave
-from gpusvm.solver.balance import Balance
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.attempts import Finish
-from gpusvm.solver.sets import SetCounts
-from gpusvm.solver.shrinking import Shrinking
+from gpusvm.solver.policy import Policy
 from gpusvm.solver.stages import Stages
 
 
@@ -22,16 +20,13 @@ def converge(
 ) -> None:
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
     warm = bool(batch.anchor_beta.any())
-    balance = Balance(wave, batch.row.size)
-    sets = SetCounts(wave, balance, stages.steps.size)
+    policy = Policy(wave, batch.row.size, stages.goal, shrinking)
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
         wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
         wave.certify(stages.unfinished, stages.far)
     while stages.unfinished.any():
         wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
-        balance.begin()
-        sets.apply()
-        shrinker = Shrinking(wave, balance, shrinking, warm, stages.goal)
+        policy.begin(warm)
         while True:
             for _ in range(wave.rounds_per_poll):
                 wave.select()  # 1. the worst violators from both ends, in one working set or several
@@ -39,19 +34,17 @@ def converge(
                 wave.subsolve()  # 3. SMO on each set alone
                 wave.update()  # 4. the gradient, from the variables that changed
                 wave.join()  # 5. a line search along the sets' joint move
-                shrinker.after_round()  # 6. set aside those that have settled on a bound
+                policy.after_round()  # 6. set aside those that have settled on a bound
             progress = wave.poll()
             stages.steps = progress.steps
-            balance.review(progress)
-            sets.review(progress)
-            shrinker.review(progress)
+            policy.review(progress)
             between_rounds()
             control.report(wave, batch, progress.gap)
             wave.stop_at(control.deadline)
             if stages.outgrows_float32(wave):
                 wave.resume(progress.running, stages.goal, stages.step_limit, stages.precision)
                 wave.certify(stages.unfinished, 0.0)  # which clears g of float32's rounding
-            finish.review(wave, progress, balance.step_seconds)  # 7. Newton steps, where SMO crawls
+            finish.review(wave, progress, policy.step_seconds)  # 7. Newton steps, where SMO crawls
             if not progress.running.any():
                 break
             control.check_time()

@@ -14,7 +14,7 @@ from gpusvm.backends.cpu import algebra as cpu_algebra
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.solver.finish.face import Face
-from gpusvm.solver.finish.low_rank import low_rank_factor
+from gpusvm.solver.finish.interior import low_rank_factor
 from gpusvm.solver.finish.single_problem import SingleProblem
 from tests.reference import gram
 from tests.threads import blas_thread_counts

@@ -1,6 +1,5 @@
 """Several working sets a round for one problem: how they are dealt, joined and counted."""
 
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
@@ -12,16 +11,13 @@ from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.cuda.wave import CudaWave
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Cells, Certificate, Progress, RoundCosts
-from gpusvm.solver.balance import Balance
-from gpusvm.solver.sets import FIRST_SETS, TRIAL_ROUNDS, SetCounts
-from gpusvm.solver.shrinking import INTERVAL, Shrinking
+from gpusvm.solver.policy import FIRST_SETS, SHRINK_INTERVAL, TRIAL_ROUNDS, Policy
 from tests.emulator import ORDERS, emulate
 from tests.grams import each_precision
 from tests.waves import SMALL_SET, TARGET, Fit, formulations
 
 SETS, ROWS = 4, 400
 NAMES = ["hinge", "two groups", "pinned", "twins in two groups"]
-DEAR = SimpleNamespace(ratio=np.inf)  # a balance in which the update is all that costs
 pytestmark = pytest.mark.usefixtures("small_sets")
 
 
@@ -158,16 +154,23 @@ def test_the_number_of_cpu_threads_changes_no_bit(waves, monkeypatch, columns):
     assert waves[-1].joins[0] > 0
 
 
+def policy_of(wave):
+    policy = Policy(wave, 10_000, np.array([TARGET]), shrinking=True)
+    policy.begin(warm=False)
+    return policy
+
+
 def progress_of(joins=0, short=0, gap=1.0):
     return Progress(*(np.array([value]) for value in (True, gap, 0, 0, joins, short)))
 
 
 def test_the_number_of_sets_follows_the_share_of_short_joins():
     given = []
-    wave = SimpleNamespace(most_sets=2 * FIRST_SETS + 1, sets_are_local=True, divide=lambda n: given.append(n[0]))
-    counts = SetCounts(wave, DEAR, 1)
+    wave = Mock(most_sets=2 * FIRST_SETS + 1, sets_are_local=True, costs=None, divide=lambda n: given.append(n[0]))
+    policy = policy_of(wave)
+    given.clear()
     for trials, short in [(0.5, 0), (1, 0), (2, 0), (3, 4), (4, 4), (5, 4)]:
-        counts.review(progress_of(int(trials * TRIAL_ROUNDS), short))
+        policy.review(progress_of(int(trials * TRIAL_ROUNDS), short))
     # After the failure, a trial takes twice as long.
     assert given == [FIRST_SETS, 2 * FIRST_SETS, 2 * FIRST_SETS + 1, FIRST_SETS + 1, FIRST_SETS + 1, 2 * FIRST_SETS + 1]
 
@@ -180,12 +183,12 @@ def test_shrinking_is_undone_once_the_gap_has_fallen_far(most_sets, expected):
         undone.append(gap)
         return Certificate(np.array([gap]), np.zeros(1))
 
-    wave = SimpleNamespace(most_sets=most_sets, certify=certify, shrink=lambda: None)
-    shrinking = Shrinking(wave, DEAR, True, False, np.array([TARGET]))
+    wave = Mock(most_sets=most_sets, costs=None, certify=certify)
+    policy = policy_of(wave)
     for gap in (2.0, 0.5, 0.05, 0.01, 0.001):  # The last is too near the end to be worth it.
-        for _ in range(INTERVAL):
-            shrinking.after_round()
-        shrinking.review(progress_of(gap=gap))
+        for _ in range(SHRINK_INTERVAL):
+            policy.after_round()
+        policy.review(progress_of(gap=gap))
     assert undone == expected
 
 
@@ -204,12 +207,9 @@ def test_a_lone_set_follows_a_shortened_move(gpu):
 @pytest.mark.parametrize(("value_seconds", "shrinks", "sets"), [(1e-12, 0, FIRST_SETS), (1e-6, 1, 1)])
 def test_cheap_updates_buy_sets_and_dear_ones_are_shrunk(value_seconds, shrinks, sets):
     wave = Mock(most_sets=8, sets_are_local=False, costs=RoundCosts(1e-4, 1e-6, value_seconds, 100))
-    balance = Balance(wave, variables=10_000)
-    balance.begin()
-    SetCounts(wave, balance, 1).apply()
-    shrinking = Shrinking(wave, balance, True, False, np.array([TARGET]))
-    for _ in range(INTERVAL):
-        shrinking.after_round()
+    policy = policy_of(wave)
+    for _ in range(SHRINK_INTERVAL):
+        policy.after_round()
     assert wave.shrink.call_count == shrinks and wave.divide.call_args[0][0].tolist() == [sets]
 
 

@@ -19,10 +19,9 @@ from gpusvm.backends.cuda import tuning as cuda_tuning
 from gpusvm.backends.cuda.streamed_rows import StreamedRows
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.active_set import ActiveSet
-from gpusvm.solver.finish.attempts import Finish
+from gpusvm.solver.finish.attempts import CertifiedPoint, Finish
 from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.forecast import Allowance, Forecast
-from gpusvm.solver.finish.point import CertifiedPoint
 from tests.allocation import MB, allocating_under
 from tests.optimality import assert_optimal
 from tests.reference import blobs, gram, wave
@@ -31,7 +30,6 @@ from tests.threads import leaving_no_thread
 METHODS = {
     "low rank": Allowance(rank=400),
     "active set": Allowance(face=400, work=np.inf),
-    "subset": Allowance(face=1, subset=400),
 }
 MODELS = [
     SVC(C=100),

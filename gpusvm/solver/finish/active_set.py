@@ -12,7 +12,10 @@ import numpy as np
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Precision, Rows
 from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.single_problem import SingleProblem
-from gpusvm.solver.finish.slopes import Slopes
+
+# The watched variables are those closest to violating: so many for each that is unsettled, and so many more.
+WATCHED_SHARE = 1.5
+WATCHED_EXTRA = 100
 
 # After so many iterations no variable is freed, and so many more may go into reaching a point inside the box.
 MOST_ITERATIONS = 40
@@ -27,6 +30,49 @@ LEAST_DAMPING = {np.float32: 1e-5, np.float64: 1e-14}
 # A factor is made anew if δ should be so many times what it holds, or if the gap on one face falls by less than that.
 STALE = 3
 SLOW_DAMPING_FALL = 0.01  # in the second case
+
+
+class Slopes:
+    """g less its group's level. It follows each move on the watched variables, and the others catch up at `refresh`."""
+
+    def __init__(self, algebra: Algebra, problem: SingleProblem, beta: Floats, gradient: Floats) -> None:
+        self._algebra = algebra
+        self._problem = problem
+        self.values = problem.slope(beta, gradient)
+        self._pending = np.zeros(beta.size)  # the move that the others haven't seen
+        self._choose(beta)
+
+    def follow(self, moved: Counts, step: Floats, precision: Precision) -> None:
+        self.values[self._watched] -= self._algebra.product(self._part.row, self._problem.row[moved], step, precision)
+        self.values[moved] -= self._problem.diagonal[moved] * step
+        self._pending[moved] += step
+
+    def refresh(self, beta: Floats, precision: Precision) -> None:
+        row = self._problem.row
+        moved = np.flatnonzero(self._pending)
+        rows, of_variable = np.unique(row[self._others], return_inverse=True)
+        change = self._algebra.product(rows, row[moved], self._pending[moved], precision)
+        self.values[self._others] -= change[of_variable]
+        self._pending[:] = 0
+        self._choose(beta)
+
+    def gap(self, beta: Floats) -> float:
+        """Among the watched variables."""
+        return self._part.gap(beta[self._watched], self.values[self._watched])
+
+    def unsettled(self, beta: Floats) -> Counts:
+        return self._watched[self._part.unsettled(beta[self._watched], self.values[self._watched])]
+
+    def _choose(self, beta: Floats) -> None:
+        problem = self._problem
+        count = int(WATCHED_SHARE * problem.unsettled(beta, self.values).size) + WATCHED_EXTRA
+        count = min(count, beta.size)
+        outside = (beta < problem.lower) | (beta > problem.upper)
+        violation = np.where(outside, np.inf, problem.violation(beta, self.values))
+        watched = problem.movable & (violation >= min(np.partition(violation, -count)[-count], 0))
+        self._watched = np.flatnonzero(watched)
+        self._others = np.flatnonzero(problem.movable & ~watched)
+        self._part = problem.part(self._watched)
 
 
 class ActiveSet:
@@ -100,10 +146,6 @@ class ActiveSet:
             self._damping *= DAMPING_FALL
         return problem.repaired(beta, slopes.values, start) if self._iterations > first else None
 
-    def release(self) -> None:
-        """Give back the factor's memory."""
-        self._face = None
-
     def _can_advance(self, free: Counts, largest: int, work: float) -> bool:
         return self._iterations < MOST_ITERATIONS and self._work < work and free.size <= largest
 
@@ -112,7 +154,7 @@ class ActiveSet:
             self._damping = min(self._damping, SLOW_DAMPING_FALL * self._face.damping)
         elif self._face and self._face.reaches(free) and self._damping < STALE * self._face.damping:
             return self._face
-        self.release()
+        self._face = None  # which gives back its memory before the next is made
         self._damping = max(self._damping, LEAST_DAMPING[np.float64] * self._kernel_size)
         if self._damping < LEAST_DAMPING[np.float32] * self._kernel_size:
             self._precision = np.float64

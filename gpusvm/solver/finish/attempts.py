@@ -8,12 +8,11 @@ from contextlib import closing
 import numpy as np
 
 from gpusvm.backends.blas_threads import one_blas_thread
-from gpusvm.backends.protocol import Algebra, Backend, Batch, Census, Mask, Progress, Rows, Wave
+from gpusvm.backends.protocol import Algebra, Backend, Batch, Census, Floats, Mask, Progress, Rows, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.active_set import ActiveSet
 from gpusvm.solver.finish.forecast import Allowance, Forecast
 from gpusvm.solver.finish.interior import InteriorPoint
-from gpusvm.solver.finish.point import CertifiedPoint
 from gpusvm.solver.finish.single_problem import SingleProblem
 from gpusvm.solver.stages import Stages
 
@@ -24,10 +23,65 @@ LOOK_GROWTH = 1.2
 RETRY_GROWTH = 1.7
 # ... and by this much more after one has broken down.
 BREAKDOWN_GROWTH = 4
-MOST_SUBSETS = 5  # in an attempt
 # SMO goes on after these: an indefinite kernel (LinAlgError is a ValueError), whatever NumPy makes of values that have
 # diverged, and less memory than was planned for.
 BREAKDOWNS = ValueError, ArithmeticError, IndexError, MemoryError
+
+
+class CertifiedPoint:
+    """Where a problem's proposals are judged. `beta`, `gradient` and `unsolved` are those of the last certificate."""
+
+    def __init__(
+        self, wave: Wave, algebra: Algebra, stages: Stages, problem: SingleProblem, k: int, own: slice
+    ) -> None:
+        self._wave = wave
+        self._algebra = algebra
+        self._stages = stages
+        self._problem = problem
+        self._k = k
+        self._own = own
+        self.sound = True  # False if a certificate broke off, which leaves the wave's anchor half moved
+
+    def certify(self, far: float = np.inf) -> None:
+        stages = self._stages
+        k = self._k
+        self.sound = False
+        gap = self._wave.certify(np.arange(stages.goal.size) == k, far).gap[k]
+        self.sound = True
+        self.beta, self.gradient, _ = (values[self._own].copy() for values in self._wave.solution())
+        self.unsolved = bool(gap > stages.goal[k])
+        if self.unsolved and stages.is_unbounded(k, self.beta, self.gradient):
+            self.unsolved = False
+            stages.step_limit[k] = stages.steps[k]  # The stage ends, and its review gives up.
+
+    def offer(self, beta: Floats | None) -> bool:
+        """Move to a feasible β and certify it, if it raises the objective.
+
+        That is settled first. A visit to a wild point would leave its rounding errors in the anchor's gradient.
+        """
+        if beta is None or not 0 < self._rise(beta) < np.inf:
+            return False
+        self._move(beta)
+        try:
+            self.certify()
+        except (TimeoutError, KeyboardInterrupt):
+            self._move(self.beta)  # which the running gradient still belongs to
+            raise
+        return True
+
+    def _rise(self, beta: Floats) -> float:
+        """From the move alone, since the difference of two objectives would lose a small one."""
+        problem = self._problem
+        moved = np.flatnonzero(beta != self.beta)
+        move = (beta - self.beta)[moved]
+        rows = problem.row[moved]
+        bend = self._algebra.product(rows, rows, move, np.float64) + problem.diagonal[moved] * move
+        return float(move @ (problem.slope(self.beta, self.gradient)[moved] - bend / 2))
+
+    def _move(self, beta: Floats) -> None:
+        whole = self._wave.snapshot()[0].copy()
+        whole[self._own] = beta
+        self._wave.move_to(whole)
 
 
 class Finish:
@@ -73,7 +127,7 @@ class Finish:
         try:
             with one_blas_thread():
                 # 1. Where K has low rank, the interior-point method solves the whole problem.
-                low_rank = allowance.rank > 0 and interior.prepare(problem.movable, allowance.rank)
+                low_rank = allowance.rank > 0 and interior.prepare(allowance.rank)
                 if not (low_rank or allowance.face):
                     return 0
                 point.certify(stages.far)
@@ -81,21 +135,10 @@ class Finish:
                     point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k]))
                 # The allowance went by the running gradient, which is stale where it was shrunk.
                 allowance = self._forecast(k).allowance(algebra, problem.census(point.beta, point.gradient))
-                # 2. The active-set method is the quickest where it converges.
+                # 2. The active-set method takes any rank, and is quick where it converges.
                 while allowance.face and point.unsolved:
-                    if not point.offer(
-                        active_set.improved(point.beta, point.gradient, goal, allowance.face, allowance.work)
-                    ):
-                        break
-                active_set.release()
-                # 3. The interior-point method is the surer one, on as many variables as can be afforded.
-                for _ in range(0 if low_rank or not allowance.subset else MOST_SUBSETS):
-                    subset = problem.closest_to_violating(
-                        point.beta, problem.slope(point.beta, point.gradient), allowance.subset
-                    )
-                    if not (point.unsolved and interior.prepare(subset, allowance.subset)):
-                        break
-                    if not point.offer(interior.improved(point.beta, point.gradient, goal, stages.norm_limits[k])):
+                    beta = active_set.improved(point.beta, point.gradient, goal, allowance.face, allowance.work)
+                    if not point.offer(beta):
                         break
         except BREAKDOWNS:
             if not point.sound:

@@ -13,9 +13,8 @@ import numpy as np
 from gpusvm.backends.protocol import Algebra, Census, Costs, Progress
 from gpusvm.solver.finish.active_set import REFRESH_INTERVAL
 from gpusvm.solver.finish.face import face_bytes
-from gpusvm.solver.finish.low_rank import DIAGONAL_BLOCK
+from gpusvm.solver.finish.interior import DIAGONAL_BLOCK
 from gpusvm.solver.finish.single_problem import SingleProblem
-from gpusvm.solver.finish.slopes import WATCHED_EXTRA, WATCHED_SHARE
 
 # The steps to come, in units of those so far: at most, and where the gap shows no trend.
 LONGEST_FORECAST = 4
@@ -53,7 +52,6 @@ class Allowance(NamedTuple):
     rank: int = 0  # columns of Z, for the interior-point method on all the variables
     face: int = 0  # variables that the active-set method factors
     work: float = 0.0  # multiply-adds for its factorisations
-    subset: int = 0  # variables for the interior-point method, whatever their rank
 
 
 class Forecast:
@@ -96,13 +94,14 @@ class Forecast:
         seconds -= PASSES * costs.value * rows * support
         if seconds <= ITERATIONS * ITERATION_SECONDS:
             return Allowance()
-        # The free memory varies from run to run. Rounded down to a power of two, it seldom changes a allowance.
+        # The free memory varies from run to run. Rounded down to a power of two, it seldom changes an allowance.
         room = 2 ** (max(algebra.room, 1).bit_length() - 1) - VARIABLE_BYTES * self._variables
 
-        def too_costly(variables: int, rank: int) -> bool:
-            return _interior_seconds(costs, variables, rank) > seconds or ENTRY_BYTES * variables * rank > room
+        def too_costly(rank: int) -> bool:
+            entries = self._variables * rank
+            return _interior_seconds(costs, self._variables, rank) > seconds or ENTRY_BYTES * entries > room
 
-        rank = bisect_right(range(1, min(rows, LARGEST_RANK) + 1), False, key=partial(too_costly, self._variables))
+        rank = bisect_right(range(1, min(rows, LARGEST_RANK) + 1), False, key=too_costly)
         if rank < min(self._next_rank, rows):
             rank = 0
         self._next_rank = max(self._next_rank, RANK_GROWTH * rank)
@@ -114,10 +113,7 @@ class Forecast:
         self._cost = steps, (cost := _active_set_seconds(costs, rows, size, free))
         if size > face or cost > seconds or before - cost > (steps - then) * step:
             face = 0
-        subset = min(int(WATCHED_SHARE * size) + WATCHED_EXTRA, self._variables)
-        if subset > LARGEST_RANK or too_costly(subset, subset):
-            subset = 0
-        return Allowance(rank, face, OVERRUN * seconds / costs.factor, subset)
+        return Allowance(rank, face, OVERRUN * seconds / costs.factor)
 
 
 def _interior_seconds(costs: Costs, variables: int, rank: int) -> float:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.protocol import Batch, Census, Counts, Floats, Indices, Mask
+from gpusvm.backends.rules import gap_ends
 from gpusvm.solver.problem import Problem
 from gpusvm.solver.warm import feasible
 
@@ -44,15 +45,15 @@ class SingleProblem(NamedTuple):
         return (self.lower < beta) & (beta < self.upper)
 
     def gap(self, beta: Floats, gradient: Floats) -> float:
-        top, bottom = self._ends(beta, gradient)
+        top, bottom = gap_ends(gradient, beta < self.upper, beta > self.lower, self.group)
         return float(np.max(top - bottom, initial=0))
 
     def slope(self, beta: Floats, gradient: Floats) -> Floats:
         """g less its group's level, as far as a point that isn't optimal shows that."""
         free = self.free(beta)
-        ends = np.nan_to_num(self._ends(beta, gradient), posinf=0, neginf=0)
+        ends = np.nan_to_num(gap_ends(gradient, beta < self.upper, beta > self.lower, self.group), posinf=0, neginf=0)
         inside = [gradient[free & (self.group == group)] for group in range(self.groups)]
-        levels = np.array([np.median(g if g.size else end) for g, end in zip(inside, ends.T, strict=True)])
+        levels = np.array([np.median(g if g.size else ends[:, group]) for group, g in enumerate(inside)])
         return gradient - levels[self.group]
 
     def violation(self, beta: Floats, slope: Floats) -> Floats:
@@ -69,20 +70,7 @@ class SingleProblem(NamedTuple):
         unsettled = self.unsettled(beta, self.slope(beta, gradient))
         return Census(int(np.count_nonzero(self.free(beta))), unsettled.size, int(np.count_nonzero(beta)))
 
-    def closest_to_violating(self, beta: Floats, slope: Floats, count: int) -> Mask:
-        """The variables that aren't held by a bound, and up to `count` in all, those that are closest to violating."""
-        violation = np.where((beta < self.lower) | (beta > self.upper), np.inf, self.violation(beta, slope))
-        count = min(max(count, 1), beta.size)
-        return self.movable & (violation >= min(np.partition(violation, -count)[-count], 0))
-
     def repaired(self, beta: Floats, gradient: Floats, start: Floats) -> Floats:
         """In the box, and with the sums of `start`."""
         stated = Problem(self.row, self.linear, self.lower, self.upper, group=self.group > 0, start=start)
         return feasible(beta, stated, gradient)
-
-    def _ends(self, beta: Floats, gradient: Floats) -> tuple[Floats, Floats]:
-        high = np.where(beta < self.upper, gradient, -np.inf)
-        low = np.where(beta > self.lower, gradient, np.inf)
-        members = [self.group == group for group in range(self.groups)]
-        top = np.array([high[member].max(initial=-np.inf) for member in members])
-        return top, np.array([low[member].min(initial=np.inf) for member in members])

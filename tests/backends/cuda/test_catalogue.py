@@ -12,7 +12,7 @@ from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.values import cache
 from gpusvm.model_selection import GridSearchCV
-from gpusvm.solver import shrinking, stages
+from gpusvm.solver import policy, stages
 from gpusvm.solver.finish import attempts
 from tests.grams import RBF, prepared, stored
 from tests.reference import blobs, gram
@@ -61,8 +61,8 @@ def test_every_instantiation_is_launched_and_agrees_with_the_cpu(gpu, monkeypatc
     each_layout()
     with monkeypatch.context() as patch:  # Values are computed in every round, and settled variables are set aside.
         patch.setattr(tuning, "STORED_READS", np.inf)
-        patch.setattr(shrinking, "DEAR_UPDATE", 0)
-        patch.setattr(shrinking, "INTERVAL", 1)
+        patch.setattr(policy, "DEAR_UPDATE", 0)
+        patch.setattr(policy, "SHRINK_INTERVAL", 1)
         each_layout()
     with monkeypatch.context() as patch:
         patch.setattr(cells, "FEWEST_ROWS", 0)
