@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.timing import synchronise
-from gpusvm.backends.cpu.values.jobs import single_job
+from gpusvm.backends.cpu.values.submatrices import submatrix
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import Product, new_partial_sums
 from gpusvm.backends.devices import choose_backend
@@ -23,7 +23,7 @@ def fused_pass(backend: Any, rows: Any, sources: Indices) -> Iterator[tuple[Call
     """A call that runs one pass with every c = 1, and the array of its sums. A GPU only queues the pass."""
     coef = np.ones(sources.size)
     if backend.name == "cpu":
-        jobs = single_job(sources, np.arange(rows.count, dtype=np.int32))
+        jobs = submatrix(sources, np.arange(rows.count, dtype=np.int32))
         sums = np.zeros(rows.count)
         with closing(rows.pool):
             yield lambda: rows.computed(np.float32).sum(jobs, coef, sums), sums

@@ -81,7 +81,7 @@ def has_cpu_code(purpose: Purpose) -> bool:
 
 
 def numpy_seconds() -> float:
-    """How long NumPy has stood in for the compiled code, in all the processes that have recorded it."""
+    """How long NumPy has served in place of the compiled code, in all the processes that have recorded it."""
     return float(read(NUMPY_SECONDS) or 0)
 
 

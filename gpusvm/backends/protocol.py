@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
+from gpusvm.backends import host_memory
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.rounding import ErrorBound
 
@@ -256,18 +257,22 @@ class Expansion(Protocol):
 
 
 class Backend(Protocol):
-    name: str  # "cpu" or "cuda:N"
-    on_host: bool  # it computes in the host's memory
-    uses_cells: bool
-    memory_share: float  # of what is free, for the budget when `cache_size` is None
+    """The defaults are those of a back end on the host that takes no shortcuts."""
 
-    def free_bytes(self) -> int: ...
+    name: str = "cpu"  # or "cuda:N"
+    on_host: bool = True  # it computes in the host's memory
+    uses_cells: bool = False
+    memory_share: float = host_memory.HOST_SHARE  # of what is free, for the budget when `cache_size` is None
+
+    def free_bytes(self) -> int:
+        return host_memory.free_bytes()
 
     def least_bytes(self, X: Matrix) -> int:
         """The memory that `rows` and the steps of a fit need with no room for a copy of X, besides the problems'."""
 
     def release(self) -> None:
         """Return to the system the memory that is pooled but unused."""
+        return None
 
     def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
         """use(X), which may read X several times. It gets a copy on the device instead, if there is room for one."""
@@ -285,6 +290,7 @@ class Backend(Protocol):
 
     def first_copies(self, rows: Rows, segment: Indices) -> Indices | None:
         """For each row, the first equal one in its segment. None where sharing their values wouldn't pay."""
+        return None
 
     def gram(self, a: Rows, b: Rows, precision: Precision) -> Array:
         """K(a, b), shaped (rows of a, rows of b). Both are dense with one shift, or both sparse."""
@@ -295,12 +301,14 @@ class Backend(Protocol):
         `sums` is what an earlier call gave for the same X, or else they are computed, as a float64 matrix.
         Returns None, and changes nothing, unless that pays and fits in `room`.
         """
+        return None
 
     def problem_bytes(self, variables: int) -> int:
         """The memory that a wave needs for each problem, if its largest has this many variables."""
 
     def side_by_side(self, rows: Rows, variables: int, budget: int) -> int:
         """How many problems of this size a wave can hold before its rounds take much longer than those of one."""
+        return 1
 
     def wave(self, rows: Rows, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> Wave:
         """`segment` labels each data row from 0. A problem tends to use all of a segment or none, as with classes.

@@ -92,14 +92,13 @@ def test_a_fit_with_too_many_rows_to_keep_their_values_is_optimal(cold, monkeypa
     assert waves
 
 
-@pytest.mark.parametrize(("columns", "kept"), [(5, [0, 0, 40, 40]), (80, [40] * 4)])
-def test_cheap_values_are_kept_only_for_rows_that_come_back(columns, kept):
-    rows, coef = blobs(200, columns=columns)[0], np.linspace(-1, 1, 40)
-    values = PlainValues(PlainRows(rows, Kernel(Kind.RBF, 0.01), np.zeros(columns), Mock()))
-    for count in kept:
+def test_the_values_of_rows_that_have_moved_are_kept():
+    rows, coef = blobs(200, columns=5)[0], np.linspace(-1, 1, 40)
+    values = PlainValues(PlainRows(rows, Kernel(Kind.RBF, 0.01), np.zeros(5), Mock()))
+    for _ in range(2):
         found = values.product(np.arange(200), np.arange(40), coef)
         assert_allclose(found, rbf_kernel(rows, rows[:40], gamma=0.01) @ coef, atol=1e-12)
-        assert np.count_nonzero(values._line_of >= 0) == count
+        assert np.count_nonzero(values._line_of >= 0) == 40
 
 
 def test_a_program_that_is_run_again_and_again_ends_up_compiling(tmp_path, monkeypatch):

@@ -62,13 +62,14 @@ def test_cache_offsets_beyond_32_bits(monkeypatch, tmp_path):
 
     def nearly_full(*args, **kwargs):
         caches.append(found := cache.KernelCache(*args, **kwargs))
-        found.store, found.used = found.store._replace(values=np.asarray(values)), np.array([2**31 - 4096])
+        found.used[0] = 2**31 - 4096
         return found
 
+    monkeypatch.setattr(cache, "aligned_zeros", lambda *size: np.asarray(values))
     monkeypatch.setattr("gpusvm.backends.cpu.values.owner.KernelCache", nearly_full)
     X, y = blobs(1200, 3, columns=90)
     expected = SVC(device="cpu").fit(X, y)
-    assert caches[0].store.entry.max() > 2**31
+    assert caches[0].table.entry.max() > 2**31
     monkeypatch.undo()
     assert_array_equal(expected.dual_coef_, SVC(device="cpu").fit(X, y).dual_coef_)
 

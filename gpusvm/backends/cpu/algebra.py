@@ -12,6 +12,7 @@ from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime import lapack
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values.owner import KernelValues
+from gpusvm.backends.cpu.values.submatrices import submatrix
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
@@ -40,10 +41,15 @@ class CpuAlgebra:
         return 4.0 * size * (size + STRIP)
 
     def values(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
-        return self._values.matrix(down, across, precision)
+        block = np.empty((down.size, across.size), precision)
+        starts = np.arange(down.size, dtype=np.int64) * across.size
+        self._values.blocks(submatrix(down, across), starts, block.reshape(-1))
+        return block
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        return self._values.product(targets, sources, coef, precision)
+        sums = np.zeros(targets.size)
+        self._values.sums(submatrix(sources, targets), coef, sums, precision)
+        return sums
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CpuFactor":
         # A narrow kernel's tiny values would breed denormal numbers, which are slow. One rounding error prevents that.

@@ -19,24 +19,17 @@ from gpusvm.backends.cpu.steps.sizes import block_bytes
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.wave import CpuWave
-from gpusvm.backends.host_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Batch, Cells, Floats, Indices, Matrix, Precision, Result
+from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision, Result
 
 ROW_BYTES = 80  # norms, labels, weights and orders
 VARIABLE_BYTES = 240  # the task, the problem, the batch, its copy and the state
 
 
 @dataclass
-class CpuBackend:
+class CpuBackend(Backend):
     threads: int
-    name: str = "cpu"
-    on_host: bool = True
-    uses_cells: bool = True
-    memory_share: float = HOST_SHARE
-
-    def free_bytes(self) -> int:
-        return free_bytes()
+    uses_cells = True
 
     def least_bytes(self, X: Matrix) -> int:
         """Each thread holds gathered sources and a panel in both precisions, and for sparse rows their postings."""
@@ -47,9 +40,6 @@ class CpuBackend:
         postings = 20 * gathered + 32 * min(width, X.size) if sp.issparse(X) else 0
         lists = 40 * min(count, tuning.GATHER_ROWS)
         return ROW_BYTES * count + self.threads * (20 * gathered + lists + 12 * tuning.PANEL * slots + postings)
-
-    def release(self) -> None:
-        """NumPy pools nothing large."""
 
     def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
         return use(X)
@@ -78,9 +68,6 @@ class CpuBackend:
 
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables + block_bytes(tuning.working_set_size(variables))
-
-    def side_by_side(self, rows: Any, variables: int, budget: int) -> int:
-        return 1
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> CpuWave:
         return CpuWave(rows, batch, segment, cache_bytes, fits)

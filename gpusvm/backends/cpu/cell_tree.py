@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
 from gpusvm.backends.cpu.runtime.memory import frozen
 from gpusvm.backends.cpu.tuning import PASS_VALUES
-from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix
+from gpusvm.backends.protocol import Floats, Indices, Matrix
 
 MOST_CELLS = 2048
 MOST_DEPTH = 200
@@ -48,10 +48,27 @@ def _sampled_tree(X: Matrix, cell_rows: int) -> tuple[tuple[Indices, Floats, Ind
     count, width = X.shape
     chosen = np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLED_ROWS), replace=False))
     leaf_rows = max(cell_rows * chosen.size // count, 4 * chosen.size // MOST_CELLS)
-    tree = np.empty(2 * MOST_CELLS, np.int32), np.empty(2 * MOST_CELLS), np.empty(2 * MOST_CELLS, np.int32)
-    scratch = np.arange(chosen.size, dtype=np.int32), np.empty((MOST_DEPTH + 2, 5), np.int64), np.empty((2, width))
-    seam = np.empty(MOST_CELLS, np.uint8)
-    return tree, seam[: _grow(_read_only(X[chosen]), leaf_rows, *tree, seam, *scratch)]
+    sample = _read_only(X[chosen])
+    low, high = np.empty((2, width))
+    column, link = np.full((2, 2 * MOST_CELLS), -1, np.int32)
+    cut = np.empty(2 * MOST_CELLS)
+    seams: list[int] = []
+    nodes = 1
+    pending = [(0, np.arange(chosen.size, dtype=np.int32), 0, 0)]
+    while pending:  # depth first, so that neighbours in number are neighbours in space
+        node, rows, depth, seam = pending.pop()
+        below = 0
+        if rows.size > leaf_rows and depth < MOST_DEPTH and nodes + 2 <= column.size:
+            side, cut[node], below = _split(sample, rows, low, high)
+        if 0 < below < rows.size:
+            column[node] = side
+            link[node] = nodes
+            pending += [(nodes + 1, rows[below:], depth + 1, depth), (nodes, rows[:below], depth + 1, seam)]
+            nodes += 2
+        else:
+            link[node] = len(seams)
+            seams.append(seam)
+    return (column, cut, link), np.array(seams, np.uint8)
 
 
 @inlined
@@ -62,9 +79,9 @@ def _widen(values: Floats, low: Floats, high: Floats) -> None:
         high[k] = values[k] if values[k] > high[k] else high[k]
 
 
-@internal
-def _enclose(X: Matrix, rows: Indices, low: Floats, high: Floats) -> int:
-    """Find the rows' box, and return its longest side."""
+@compiled
+def _split(X: Matrix, rows: Indices, low: Floats, high: Floats) -> tuple[int, float, int]:
+    """The longest side of the rows' box, its middle, and how many rows lie below that. Those are put first."""
     for k in range(low.size):
         low[k] = np.inf
         high[k] = -np.inf
@@ -73,67 +90,13 @@ def _enclose(X: Matrix, rows: Indices, low: Floats, high: Floats) -> int:
     longest = 0
     for k in range(low.size):
         longest = k if high[k] - low[k] > high[longest] - low[longest] else longest
-    return longest
-
-
-@compiled
-def _grow(
-    X: Matrix,
-    leaf_rows: int,
-    column: Indices,
-    cut: Floats,
-    link: Indices,
-    seam: NDArray[np.uint8],
-    order: Indices,
-    pending: Counts,
-    box: Floats,
-) -> int:
-    """Split depth first, and return the number of leaves. `pending` is a stack of (node, depth, start, end, seam)."""
-    pending[0, 0] = 0
-    pending[0, 1] = 0
-    pending[0, 2] = 0
-    pending[0, 3] = len(X)
-    pending[0, 4] = 0
-    waiting = 1
-    nodes = 1
-    cells = 0
-    while waiting:
-        waiting -= 1
-        node = pending[waiting, 0]
-        depth = pending[waiting, 1]
-        start = pending[waiting, 2]
-        end = pending[waiting, 3]
-        border = start
-        if end - start > leaf_rows and depth + 2 < len(pending) and nodes + 2 <= column.size:
-            side = _enclose(X, order[start:end], box[0], box[1])
-            column[node] = side
-            cut[node] = box[0, side] / 2 + box[1, side] / 2
-            link[node] = nodes
-            for i in range(start, end):
-                if X[order[i], side] < cut[node]:
-                    order[i], order[border] = order[border], order[i]
-                    border += 1
-        if start < border < end:
-            above = pending[waiting]
-            below = pending[waiting + 1]
-            below[4] = above[4]
-            above[4] = depth
-            above[0] = nodes + 1
-            above[1] = depth + 1
-            above[2] = border
-            above[3] = end
-            below[0] = nodes
-            below[1] = depth + 1
-            below[2] = start
-            below[3] = border
-            waiting = waiting + 2
-            nodes = nodes + 2
-        else:
-            column[node] = -1
-            link[node] = cells
-            seam[cells] = pending[waiting, 4]
-            cells += 1
-    return cells
+    cut = low[longest] / 2 + high[longest] / 2
+    below = 0
+    for i in range(rows.size):
+        if X[rows[i], longest] < cut:
+            rows[i], rows[below] = rows[below], rows[i]
+            below += 1
+    return longest, cut, below
 
 
 @compiled

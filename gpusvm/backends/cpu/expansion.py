@@ -33,17 +33,14 @@ class CpuExpansion:
         self._functions = coef.shape[1]
         self._last_errors = NO_ERROR, np.zeros(self._functions)
         self._weights: tuple[Counts, Indices, Floats] | None = None
-        products = self._functions * (
-            vectors.nnz / max(coef.shape[0], 1) / tuning.WEIGHT_COST if sp.issparse(vectors) else 1
-        )
-        if kernel.kind == Kind.LINEAR and products < coef.shape[0]:
+        weight_cost = vectors.nnz / max(coef.shape[0], 1) / tuning.WEIGHT_COST if sp.issparse(vectors) else 1
+        if kernel.kind == Kind.LINEAR and self._functions * weight_cost < coef.shape[0]:
             vectors = weighted_sums(coef, vectors)
             places = np.arange(self._functions + 1)
             coef = sp.csr_array((np.ones(self._functions), places[:-1], places), (self._functions,) * 2)
             if sp.issparse(vectors):
-                self._numbering = (
-                    Numbering(vectors.indices) if worth_renumbering(vectors.shape[1], vectors.nnz) else None
-                )
+                is_wide = worth_renumbering(vectors.shape[1], vectors.nnz)
+                self._numbering = Numbering(vectors.indices) if is_wide else None
                 table = (self._numbering.applied_to(vectors) if self._numbering else vectors).T.tocsr()
                 self._weights = table.indptr.astype(np.int64), table.indices.astype(np.int32), table.data
                 vectors = vectors[:0]
@@ -77,20 +74,20 @@ class CpuExpansion:
 
     def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
         def values(rows: CpuRows, pool: Pool) -> Floats:
-            sums = self._sums(rows, self._usable(precision, rows), pool)
+            sums = self._sums(rows, precision, pool)
             return np.add(sums.T[: rows.count], self._intercept, order="C")
 
         return self._by_blocks(X, values)
 
     def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
         def scores(rows: CpuRows, pool: Pool) -> Floats:
-            sums = self._sums(rows, self._usable(precision, rows), pool)
+            sums = self._sums(rows, precision, pool)
             return votes.class_scores(sums, self._intercept, rows.count, n_classes, pool)
 
         return self._by_blocks(X, scores)
 
     def vote(self, X: Matrix, n_classes: int) -> Indices:
-        return self._by_blocks(X, lambda rows, pool: self._vote(rows, n_classes, pool, self._worth_screening(rows)))
+        return self._by_blocks(X, lambda rows, pool: self._vote(rows, n_classes, pool))
 
     def _float32_error(self, rows: CpuRows) -> ErrorBound | None:
         if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
@@ -100,28 +97,23 @@ class CpuExpansion:
         largest_norm = max(rows.largest_norm, self._vectors.largest_norm)
         return float32_error(self._kernel, largest_norm, self._vectors.depth, tuning.SUM_RUN)
 
-    def _usable(self, precision: Precision, rows: CpuRows) -> Precision:
-        return np.float32 if precision == np.float32 and self._float32_error(rows) else np.float64
-
-    def _worth_screening(self, rows: CpuRows) -> bool:
-        work = (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost
-        return rows.count > tuning.FEW_ROWS and work > tuning.THREAD_WORK
-
-    def _vote(self, rows: CpuRows, n_classes: int, pool: Pool, screen: bool) -> Indices:
+    def _vote(self, rows: CpuRows, n_classes: int, pool: Pool, may_screen: bool = True) -> Indices:
         by_function = np.zeros((2, self._functions))
         by_row = np.zeros(rows.count)
         precision: Precision = np.float64
+        work = (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost
+        screen = may_screen and rows.count > tuning.FEW_ROWS and work > tuning.THREAD_WORK
         if screen and self._vectors and (bound := self._float32_error(rows)):
             precision = np.float32
             by_row = bound.of(rows.data.norms)
             by_function[0] = self._vector_errors(bound)
             by_function[1] = self._sizes
             if np.median(by_function[0] + by_function[1] * np.median(by_row)) > tuning.SCREENING_ERROR:
-                return self._vote(rows, n_classes, pool, screen=False)
+                return self._vote(rows, n_classes, pool, may_screen=False)
         sums = self._sums(rows, precision, pool)
         winner = votes.winners(sums, self._intercept, by_function, by_row, n_classes, pool)
         if precision == np.float32 and (doubtful := np.flatnonzero(winner < 0)).size:
-            winner[doubtful] = self._vote(self._prepare(rows.source[doubtful]), n_classes, pool, screen=False)
+            winner[doubtful] = self._vote(self._prepare(rows.source[doubtful]), n_classes, pool, may_screen=False)
         return winner
 
     def _vector_errors(self, bound: ErrorBound) -> Floats:
@@ -147,7 +139,6 @@ class CpuExpansion:
     def _sums(self, rows: CpuRows, precision: Precision, pool: Pool) -> Floats:
         """A line for each function, without its intercept, and a column for each row. More columns may follow."""
         vectors = self._vectors
-        every_row = np.arange(rows.count, dtype=np.int32)
         if self._weights:
             values = np.zeros((rows.count, self._functions))
             data = renumbered(rows.data, self._numbering) if self._numbering else rows.data
@@ -156,7 +147,9 @@ class CpuExpansion:
             return np.ascontiguousarray(values.T)
         if vectors and rows.count <= tuning.FEW_ROWS:
             return self._single_rows.sums(rows, pool)
+        if precision == np.float32 and not self._float32_error(rows):
+            precision = np.float64
         multiplier = ComputedValues(vectors or rows, rows, precision, pool)
-        if self._functions == 1:
-            return multiplier.product(every_row, self._source_rows, self._only_function)[None]
-        return multiplier.sum_many(self._source_rows, self._terms, self._functions)
+        if self._functions > 1:
+            return multiplier.sum_many(self._source_rows, self._terms, self._functions)
+        return multiplier.product(np.arange(rows.count, dtype=np.int32), self._source_rows, self._only_function)[None]

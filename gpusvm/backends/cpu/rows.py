@@ -18,7 +18,6 @@ from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.kernel import Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
-from gpusvm.backends.rounding import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, float32_error
 
 
 class Data(NamedTuple):
@@ -218,21 +217,13 @@ class CpuRows:
             index = frozen(columns, np.int32), frozen(starts, np.int64)
             self.data = Data(_NO_SINGLES, frozen(values, np.float64), True, width, *index, _NO_DOUBLES, self.data.norms)
         if self.data.sparse:
-            depth = self.longest_row
+            self.depth = self.longest_row
             terms = stored / max(self.count, 1)
         else:
-            depth = min(width, tuning.FEATURE_BLOCK) + width // tuning.FEATURE_BLOCK
+            self.depth = min(width, tuning.FEATURE_BLOCK) + width // tuning.FEATURE_BLOCK
             terms = width
             self.longest_row = width
-        self.depth = depth
         self.value_cost = terms * term.cost + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
-
-    @cached_property
-    def float32_error(self) -> ErrorBound | None:
-        if self.kernel.kind != Kind.PRECOMPUTED:
-            return float32_error(self.kernel, self.largest_norm, self.depth, tuning.SUM_RUN)
-        in_range = 1 / FLOAT32_RANGE < self.largest_norm < FLOAT32_RANGE
-        return ErrorBound(UNIT_ROUNDOFF * self.largest_norm / 2) if in_range else None  # Only a block is ever cast.
 
     @property
     def given_values(self) -> NDArray[Any]:

@@ -1,4 +1,7 @@
-"""Every size and threshold of the CPU back end. None of them changes what a fit converges to."""
+"""The CPU back end's tile sizes, costs and thresholds. None of them changes what a fit converges to.
+
+The limits of one algorithm, such as the cell tree's, and the finish's rates stand at the top of their own files.
+"""
 
 from numba.core import codegen, config
 
@@ -6,14 +9,14 @@ from gpusvm.backends import rules
 
 # Those that Numba compiles for: the host's, unless NUMBA_CPU_FEATURES or NUMBA_CPU_NAME says otherwise.
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-_AVX512, _AVX = "+avx512f" in _FEATURES, "+avx" in _FEATURES
+_WIDTHS = {"+avx512f": 64, "+avx": 32}  # bytes in a register. NEON and SSE have 16.
 
 # VECTORS AND TILES
-VECTOR_BYTES = 64 if _AVX512 else 32 if _AVX else 16
+VECTOR_BYTES = max(_WIDTHS.get(feature, 16) for feature in _FEATURES)
 # A sparse source meets eight vectors of targets at a time, since eight accumulators hide the latency of two FMA units.
 SPARSE_STRIP_BYTES = 8 * VECTOR_BYTES
 # Six dense sources meet so many bytes of targets at a time. Their accumulators take three quarters of the registers.
-DENSE_STRIP_BYTES = 256 if _AVX512 else 64
+DENSE_STRIP_BYTES = 256 if VECTOR_BYTES == 64 else 64
 # A kernel function is one long chain of dependent operations, so four vectors go through it side by side.
 WIDE_BYTES = 4 * VECTOR_BYTES
 LINE = 16  # float32 values in a cache line
@@ -57,13 +60,13 @@ THREAD_WORK = 4e6  # multiply-adds that repay waking a thread
 START_WAKES = 16  # Starting a thread and joining it cost as much as waking it so many times.
 ITEM_WORK = 5e9  # the most multiply-adds between two looks for Ctrl-C: about 0.2 s
 PASS_VALUES = 1 << 20  # of X in a thread's item, for a pass over the data
-LONG_ITEM = 8 * PANEL  # targets in a thread's item, where each item must gather its many sources anew
+LONG_ITEM = 1024  # targets in a thread's item, where each item must gather its many sources anew: enough to repay that
 SCANNED_VALUES = 1 << 18  # in a thread's item, when a precomputed kernel's largest value is sought
 
 # STORED VALUES; see values/plan.py
 CHEAP_VALUE_COST = 64  # A value that costs no more is about as quick to compute again as to store and read,
 MANY_FITS = 10  # unless this many fits will read it, as in a search.
-DEAR_VALUE_COST = 128  # A value that costs this much is quicker to copy from across the diagonal than to compute.
+DEAR_VALUE_COST = 128  # A value that costs this much is far quicker to read from memory than to compute.
 # With more than FEW_SEGMENTS classes of at most SMALL_SEGMENT rows on average, the first working sets need most of the
 # matrix, so it is computed at the start. If values are cheap, the limit is TINY_SEGMENT: such classes would leave the
 # tiles nearly empty.
@@ -74,9 +77,6 @@ TINY_SEGMENT = 32
 CACHE_FILL_SHARE = 0.1
 CACHE_SPAN = 2048  # values that are read from an entry at a time
 CACHE_GAP = 64  # A span ends where it would pass over this many unwanted values.
-# The cache computes the rest of the block between two segments at once, each value for both of its rows, when
-COMPLETED_SHARE = 0.5  # this share of their rows have entries,
-COMPLETED_GROWTH = 0.02  # and the last round still added this share.
 COPIES_ROWS = 2000  # With at least this many rows, repeated ones are computed once,
 COPIES_SHARE = 0.1  # if they are this share of all. Fewer don't repay sorting the variables.
 

@@ -13,8 +13,8 @@ from gpusvm.backends.cpu.steps import active, certify, join, select, subsolve
 from gpusvm.backends.cpu.steps.blocks import Blocks, Turn
 from gpusvm.backends.cpu.steps.sizes import set_sizes
 from gpusvm.backends.cpu.steps.state import FREE, flags_of, new_state
-from gpusvm.backends.cpu.values.jobs import Jobs
 from gpusvm.backends.cpu.values.owner import KernelValues
+from gpusvm.backends.cpu.values.submatrices import Submatrices
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress
 from gpusvm.backends.rounding import NO_ERROR
 from gpusvm.backends.sharing import users_of_a_row
@@ -41,7 +41,7 @@ class CpuWave:
         values.prepare(segment, fits, cache_bytes - sizes.extra_bytes)
         starts = batch.offsets[:-1]
         items = np.zeros(problems + 1, np.int64)
-        self._updates = Jobs(
+        self._updates = Submatrices(
             state.source_rows, starts, state.source_count, state.target_rows, starts, state.target_count, items
         )
         self._candidates = cache(lambda worker: select.new_candidates(sizes.largest, sizes.most_sets))
@@ -82,12 +82,11 @@ class CpuWave:
             self._ready = turns[0], blocks.compute(values, turns[0], 0, 1)
             return
         work = int(self._state.chosen_count @ self._state.chosen_count) * values.workload.value_cost
-        self._pool.each(
-            lambda turn, worker: self._solve(turn, blocks.compute(values, turn, worker, workers)),
-            turns,
-            work,
-            workers,
-        )
+
+        def solve(turn: Turn, worker: int) -> None:
+            self._solve(turn, blocks.compute(values, turn, worker, workers))
+
+        self._pool.each(solve, turns, work, workers)
 
     def subsolve(self) -> None:
         if self._ready:
@@ -134,7 +133,8 @@ class CpuWave:
         operands = (state.source_coef, state.sums)
 
         plan = values.plan
-        users = users_of_a_row(np.diff(self._batch.offsets)[which], values.count) if plan.shares_certificates else 1
+        may_share = screens and plan.shares_certificates
+        users = users_of_a_row(np.diff(self._batch.offsets)[which], values.count) if may_share else 1
         run(certify.plan_move, workers, *args, expected, plan.float64_cost, users, in_float32)
         if in_float32.any():
             self._move_in_float32(in_float32)
@@ -164,15 +164,15 @@ class CpuWave:
         """Leaves the sums in the state, and adds their bound to the anchor's error."""
         values, state = self._values, self._state
         bound = values.pass_bound
-        fixed, weighted = (part.of(values.rows.data.norms) for part in (bound.fixed, bound.weighted))
-        jobs = self._updates._replace(source_count=sources)
+        fixed, weighted = (own.of(values.rows.data.norms) for own in (bound.fixed, bound.weighted))
+        parts = self._updates._replace(source_count=sources)
         if bound.weighted == NO_ERROR:
             sums = np.empty((0, 0))
-            values.sums(jobs, state.source_coef, state.sums, np.float32)
+            values.sums(parts, state.source_coef, state.sums, np.float32)
         else:
             coef, sums = np.empty((2, 3, state.sums.size))
             certify.weigh_sources(self._batch, state, sources, weighted, coef)
-            values.sums(jobs, coef, sums, np.float32)
+            values.sums(parts, coef, sums, np.float32)
             state.sums[:] = sums[0]
         certify.add_errors(self._batch, state, sources, fixed, weighted, bound.weighted.constant, sums)
 

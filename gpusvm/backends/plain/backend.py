@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import NDArray
 
-from gpusvm.backends.host_memory import HOST_SHARE, free_bytes
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain.algebra import PlainAlgebra
 from gpusvm.backends.plain.costs import Meter, kept_bytes
@@ -16,27 +15,17 @@ from gpusvm.backends.plain.expansion import PlainExpansion
 from gpusvm.backends.plain.rows import PlainRows
 from gpusvm.backends.plain.values import PlainValues
 from gpusvm.backends.plain.wave import PlainWave
-from gpusvm.backends.protocol import Batch, Cells, Floats, Indices, Matrix, Precision, Result
+from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision, Result
 
 VARIABLE_BYTES = 500  # the task, the batch, the table and a step's temporaries
 
 
 @dataclass
-class PlainBackend:
+class PlainBackend(Backend):
     meter: Meter
-    name: str = "cpu"
-    on_host: bool = True
-    uses_cells: bool = False
-    memory_share: float = HOST_SHARE
-
-    def free_bytes(self) -> int:
-        return free_bytes()
 
     def least_bytes(self, X: Matrix) -> int:
         return kept_bytes(X) + 24 * X.size
-
-    def release(self) -> None:
-        """NumPy pools nothing large."""
 
     def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
         return use(X)
@@ -51,20 +40,11 @@ class PlainBackend:
     ) -> PlainValues:
         return PlainValues(PlainRows(X, kernel, shift, self.meter))
 
-    def first_copies(self, rows: Any, segment: Indices) -> None:
-        """Its jobs are too small for that to matter."""
-
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         return a.rows.against(b.rows).astype(precision, copy=False)
 
-    def share_sums(self, rows: Any, sums: Any, room: int) -> None:
-        """Its jobs are too small for that to matter."""
-
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables
-
-    def side_by_side(self, rows: Any, variables: int, budget: int) -> int:
-        return 1
 
     def wave(self, rows: Any, batch: Batch, segment: Indices, cache_bytes: int, fits: int = 1) -> PlainWave:
         return PlainWave(rows, batch, self.meter)

@@ -5,13 +5,11 @@ Seconds are those of a nominal machine. They come from counts and never from a c
 
 from typing import Protocol
 
-import scipy.sparse as sp
-
-from gpusvm.backends.kernel import Kernel, Kind, Term
+from gpusvm.backends.kernel import Kernel, Term
 from gpusvm.backends.protocol import Matrix
 
 MATRIX_ROWS = 4000  # A fit keeps as many kernel values as the matrix of so many rows has.
-CHEAP_COLUMNS = 50
+
 CALL_SECONDS = 5e-4  # for a block of kernel values, whatever its size
 VALUE_SECONDS = 1.2e-8  # for the kernel function, on one value
 PRODUCT_SECONDS = 5e-11  # for one column of a dot product, by BLAS
@@ -34,12 +32,6 @@ def values_seconds(kernel: Kernel, X: Matrix, others: int) -> float:
     """For X's rows against so many others."""
     each = PRODUCT_SECONDS if kernel.description.term == Term.PRODUCT else TERM_SECONDS
     return CALL_SECONDS + others * (X.shape[0] * VALUE_SECONDS + X.size * each)
-
-
-def is_cheap(kernel: Kernel, X: Matrix) -> bool:
-    """Whether computing a value takes about as long as storing it in fresh memory."""
-    is_product = kernel.kind != Kind.PRECOMPUTED and kernel.description.term == Term.PRODUCT
-    return is_product and not sp.issparse(X) and X.shape[1] <= CHEAP_COLUMNS
 
 
 def step_seconds(variables: int) -> float:

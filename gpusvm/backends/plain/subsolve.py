@@ -34,9 +34,7 @@ class Table(NamedTuple):
 
     def ends(self) -> tuple[Floats, Floats]:
         """Each group's top and bottom, shaped (2, problems)."""
-        member = self.group == np.arange(2).reshape(2, 1, 1)
-        top = np.where(member & (self.beta < self.upper), self.gradient, -np.inf).max(axis=2)
-        return top, np.where(member & (self.beta > self.lower), self.gradient, np.inf).min(axis=2)
+        return rules.gap_ends(self.gradient, self.beta < self.upper, self.beta > self.lower, self.group)
 
     def gap(self) -> Floats:
         return np.subtract(*self.ends()).max(axis=0, initial=0) + (0 * self.gradient).sum(axis=1)

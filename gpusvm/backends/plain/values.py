@@ -9,15 +9,12 @@ import scipy.sparse as sp
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kind
-from gpusvm.backends.plain.costs import MATRIX_ROWS, is_cheap
+from gpusvm.backends.plain.costs import MATRIX_ROWS
 from gpusvm.backends.plain.rows import FEWEST_TARGETS, PlainRows
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices
 
 ABSENT = -1
 READ_VALUES = 1 << 18  # copied from the cache at a time
-# Cheap values are kept only for a row that is asked for so often. Most support vectors go straight to a bound, so they
-# are asked for just twice: by that move and by the certificate.
-CHEAP_REQUESTS = 3
 
 
 class PlainValues:
@@ -38,8 +35,6 @@ class PlainValues:
         self._row_of = np.full(self._capacity, ABSENT)
         self._last_use = np.zeros(self._capacity, np.int64)
         self._uses = 0
-        self._requests = np.zeros(self.count, np.int64)
-        self._requests_to_keep = CHEAP_REQUESTS if is_cheap(rows.kernel, rows.values) else 1
 
     def between(self, down: Counts | Indices, across: Counts | Indices) -> Floats:
         """K[down, across]."""
@@ -64,11 +59,8 @@ class PlainValues:
                 weights = weighted_sums(sp.csr_array(totals[used, None]), rows.values[used])
                 return dot_products(rows.values, weights)[targets, 0]
             if self._capacity < self.count and 2 * targets.size < self.count:  # Most of a line would go unused.
-                return self._computed_sums(used, totals, rows.part(targets))
-            self._requests[used] += 1
-            is_kept = (self._line_of[used] != ABSENT) | (self._requests[used] >= self._requests_to_keep)
-            sums = self._kept_sums(used[is_kept], totals) + self._computed_sums(used[~is_kept], totals, rows)
-        return sums[targets]
+                return np.concatenate([totals[used] @ block for _, block in rows.part(used).blocks(rows.part(targets))])
+            return self._kept_sums(used, totals)[targets]
 
     def close(self) -> None:
         vars(self).pop("_cache", None)
@@ -81,12 +73,6 @@ class PlainValues:
             self._fill(some)
             sums += totals[some] @ self._cache[self._line_of[some]]
         return sums
-
-    def _computed_sums(self, used: Counts, totals: Floats, targets: PlainRows) -> Floats:
-        if not used.size:
-            return np.zeros(targets.count)
-        coef = totals[used]
-        return np.concatenate([coef @ block for _, block in self.rows.part(used).blocks(targets)])
 
     @cached_property
     def _cache(self) -> Floats:

@@ -41,9 +41,7 @@ class PlainWave:
         self._gap, self._objective = np.zeros((2, sizes.size))
         self._deadline = np.inf
         self._held = ExitStack()
-        self._held.enter_context(
-            one_blas_thread()
-        )  # Setting that limit for each round would take as long as the round.
+        self._held.enter_context(one_blas_thread())  # Setting that for each round would take as long as the round.
 
     def _padded(self, values: NDArray[Any]) -> NDArray[Any]:
         table = np.zeros(self._real.shape, values.dtype)

@@ -16,12 +16,11 @@ from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values import owner, symmetric
-from gpusvm.backends.cpu.values.cache import ABSENT, KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
-from gpusvm.backends.cpu.values.jobs import share_out, single_job
 from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values
 from gpusvm.backends.cpu.values.sinks import terms_of
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
+from gpusvm.backends.cpu.values.submatrices import share_out, submatrix
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kind
 from tests.allocation import MB, allocating_under
@@ -63,27 +62,18 @@ def test_sums_for_many_functions(monkeypatch, sources, targets, layout, precisio
 
 @pytest.mark.parametrize(("panels", "threads"), [(8, 2), (18, 2), (24, 6), (64, 16)])
 def test_long_items_are_shared_equally(panels, threads):
-    jobs = single_job(np.zeros(2 * tuning.POSTED_ROWS, np.int32), np.zeros(panels * tuning.PANEL, np.int32))
+    jobs = submatrix(np.zeros(2 * tuning.POSTED_ROWS, np.int32), np.zeros(panels * tuning.PANEL, np.int32))
     share_out(jobs, 100.0, tuning.PANEL, threads)
     assert jobs.first_item[-1] % threads == 0
 
 
-def test_completing_a_block_computes_only_what_no_entry_holds(monkeypatch):
+@pytest.mark.parametrize("precision", [np.float32, np.float64])
+def test_the_whole_matrix_computes_each_pair_once(monkeypatch, precision):
     monkeypatch.setattr(symmetric, "SQUARE_SIDE", 128)
-    rng, X = np.random.default_rng(0), points(600)
-    segment, K = rng.integers(2, size=600).astype(np.int32), exact_gram(RBF, X, X)
-    cache, multiplier = KernelCache(segment, 2**24, True), multiplier_of(X, np.float32)
-    store, early = cache.store, np.flatnonzero(rng.random(600) < 0.4)
-    for row in early:
-        for other in (0, 1):
-            start = store.entry[row, other] = cache.used[0]
-            store.values[start : start + cache.sizes[other]] = K[row, segment == other]
-            cache.used += cache.sizes[other]
-    for a, b in [(0, 0), (0, 1), (1, 1)]:
-        cache.complete(multiplier, a, b)
-    assert (store.entry != ABSENT).all()
-    assert_allclose(store.values[store.entry[:, segment] + store.position], K, atol=1e-6)
-    assert multiplier.kernel_values < 0.7 * (600 - early.size) ** 2
+    X, order = points(600), np.random.default_rng(0).permutation(600).astype(np.int32)
+    multiplier = multiplier_of(X, precision)
+    assert_allclose(symmetric.whole_matrix(multiplier, order)[:, :600], exact_gram(RBF, X[order], X[order]), atol=1e-6)
+    assert multiplier.kernel_values < 0.7 * 600**2
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -95,20 +85,18 @@ def test_a_given_matrix_is_read_in_place(dtype, count):
     rows = np.r_[np.sort(rng.integers(2500, size=count - 1)), 2499].astype(np.int32)
     for targets in (np.arange(2500, dtype=np.int32), rng.permutation(rows)):
         coef, sums = rng.normal(size=count), np.full(targets.size, np.nan)
-        stored.sum(single_job(rows, targets), coef, sums)
+        stored.sum(submatrix(rows, targets), coef, sums)
         assert_allclose(sums, coef @ K[np.ix_(rows, targets)], atol=1e-12)
     block = np.full((count, count), np.nan)
-    stored.store(single_job(rows, rows), np.arange(count) * count, block.reshape(-1))
+    stored.store(submatrix(rows, rows), np.arange(count) * count, block.reshape(-1))
     assert_array_equal(block, K[np.ix_(rows, rows)])
 
 
 @pytest.mark.parametrize("estimator", [SVC, SVR])
-def test_wide_rows_are_completed_by_symmetry_whatever_the_threads(monkeypatch, estimator):
+def test_wide_rows_get_the_same_model_whatever_the_threads(estimator):
     X, y = blobs(2500, 2, columns=130)
-    X, completed, complete = X + 3 * np.random.default_rng(1).normal(size=X.shape), [], KernelCache.complete
-    monkeypatch.setattr(KernelCache, "complete", lambda *args: completed.append(complete(*args)))
+    X = X + 3 * np.random.default_rng(1).normal(size=X.shape)
     one, four = (estimator(device="cpu", n_jobs=threads).fit(X, y) for threads in (1, 4))
-    assert completed
     assert_array_equal(one.dual_coef_, four.dual_coef_)
     assert_optimal(four, X, y)
 
@@ -171,7 +159,7 @@ PLANS = {
     "shared certificates": Plan(Route.COMPUTED, shares_certificates=True, float64_cost=2.0),
     "matrix": Plan(Route.MATRIX, reads_blocks=True),
     "cache": Plan(Route.CACHE, float64_cost=2.0),
-    "symmetric cache": Plan(Route.CACHE, reads_blocks=True, symmetric_fill=True, float64_cost=9.0),
+    "cached blocks": Plan(Route.CACHE, reads_blocks=True, float64_cost=9.0),
 }
 
 
@@ -205,13 +193,13 @@ def test_the_route_of_a_workload(changes, route):
     assert plan_values(work._replace(**changes)).route == route
 
 
-@pytest.mark.parametrize("plan", ["matrix", "symmetric cache"])
+@pytest.mark.parametrize("plan", ["matrix", "cached blocks"])
 def test_the_finish_reads_stored_values(monkeypatch, plan):
     monkeypatch.setattr(owner, "plan_values", lambda work: PLANS[plan])
     random, X, every = np.random.default_rng(0), points(600, 150) / 3, np.arange(600, dtype=np.int32)
     values = owner.KernelValues(CpuRows(X, RBF, no_shift(X)), threads=2)
     values.prepare(every % 2, fits=1, budget=10**8)
-    values.product(every, every, np.ones(600), np.float32)  # as a round would, which fills a cache
+    values.sums(submatrix(every, every), np.ones(600), np.empty(600), np.float32)  # as a round would: it fills a cache
     computed, algebra = values.computed_count, CpuAlgebra(values, 10**8, np.inf)
     down, across = random.integers(600, size=(2, 200), dtype=np.int32)
     exact, coef = exact_gram(RBF, X[down], X[across]), random.normal(size=200)

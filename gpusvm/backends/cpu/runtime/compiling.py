@@ -83,17 +83,12 @@ def _unoptimised_library(context: Any, name: str) -> Any:
 
 
 def compiled(function: Callable[..., Any], name: str | None = None) -> Any:
-    """A function that Python calls. Its machine code is cached on disk."""
+    """A function that Python calls. Its machine code is cached on disk, under the `name` if that is a `Purpose`."""
     dispatcher = njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     name = name or f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
     with suppress(*_NUMBA_HAS_CHANGED):
         dispatcher._cache = _DiskCache(name, dispatcher._cache)
     return dispatcher
-
-
-def compiled_for(purpose: code_cache.Purpose) -> Callable[[Callable[..., Any]], Any]:
-    """`compiled`, for the function whose presence on disk shows that such jobs have been compiled."""
-    return lambda function: compiled(function, purpose)
 
 
 _INTERNAL = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": _ForCallers}

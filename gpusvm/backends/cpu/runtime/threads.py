@@ -115,12 +115,8 @@ class Pool:
             finally:
                 self._in_task.worker = None
 
-        self.run(
-            draw,
-            self.workers_for(work, min(len(items), most or self.threads)),
-            scratch=int,
-            long=work > tuning.ITEM_WORK,
-        )
+        workers = self.workers_for(work, min(len(items), most or self.threads))
+        self.run(draw, workers, scratch=int, long=work > tuning.ITEM_WORK)
 
     def close(self) -> None:
         if self._executor is not None:

@@ -10,8 +10,8 @@ from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.steps.sizes import block_bytes
 from gpusvm.backends.cpu.steps.state import State
 from gpusvm.backends.cpu.tuning import LINE
-from gpusvm.backends.cpu.values.jobs import Jobs
 from gpusvm.backends.cpu.values.owner import KernelValues
+from gpusvm.backends.cpu.values.submatrices import Submatrices
 from gpusvm.backends.protocol import Precision
 
 
@@ -62,5 +62,5 @@ class Blocks:
         numbers = np.arange(counts.size, dtype=np.int64)
         lists = rows.reshape(-1), numbers * rows.shape[1], counts
         place = (numbers[:, None] * turn.height + np.arange(rows.shape[1])) * turn.stride
-        owner.blocks(Jobs(*lists, *lists, np.zeros(counts.size + 1, np.int64)), place.reshape(-1), values)
+        owner.blocks(Submatrices(*lists, *lists, np.zeros(counts.size + 1, np.int64)), place.reshape(-1), values)
         return values

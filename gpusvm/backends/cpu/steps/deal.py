@@ -19,10 +19,6 @@ class Arcs(NamedTuple):
     order: Counts  # from the highest level to the lowest
 
 
-def new_arcs(sets: int) -> Arcs:
-    return Arcs(np.empty(2 * sets + 1, np.int64), np.empty(2 * sets), np.empty(2 * sets, np.int64))
-
-
 @inlined
 def _on_ring(active: Indices, place: int) -> int:
     return active[place % active.size if place >= active.size else place]

@@ -9,7 +9,7 @@ from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.runtime.threads import take_ticket
-from gpusvm.backends.cpu.steps.deal import Arcs, deal, in_share, list_share, new_arcs
+from gpusvm.backends.cpu.steps.deal import Arcs, deal, in_share, list_share
 from gpusvm.backends.cpu.steps.state import (
     CHOSEN,
     FALLS,
@@ -35,7 +35,8 @@ class Candidates(NamedTuple):
 def new_candidates(set_size: int, sets: int) -> Candidates:
     variables = np.empty(2 * set_size, np.int32)
     free = np.empty(sets * set_size, np.int32)
-    return Candidates(np.empty(2 * set_size), variables, np.empty(2 * CHOSEN), free, new_arcs(sets))
+    arcs = Arcs(np.empty(2 * sets + 1, np.int64), np.empty(2 * sets), np.empty(2 * sets, np.int64))
+    return Candidates(np.empty(2 * set_size), variables, np.empty(2 * CHOSEN), free, arcs)
 
 
 @internal

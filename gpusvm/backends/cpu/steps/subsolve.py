@@ -4,6 +4,7 @@ A step raises βᵢ and lowers βⱼ by δ = (gᵢ − gⱼ)/(Kᵢᵢ + Kⱼⱼ 
 and j the largest gain. With two groups the steps alternate between them.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from gpusvm.backends import rules
 from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled_for, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, maximum, store
 from gpusvm.backends.cpu.runtime.threads import take_ticket
@@ -150,7 +151,7 @@ def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], str
     return steps
 
 
-@compiled_for(Purpose.FIT)
+@partial(compiled, name=Purpose.FIT)
 def subsolve(tickets: Counts, batch: Batch, state: State, turn: Turn, blocks: NDArray[Any], local: Local) -> None:
     """The thread that ends a problem's last set gathers their moves."""
     first, end, height, stride = turn

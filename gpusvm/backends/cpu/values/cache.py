@@ -15,21 +15,20 @@ from gpusvm.backends.cpu.runtime.compiling import compiled, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.tuning import LINE, READ_COST
-from gpusvm.backends.cpu.values import symmetric
 from gpusvm.backends.cpu.values.computed import ComputedValues
-from gpusvm.backends.cpu.values.jobs import Jobs
 from gpusvm.backends.cpu.values.stored import Store, StoredValues
+from gpusvm.backends.cpu.values.submatrices import Submatrices
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
 ABSENT = -1
 
 
 class Lookup(NamedTuple):
-    """Each job's sources, reordered so that the cached ones come first, with what goes with them."""
+    """Each part's sources, reordered so that the cached ones come first, with what goes with them."""
 
     rows: Indices
     origin: Counts  # the place that each had before
-    cached: Counts  # for each job
+    cached: Counts  # for each part
     new_rows: Indices  # the entries that are still to be computed
     new_segments: Indices
     wanted: Indices  # room for a list of segments
@@ -51,13 +50,13 @@ def _segments_of(store: Store, targets: Indices, wanted: Indices) -> int:
 
 @compiled
 def _look_up(
-    store: Store, size: Counts, used: Counts, jobs: Jobs, lookup: Lookup, value_cost: float, summing: bool
+    store: Store, size: Counts, used: Counts, parts: Submatrices, lookup: Lookup, value_cost: float, summing: bool
 ) -> int:
     """Returns the number of new entries. Only a sum makes any."""
     new = 0
-    for job in range(jobs.source_count.size):
-        start, count = jobs.source_start[job], jobs.source_count[job]
-        targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job] if count else 0]
+    for part in range(parts.source_count.size):
+        start, count = parts.source_start[part], parts.source_count[part]
+        targets = parts.target_rows[parts.target_start[part] :][: parts.target_count[part] if count else 0]
         wanted = lookup.wanted[: _segments_of(store, targets, lookup.wanted)]
         whole = 0
         for segment in wanted:
@@ -67,7 +66,7 @@ def _look_up(
         front = start
         back = start + count
         for source in range(start, start + count):
-            row = jobs.source_rows[source]
+            row = parts.source_rows[source]
             needed = 0
             for segment in wanted:
                 needed += size[segment] + LINE if store.entry[row, segment] == ABSENT else 0
@@ -88,24 +87,26 @@ def _look_up(
                 place = back = back - 1
             lookup.rows[place] = row
             lookup.origin[place] = source
-        lookup.cached[job] = front - start
+        lookup.cached[part] = front - start
     return new
 
 
 @compiled
-def _reorder_and_clear(jobs: Jobs, origin: Counts, coef: Floats, reordered: Floats, sums: Floats) -> None:
+def _reorder_and_clear(parts: Submatrices, origin: Counts, coef: Floats, reordered: Floats, sums: Floats) -> None:
     for line in range(len(coef)):
-        for job in range(jobs.source_count.size):
-            for s in range(jobs.source_start[job], jobs.source_start[job] + jobs.source_count[job]):
+        for part in range(parts.source_count.size):
+            for s in range(parts.source_start[part], parts.source_start[part] + parts.source_count[part]):
                 reordered[line, s] = coef[line, origin[s]]
-            for t in range(jobs.target_count[job] if jobs.source_count[job] else 0):
-                sums[line, jobs.target_start[job] + t] = 0.0
+            for t in range(parts.target_count[part] if parts.source_count[part] else 0):
+                sums[line, parts.target_start[part] + t] = 0.0
 
 
 class KernelCache:
-    def __init__(self, segment: Indices, size_bytes: int, by_symmetry: bool) -> None:
+    """Serves as the float32 `ComputedValues` that it is given does, but looks among its entries first."""
+
+    def __init__(self, direct: ComputedValues, segment: Indices, size_bytes: int) -> None:
+        self._direct = direct
         count = segment.size
-        self._by_symmetry = by_symmetry
         self.order = np.argsort(segment, kind="stable").astype(np.int32)
         self.sizes = np.bincount(segment)
         self.starts = np.cumsum(self.sizes) - self.sizes
@@ -115,83 +116,42 @@ class KernelCache:
         entry = np.full((count, self.sizes.size), ABSENT, np.int64)
         # The system commits a page only when it is first written.
         capacity = min((size_bytes - entry.nbytes) // 4, count * (count + LINE * self.sizes.size))
-        self.store = Store(aligned_zeros(capacity, np.float32), entry, segment.astype(np.int32), position)
+        self.table = Store(aligned_zeros(capacity, np.float32), entry, segment.astype(np.int32), position)
+        self._stored = StoredValues(self.table, direct.pool)
         self.bytes = 4 * capacity + entry.nbytes
-        self._entries = np.zeros((self.sizes.size,) * 2, np.int64)  # of one segment's rows, against another
 
-    def fill(self, computed: ComputedValues, rows: Indices, segments: Indices) -> None:
-        """Compute these new entries, and complete the blocks for which that has become the cheaper way."""
-        store = self.store
-        sizes = self.sizes
-        order = np.argsort(segments, kind="stable")
-        counts = np.bincount(segments, minlength=sizes.size)
-        items = np.zeros(counts.size + 1, np.int64)
-        jobs = Jobs(rows[order], np.cumsum(counts) - counts, counts, self.order, self.starts, sizes, items)
-        computed.store(jobs, store.entry[rows[order], segments[order]], store.values)
-        if not self._by_symmetry:
-            return
-        new = np.bincount(store.segment[rows] * sizes.size + segments, minlength=sizes.size**2).reshape(-1, sizes.size)
-        self._entries += new
-        both = sizes + sizes[:, None]
-        mostly_cached = self._entries + self._entries.T > tuning.COMPLETED_SHARE * both
-        still_growing = new + new.T > tuning.COMPLETED_GROWTH * both
-        for a, b in np.argwhere(np.triu(mostly_cached & still_growing)):
-            self.complete(computed, a, b)
-
-    def complete(self, computed: ComputedValues, a: int, b: int) -> None:
-        """Give all rows of two segments their entries against each other, if there is room. Those that exist help."""
-        entry = self.store.entry
-        sides = [(a, b), (b, a)][: 1 + (a != b)]
-        members = [self.order[self.starts[own] :][: self.sizes[own]] for own, _ in sides]
-        absent = [entry[rows, other] == ABSENT for rows, (_, other) in zip(members, sides, strict=True)]
-        new = [rows[lacks] for rows, lacks in zip(members, absent, strict=True)]
-        lengths = [-(-self.sizes[other] // LINE) * LINE for _, other in sides]
-        if self.used[0] + np.dot(lengths, [rows.size for rows in new]) > self.store.values.size:
-            return
-        for rows, (_, other), length in zip(new, sides, lengths, strict=True):
-            entry[rows, other] = self.used[0] + length * np.arange(rows.size)
-            self.used += length * rows.size
-        symmetric.fill_between(computed, self.store, new[0], new[-1])
-        for rows, others, lacks in zip(new, members[::-1], absent[::-1], strict=True):
-            symmetric.mirror(computed, self.store, rows, others[~lacks])
-
-
-class CachedValues:
-    """A float32 `ComputedValues` that looks in the cache first."""
-
-    def __init__(self, cache: KernelCache, direct: ComputedValues) -> None:
-        self._cache = cache
-        self._direct = direct
-        self._stored = StoredValues(cache.store, direct.pool)
-
-    def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
+    def store(self, parts: Submatrices, place: Counts, values: NDArray[Any]) -> None:
         """This leaves the cache as it is, so threads may call it side by side."""
-        hits, misses, origin = self._divide(jobs, summing=False)
+        hits, misses, origin = self._divide(parts, summing=False)
         place = place.take(origin, mode="clip")
         self._direct.store(misses, place, values)
         self._stored.store(hits, place, values)
 
-    def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
-        (hits, misses, origin) = self._divide(jobs, summing=True)
+    def sum(self, parts: Submatrices, coef: Floats, sums: Floats) -> None:
+        hits, misses, origin = self._divide(parts, summing=True)
         coef, sums = np.atleast_2d(coef, sums)
         reordered = np.empty_like(coef)
-        _reorder_and_clear(jobs, origin, coef, reordered, sums)
+        _reorder_and_clear(parts, origin, coef, reordered, sums)
         self._direct.sum(misses, reordered, sums)
         self._stored.sum(hits, reordered, sums, adding=True)
 
-    def _divide(self, jobs: Jobs, summing: bool) -> tuple[Jobs, Jobs, Counts]:
-        cache = self._cache
-        places = jobs.source_rows.size
+    def _divide(self, parts: Submatrices, summing: bool) -> tuple[Submatrices, Submatrices, Counts]:
+        places = parts.source_rows.size
         rows = np.empty(places, np.int32)
         origin = np.zeros(places, np.int64)
-        cached = np.empty_like(jobs.source_count)
+        cached = np.empty_like(parts.source_count)
         new_rows, new_segments = np.empty((2, 2 * places * summing), np.int32)
-        lookup = Lookup(rows, origin, cached, new_rows, new_segments, np.empty(cache.sizes.size, np.int32))
-        if new := _look_up(cache.store, cache.sizes, cache.used, jobs, lookup, self._direct.value_cost, summing):
-            cache.fill(self._direct, new_rows[:new], new_segments[:new])
-        hits = jobs._replace(source_rows=rows, source_count=cached)
-        return (
-            hits,
-            hits._replace(source_start=jobs.source_start + cached, source_count=jobs.source_count - cached),
-            origin,
-        )
+        lookup = Lookup(rows, origin, cached, new_rows, new_segments, np.empty(self.sizes.size, np.int32))
+        if new := _look_up(self.table, self.sizes, self.used, parts, lookup, self._direct.value_cost, summing):
+            self._fill(new_rows[:new], new_segments[:new])
+        hits = parts._replace(source_rows=rows, source_count=cached)
+        misses = hits._replace(source_start=parts.source_start + cached, source_count=parts.source_count - cached)
+        return hits, misses, origin
+
+    def _fill(self, rows: Indices, segments: Indices) -> None:
+        """Compute these new entries."""
+        order = np.argsort(segments, kind="stable")
+        counts = np.bincount(segments, minlength=self.sizes.size)
+        items = np.zeros(counts.size + 1, np.int64)
+        parts = Submatrices(rows[order], np.cumsum(counts) - counts, counts, self.order, self.starts, self.sizes, items)
+        self._direct.store(parts, self.table.entry[rows[order], segments[order]], self.table.values)

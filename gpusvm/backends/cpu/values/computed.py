@@ -3,7 +3,7 @@
 The gradient update, the working set's block, the float64 check, Gram matrices and prediction are all this.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -15,14 +15,14 @@ from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows, Data
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled_for, internal
+from gpusvm.backends.cpu.runtime.compiling import compiled, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
 from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN
 from gpusvm.backends.cpu.values import layouts, linear, postings, sinks, tile
-from gpusvm.backends.cpu.values.jobs import Jobs, find_job, share_out, single_job
 from gpusvm.backends.cpu.values.sinks import NO_TERMS, STORE, SUM, SUM_MANY, Sink, Terms
+from gpusvm.backends.cpu.values.submatrices import Submatrices, find_item, share_out, submatrix
 from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Precision
 
@@ -58,7 +58,7 @@ def _pick_in_reach(
     return count
 
 
-@compiled_for(Purpose.VALUES)
+@partial(compiled, name=Purpose.VALUES)
 def _multiply(
     tickets: Counts,
     function: tile.KernelParameters,
@@ -66,7 +66,7 @@ def _multiply(
     b: Data,
     cells: Cells,
     limit: int,
-    jobs: Jobs,
+    parts: Submatrices,
     item: int,
     sink: Sink,
     scratch: Scratch,
@@ -78,28 +78,28 @@ def _multiply(
     computed = 0
     while True:
         ticket = take_ticket(tickets)
-        if ticket >= jobs.first_item[-1]:
+        if ticket >= parts.first_item[-1]:
             return computed
-        job, first_target, end_target = find_job(jobs, ticket, item)
+        part, first_target, end_target = find_item(parts, ticket, item)
         for line in range(len(sink.coef)):
             for i in range(first_target, end_target):
                 sink.sums[line, np.uint64(i)] = 0.0
-        next_source = jobs.source_start[job]
-        end_source = jobs.source_start[job] + jobs.source_count[job]
+        next_source = parts.source_start[part]
+        end_source = parts.source_start[part] + parts.source_count[part]
         while next_source < end_source:
             first_source = next_source
-            next_source += tile.rows_that_fit(a, jobs.source_rows[first_source:end_source], sources)
-            source_rows = jobs.source_rows[first_source:next_source]
+            next_source += tile.rows_that_fit(a, parts.source_rows[first_source:end_source], sources)
+            source_rows = parts.source_rows[first_source:next_source]
             if gathered != first_source:
                 layouts.gather(layout, a, source_rows, sources, panel)
                 gathered = first_source
             for s in range(source_rows.size):
                 picks[s] = s
             if limit and sink.kind == STORE:
-                column = first_target - jobs.target_start[job]
+                column = first_target - parts.target_start[part]
                 sinks.clear(sink, first_source, source_rows.size, column, end_target - first_target)
             for target in range(first_target, end_target, PANEL):
-                target_rows = jobs.target_rows[target : min(target + PANEL, end_target)]
+                target_rows = parts.target_rows[target : min(target + PANEL, end_target)]
                 targets = target_rows.size
                 layouts.pack(layout, b, target_rows, panel)
                 tile.copy_norms(b, target_rows, panel.norms)
@@ -117,7 +117,7 @@ def _multiply(
                     tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
                     if function.sets_diagonal:
                         tile.set_diagonal(source_rows, run, target_rows, lowest, highest, values)
-                    sinks.drain(sink, first_source, run, target - jobs.target_start[job], targets, values, sums)
+                    sinks.drain(sink, first_source, run, target - parts.target_start[part], targets, values, sums)
                 for line in range(len(sink.coef)):
                     for lane in range(targets):
                         sink.sums[line, np.uint64(target + lane)] += at(sums, line * PANEL + lane)
@@ -133,17 +133,11 @@ _NO_SUMS = np.empty((0, 0))
 def _new_sources(a: CpuRows, most: int, dtype: Precision) -> tile.Sources:
     """Room for whole runs of rows. Sparse rows are ragged, so `tile.rows_that_fit` counts them as they come."""
 
-    def whole_runs(rows: int) -> int:
-        return max(1, -(-min(rows, most, a.count) // RUN)) * RUN
-
     room = max(tuning.GATHER_VALUES, RUN * a.longest_row)
-    if a.data.sparse:
-        rows = whole_runs(room)
-        stored = indexed = min(rows * a.longest_row, room)
-    else:
-        rows = whole_runs(room // max(a.longest_row, 1))
-        stored = rows * a.longest_row
-        indexed = 0
+    fitting = room if a.data.sparse else room // max(a.longest_row, 1)
+    rows = max(1, -(-min(fitting, most, a.count) // RUN)) * RUN
+    stored = min(rows * a.longest_row, room) if a.data.sparse else rows * a.longest_row
+    indexed = stored if a.data.sparse else 0
     starts = np.zeros(rows + 1, np.int64)
     return tile.Sources(np.empty(stored, dtype), np.empty(indexed, np.int32), starts, np.empty(rows, dtype))
 
@@ -188,13 +182,13 @@ class ComputedValues:
     def _data(self) -> tuple[Data, Data]:
         return self._a.paired_with(self._b)
 
-    def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
-        self._run(jobs, Sink(STORE, place, values, _NO_SUMS, NO_TERMS, _NO_SUMS))
+    def store(self, parts: Submatrices, place: Counts, values: NDArray[Any]) -> None:
+        self._run(parts, Sink(STORE, place, values, _NO_SUMS, NO_TERMS, _NO_SUMS))
 
     def matrix(self, down: Indices, across: Indices) -> NDArray[Any]:
         """K[down, across], on all threads."""
         values = np.empty((down.size, across.size), self.precision)
-        self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * across.size, values.reshape(-1))
+        self.store(submatrix(down, across), np.arange(down.size, dtype=np.int64) * across.size, values.reshape(-1))
         return values
 
     def block(self, down: Indices, across: Indices, worker: int) -> NDArray[Any]:
@@ -203,44 +197,44 @@ class ComputedValues:
         if self._blocks.get(worker, self._no_values).size < down.size * stride:
             self._blocks[worker] = aligned_zeros(down.size * stride, self.precision)
         values = self._blocks[worker]
-        self.store(single_job(down, across), np.arange(down.size, dtype=np.int64) * stride, values)
+        self.store(submatrix(down, across), np.arange(down.size, dtype=np.int64) * stride, values)
         return values[: down.size * stride].reshape(down.size, stride)
 
-    def sum(self, jobs: Jobs, coef: Floats, sums: Floats) -> None:
-        """A job without sources leaves its sums as they were."""
+    def sum(self, parts: Submatrices, coef: Floats, sums: Floats) -> None:
+        """A part without sources leaves its sums as they were."""
         if self._a.kernel.kind != Kind.LINEAR:
-            self._run(jobs, Sink(SUM, _NO_PLACES, self._no_values, np.atleast_2d(coef), NO_TERMS, np.atleast_2d(sums)))
+            self._run(parts, Sink(SUM, _NO_PLACES, self._no_values, np.atleast_2d(coef), NO_TERMS, np.atleast_2d(sums)))
             return
-        _, targets, item = share_out(jobs, 1.0, PANEL, self.pool.threads)
-        workers = self.pool.workers_for(targets * self._b.value_cost * linear.TERM_COST, jobs.first_item[-1])
-        args = *self._data, jobs, item, coef, sums
+        _, targets, item = share_out(parts, 1.0, PANEL, self.pool.threads)
+        workers = self.pool.workers_for(targets * self._b.value_cost * linear.TERM_COST, parts.first_item[-1])
+        args = *self._data, parts, item, coef, sums
         self.pool.run(linear.multiply, workers, *args, scratch=self._weights_of)
 
     def product(self, targets: Indices, sources: Indices, coef: Floats) -> Floats:
         """K[targets, sources]·coef."""
         sums = np.zeros(targets.size)
-        self.sum(single_job(sources, targets), coef, sums)
+        self.sum(submatrix(sources, targets), coef, sums)
         return sums
 
     def sum_many(self, sources: Indices, terms: Terms, functions: int) -> Floats:
         """A line for each function, and a column for each row of `b`, padded to whole vectors. `b` has no cells."""
         stride = -(-self._b.count // LINE) * LINE
         sums = aligned_zeros(functions * stride, np.float64).reshape(functions, stride)
-        jobs = single_job(sources, np.arange(self._b.count, dtype=np.int32))
+        parts = submatrix(sources, np.arange(self._b.count, dtype=np.int32))
         sink = Sink(SUM_MANY, _NO_PLACES, self._no_values, _NO_SUMS, terms, sums)
-        self._run(jobs, sink, tuning.COEFFICIENT_COST * terms.coef.size / max(sources.size, 1))
+        self._run(parts, sink, tuning.COEFFICIENT_COST * terms.coef.size / max(sources.size, 1))
         return sums
 
-    def _run(self, jobs: Jobs, sink: Sink, sink_cost: float = 0.0) -> None:
-        values, targets, item = share_out(jobs, self.cost + sink_cost, PANEL, self.pool.threads)
+    def _run(self, parts: Submatrices, sink: Sink, sink_cost: float = 0.0) -> None:
+        values, targets, item = share_out(parts, self.cost + sink_cost, PANEL, self.pool.threads)
         if values:
             work = (values + tuning.PACK_COST * targets) * self.value_cost + values * sink_cost
-            workers = self.pool.workers_for(work, jobs.first_item[-1])
+            workers = self.pool.workers_for(work, parts.first_item[-1])
             long = values * (self.cost + sink_cost) > tuning.ITEM_WORK
             limit = NEGLIGIBLE[self._no_values.itemsize] if self._cells is not NO_CELLS else 0
             # A certificate's bound needs the diagonal exact, also in the cache. A round's update is quicker without.
             function = self._function._replace(sets_diagonal=self._has_unit_diagonal and len(sink.coef) != 1)
-            args = function, *self._data, self._cells, limit, jobs, item, sink
+            args = function, *self._data, self._cells, limit, parts, item, sink
             computed = self.pool.run(_multiply, workers, *args, scratch=self._scratch_of, long=long)
             with self._counting:
                 self.kernel_values += sum(computed)
@@ -251,11 +245,8 @@ class ComputedValues:
         return self._weights[worker]
 
     def _scratch_of(self, worker: int) -> Scratch:
-        if worker not in self._scratch:
-            self._scratch[worker] = self._new_scratch()
-        return self._scratch[worker]
-
-    def _new_scratch(self) -> Scratch:
+        if worker in self._scratch:
+            return self._scratch[worker]
         a = self._a
         b = self._b
         width = self._data[0].width
@@ -285,4 +276,5 @@ class ComputedValues:
         panel = tile.Panel(floats[(RUN + 1) * PANEL :], norms, np.zeros(mapped, np.int32), np.zeros(slots, np.int32))
         sums = aligned_zeros(sinks.MOST_LINES * PANEL, np.float64)
         least_exponent = np.empty(len(self._cells.exponent), np.uint8)
-        return Scratch(layout, sources, panel, values, sums, np.empty(rows, np.int32), least_exponent)
+        self._scratch[worker] = Scratch(layout, sources, panel, values, sums, np.empty(rows, np.int32), least_exponent)
+        return self._scratch[worker]

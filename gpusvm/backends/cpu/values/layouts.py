@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu.rows import Data
+from gpusvm.backends.cpu.rows import Data, extent, value
 from gpusvm.backends.cpu.runtime.compiling import by_type
+from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.values import postings, tile
 from gpusvm.backends.cpu.values.tile import Panel, Sources
 from gpusvm.backends.protocol import Floats, Indices
@@ -31,12 +32,24 @@ Layout = Dense | Sparse | LookedUp
 
 
 def _gather_dense(layout: Dense, a: Data, rows: Indices, sources: Sources, panel: Panel) -> None:
-    tile.gather_dense(a, rows, sources)
+    for s in range(rows.size):
+        start = at(rows, s) * a.width
+        values = sources.values[s * a.width :]
+        for k in range(a.width):
+            values[k] = value(a, start + k) - at(a.shift, k)
     tile.copy_norms(a, rows, sources.norms)
 
 
 def _gather_sparse(layout: Sparse, a: Data, rows: Indices, sources: Sources, panel: Panel) -> None:
-    tile.gather_sparse(a, rows, sources)
+    for s in range(rows.size):
+        start, end = extent(a, rows[s])
+        used = sources.starts[s]
+        values = sources.values[used:]
+        columns = sources.columns[used:]
+        for k in range(end - start):
+            values[k] = value(a, start + k)
+            columns[k] = at(a.columns, start + k)
+        sources.starts[s + 1] = used + end - start
     tile.copy_norms(a, rows, sources.norms)
     if layout.lists.term_of.size:
         postings.index(sources, rows.size, layout.lists, panel)

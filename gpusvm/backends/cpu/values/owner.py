@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpusvm.backends import rounding
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.cpu.values.cache import CachedValues, KernelCache
+from gpusvm.backends.cpu.values.cache import KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
-from gpusvm.backends.cpu.values.jobs import Jobs, single_job
 from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values, shares_sums
-from gpusvm.backends.cpu.values.shared_sums import prices_of, union_sums
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
-from gpusvm.backends.cpu.values.symmetric import whole_matrix
+from gpusvm.backends.cpu.values.submatrices import Submatrices
+from gpusvm.backends.cpu.values.symmetric import prices_of, union_sums, whole_matrix
 from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Precision
-from gpusvm.backends.rounding import UNDERFLOW, ErrorBound, PassBound, float32_error, pass_bound, sampled_rows
+from gpusvm.backends.rounding import FLOAT32_RANGE, UNDERFLOW, UNIT_ROUNDOFF, ErrorBound, PassBound, float32_error
 from gpusvm.backends.sharing import SumLists, unions_of
 
 
@@ -36,7 +36,7 @@ class KernelValues:
         self._planned_for: tuple[Indices, int] | None = None  # the segments and the budget of what is stored
         self._column_sums: Floats | None = None
         self._computed: dict[Precision, ComputedValues] = {}
-        self._stored: dict[Precision, StoredValues | CachedValues] = {}
+        self._stored: dict[Precision, StoredValues | KernelCache] = {}
 
     @property
     def largest_norm(self) -> float:
@@ -49,15 +49,17 @@ class KernelValues:
     @cached_property
     def pass_bound(self) -> PassBound:
         assert self.float32_error is not None
-        some = sampled_rows(self.count)
+        some = rounding.sampled_rows(self.count)
         sample = partial(self.computed(np.float32).matrix, some, some)
-        return pass_bound(self.kernel, self.float32_error, self.largest_norm, UNDERFLOW, sample)
+        return rounding.pass_bound(self.kernel, self.float32_error, self.largest_norm, UNDERFLOW, sample)
 
     @cached_property
     def float32_error(self) -> ErrorBound | None:
-        if self._column_sums is None:
-            return self.rows.float32_error
-        return float32_error(self.kernel, self.largest_norm, 0, tuning.SUM_RUN)  # No column is added in float32.
+        largest = self.rows.largest_norm
+        if self.kernel.kind == Kind.PRECOMPUTED:  # Only a block is ever cast.
+            return ErrorBound(UNIT_ROUNDOFF * largest / 2) if 1 / FLOAT32_RANGE < largest < FLOAT32_RANGE else None
+        depth = self.rows.depth if self._column_sums is None else 0  # Then no column is added in float32.
+        return float32_error(self.kernel, largest, depth, tuning.SUM_RUN)
 
     @property
     def workload(self) -> Workload:
@@ -74,10 +76,9 @@ class KernelValues:
         if not shares_sums(self.workload._replace(budget=room)):
             return None
         if sums is None:
+            summed = ComputedValues(self.rows, self.rows, np.float64, self.pool, Form.SUM)
             try:
-                sums = whole_matrix(
-                    ComputedValues(self.rows, self.rows, np.float64, self.pool, Form.SUM), self._every_row()
-                )
+                sums = whole_matrix(summed, np.arange(self.count, dtype=np.int32))
             except MemoryError:
                 return None
         self._column_sums = sums
@@ -92,15 +93,14 @@ class KernelValues:
         work = self.workload._replace(segments=int(segment.max()) + 1, fits=fits, budget=budget)
         plan = plan_values(work)
         if plan.route == Route.GIVEN:
-            self._read_from(self.rows.given_values, self._every_row())
+            self._read_from(self.rows.given_values, np.arange(self.count, dtype=np.int32))
         elif plan.route == Route.MATRIX:
             order = np.argsort(segment, kind="stable").astype(np.int32)
             matrix = whole_matrix(self.computed(np.float64), order)
             self._read_from(matrix, order)
             self.stored_bytes = matrix.nbytes
         elif plan.route == Route.CACHE:
-            cache = KernelCache(segment, budget, plan.symmetric_fill)
-            self._stored[np.float32] = CachedValues(cache, self.computed(np.float32))
+            self._stored[np.float32] = cache = KernelCache(self.computed(np.float32), segment, budget)
             self.stored_bytes = cache.bytes
         self.plan = plan
         self._planned_for = (segment, budget) if self.stored_bytes else None
@@ -111,49 +111,34 @@ class KernelValues:
             self._computed[precision] = ComputedValues(rows, rows, precision, self.pool, column_sums=self._column_sums)
         return self._computed[precision]
 
-    def blocks(self, jobs: Jobs, place: Counts, out: NDArray[Any]) -> None:
+    def blocks(self, parts: Submatrices, place: Counts, out: NDArray[Any]) -> None:
         """out[place[source] + target] = K. It stores nothing new, so threads may call it side by side."""
         precision = out.dtype.type
         if self.plan.reads_blocks and precision in self._stored:
-            self._stored[precision].store(jobs, place, out)
+            self._stored[precision].store(parts, place, out)
         else:
-            self.computed(precision).store(jobs, place, out)
+            self.computed(precision).store(parts, place, out)
 
-    def sums(self, jobs: Jobs, coef: Floats, out: Floats, precision: Precision) -> None:
-        """out[target] = Σ coef[source]·K. Both may have several lines. A job without sources changes nothing."""
-        (self._stored.get(precision) or self.computed(precision)).sum(jobs, coef, out)
+    def sums(self, parts: Submatrices, coef: Floats, out: Floats, precision: Precision) -> None:
+        """out[target] = Σ coef[source]·K. Both may have several lines. A part without sources changes nothing."""
+        (self._stored.get(precision) or self.computed(precision)).sum(parts, coef, out)
 
-    def certified_sums(self, jobs: Jobs, coef: Floats, out: Floats) -> None:
-        """`sums` in float64, for jobs that may share rows. Each job's sources and targets start at the same place."""
-        counts = jobs.source_count.copy()
-        if self.plan.shares_certificates:
-            computed = self.computed(np.float64)
-            lists = SumLists(jobs.source_start, jobs.source_rows, coef, counts, jobs.target_rows, jobs.target_count)
+    def certified_sums(self, parts: Submatrices, coef: Floats, out: Floats) -> None:
+        """`sums` in float64, for parts that may share rows. Each part's sources and targets start at the same place."""
+        counts = parts.source_count.copy()
+        computed = self.computed(np.float64)
+        if self.plan.shares_certificates and computed.cost * (counts @ parts.target_count) > tuning.THREAD_WORK:
+            lists = SumLists(parts.source_start, parts.source_rows, coef, counts, parts.target_rows, parts.target_count)
             for union in unions_of(lists, self.count, prices_of(computed, out.size)):
                 union.deliver(union_sums(computed, union), out)
                 counts[union.problems] = 0
-        self.sums(jobs._replace(source_count=counts), coef, out, np.float64)
-
-    def matrix(self, down: Indices, across: Indices, precision: Precision) -> NDArray[Any]:
-        """K[down, across]."""
-        values = np.empty((down.size, across.size), precision)
-        self.blocks(single_job(down, across), np.arange(down.size, dtype=np.int64) * across.size, values.reshape(-1))
-        return values
-
-    def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        """K[targets, sources]·coef."""
-        sums = np.zeros(targets.size)
-        self.sums(single_job(sources, targets), coef, sums, precision)
-        return sums
+        self.sums(parts._replace(source_count=counts), coef, out, np.float64)
 
     def close(self) -> None:
         self.pool.close()
         self._forget()
         self._computed.clear()
         self._column_sums = None
-
-    def _every_row(self) -> Indices:
-        return np.arange(self.count, dtype=np.int32)
 
     def _read_from(self, matrix: NDArray[Any], order: Indices) -> None:
         self._stored[np.float32] = self._stored[np.float64] = StoredValues(square_store(matrix, order), self.pool)

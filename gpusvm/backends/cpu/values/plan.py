@@ -32,14 +32,13 @@ class Workload(NamedTuple):
 
     @property
     def is_dear(self) -> bool:
-        """Whether computing a value costs more than copying it from its mirror image across the diagonal."""
+        """Whether computing a value costs far more than reading it from memory."""
         return self.kind != Kind.PRECOMPUTED and self.value_cost >= tuning.DEAR_VALUE_COST
 
 
 class Plan(NamedTuple):
     route: Route
     reads_blocks: bool = False  # A block's scattered values are read from the store, and not computed again.
-    symmetric_fill: bool = False  # The cache computes each pair of rows once, for the entries of both.
     shares_certificates: bool = False  # They may compute a value once for all its uses; see `backends.sharing`.
     float64_cost: float = 1.0  # of a certificate's value, in float32 ones. At 1, a certificate has no use for float32.
 
@@ -47,22 +46,23 @@ class Plan(NamedTuple):
 def plan_values(work: Workload) -> Plan:
     if work.kind == Kind.PRECOMPUTED:
         return Plan(Route.GIVEN, reads_blocks=True)
-    if _needs_most_of_the_matrix(work) and matrix_bytes(work.rows) <= work.budget:
+    is_reused = not work.is_cheap or work.fits >= tuning.MANY_FITS
+    # These need most of the matrix: the first working sets of many small classes, and a small problem's one block.
+    small = tuning.SMALL_SEGMENT if is_reused else tuning.TINY_SEGMENT
+    has_small_classes = work.segments > tuning.FEW_SEGMENTS and work.rows <= small * work.segments
+    is_one_block = work.rows <= rules.WHOLE_SET
+    if (has_small_classes or (is_one_block and not work.is_cheap)) and matrix_bytes(work.rows) <= work.budget:
         return Plan(Route.MATRIX, reads_blocks=True)
     # The linear kernel's sums go through the weights w, which are float64. Cells make a float64 certificate cheap,
     # and it clears the running gradient of its rounding, which saves steps.
     if work.kind == Kind.LINEAR or work.has_cells:
         return Plan(Route.COMPUTED)
-    if not _repays_a_cache(work):
+    index_bytes = 8 * work.rows * work.segments  # The cache's index may take a quarter of the budget.
+    if is_one_block or 4 * index_bytes > work.budget or not (is_reused and work.allows_float32):
         with_bound = 1 + 2 * tuning.COEFFICIENT_COST / work.value_cost  # which takes two more sums
         return Plan(Route.COMPUTED, shares_certificates=True, float64_cost=tuning.FLOAT64_COST / with_bound)
-    return Plan(
-        Route.CACHE,
-        reads_blocks=not work.is_cheap,
-        symmetric_fill=work.is_dear and work.rows >= tuning.SMALL_SEGMENT * work.segments,
-        shares_certificates=True,
-        float64_cost=tuning.FLOAT64_COST * max(work.value_cost / tuning.READ_COST, 1.0),
-    )
+    float64_cost = tuning.FLOAT64_COST * max(work.value_cost / tuning.READ_COST, 1.0)
+    return Plan(Route.CACHE, reads_blocks=not work.is_cheap, shares_certificates=True, float64_cost=float64_cost)
 
 
 def shares_sums(work: Workload) -> bool:
@@ -73,22 +73,3 @@ def shares_sums(work: Workload) -> bool:
 def matrix_bytes(rows: int) -> int:
     """In float64, with each row's padding and the index of its start."""
     return 8 * rows * (rows + tuning.LINE + 1)
-
-
-def _is_reused(work: Workload) -> bool:
-    return not work.is_cheap or work.fits >= tuning.MANY_FITS
-
-
-def _needs_most_of_the_matrix(work: Workload) -> bool:
-    """The first working sets of many small classes do. So do a small problem's one block and its certificate."""
-    if work.rows <= rules.WHOLE_SET and not work.is_cheap:
-        return True
-    small = tuning.SMALL_SEGMENT if _is_reused(work) else tuning.TINY_SEGMENT
-    return work.segments > tuning.FEW_SEGMENTS and work.rows <= small * work.segments
-
-
-def _repays_a_cache(work: Workload) -> bool:
-    """With fewer rows, one block holds a whole problem. The cache's index may take a quarter of the budget."""
-    index_bytes = 8 * work.rows * work.segments
-    fits = work.rows > rules.WHOLE_SET and 4 * index_bytes <= work.budget
-    return fits and _is_reused(work) and work.allows_float32

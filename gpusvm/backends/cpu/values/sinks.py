@@ -26,9 +26,9 @@ class Terms(NamedTuple):
 
 
 class Sink(NamedTuple):
-    """Sources and targets are numbered by their places in the jobs' lists."""
+    """Sources and targets are numbered by their places in the lists of `Submatrices`."""
 
-    # STORE: values[place[source] + target − the job's first target] = K
+    # STORE: values[place[source] + target − the part's first target] = K
     # SUM: sums[line, target] = Σ coef[line, source]·K
     # SUM_MANY: sums[function, target] += Σ coef·K over the terms
     kind: int

@@ -13,8 +13,8 @@ from gpusvm.backends.cpu.runtime.memory import CACHE_LINE
 from gpusvm.backends.cpu.runtime.simd import at, fma, lanes, load, load_as_doubles
 from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
 from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_SPAN, LINE, READ_COST
-from gpusvm.backends.cpu.values.jobs import Jobs, find_job, share_out
 from gpusvm.backends.cpu.values.sinks import MOST_LINES
+from gpusvm.backends.cpu.values.submatrices import Submatrices, find_item, share_out
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
 COPIED_ROWS = 64  # of a block, in an item
@@ -107,16 +107,23 @@ def _sum_span(store: Store, rows: Indices, coef: Floats, first: int, segment: in
 
 @compiled
 def _sums(
-    tickets: Counts, store: Store, jobs: Jobs, item: int, coef: Floats, sums: Floats, adding: bool, totals: Floats
+    tickets: Counts,
+    store: Store,
+    parts: Submatrices,
+    item: int,
+    coef: Floats,
+    sums: Floats,
+    adding: bool,
+    totals: Floats,
 ) -> None:
-    targets = jobs.target_rows
+    targets = parts.target_rows
     while True:
         ticket = take_ticket(tickets)
-        if ticket >= jobs.first_item[-1]:
+        if ticket >= parts.first_item[-1]:
             break
-        job, first, end = find_job(jobs, ticket, item)
-        start = jobs.source_start[job]
-        rows = jobs.source_rows[start : start + jobs.source_count[job]]
+        part, first, end = find_item(parts, ticket, item)
+        start = parts.source_start[part]
+        rows = parts.source_rows[start : start + parts.source_count[part]]
         while first < end:
             beyond = _span_end(store, targets, first, end, CACHE_GAP)
             span = range(store.position[targets[first]], store.position[targets[beyond - 1]] + 1)
@@ -130,16 +137,22 @@ def _sums(
 
 @compiled
 def _copy(
-    tickets: Counts, store: Store, jobs: Jobs, parts: int, place: Counts, values: NDArray[Any], positions: Indices
+    tickets: Counts,
+    store: Store,
+    parts: Submatrices,
+    bands: int,
+    place: Counts,
+    values: NDArray[Any],
+    positions: Indices,
 ) -> None:
     while True:
-        job, part = divmod(take_ticket(tickets), parts)
-        if job >= jobs.source_count.size:
+        part, band = divmod(take_ticket(tickets), bands)
+        if part >= parts.source_count.size:
             break
-        base, sources = jobs.source_start[job], jobs.source_count[job]
-        start = base + part * COPIED_ROWS
-        end = base + min((part + 1) * COPIED_ROWS, sources)
-        targets = jobs.target_rows[jobs.target_start[job] :][: jobs.target_count[job]]
+        base, sources = parts.source_start[part], parts.source_count[part]
+        start = base + band * COPIED_ROWS
+        end = base + min((band + 1) * COPIED_ROWS, sources)
+        targets = parts.target_rows[parts.target_start[part] :][: parts.target_count[part]]
         first = 0
         while first < targets.size and start < end:
             beyond = _span_end(store, targets, first, min(targets.size, first + positions.size), CACHE_SPAN)
@@ -148,8 +161,8 @@ def _copy(
             for t in range(count):
                 positions[t] = at(store.position, at(targets, first + t))
             for s in range(start, end):
-                entry = _start(store, at(jobs.source_rows, s), segment)
-                ahead = _start(store, at(jobs.source_rows, min(s + 2, end - 1)), segment)
+                entry = _start(store, at(parts.source_rows, s), segment)
+                ahead = _start(store, at(parts.source_rows, min(s + 2, end - 1)), segment)
                 out = at(place, s) + first
                 for t in range(count):
                     simd.prefetch(store.values, ahead + at(positions, t))
@@ -166,20 +179,20 @@ class StoredValues:
         self._totals = cache(lambda worker: np.zeros((MOST_LINES, CACHE_SPAN + LINE)))
         self._positions = cache(lambda worker: np.empty(CACHE_SPAN, np.int32))
 
-    def store(self, jobs: Jobs, place: Counts, values: NDArray[Any]) -> None:
-        work = int(jobs.source_count @ jobs.target_count)
-        parts = -(-int(jobs.source_count.max()) // COPIED_ROWS)
+    def store(self, parts: Submatrices, place: Counts, values: NDArray[Any]) -> None:
+        work = int(parts.source_count @ parts.target_count)
+        bands = -(-int(parts.source_count.max()) // COPIED_ROWS)
         if work:
-            items = parts * jobs.source_count.size
+            items = bands * parts.source_count.size
             workers = self._pool.workers_for(work * tuning.VARIABLE_COST, items)
             self._pool.run(
-                _copy, workers, self._store, jobs, parts, place, values, scratch=self._positions, items=items
+                _copy, workers, self._store, parts, bands, place, values, scratch=self._positions, items=items
             )
 
-    def sum(self, jobs: Jobs, coef: Floats, sums: Floats, adding: bool = False) -> None:
-        values, targets, item = share_out(jobs, float(READ_COST), CACHE_SPAN // 2, self._pool.threads)
+    def sum(self, parts: Submatrices, coef: Floats, sums: Floats, adding: bool = False) -> None:
+        values, targets, item = share_out(parts, float(READ_COST), CACHE_SPAN // 2, self._pool.threads)
         if work := values * READ_COST + targets * tuning.VARIABLE_COST:
-            items = int(jobs.first_item[-1])
-            args = (self._store, jobs, item, *np.atleast_2d(coef, sums), adding)
+            items = int(parts.first_item[-1])
+            args = (self._store, parts, item, *np.atleast_2d(coef, sums), adding)
             workers = self._pool.workers_for(work, items)
             self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK, items=items)

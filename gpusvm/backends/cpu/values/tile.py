@@ -13,17 +13,7 @@ from numpy.typing import NDArray
 from gpusvm.backends.cpu.rows import Data, direct_distance, extent, value
 from gpusvm.backends.cpu.runtime import simd
 from gpusvm.backends.cpu.runtime.compiling import inlined, internal
-from gpusvm.backends.cpu.runtime.simd import (
-    add_term,
-    at,
-    filled,
-    fma,
-    lanes,
-    load,
-    load_eight,
-    load_wide,
-    store,
-)
+from gpusvm.backends.cpu.runtime.simd import add_term, at, filled, fma, lanes, load, load_eight, load_wide, store
 from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, LINE, PANEL, RUN
 from gpusvm.backends.kernel import Form, Kernel
 from gpusvm.backends.protocol import Counts, Floats, Indices
@@ -78,28 +68,6 @@ def rows_that_fit(data: Data, rows: Indices, sources: Sources) -> int:
 def copy_norms(data: Data, rows: Indices, norms: NDArray[Any]) -> None:
     for k in range(rows.size):
         norms[k] = at(data.norms, at(rows, k))
-
-
-@internal
-def gather_dense(data: Data, rows: Indices, sources: Sources) -> None:
-    for s in range(rows.size):
-        start = at(rows, s) * data.width
-        values = sources.values[s * data.width :]
-        for k in range(data.width):
-            values[k] = value(data, start + k) - at(data.shift, k)
-
-
-@internal
-def gather_sparse(data: Data, rows: Indices, sources: Sources) -> None:
-    for s in range(rows.size):
-        start, end = extent(data, rows[s])
-        used = sources.starts[s]
-        values = sources.values[used:]
-        columns = sources.columns[used:]
-        for k in range(end - start):
-            values[k] = value(data, start + k)
-            columns[k] = at(data.columns, start + k)
-        sources.starts[s + 1] = used + end - start
 
 
 @inlined
