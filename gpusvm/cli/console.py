@@ -8,7 +8,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gpusvm.cli.options import Running
-from gpusvm.cli.wording import with_flags
+from gpusvm.messages import Mention, message_of
+
+# The arguments that have no flag of the same name.
+OTHER_WORDS = {
+    "C": "--cost",
+    "estimator": "-s epsilon-svr",
+    "pos_label": "--positive",
+    "scaler": "--scale",
+    "warm_start": "a rerun with --checkpoint",
+}
+PYTHON_ONLY = "max_iter", "multi_class"
 
 
 def tell(kind: str, message: object) -> None:
@@ -22,8 +32,9 @@ def printable(text: str) -> str:
 
 
 def notes(messages: Iterable[str], running: Running) -> None:
-    for message in () if running.quiet else messages:
-        tell("note", message)
+    if not running.quiet:
+        for message in messages:
+            tell("note", message)
 
 
 def warning_printer() -> Callable[..., None]:
@@ -94,3 +105,24 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def with_flags(source: object) -> str:
+    """The message of an error, a warning or a note. Where the library mentions an argument, this shows its flag."""
+    return message_of(source).worded(_as_flag)
+
+
+def flag_of(name: str) -> str:
+    return OTHER_WORDS.get(name) or "--" + name.replace("_", "-")
+
+
+def _as_flag(mention: Mention) -> str:
+    flag = flag_of(mention.name)
+    value = mention.value
+    if mention.name in PYTHON_ONLY:
+        return f"{mention.text} in Python"
+    if value is None or value is True:
+        return flag
+    if value is False:
+        return "--no-" + flag.removeprefix("--")
+    return f"{flag} {value:g}" if isinstance(value, float) else f"{flag} {value}"

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gpusvm.cli import console
+from gpusvm.cli.console import with_flags
 from gpusvm.cli.options import STREAM, Reading, Running, name_or_position
-from gpusvm.cli.wording import with_flags
 from gpusvm.io import Dataset, read_data
 from gpusvm.io.data.dataset import listing
 from gpusvm.io.data.tables import column_named

@@ -74,7 +74,6 @@ class PredictionInput(NamedTuple):
     y: Any
     target: Any  # a name, a list of them, or None
     is_libsvm: bool  # the data
-    label_order: list[Any] | None
     kept: dict[str, list[Any]]  # columns that pass through
     loaded: Loaded  # as the file has it; `svm` may be wider
     weight: Any
@@ -133,8 +132,12 @@ def ready_to_predict(
     options |= _columns_to_read(loaded, target, keep, sample_weight, needs_labels)
     dataset = read(data, reading, running, target=target, header=header, **options)
     data = name_of(data)
-    if isinstance(header, list) and len(dataset.X.attrs["columns"]) == len(header) - 1 > len(loaded.columns):
-        _refuse_if_weighted(data, svm)
+    lacks_one = isinstance(header, list) and len(dataset.X.attrs["columns"]) == len(header) - 1 > len(loaded.columns)
+    if lacks_one and (name := fitted_of(svm).weight_column) is not None:
+        raise ValueError(
+            f"The rows of {data} have one field fewer than the training rows, which could be the label or the weight "
+            f"({name}). Give all the columns, or only those that the model uses."
+        )
     kept = dict(_kept(dataset.X[column_for(data, dataset.X, word, "--keep")]) for word in keep)
     weight = None
     unused = list(kept)
@@ -165,20 +168,10 @@ def ready_to_predict(
         svm, rows = _same_width(svm, rows, data)
     if sp.issparse(rows) and svm.kernel == "precomputed":
         rows = rows.toarray()
-    order = fitted_of(svm).tie_order
-    label_order = None if order is None else svm.classes_[order].tolist()
     svm.set_params(device=running.device, n_jobs=running.threads)
     table = dataset.X if hasattr(dataset.X, "columns") else None
     y = _for_each_label(svm, dataset.y) if is_libsvm else dataset.y
-    return PredictionInput(svm, rows, y, target, is_libsvm, label_order, kept, loaded, weight, table, zero_based)
-
-
-def _refuse_if_weighted(data: str, svm: Any) -> None:
-    if (name := fitted_of(svm).weight_column) is not None:
-        raise ValueError(
-            f"The rows of {data} have one field fewer than the training rows, which could be the label or the weight "
-            f"({name}). Give all the columns, or only those that the model uses."
-        )
+    return PredictionInput(svm, rows, y, target, is_libsvm, kept, loaded, weight, table, zero_based)
 
 
 def _for_each_label(svm: Any, y: Any) -> Any:

@@ -103,7 +103,9 @@ class Reading:
     def columns(self) -> Any:
         """One target's name or position, several targets' names, or None."""
         names = list(dict.fromkeys(self.target or []))
-        return names if len(names) > 1 else name_or_position(names[0]) if names else None
+        if len(names) == 1:
+            return name_or_position(names[0])
+        return names or None
 
 
 @dataclass

@@ -60,7 +60,9 @@ def _kind_of(path: Path) -> str | None:
     with open(path, "rb") as file:
         if path.suffix.lower() == ".onnx" and file.read(1) == b"\x08":  # the tag of its first field, the version
             return ONNX_MODEL
-    return MODEL if is_model_file(path) else LIBSVM_MODEL if is_libsvm_model(path) else None
+    if is_model_file(path):
+        return MODEL
+    return LIBSVM_MODEL if is_libsvm_model(path) else None
 
 
 def format_suffix(path: Path) -> str:

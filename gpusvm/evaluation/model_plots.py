@@ -33,7 +33,7 @@ def plot_calibration(
     ``pos_label``: by default the positive class of two, or each row's likeliest class of several. The ``n_bins`` bins
     hold equal numbers of rows.
 
-    A report may stand in for the model, X and y. That gives the plot of its page, which suits a rare class: it is for
+    A report may replace the model, X and y. That gives the plot of its page, which suits a rare class: it is for
     the report's class or the rarer of two, and the high probabilities keep bins of their own.
     """
     if is_report := isinstance(model, Findings):
@@ -138,9 +138,8 @@ def _regions(ax: Any, parts: Parts, view: View, colours: Any, width: int) -> lis
     ax.pcolormesh(u, v, 0.85 + 0.15 * colours[winner.reshape(u.shape), :3], rasterized=True)
     line = matplotlib_module(".lines").Line2D
     entries = [(line([], [], color="k", linewidth=1), "boundary")]
-    if (
-        len(parts.classes) > 2 or not ((scores[:, 1] - parts.cut) * (winner - 0.5) >= 0).all()
-    ):  # no one level parts them
+    has_one_level = len(parts.classes) <= 2 and ((scores[:, 1] - parts.cut) * (winner - 0.5) >= 0).all()
+    if not has_one_level:
         for k in np.unique(winner):
             ax.contour(u, v, (winner == k).reshape(u.shape), [0.5], colors="k", linewidths=0.7)
         return entries

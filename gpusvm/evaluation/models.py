@@ -7,18 +7,19 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import gen_batches, get_tags, indexable
 from sklearn.utils.validation import check_is_fitted
 
-from gpusvm.backends.arrays import to_host
+from gpusvm.backends.arrays import is_device_array, to_host
 from gpusvm.backends.protocol import Floats
 from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.threshold import LEVEL, InlierClassifier, level_of, method_of
-from gpusvm.evaluation import pairs
 from gpusvm.fitting.model import fitted_of
 from gpusvm.fitting.schemes import most_voted
 
 TASKS = {"classifier": "classification", "regressor": "regression", "outlier_detector": "novelty"}
+
+PAIR_VALUES = 1 << 22  # held at a time
 
 
 class Decisions(NamedTuple):
@@ -63,7 +64,9 @@ class Parts(NamedTuple):
     def cut(self) -> float:
         """The second class's score that parts two classes."""
         level = LEVEL.get(self.method or "", 0.0)
-        return level if self.threshold is None else self.threshold if self.positive else 2 * level - self.threshold
+        if self.threshold is None:
+            return level
+        return self.threshold if self.positive else 2 * level - self.threshold
 
     def transform(self, X: Any) -> Any:
         for step in self.steps:
@@ -79,9 +82,8 @@ class Parts(NamedTuple):
             return Decisions(np.where(detected, self.positive, 1 - self.positive), scores)
         if self.is_ours:
             by_votes = leads is not None and not final.break_ties
-            return Decisions(
-                most_voted(scores, fitted_of(final).tie_order) if by_votes else scores.argmax(axis=1), scores, leads
-            )
+            place = most_voted(scores, fitted_of(final).tie_order) if by_votes else scores.argmax(axis=1)
+            return Decisions(place, scores, leads)
         places = {label: place for place, label in enumerate(self.classes)}
         place = np.array([places[label] for label in self.predict(rows).tolist()])
         if scores.shape != (shape := (place.size, len(places))):
@@ -100,7 +102,7 @@ class Parts(NamedTuple):
             return np.empty(0), None
         if len(self.classes) > 2 and hasattr(final, "decision_function_shape"):
             if not (self.is_ours and fitted_of(final).scheme.against_rest):
-                return pairs.by_class(final, rows)
+                return scores_by_class(final, rows)
             final = copy.copy(final).set_params(decision_function_shape="ovr")
         scores = np.asarray(to_host(getattr(final, self.method)(rows)), np.float64)
         return np.column_stack([-scores, scores]) if scores.ndim == 1 else scores, None
@@ -166,3 +168,26 @@ def place_of(label: Any, classes: list[Any]) -> int:
     if label not in classes:
         raise ValueError(f"{label!r} is not one of the model's classes, which begin {classes[:5]}.")
     return classes.index(label)
+
+
+def scores_by_class(model: Any, rows: Any) -> tuple[Floats, Floats]:
+    """From one pass over the pairs' values: each class's "ovr" score, and its least value against any other class."""
+    model, count = copy.copy(model).set_params(decision_function_shape="ovo"), len(model.classes_)
+    rows = rows if is_device_array(rows) else indexable(to_host(rows))[0]
+    size = rows.shape[0] if hasattr(rows, "shape") else len(rows)
+    blocks = gen_batches(max(size, 1), max(PAIR_VALUES // count**2, 1))
+    results = [_tally(to_host(model.decision_function(rows[block])), count) for block in blocks]
+    scores, leads = map(np.concatenate, zip(*results, strict=True))
+    return scores, leads
+
+
+def _tally(values: Floats, count: int) -> tuple[Floats, Floats]:
+    first, second = np.triu_indices(count, 1)
+    against = np.zeros((len(values), count, count))  # [row, class, rival], positive where the class wins
+    against[:, first, second] = values
+    against[:, second, first] = -values
+    wins = against > 0
+    sums = against.sum(axis=2)
+    wins[:, second, first] = values <= 0  # as in `predict`
+    scores = wins.sum(axis=2) + sums / (3 * (np.abs(sums) + 1))
+    return scores, against.min(axis=2, where=~np.eye(count, dtype=bool), initial=np.inf)

@@ -158,9 +158,10 @@ def draw_calibration(report: Findings, *, n_bins: int = 10, equal_bins: bool = F
     (diagonal,) = ax.plot([0, 1], [0, 1], ":", color="0.4")
     ax.vlines(means, *ends.T, color=curve.get_color(), alpha=0.4)
     legend(ax, [(curve, "model, with 95% intervals"), (diagonal, "perfect")], loc="upper left")
-    name = (
-        "the likeliest class" if seen.focus is None else "a label" if report.per_target else literal(seen.labels[place])
-    )
+    if seen.focus is None:
+        name = "the likeliest class"
+    else:
+        name = "a label" if report.per_target else literal(seen.labels[place])
     ax.set(xlabel=f"predicted probability of {name}", ylabel="observed frequency", title="Calibration")
     return ax
 

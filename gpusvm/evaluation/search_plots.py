@@ -47,8 +47,8 @@ def plot_heat_map(search: Any, x: str = "gamma", y: str = "C", *, metric: str | 
     are as in ``plot_parameter``.
     """
     results, metric = _results(search, metric)
-    (x, columns, column) = _parameter(results, x)
-    (y, rows, row) = _parameter(results, y)
+    x, columns, column = _parameter(results, x)
+    y, rows, row = _parameter(results, y)
     mean = results[f"mean_test_{metric}"]
     cell = np.where((row < 0) | (column < 0), -1, row * len(columns) + column)
     table = _at(mean, _best(mean, cell, len(rows) * len(columns))).reshape(len(rows), -1)
@@ -56,7 +56,8 @@ def plot_heat_map(search: Any, x: str = "gamma", y: str = "C", *, metric: str | 
         raise ValueError(f"No candidate with both {x} and {y} has a score.")
 
     def text(*at: int) -> str:
-        return "" if np.isnan(table[at]) else format(table[at], ".3f" if abs(table[at]) < 10 else ".4g")
+        style = ".3f" if abs(table[at]) < 10 else ".4g"
+        return "" if np.isnan(table[at]) else format(table[at], style)
 
     ax = axes(ax)
     names = list(map(_shown, columns)), list(map(_shown, rows))

@@ -67,9 +67,7 @@ def _headline(report: Findings) -> Table:
         name = name_of(key)
         if report.pos_label is not None and key in ("precision", "recall", "average_precision"):
             name += f" of {class_names(report)[report.labels.index(report.pos_label)]}"
-        elif (
-            key == "mean_decision_value"
-        ):  # The plots, the threshold and the command line's scores are high for anomalies.
+        elif key == "mean_decision_value":  # The plots, the threshold and the command line score anomalies high.
             name, value = "mean anomaly score", -value
         rows.append([name, _figure(value, style), "" if np.isnan(low) else f"{low:{style}} to {high:{style}}"])
         if report.guessing:

@@ -3,7 +3,10 @@
 from numbers import Real
 from typing import Any
 
+import joblib
 import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
 from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.metrics import roc_curve
 from sklearn.model_selection import FixedThresholdClassifier
@@ -11,16 +14,18 @@ from sklearn.model_selection import FixedThresholdClassifier
 from gpusvm.backends.arrays import to_host
 from gpusvm.estimators.anomalies import as_signs
 from gpusvm.estimators.threshold import Threshold, split_threshold
-from gpusvm.evaluation.models import parts_of
+from gpusvm.evaluation.models import Parts, parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe
-from gpusvm.evaluation.overlap import holds_support_vectors
-from gpusvm.fitting.inputs import checked_weights
+from gpusvm.fitting.inputs import checked_matrix, checked_weights, dense
 from gpusvm.fitting.labels import checked_column
+from gpusvm.fitting.model import fitted_of
 from gpusvm.sklearn_private import _num_samples
 
 RULES = "corner", "f1", "sensitivity", "specificity", "precision"
 NEEDS_TWO_CLASSES = "choose_threshold needs a classifier of two classes, or a one-class model."
 ROUNDING = 1e-12  # in a rate
+
+STANDARD_ERRORS = 3  # by which the support vectors among new rows may exceed their expected number
 
 
 def choose_threshold(
@@ -88,7 +93,7 @@ def _on_new_rows(model: Any, X: Any, y: Any, sample_weight: Any, anomaly: Any, c
     if parts.task == "regression" or len(parts.classes) != 2:
         raise ValueError(NEEDS_TWO_CLASSES)
     seen = observe(parts, X, y, sample_weight, anomaly)
-    if check and holds_support_vectors(parts, X):
+    if check and _holds_support_vectors(parts, X):
         raise ValueError(
             "These rows hold the model's support vectors, so it was trained on them, and a threshold from their scores "
             'would not hold on new rows. Pass cv=5 to cross-validate and refit, or cv="prefit" if the rows are new.'
@@ -150,3 +155,34 @@ def _best_point(rule: str, at_least: float, fpr: Any, tpr: Any, share: float) ->
         return int(np.lexsort((precision, tpr, precision >= at_least - ROUNDING))[-1])
     held, other = (tpr, 1 - fpr) if rule == "sensitivity" else (1 - fpr, tpr)
     return int(np.lexsort((held, other, held >= at_least - ROUNDING))[-1])
+
+
+def _holds_support_vectors(parts: Parts, X: Any) -> bool:
+    """More of them than duplicates explain. New rows repeat a vector about as often as they repeat one another."""
+    svm = parts.final
+    if hasattr(svm, "calibrated_classifiers_"):
+        return _holds_support_vectors(parts_of(svm.calibrated_classifiers_[0].estimator), parts.transform(X))
+    if not hasattr(svm, "shape_fit_"):
+        return False
+    rows = to_host(parts.transform(X))
+    if callable(svm.kernel):
+        return parts.is_ours and joblib.hash(rows) == joblib.hash(to_host(fitted_of(svm).training_data))
+    rows = checked_matrix(rows)
+    if svm.kernel == "precomputed":  # Only the training rows' own matrix is symmetric.
+        square = dense(rows[svm.support_])[:, svm.support_] if rows.shape[0] >= rows.shape[1] else np.empty((0, 0))
+        return len(square) > 2 and bool(np.allclose(square, square.T))
+    digests, counts = np.unique(_digests(rows), return_counts=True)
+    vectors = np.unique(_digests(svm.support_vectors_))
+    repeated = min((counts[counts > 1].sum() + 2) / counts.sum(), 1)  # One more pair allows for the luck of few rows.
+    expected = repeated * vectors.size
+    return bool(np.isin(vectors, digests).sum() > expected + STANDARD_ERRORS * np.sqrt(expected * (1 - repeated)) + 1)
+
+
+@np.errstate(over="ignore")
+def _digests(rows: Any) -> NDArray[np.uint64]:
+    """Equal for rows that are equal in float32, which hides a transformer's rounding. A zero adds nothing."""
+    factors = np.random.default_rng(0).integers(2**63, size=rows.shape[1], dtype=np.uint64) | np.uint64(1)
+    if not sp.issparse(rows):
+        return np.einsum("ij,j->i", (rows.astype(np.float32) + 0).view(np.uint32), factors)
+    bits = (rows.data.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)
+    return sp.csr_array((bits, rows.indices, rows.indptr), rows.shape) @ factors

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpusvm.cli.wording import with_flags
+from gpusvm.cli.console import with_flags
 from gpusvm.messages import argument
 from tests.commands import NAMES, X, Y, files, run  # noqa: F401
 

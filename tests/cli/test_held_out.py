@@ -175,3 +175,12 @@ def test_predictions_have_the_format_that_their_name_says(run):
     assert gzip.decompress(Path("out.csv.gz").read_bytes()) == Path("out.csv").read_bytes()
     for name in "out.xlsx", "out.parquet.gz":
         assert "can't be written" in run(f"predict iris.csv m {name}", 1).err and not Path(name).exists()
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+def test_the_weighted_log_loss_allows_for_a_fold_that_lacks_a_tiny_class(run):
+    rows = table(120, 0.5, 0).assign(w=1.0)
+    rows.loc[:2, "y"] = 2
+    save("a.csv", rows)
+    line = "train -b 1 -v 5 --metric neg_log_loss --target y a.csv"
+    assert fields(run, f"{line} --sample-weight w")["score"] == pytest.approx(fields(run, f"{line} --drop w")["score"])

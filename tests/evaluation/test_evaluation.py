@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.evaluation import choose_threshold, evaluate, pairs
+from gpusvm.evaluation import choose_threshold, evaluate, models
 from tests.reports import X, Y, line
 
 # line() has f(x) = (x − 3) / 2, which gives 4 true negatives, 2 false positives, 1 false negative and 3 true positives.
@@ -91,10 +91,10 @@ def test_one_pass_agrees_with_predict_even_on_tied_votes(kind, options):
 
 
 def test_blocks_of_pairs_give_the_models_own_scores(device, monkeypatch):
-    monkeypatch.setattr(pairs, "PAIR_VALUES", 16 * 25)
+    monkeypatch.setattr(models, "PAIR_VALUES", 16 * 25)
     rows = np.random.default_rng(0).normal(size=(60, 3))
     model = SVC(device=device).fit(rows, np.arange(60) % 4)
-    scores, leads = pairs.by_class(model, rows.tolist())
+    scores, leads = models.scores_by_class(model, rows.tolist())
     assert scores == pytest.approx(model.decision_function(rows))
     values = model.set_params(decision_function_shape="ovo").decision_function(rows)  # 01, 02, 03, 12, 13, 23
     assert leads[:, 2] == pytest.approx((values[:, [1, 3, 5]] * [-1, -1, 1]).min(axis=1))

@@ -75,9 +75,8 @@ def predict(
         console.result("" if running.quiet else text, fields, running.as_json)
     elif running.as_json:
         extra = {"predictions": found.values, "classes": found.classes, "probabilities": found.probabilities}
-        extra |= (
-            {"scores": found.scores.squeeze(axis=1) if found.scores.shape[1] == 1 else found.scores} if scores else {}
-        )
+        if scores:
+            extra["scores"] = found.scores.squeeze(axis=1) if found.scores.shape[1] == 1 else found.scores
         console.result("", fields | extra | ({"kept": job.kept} if keep else {}), True)
     else:
         console.result(_layout(found, job, None).removesuffix("\n"), {}, False)
@@ -98,9 +97,10 @@ def _columns(found: Any, job: Any) -> Any:
 def _layout(found: Any, job: Any, delimiter: str | None) -> str:
     """A `delimiter` asks for a table."""
     from gpusvm.cli.predicting import predictions
+    from gpusvm.fitting.model import fitted_of
 
     if job.is_libsvm and found.is_numeric and not delimiter:
-        return predictions.as_libsvm(found, job.label_order)
+        return predictions.as_libsvm(found, fitted_of(job.svm).tie_order)
     text, changed = predictions.as_csv(_columns(found, job), delimiter or ",")
     if changed:
         console.tell(

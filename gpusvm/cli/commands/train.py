@@ -44,7 +44,7 @@ def train(
     """
     from gpusvm.backends.devices import expect_one_job
     from gpusvm.cli.training import fitting as work
-    from gpusvm.cli.training.job import read_jobs
+    from gpusvm.cli.training.input import read_jobs
 
     if folds and fitting.checkpoint:
         raise BadParameter("--checkpoint doesn't go with -v. `gpusvm tune` can resume a cross-validation.")
@@ -55,14 +55,9 @@ def train(
     check_output(html, data, model)
     path = None if folds else work.model_path(data, model, fitting)
     (job,) = read_jobs(data, {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}, fitting, reading, running)
-    if fitting.threshold:
-        from gpusvm.cli.training.scoring import check_threshold
-
-        check_threshold(job, fitting)
+    work.check_flags(job, fitting, saves=not folds)
     if path:
         expect_one_job()
-        if fitting.libsvm:
-            work.check_libsvm_format(job)
         summary = work.fit_and_save(job, path, fitting, running)
         console.result("" if running.quiet else console.listing(summary), summary, running.as_json)
     elif folds:

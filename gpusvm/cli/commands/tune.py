@@ -70,8 +70,7 @@ def tune(
       gpusvm tune -c 1,10,100 -g 0.01,0.1 -v 3 --checkpoint search.state train.txt
     """
     from gpusvm.cli.training import fitting as work
-    from gpusvm.cli.training.job import read_jobs
-    from gpusvm.cli.training.scoring import check_threshold
+    from gpusvm.cli.training.input import read_jobs
     from gpusvm.cli.training.search import search
 
     if (cost and log2c is not None) or (gamma and log2g is not None):
@@ -79,9 +78,7 @@ def tune(
     path = work.model_path(data, model, fitting)
     jobs = read_jobs(data, {}, fitting, reading, running, tuning=True)
     for job in jobs:
-        check_threshold(job, fitting)
-        if fitting.libsvm:
-            work.check_libsvm_format(job)
+        work.check_flags(job, fitting)
     given = {"C": cost, "gamma": gamma, "nu": nu, "epsilon": epsilon}
     given |= {} if log2c is None else {"C": log2c or [1.0]}
     given |= {} if log2g is None else {"gamma": log2g or [1 / job.rows.shape[1]]}

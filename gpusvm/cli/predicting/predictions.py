@@ -64,12 +64,13 @@ def with_scores(found: Predictions, svm: Any, rows: Any) -> Predictions:
     return found._replace(scores=score_sign(svm) * scores, score_names=names)
 
 
-def as_libsvm(found: Predictions, label_order: list[Any] | None) -> str:
-    """The columns follow `label_order`, which is LIBSVM's."""
+def as_libsvm(found: Predictions, order: Any) -> str:
+    """The columns of probabilities follow LIBSVM's `order` of the classes, if the model has one."""
     lines = [f"{value:.17g}" if isinstance(value, float) else str(value) for value in found.values.tolist()]
     head = []
     if found.probabilities is not None:
-        order = np.searchsorted(found.classes, [1, -1] if found.one_class else label_order or found.classes)
+        if order is None:
+            order = [1, 0] if found.one_class else slice(None)
         labels = " ".join(f"{label:.17g}" for label in found.classes[order])
         head = ["label normal outlier" if found.one_class else f"labels {labels}"]
         lines = _extended(lines, found.probabilities[:, order], "g")
@@ -90,9 +91,10 @@ def _extended(lines: list[str], table: Any, style: str) -> list[str]:
 
 def as_columns(found: Predictions, name: str | list[str], kept: dict[str, list[Any]]) -> list[Column]:
     table = found.values.reshape(len(found.values), -1).T.tolist()
-    names = (
-        name if isinstance(name, list) else [name] if len(table) == 1 else [f"{name} {k}" for k in range(len(table))]
-    )
+    if isinstance(name, list):
+        names = name
+    else:
+        names = [name] if len(table) == 1 else [f"{name} {k}" for k in range(len(table))]
     head = [*kept, *(f"predicted {own}" if own in kept else own for own in names)]
     columns = [*kept.values(), *table]
     if found.probabilities is not None:
@@ -110,14 +112,11 @@ def as_csv(columns: list[Column], delimiter: str = ",") -> tuple[str, int]:
     inert = [list(map(_inert, column)) for column in cells]
     changed = sum(new is not old for pair in zip(inert, cells, strict=True) for new, old in zip(*pair, strict=True))
     # A spreadsheet may split at these too, and so find a formula inside a label.
-    splits = any(
-        re.search(f"(?!{delimiter})[,;\t\r]", cell) for column in inert for cell in column if isinstance(cell, str)
-    )
+    texts = (cell for column in inert for cell in column if isinstance(cell, str))
+    splits = any(re.search(f"(?!{delimiter})[,;\t\r]", cell) for cell in texts)
+    quoting: Any = csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
     text = io.StringIO()
-    writer = csv.writer(
-        text, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC if splits else csv.QUOTE_MINIMAL
-    )
-    writer.writerows(zip(*inert, strict=True))
+    csv.writer(text, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerows(zip(*inert, strict=True))
     return text.getvalue(), changed
 
 
@@ -128,8 +127,9 @@ def write_parquet(path: Path, columns: list[Column]) -> None:
 
     arrays = []
     for _, cells in columns:
-        is_text = all(isinstance(cell, str) for cell in cells)
-        arrays.append(pa.array(cells if is_text else [None if cell == "" else cell for cell in cells]))
+        if not all(isinstance(cell, str) for cell in cells):
+            cells = [None if cell == "" else cell for cell in cells]
+        arrays.append(pa.array(cells))
     with atomic_write(path) as file:
         pq.write_table(pa.table(arrays, [str(name) for name, _ in columns]), file)
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_outlier_detector, is_regressor
-from sklearn.pipeline import Pipeline
 from typer import BadParameter
 
 import gpusvm
@@ -18,7 +17,7 @@ from gpusvm.cli.options import STREAM, Fitting, Running
 from gpusvm.cli.outputs import LIBSVM_MODEL, MODEL, check_output
 from gpusvm.cli.predicting import estimates
 from gpusvm.cli.training import advice
-from gpusvm.cli.training.job import Job
+from gpusvm.cli.training.input import TrainingInput
 from gpusvm.cli.training.summary import described
 from gpusvm.fitting.labels import column_count
 from gpusvm.fitting.model import fitted_of, install
@@ -38,8 +37,14 @@ def model_path(data: str, model: Path | None, fitting: Fitting) -> Path:
     return path
 
 
-def check_libsvm_format(job: Job) -> None:
-    """Before the fit, which would otherwise be lost."""
+def check_flags(job: TrainingInput, fitting: Fitting, saves: bool = True) -> None:
+    """Those of the threshold and the model's format, before the work, which would otherwise be lost."""
+    if fitting.threshold and fitting.libsvm:
+        raise BadParameter("--threshold doesn't go with --libsvm, whose format can't hold one.")
+    if fitting.threshold and (is_regressor(job.svm) or job.y.ndim > 1 or np.unique(job.y).size != 2):
+        raise ValueError("--threshold needs a classifier of two classes, or a one-class model.")
+    if not (saves and fitting.libsvm):
+        return
     if job.preparation and not job.preparation.is_identity_:
         raise ValueError(
             "--libsvm can't be used: LIBSVM's format has no preparation of the data. "
@@ -50,7 +55,9 @@ def check_libsvm_format(job: Job) -> None:
     check_exportable(Kind[job.svm.kernel.upper()], scheme_for(classes, targets), classes)
 
 
-def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds: int = FOLDS) -> dict[str, Any]:
+def fit_and_save(
+    job: TrainingInput, path: Path, fitting: Fitting, running: Running, folds: int = FOLDS
+) -> dict[str, Any]:
     """`folds` is for a threshold. That is chosen first, so that a rule which can't be met loses no fit."""
     svm = job.svm
     threshold = None
@@ -70,9 +77,7 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     svm.fit(rows, y, weight, **({"groups": job.groups} if is_classifier(svm) else {}))
     seconds = time.perf_counter() - start
     if threshold and is_outlier_detector(svm):  # Its scores have a unit of their own.
-        (seen,) = held_out.outcomes(
-            Pipeline([("prepare", job.preparation), ("svm", svm)]) if held_out.parts.steps else svm
-        )
+        (seen,) = held_out.outcomes(job.with_preparation(svm) if held_out.parts.steps else svm)
         threshold = scoring.threshold_for(job, seen, fitting, replace(running, quiet=True))
     if is_regressor(svm) and not svm.fit_status_:
         some = np.random.default_rng(0).permutation(len(job.y))[: advice.ROWS]
@@ -87,7 +92,7 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     if fitting.libsvm:
         write_libsvm_model(svm, path, zero_based=bool(getattr(job.preparation, "zero_based", False)))
     else:
-        model = Pipeline([("prepare", job.preparation), ("svm", svm)]) if job.preparation else svm
+        model = job.with_preparation(svm)
         gpusvm.save(threshold.applied_to(model) if threshold else model, path)
     return {
         "model": path,
@@ -98,7 +103,7 @@ def fit_and_save(job: Job, path: Path, fitting: Fitting, running: Running, folds
     }
 
 
-def _remember_the_file(job: Job, positive: Any) -> None:
+def _remember_the_file(job: TrainingInput, positive: Any) -> None:
     """Give the fitted model what only the training file and the flags tell."""
     svm = job.svm
     model = replace(fitted_of(svm), anomaly_label=job.anomaly_label, weight_column=job.weight_column)
@@ -109,7 +114,7 @@ def _remember_the_file(job: Job, positive: Any) -> None:
     install(svm, model)
 
 
-def _held_out_errors(job: Job, fitting: Fitting, running: Running) -> Any:
+def _held_out_errors(job: TrainingInput, fitting: Fitting, running: Running) -> Any:
     from gpusvm.cli.training.scoring import held_out
 
     return np.column_stack([seen.truth - seen.predicted for seen in held_out(job, FOLDS, fitting, running).outcomes()])
@@ -121,7 +126,7 @@ def _libsvm_order(y: Any) -> Any:
     return np.array([1, 0]) if classes.tolist() == [-1, 1] else np.argsort(first)
 
 
-def _by_id(job: Job) -> tuple[Any, Any, Any]:
+def _by_id(job: TrainingInput) -> tuple[Any, Any, Any]:
     """Test rows have a column for every id, so each training row goes to its id's place. Absent ids weigh nothing."""
     width = job.X.shape[1]
     source = np.zeros(width, np.intp)

@@ -1,22 +1,26 @@
-"""`--metric` and `--threshold`: judging a job's model on held-out rows."""
+"""`--metric` and `--threshold`: judging a job's model on held-out rows, and against always guessing."""
 
 import difflib
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
 from sklearn.base import BaseEstimator, ClassifierMixin, is_regressor
-from typer import BadParameter
+from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from gpusvm.cli import console
 from gpusvm.cli.options import Fitting, Running
-from gpusvm.cli.training.job import Job
+from gpusvm.cli.training.input import TrainingInput
 from gpusvm.estimators.threshold import Threshold
 from gpusvm.evaluation.held_out import HeldOut
 from gpusvm.evaluation.outcomes import Outcomes
 from gpusvm.evaluation.thresholds import best_threshold
+from gpusvm.model_selection.scorers import for_labels
+from gpusvm.sklearn_private import _safe_indexing
 
+USUAL_METRICS = "accuracy", "f1_macro", "roc_auc", "r2"
 NEED_PROBABILITIES = "neg_log_loss", "neg_brier_score", "roc_auc_ov", "d2_log_loss", "d2_brier"
 OF_ONE_CLASS = (
     "f1",
@@ -29,7 +33,7 @@ OF_ONE_CLASS = (
 )
 
 
-def positive_of(job: Job, purpose: str, running: Running) -> Any:
+def positive_of(job: TrainingInput, purpose: str, running: Running) -> Any:
     """The class that --positive names. Of two, it is by default 1 beside 0 or −1, or else the rarer one."""
     if job.positive is not None:
         return job.positive
@@ -86,21 +90,15 @@ class Scorer:
             y = 1 * (y == self.positive)
         elif self.threshold:
             model = self.threshold.applied_to(model)
-        return float(metrics.get_scorer(self.metric)(model, X, y, **weight))
+        return float(for_labels(metrics.get_scorer(self.metric), model, y)(model, X, y, **weight))
 
 
-def scorer_for(job: Job, metric: str, running: Running, threshold: Threshold | None = None) -> Any:
+def scorer_for(job: TrainingInput, metric: str, running: Running, threshold: Threshold | None = None) -> Any:
     if metric not in metrics.get_scorer_names():
-        close = difflib.get_close_matches(metric, metrics.get_scorer_names()) or [
-            "accuracy",
-            "f1_macro",
-            "roc_auc",
-            "r2",
-        ]
+        close = difflib.get_close_matches(metric, metrics.get_scorer_names()) or USUAL_METRICS
         raise ValueError(f"--metric {metric} is not one of scikit-learn's scorers. Try {', '.join(close)}.")
-    if job.y.dtype.kind not in "biuf" and (
-        metric in ("r2", "explained_variance") or metric.endswith(("error", "deviance"))
-    ):
+    is_for_regression = metric in ("r2", "explained_variance") or metric.endswith(("error", "deviance"))
+    if is_for_regression and job.y.dtype.kind not in "biuf":
         raise ValueError(f"--metric {metric} is for a regression, but the labels are text.")
     if job.weight_column and metric == "neg_max_error":
         raise ValueError(f"--metric {metric} takes no weights, so it doesn't go with --sample-weight.")
@@ -122,23 +120,15 @@ def scorer_for(job: Job, metric: str, running: Running, threshold: Threshold | N
     return Scorer(metric, positive, job.weight_column, threshold)
 
 
-def check_threshold(job: Job, fitting: Fitting) -> None:
-    """Before the work, which would otherwise be lost."""
-    if fitting.threshold and fitting.libsvm:
-        raise BadParameter("--threshold doesn't go with --libsvm, whose format can't hold one.")
-    if fitting.threshold and (is_regressor(job.svm) or job.y.ndim > 1 or np.unique(job.y).size != 2):
-        raise ValueError("--threshold needs a classifier of two classes, or a one-class model.")
-
-
 def held_out(
-    job: Job, folds: int, fitting: Fitting, running: Running, probabilities: bool = False, **options: Any
+    job: TrainingInput, folds: int, fitting: Fitting, running: Running, probabilities: bool = False, **options: Any
 ) -> HeldOut:
     model, X = job.for_folds(probabilities)
     splits = job.folds(folds, fitting.seed)
     return HeldOut(model, X, job.y, splits, job.weight, job.groups, verbose=console.shows_progress(running), **options)
 
 
-def threshold_for(job: Job, seen: Outcomes, fitting: Fitting, running: Running) -> Threshold:
+def threshold_for(job: TrainingInput, seen: Outcomes, fitting: Fitting, running: Running) -> Threshold:
     return best_threshold(seen, seen.place(positive_of(job, "--threshold", running)), *fitting.threshold)
 
 
@@ -152,3 +142,31 @@ def held_out_rates(seen: Outcomes, threshold: Threshold) -> dict[str, float]:
         "held_out_specificity": passed / (passed + false_alarms),
         "held_out_precision": caught / (caught + false_alarms) if caught else 0.0,
     }
+
+
+class _Guess(DummyClassifier):
+    """What a model must beat to be of any use: the commonest class, with the same score for every row."""
+
+    def decision_function(self, X: Any) -> Any:
+        return np.zeros((X.shape[0], self.n_classes_) if self.n_classes_ > 2 else X.shape[0])
+
+
+def guessing_score(job: TrainingInput, scorer: Scorer | str, splits: list[tuple[Any, Any]]) -> float | None:
+    """On the same folds, of the commonest class or of the mean. None for several labels, or where it is undefined."""
+    if not is_regressor(job.svm) and (job.y.ndim > 1 or np.unique(job.y).size < 2):
+        return None
+    guess = (DummyRegressor() if is_regressor(job.svm) else _Guess()).fit(job.y, job.y, job.weight)
+    X = job.X[[job.weight_column]] if job.weight_column else np.zeros((len(job.y), 1))
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            scores = [metrics.get_scorer(scorer)(guess, _safe_indexing(X, test), job.y[test]) for _, test in splits]
+        except ValueError:
+            return None
+    return float(np.mean(scores)) if np.isfinite(scores).all() else None
+
+
+def warn_unless_better(score: float, guessing: float | None, metric: str) -> None:
+    if guessing is not None and score <= guessing + 1e-12 * abs(guessing):
+        console.tell(
+            "warning", f"The model's {metric}, {score:.4g}, is no better than always guessing: {guessing:.4g}."
+        )

@@ -11,9 +11,8 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from gpusvm.backends.kernel import BY_NAME, Form
 from gpusvm.cli import console
 from gpusvm.cli.options import Fitting, Running
-from gpusvm.cli.training.guessing import guessing_score, warn_unless_better
-from gpusvm.cli.training.job import Job
-from gpusvm.cli.training.scoring import NEED_PROBABILITIES, scorer_for
+from gpusvm.cli.training.input import TrainingInput
+from gpusvm.cli.training.scoring import NEED_PROBABILITIES, guessing_score, scorer_for, warn_unless_better
 from gpusvm.cli.training.settings import check_parameters
 from gpusvm.evaluation.held_out import fit_params
 from gpusvm.model_selection import GridSearchCV, RandomizedSearchCV
@@ -22,7 +21,7 @@ UNEVEN = 4  # times the rarest class, that the commonest must exceed
 
 
 def search(
-    jobs: list[Job], given: dict[str, Any], draws: int | None, folds: int, fitting: Fitting, running: Running
+    jobs: list[TrainingInput], given: dict[str, Any], draws: int | None, folds: int, fitting: Fitting, running: Running
 ) -> dict[str, Any]:
     """The jobs differ in their kernels, and in the scaling that goes with them."""
     job = jobs[0]
@@ -68,7 +67,7 @@ def search(
     return found | {"best": best, "tried": candidates}
 
 
-def _usual_metric(job: Job, fitting: Fitting) -> str:
+def _usual_metric(job: TrainingInput, fitting: Fitting) -> str:
     if fitting.threshold:  # It will move the cut, so only the ranking matters.
         return "average_precision"
     if is_regressor(job.svm):
@@ -78,7 +77,7 @@ def _usual_metric(job: Job, fitting: Fitting) -> str:
     return "balanced_accuracy" if is_outlier_detector(job.svm) or _is_uneven(job) else "accuracy"
 
 
-def _is_uneven(job: Job) -> bool:
+def _is_uneven(job: TrainingInput) -> bool:
     """Whether a class is so rare that a model could do well by never predicting it."""
     if not is_classifier(job.svm) or job.y.ndim > 1:
         return False
@@ -86,7 +85,7 @@ def _is_uneven(job: Job) -> bool:
     return bool(UNEVEN * sizes.min() < sizes.max())
 
 
-def _grid(job: Job, given: dict[str, Any]) -> dict[str, list[float]]:
+def _grid(job: TrainingInput, given: dict[str, Any]) -> dict[str, list[float]]:
     grid = {name: given[name] or values for name, values in default_grid(job).items()}
     for name, values in grid.items():
         for value in values:
@@ -102,7 +101,7 @@ def _range_of(values: list[float]) -> Any:
     return stats.loguniform(low, high) if low > 0 else stats.uniform(low, high - low)
 
 
-def default_grid(job: Job) -> dict[str, list[float]]:
+def default_grid(job: TrainingInput) -> dict[str, list[float]]:
     """Steps of four, in the units of the prepared columns and, for a regression, of y."""
     svm, rows = job.svm, job.rows
     unit = _power_of_two(np.std(job.y)) if is_regressor(svm) else 1.0

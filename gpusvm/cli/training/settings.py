@@ -8,9 +8,9 @@ from typer import BadParameter
 
 import gpusvm
 from gpusvm.cli import console
+from gpusvm.cli.console import flag_of
 from gpusvm.cli.labels import label_named
 from gpusvm.cli.options import ESTIMATORS, Fitting, Running
-from gpusvm.cli.wording import flag_of
 from gpusvm.sklearn_private import Interval
 
 
@@ -18,12 +18,8 @@ def estimator_of(penalties: dict[str, Any], kernel: str, fitting: Fitting, runni
     """As in LIBSVM, a flag that the type has no use for is ignored."""
     svm = getattr(gpusvm, ESTIMATORS[fitting.svm_type])()
     given = {name: getattr(fitting, name) for name in ("degree", "coef0", "cache_size", "tol", "max_time")}
-    given |= {
-        "kernel": kernel,
-        "shrinking": bool(fitting.shrinking),
-        "probability": bool(fitting.probability),
-        **penalties,
-    }
+    given |= {"kernel": kernel, "shrinking": bool(fitting.shrinking), "probability": bool(fitting.probability)}
+    given |= penalties
     given |= {"random_state": fitting.seed, "device": running.device, "n_jobs": running.threads}
     svm.set_params(**{name: given[name] for name in svm.get_params() if given.get(name) is not None})
     check_parameters(svm)

@@ -16,7 +16,8 @@ MOST_WEIGHTS = 10
 
 
 def described(svm: Any, threshold: Threshold | None = None) -> dict[str, Any]:
-    kernel = fitted_of(svm).kernel
+    model = fitted_of(svm)
+    kernel = model.kernel
     parameters = svm.get_params()
     fields = {"type": {name: word for word, name in ESTIMATORS.items()}[type(svm).__name__], "kernel": svm.kernel}
     fields |= {
@@ -25,23 +26,23 @@ def described(svm: Any, threshold: Threshold | None = None) -> dict[str, Any]:
     fields |= {name: parameters[name] for name in ("C", "nu", "epsilon") if name in parameters}
     if parameters.get("class_weight") == "balanced":
         fields["class_weight"] = "balanced"
-    if fitted_of(svm).scheme.targets > 1:
-        fields["targets"] = fitted_of(svm).scheme.targets
+    if model.scheme.targets > 1:
+        fields["targets"] = model.scheme.targets
     elif hasattr(svm, "classes_"):
         fields |= {"classes": svm.classes_, "probabilities": bool(svm.probA_.size)}
-    if (anomaly := fitted_of(svm).anomaly_label) is not None:
+    if (anomaly := model.anomaly_label) is not None:
         fields["positive"] = anomaly
-    elif (positive := fitted_of(svm).positive) is not None and hasattr(svm, "classes_"):
+    elif (positive := model.positive) is not None and hasattr(svm, "classes_"):
         fields["positive"] = svm.classes_[positive]
     if threshold:
         fields |= threshold_fields(threshold, anomaly)
-    if fitted_of(svm).libsvm_header:
+    if model.libsvm_header:
         fields |= {"probabilities": True}
     if hasattr(svm, "compression_error_"):
         fields["compression_error"] = svm.compression_error_
     return fields | {
         "rows": svm.shape_fit_[0],
-        "sampled_rows": fitted_of(svm).sample_rows or None,  # that it was fitted on, if --max-time allowed no more
+        "sampled_rows": model.sample_rows or None,  # that it was fitted on, if --max-time allowed no more
         "features": svm.n_features_in_,
         "support_vectors": svm.support_.size,
         "kkt_gap": svm.kkt_gap_,

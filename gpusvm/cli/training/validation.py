@@ -12,8 +12,7 @@ from gpusvm.cli.options import Fitting, Running
 from gpusvm.cli.predicting import agreement
 from gpusvm.cli.predicting.report import write_page
 from gpusvm.cli.training import advice, scoring
-from gpusvm.cli.training.guessing import guessing_score, warn_unless_better
-from gpusvm.cli.training.job import Job
+from gpusvm.cli.training.input import TrainingInput
 from gpusvm.cli.training.summary import threshold_fields
 from gpusvm.estimators.threshold import Threshold
 from gpusvm.evaluation import Report
@@ -24,7 +23,7 @@ from gpusvm.model_selection import cross_val_predict
 
 
 def cross_validation(
-    job: Job, count: int, html: Path | None, fitting: Fitting, running: Running
+    job: TrainingInput, count: int, html: Path | None, fitting: Fitting, running: Running
 ) -> tuple[str, dict[str, Any]]:
     """LIBSVM pools the folds' predictions. A metric is the mean of their scores instead, as in `tune`."""
     if job.y is None:
@@ -33,6 +32,7 @@ def cross_validation(
             "+1, name the anomalies' label with --positive."
         )
     splits = job.folds(count, fitting.seed)
+    tests = [test for _, test in splits]
     fields: dict[str, Any] = {"rows": len(job.y), "folds": len(splits)}
     # LIBSVM compares a one-class model's predictions with any labels, but a report needs to know the anomalies.
     can_report = not is_outlier_detector(job.svm) or set(job.y.tolist()) <= {-1, 1}
@@ -40,7 +40,7 @@ def cross_validation(
         raise ValueError("--html needs to know which rows are anomalies. Name their label with --positive.")
     reports = can_report and bool(html or running.as_json)
     if not (reports or fitting.threshold or fitting.metric):
-        return _pooled(job, job.y, _predictions(job, splits, running), job.weight, splits, fields, running), fields
+        return _pooled(job, job.y, _predictions(job, splits, running), job.weight, tests, fields, running), fields
 
     scorer: Any = fitting.metric and scoring.scorer_for(job, fitting.metric, running)
     probabilities = reports or (fitting.metric or "").startswith(scoring.NEED_PROBABILITIES)
@@ -56,13 +56,13 @@ def cross_validation(
         scores = folds.scores
         if threshold:
             scores = folds.scores_by(scoring.scorer_for(job, fitting.metric, replace(running, quiet=True), threshold))
-        lines.append(_mean_score(fitting.metric, scores, guessing_score(job, scorer, splits), fields, running))
+        lines.append(_mean_score(fitting.metric, scores, scoring.guessing_score(job, scorer, splits), fields, running))
     else:
         truth, predicted = (np.column_stack([getattr(seen, name) for seen in each]) for name in ("truth", "predicted"))
         if len(each) == 1:
             truth, predicted = truth.ravel(), predicted.ravel()
-        ends = np.cumsum([test.size for _, test in splits])
-        in_order = [(None, test) for test in np.split(np.arange(ends[-1]), ends[:-1])]
+        ends = np.cumsum([test.size for test in tests])
+        in_order = np.split(np.arange(ends[-1]), ends[:-1])
         lines.append(_pooled(job, truth, predicted, each[0].weight, in_order, fields, running))
     if reports:
         report = _report(job, folds, each, threshold)
@@ -72,7 +72,7 @@ def cross_validation(
     return "\n".join(lines), fields
 
 
-def _predictions(job: Job, splits: list[tuple[Any, Any]], running: Running) -> Any:
+def _predictions(job: TrainingInput, splits: list[tuple[Any, Any]], running: Running) -> Any:
     """The solver has the held-out rows' values, so this takes no pass over them."""
     model, X = job.for_folds()
     params = fit_params(model, job.weight, job.groups)
@@ -80,18 +80,12 @@ def _predictions(job: Job, splits: list[tuple[Any, Any]], running: Running) -> A
 
 
 def _pooled(
-    job: Job,
-    y: Any,
-    predicted: Any,
-    weight: Any,
-    splits: list[tuple[Any, Any]],
-    fields: dict[str, Any],
-    running: Running,
+    job: TrainingInput, y: Any, predicted: Any, weight: Any, tests: list[Any], fields: dict[str, Any], running: Running
 ) -> str:
-    """svm-train's summary, whose figures are added to the `fields`."""
+    """svm-train's summary, whose figures are added to the `fields`. `tests` has each fold's places in y."""
     fields |= agreement.figures(job.svm, y, predicted, weight)
     if is_regressor(job.svm):
-        advice.check_cost(job.svm, [(y[test], predicted[test]) for _, test in splits])
+        advice.check_cost(job.svm, [(y[test], predicted[test]) for test in tests])
     elif y.ndim == 1 and (shares := np.bincount(np.unique(y, return_inverse=True)[1], weight)).size > 1:
         guessing = float(shares.max() / shares.sum())
         _compare("accuracy", fields["accuracy"], guessing, fields, running)
@@ -111,10 +105,10 @@ def _compare(metric: str, score: float, guessing: float | None, fields: dict[str
     fields["guessing_score"] = guessing
     console.notes([] if guessing is None else [f"Always guessing has {metric} {guessing:.4g}."], running)
     if "threshold" not in fields:
-        warn_unless_better(score, guessing, metric)
+        scoring.warn_unless_better(score, guessing, metric)
 
 
-def _report(job: Job, folds: HeldOut, each: list[Outcomes], threshold: Threshold | None) -> Report:
+def _report(job: TrainingInput, folds: HeldOut, each: list[Outcomes], threshold: Threshold | None) -> Report:
     if job.positive is not None:
         each = [replace(each[0], chosen=each[0].labels.index(job.positive))]
     report = report_of(folds.parts._replace(threshold=threshold.threshold if threshold else None), each)

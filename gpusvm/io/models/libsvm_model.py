@@ -74,11 +74,8 @@ def write_libsvm_model(model: Any, path: str | os.PathLike[str], *, zero_based: 
             tail |= {"probA": model.probA_[pair], "probB": sign * model.probB_[pair]}
         tail["nr_sv"] = model.n_support_[order]
     name, keys = KERNELS[kernel.kind]
-    header: dict[str, Any] = {
-        "svm_type": [svm_type],
-        "kernel_type": [name],
-        **{key: [getattr(kernel, key)] for key in keys},
-    }
+    header: dict[str, Any] = {"svm_type": [svm_type], "kernel_type": [name]}
+    header |= {key: [getattr(kernel, key)] for key in keys}
     header |= {"nr_class": [classes], "total_sv": [segment.size], "rho": -intercept, **tail, "SV": []}
     table = labels.pair_coefficients(coef, segment, classes).T
     by_class = np.argsort(segment, kind="stable")
@@ -268,7 +265,8 @@ def _adopt_classes(svm: Any, header: dict[str, list[str]], classes: int) -> tupl
 def _placed(vectors: Any, kind: Kind, zero_based: bool, n_features: int | None, path: Any) -> tuple[Any, Any, int]:
     """The support vectors' row numbers, the vectors in X's columns, and the number of those."""
     precomputed = kind == Kind.PRECOMPUTED
-    columns = vectors[:, [0]].toarray().ravel() - 1 if precomputed else vectors.indices - (0 if zero_based else 1)
+    base = 0 if zero_based else 1
+    columns = vectors[:, [0]].toarray().ravel() - 1 if precomputed else vectors.indices - base
     if columns.min(initial=0) < 0:
         cause = "a row id below 1" if precomputed else "the index 0: pass zero_based=True"
         raise ValueError(f"{path} has {cause}.")

@@ -10,19 +10,8 @@ from sklearn.pipeline import Pipeline
 from typer import BadParameter
 
 from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
-from gpusvm.cli import console
+from gpusvm.cli import console, labels
 from gpusvm.cli.data import PREFIX, column_for, name_of, read, require_labels, row_weights, target_of
-from gpusvm.cli.labels import (
-    MOST_PLAIN_CLASSES,
-    PLUS_ONE,
-    as_anomalies,
-    as_signs_if_plain,
-    has_minus_one,
-    is_quantity,
-    is_zero_or_one,
-    meaning,
-    positive_among,
-)
 from gpusvm.cli.options import Fitting, Reading, Running
 from gpusvm.cli.training.settings import class_weight_of, estimator_of
 from gpusvm.io import Dataset, Preparation
@@ -30,7 +19,7 @@ from gpusvm.sklearn_private import _safe_indexing
 
 
 @dataclass
-class Job:
+class TrainingInput:
     svm: Any
     preparation: Any  # fitted on all rows; None for a precomputed kernel
     X: Any
@@ -52,6 +41,9 @@ class Job:
         weight = weight / weight.max()
         return weight / weight.mean()
 
+    def with_preparation(self, svm: Any) -> Any:
+        return Pipeline([("prepare", self.preparation), ("svm", svm)]) if self.preparation else svm
+
     def for_folds(self, probabilities: bool = False, as_pipeline: bool = False) -> tuple[Any, Any]:
         """An unfitted model and its input. A bare estimator's folds run as one batch. Probabilities change no label."""
         svm = clone(self.svm)
@@ -59,7 +51,7 @@ class Job:
             svm.set_params(probability=False)
         if self.preparation is None or (self.preparation.is_identity_ and not as_pipeline):
             return svm, self.rows
-        return Pipeline([("prepare", clone(self.preparation)), ("svm", svm)]), self.X
+        return clone(self.with_preparation(svm)), self.X
 
     def folds(self, count: int, seed: int) -> list[tuple[Any, Any]]:
         from gpusvm.evaluation import held_out
@@ -72,7 +64,7 @@ class Job:
 
 def read_jobs(
     data: str, penalties: dict[str, Any], fitting: Fitting, reading: Reading, running: Running, tuning: bool = False
-) -> list[Job]:
+) -> list[TrainingInput]:
     """One for each kernel. By default `tuning` scales any data, and training only a table."""
     console.hear_library(running)
     svms = [estimator_of(penalties, kernel, fitting, running) for kernel in fitting.kernel.split(",")]
@@ -93,12 +85,15 @@ def read_jobs(
     if weight_column:
         dataset = _with_weight(name, dataset, weight_column)
     y, positive = _labels(name, dataset, svms[0], fitting, tuning)
-    anomaly = None
-    skips_anomalies = False
+    of_labels: dict[str, Any] = {"positive": positive}
+    skips_anomalies = is_outlier_detector(svms[0]) and _skips_anomalies(name, dataset, y, fitting, running)
     if is_outlier_detector(svms[0]):
-        anomaly = _anomaly_label(dataset, fitting)
-        skips_anomalies = _skips_anomalies(name, dataset, y, fitting, running)
-    if fitting.given_type is None and y.dtype.kind in "iuf" and (count := np.unique(y).size) > MOST_PLAIN_CLASSES:
+        of_labels |= {"anomaly_label": _anomaly_label(dataset, fitting), "skips_anomalies": skips_anomalies}
+    if (
+        fitting.given_type is None
+        and y.dtype.kind in "iuf"
+        and (count := np.unique(y).size) > labels.MOST_PLAIN_CLASSES
+    ):
         console.notes([f"Took the {count:,} different numbers as classes. For a regression, give -s 3."], running)
     if fitting.weights and not is_classifier(svms[0]):
         console.tell("warning", f"Class weights have no effect on {fitting.svm_type}.")
@@ -107,14 +102,7 @@ def read_jobs(
         for svm in svms:
             svm.class_weight = class_weight
     if is_given:
-        return [
-            replace(
-                _with_given_kernel(name, dataset, svms[0], y),
-                positive=positive,
-                anomaly_label=anomaly,
-                skips_anomalies=skips_anomalies,
-            )
-        ]
+        return [replace(_with_given_kernel(name, dataset, svms[0], y), **of_labels)]
     if dataset.precomputed:
         raise ValueError(f"The rows of {name} start with 0:id, like a precomputed kernel's. Give -t 4.")
 
@@ -139,7 +127,8 @@ def read_jobs(
         preparation, rows = prepared[scale]
         if svm.gamma == "auto" and dataset.zero_based:  # LIBSVM divides by the largest index
             svm.gamma = 1 / max(1, rows.shape[1] - 1)
-        jobs.append(Job(svm, preparation, X, rows, y, None, groups, weight_column, positive, anomaly, skips_anomalies))
+        job = TrainingInput(svm, preparation, X, rows, y, groups=groups, weight_column=weight_column, **of_labels)
+        jobs.append(job)
     console.notes(dict.fromkeys(note for job in jobs for note in job.preparation.describe()), running)
     return jobs
 
@@ -168,16 +157,16 @@ def _labels(data: str, dataset: Dataset, svm: Any, fitting: Fitting, tuning: boo
         is_libsvm = dataset.zero_based is not None
         is_judged = tuning or fitting.threshold or fitting.metric
         if not (is_judged or fitting.positive):
-            return as_signs_if_plain(y, is_libsvm), None
+            return labels.as_signs_if_plain(y, is_libsvm), None
         require_labels(data, dataset)
-        y = as_anomalies(y, fitting.positive, is_libsvm)
+        y = labels.as_anomalies(y, fitting.positive, is_libsvm)
         if is_judged and np.ptp(y) == 0:
             raise ValueError(f"A one-class model is judged on both anomalies and normal rows, but {data} has one kind.")
         return y, -1
     require_labels(data, dataset)
     if is_regressor(svm) and y.dtype.kind not in "biuf":
         raise ValueError(f"A regression needs numbers as labels, but {data} has {str(y[0])!r}.")
-    if fitting.given_type is None and is_quantity(y):
+    if fitting.given_type is None and labels.is_quantity(y):
         raise ValueError(
             f"The labels of {data} look like a quantity: {np.unique(y).size:,} different numbers from {y.min():g} to "
             f"{y.max():g}. To predict it, give -s epsilon-svr (-s 3). If they are classes, give -s c-svc (-s 0)."
@@ -186,25 +175,25 @@ def _labels(data: str, dataset: Dataset, svm: Any, fitting: Fitting, tuning: boo
         return y, None
     if is_regressor(svm) or y.ndim > 1:
         raise BadParameter("--positive names a class, so it doesn't go with a regression or several targets.")
-    return y, positive_among(fitting.positive, np.unique(y).tolist())
+    return y, labels.positive_among(fitting.positive, np.unique(y).tolist())
 
 
 def _anomaly_label(dataset: Dataset, fitting: Fitting) -> str | None:
     """LIBSVM's format needs some label in every row, so a 0 there may mean nothing."""
-    if fitting.positive is None and dataset.zero_based is None and is_zero_or_one(dataset.y):
+    if fitting.positive is None and dataset.zero_based is None and labels.is_zero_or_one(dataset.y):
         return "1"
-    if fitting.positive is None or meaning(fitting.positive) != 1:
+    if fitting.positive is None or labels.meaning(fitting.positive) != 1:
         return fitting.positive
-    return PLUS_ONE if has_minus_one(dataset.y) else "1"
+    return labels.PLUS_ONE if labels.has_minus_one(dataset.y) else "1"
 
 
-def _with_given_kernel(data: str, dataset: Dataset, svm: Any, y: Any) -> Job:
+def _with_given_kernel(data: str, dataset: Dataset, svm: Any, y: Any) -> TrainingInput:
     X = dataset.X.toarray() if hasattr(dataset.X, "toarray") else np.asarray(dataset.X)
     if (ids := dataset.ids) is None:
-        return Job(svm, None, X, X, y)
+        return TrainingInput(svm, None, X, X, y)
     if not 1 <= ids.min() <= ids.max() <= X.shape[1]:
         raise ValueError(f"Each row of {data} must start with 0:id, with an id from 1 to {X.shape[1]}.")
-    return Job(svm, None, X, X[:, ids - 1], np.ones(ids.size) if y is None else y, ids - 1)
+    return TrainingInput(svm, None, X, X[:, ids - 1], np.ones(ids.size) if y is None else y, ids - 1)
 
 
 def _takes_scaling(kernel: str) -> bool:
