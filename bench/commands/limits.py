@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 from sklearn.base import is_regressor
+from sklearn.metrics import roc_auc_score
 
 import gpusvm
 from bench.cases import CASES, Case, expand
@@ -20,7 +21,7 @@ from bench.options import add_case_arguments
 from bench.report import digits, print_row, table
 from bench.timing import seconds_of
 from gpusvm.backends.devices import use_compiled_code
-from gpusvm.fitting.limits.time_left import TimeLeft
+from gpusvm.fitting.limits.progress import TimeLeft
 
 JUDGED_SHARES = np.linspace(0.2, 0.9, 15)  # of a fit's time, at which the estimate is compared with the truth
 LIMIT_SHARES = 0.1, 0.3, 0.6, 1.5, 4.0  # of the time of a fit without a limit
@@ -121,11 +122,15 @@ def _compress(case: Case, data: Data) -> Iterator[list[str]]:
     change = np.mean((after - before) ** 2) / before.var() if is_regressor(model) else np.mean(after != before)
     counts = model.support_.size, small.support_.size
     sizes = [*(f"{count:,}" for count in counts), f"{counts[0] / counts[1]:.1f}×"]
-    yield [*sizes, f"{small.compression_error_:.2%}", f"{change:.2%}", f"{seconds / fit:.1f}"]
+    auc = ""
+    if not is_regressor(model) and model.classes_.size == 2:
+        old, new = (roc_auc_score(data.y_test, own.decision_function(data.X_test)) for own in (model, small))
+        auc = f"{new - old:+.4f}"
+    yield [*sizes, f"{small.compression_error_:.2%}", f"{change:.2%}", auc, f"{seconds / fit:.1f}"]
 
 
 MEASURES: dict[str, tuple[list[str], Callable[[Case, Data], Iterator[list[str]]]]] = {
     "time-left": (["fit, s", "estimate / truth", "moments within a factor of two"], _time_left),
     "max-time": (["limit, in fits", "time, in fits", "finished", "test score", "of the best sample"], _max_time),
-    "compress": (["vectors", "kept", "fewer", "measured error", "on the test set", "time, in fits"], _compress),
+    "compress": (["vectors", "kept", "fewer", "measured error", "on the test set", "AUC", "time, in fits"], _compress),
 }

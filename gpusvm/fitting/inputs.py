@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,14 +15,15 @@ from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_devi
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
 from gpusvm.fitting import moments
-from gpusvm.fitting.device_table import DeviceTable
 from gpusvm.messages import argument
-from gpusvm.sklearn_private import _check_sample_weight
+from gpusvm.sklearn_private import _check_sample_weight, _num_samples, _safe_indexing
 
 FLOATS = (np.float64, np.float32)  # any other type becomes the first
 MOST_INDICES = 2**31 - 1  # rows and columns are numbered in 32 bits
 BLOCK_VALUES = 1 << 22
 LARGEST_VALUE = 1e290  # leaves float64 room to add kernel values up
+TRIED_ROWS = 256  # on which a kernel function is called again
+ROUNDINGS = 64  # by which two calls may differ, since a matrix product adds in an order that depends on its shape
 
 
 def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool = False) -> Matrix:
@@ -30,7 +32,8 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
     Dense data on a GPU becomes a CuPy array here. It is checked for NaN later, by `finite_moments`, on its own device.
     """
     original = X
-    X, header = (X.values, X.header) if isinstance(X, DeviceTable) else (from_gpu(X), header_of(X))
+    header = header_of(X)
+    X = from_gpu(X)
     if is_device_array(X):
         if X.ndim != 2 or 0 in X.shape:
             raise ValueError(f"Expected a 2D array with at least one row and one column, got shape {X.shape}.")
@@ -50,8 +53,8 @@ def checked_matrix(X: Any, estimator: BaseEstimator | None = None, reset: bool =
     if estimator is not None and nameless and reset:
         estimator.n_features_in_ = X.shape[1]
     if estimator is not None and not (nameless and X.shape[1] == estimator.n_features_in_):
-        named = header if header is not None else original if hasattr(original, "columns") else X
-        validate_data(estimator, named, reset=reset, skip_check_array=True)
+        named = original if hasattr(original, "columns") else X
+        validate_data(estimator, named if header is None else header, reset=reset, skip_check_array=True)
     return _canonical(X) if sp.issparse(X) else X
 
 
@@ -211,3 +214,27 @@ def support_vectors(X: Matrix, index: Any) -> Any:
         with device_selected(X):
             return np.ascontiguousarray(to_host(X[on_device_of(index, X)]))
     return X[index].astype(np.float64, copy=False) if sp.issparse(X) else X[index]
+
+
+def called_values(kernel: Callable[[Any, Any], Any], X: Any, others: Any) -> Matrix:
+    """Of a kernel that the user gives as a function of two sets of rows."""
+    found = dense(checked_matrix(kernel(X, others)))
+    if found.shape != (expected := (_num_samples(X), _num_samples(others))):
+        raise ValueError(f"The kernel function returned shape {found.shape}; it should be {expected}.")
+    return found
+
+
+def vectors_suffice(kernel: Callable[[Any, Any], Any], X: Any, support: Indices, gram: Matrix) -> bool:
+    """Whether the support vectors alone, as its second argument, give the values that all the training rows gave.
+
+    They don't if the function looks at that argument as a whole, as one that standardises it does.
+    """
+    rows = np.unique(np.linspace(0, gram.shape[0] - 1, TRIED_ROWS).astype(int))
+    expected = to_host(gram[rows][:, support])
+    try:
+        with np.errstate(all="ignore"):
+            found = to_host(called_values(kernel, _safe_indexing(X, rows), _safe_indexing(X, support)))
+    except Exception:  # The data can't be indexed, or the function is bound to all the training rows.
+        return False
+    allowed = ROUNDINGS * np.finfo(found.dtype).eps * np.abs(expected).max()
+    return bool(np.abs(found - expected).max() <= allowed)

@@ -3,9 +3,9 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import field, replace
 from inspect import signature
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn import model_selection
@@ -14,18 +14,16 @@ from sklearn.utils import indexable
 
 from gpusvm import sklearn_private
 from gpusvm.backends.arrays import to_host
-from gpusvm.fitting.device_table import DeviceTable
-from gpusvm.fitting.parameters import CHECKPOINT_CONSTRAINTS, keep_parameters
+from gpusvm.fitting.parameters import CHECKPOINT_CONSTRAINTS, with_constructor
 from gpusvm.model_selection.distributed import one_fit
 from gpusvm.model_selection.engine import Outcomes, evaluate, splits_of
-from gpusvm.model_selection.jobs import Study
-from gpusvm.model_selection.placement import placed
+from gpusvm.model_selection.folds import Split
 from gpusvm.model_selection.scorers import for_labels
-from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer
-from gpusvm.storage.bindings import bindings
+from gpusvm.model_selection.study import Study
+from gpusvm.sklearn_private import BaseSearchCV, _MultimetricScorer, validate_parameter_constraints
 from gpusvm.storage.journal import Journal
 
-OWN_CONSTRAINTS = {**CHECKPOINT_CONSTRAINTS, "client": "no_validation"}
+SCORE_SHARE = 0.01  # by which a score may differ when a fit ends elsewhere within `tol`, as on another device
 
 
 class _NoCallbacks:
@@ -40,9 +38,8 @@ class _Rounds:
 
     def __init__(self, search: "BatchedSearch", study: Study, split_params: dict[str, Any]) -> None:
         self._search = search
-        self._given = study.X
         self._split_params = split_params
-        self.study = study
+        self._study = study
         self._done: Outcomes = {}
         self._more = defaultdict[str, list[Any]](list)
         self.candidates: list[dict[str, Any]] = []
@@ -52,18 +49,19 @@ class _Rounds:
     def __call__(self, candidates: Iterable[dict[str, Any]], cv: Any = None, more_results: Any = None, **_: Any) -> Any:
         search = self._search
         candidates = list(candidates)
-        study = self.study
-        if not self.candidates:
-            X = placed(self._given, study.estimator, candidates, study.scorer, search.client)
-            self.study = study = replace(study, X=indexable(X, study.y)[0])
+        study = self._study
         splits = splits_of(study, cv or search._checked_cv_orig, self._split_params)
         if search.checkpoint is not None and self.journal is None:  # The first round determines the others.
             settings = study.estimator, candidates, search.scoring, study.error_score, study.train_scores
-            data = to_host(self._given) if isinstance(study.X, DeviceTable) else study.X, study.y, study.fit_params
-            identity = {"data": data, "folds": splits, "parameters": settings + search._later_rounds()}
-            identity["arguments of its functions"] = bindings(settings), study.score_params
+            identity = {
+                "data": (study.X, study.y, study.fit_params),
+                "folds": splits,
+                "parameters": settings + search._later_rounds(),
+                "arguments of its scorer": study.score_params,
+            }
             self.journal = Journal(search.checkpoint, search.checkpoint_interval, identity)
             self._done = dict(self.journal.found or {})
+            self._require_same_scores(candidates, splits)
         numbered = dict(enumerate(candidates, len(self.candidates)))
         self.outcomes += evaluate(study, numbered, splits, search.verbose, search.client, self._done, self.journal)
         self.candidates += candidates
@@ -73,20 +71,60 @@ class _Rounds:
         self.results = search._format_results(self.candidates, len(splits), self.outcomes, self._more)
         return self.results
 
+    def _require_same_scores(self, candidates: list[dict[str, Any]], splits: list[Split]) -> None:
+        """A digest has a function's code, but not the values bound into it. So one finished fit is scored again."""
+        search = self._search
+        finished = [key for key, outcome in self._done.items() if not outcome["fit_error"]]
+        if not finished:
+            return
+        number, split = finished[0]  # It started from no other fit, and neither does its repetition.
+        scorers = search.scoring.values() if isinstance(search.scoring, dict) else [search.scoring]
+        if not any(map(callable, [*scorers, *self._study.model_for(candidates[number]).get_params().values()])):
+            return
 
+        def scored() -> dict[str, Any]:
+            return evaluate(self._study, {0: candidates[number]}, [splits[split]], 0, search.client, {})[0]
+
+        again = scored()
+        # Scores that differ at every fit, as after a transformer with no seed, show nothing.
+        if not _scores_agree(again, self._done[number, split]) and _scores_agree(again, scored(), share=0):
+            raise ValueError(
+                f"The checkpoint {search.checkpoint} belongs to other arguments of its functions: a finished fit now "
+                "gets another score. Delete it, or name another."
+            )
+
+
+def _scores_agree(first: dict[str, Any], second: dict[str, Any], share: float = SCORE_SHARE) -> bool:
+    ours, theirs = first["test_scores"], second["test_scores"]
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        ours, theirs = list(ours.values()), [theirs[name] for name in ours]
+    elif isinstance(ours, dict) or isinstance(theirs, dict):
+        return False
+    return np.allclose(ours, theirs, rtol=share, atol=0, equal_nan=True)
+
+
+@with_constructor
 class BatchedSearch(BaseSearchCV):
     """Comes between scikit-learn's search and its base class, whose `fit` it replaces."""
 
-    checkpoint: Any
-    checkpoint_interval: float
-    client: Any
+    estimator: Any = field(kw_only=False)
+    scoring: Any = None
+    n_jobs: int | None = None
+    refit: Any = True
+    cv: Any = None
+    verbose: int = 0
+    error_score: float | str = np.nan
+    return_train_score: bool = False
+    checkpoint: Any = None
+    checkpoint_interval: float = 60
+    client: Any = None
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score every candidate on every fold, then refit the best. `params` are `groups` and the fit's arguments."""
         self._validate_params()
         scorer, metric = self._get_scorers()
         routed = self._get_routed_params_for_fit({name: to_host(value) for name, value in params.items()})
-        (y,) = indexable(to_host(y))
+        X, y = indexable(to_host(X), to_host(y))
         scorer = for_labels(scorer, self.estimator, y)
         arguments = (dict(routed.estimator.fit), dict(routed.scorer.score))
         study = Study(self.estimator, X, y, scorer, *arguments, self.error_score, self.n_jobs, self.return_train_score)
@@ -115,14 +153,18 @@ class BatchedSearch(BaseSearchCV):
                 self.best_score_ = results[f"mean_test_{metric}"][self.best_index_]
         if self.refit:
             start = time.perf_counter()
-            best = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
-            self.best_estimator_ = one_fit.fit_with(best, rounds.study.X, y, study.params_for(best), self.client)
+            best = study.model_for(self.best_params_)
+            self.best_estimator_ = one_fit.fit_with(best, X, y, study.params_for(best), self.client)
             self.refit_time_ = time.perf_counter() - start
             if hasattr(best, "feature_names_in_"):
                 self.feature_names_in_ = best.feature_names_in_
         if rounds.journal:
             rounds.journal.remove()
         return self
+
+    def _validate_params(self) -> None:
+        constraints = self._parameter_constraints | CHECKPOINT_CONSTRAINTS
+        validate_parameter_constraints(constraints, self.get_params(deep=False), caller_name=type(self).__name__)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "cv_results_")
@@ -140,6 +182,7 @@ class BatchedSearch(BaseSearchCV):
         return {**super().__getstate__(), "client": None}
 
 
+@with_constructor
 class GridSearchCV(model_selection.GridSearchCV, BatchedSearch):
     """scikit-learn's `GridSearchCV`, with its attributes and methods, run as batches with warm starts.
 
@@ -171,31 +214,11 @@ class GridSearchCV(model_selection.GridSearchCV, BatchedSearch):
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **model_selection.GridSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        scoring: Any = None,
-        n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        error_score: float | str = np.nan,
-        return_train_score: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_grid: Any = field(kw_only=False)
+    pre_dispatch: int | str = "2*n_jobs"
 
 
+@with_constructor
 class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
     """scikit-learn's `RandomizedSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
@@ -216,35 +239,23 @@ class RandomizedSearchCV(model_selection.RandomizedSearchCV, BatchedSearch):
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **model_selection.RandomizedSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        n_iter: int = 10,
-        scoring: Any = None,
-        n_jobs: int | None = None,
-        refit: Any = True,
-        cv: Any = None,
-        verbose: int = 0,
-        pre_dispatch: int | str = "2*n_jobs",
-        random_state: Any = None,
-        error_score: float | str = np.nan,
-        return_train_score: bool = False,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_distributions: Any = field(kw_only=False)
+    n_iter: int = 10
+    random_state: Any = None
+    pre_dispatch: int | str = "2*n_jobs"
 
 
-class _OnTheHost:
+@with_constructor
+class _Halving:
     """scikit-learn's halving reads the data before the engine does."""
+
+    factor: float = 3
+    resource: str = "n_samples"
+    max_resources: int | str = "auto"
+    aggressive_elimination: bool = False
+    random_state: Any = None
+    cv: Any = 5
+    return_train_score: bool = True
 
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Score ever fewer candidates with ever more resources, then refit the best."""
@@ -252,7 +263,8 @@ class _OnTheHost:
         return super().fit(to_host(X), to_host(y), **params)  # type: ignore[misc]
 
 
-class HalvingGridSearchCV(_OnTheHost, sklearn_private.HalvingGridSearchCV, BatchedSearch):
+@with_constructor
+class HalvingGridSearchCV(_Halving, sklearn_private.HalvingGridSearchCV, BatchedSearch):
     """scikit-learn's `HalvingGridSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
     Parameters
@@ -274,37 +286,12 @@ class HalvingGridSearchCV(_OnTheHost, sklearn_private.HalvingGridSearchCV, Batch
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn_private.HalvingGridSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_grid: Any,
-        *,
-        factor: float = 3,
-        resource: str = "n_samples",
-        max_resources: int | str = "auto",
-        min_resources: int | str = "exhaust",
-        aggressive_elimination: bool = False,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: Any = True,
-        error_score: float | str = np.nan,
-        return_train_score: bool = True,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_grid: Any = field(kw_only=False)
+    min_resources: int | str = "exhaust"
 
 
-class HalvingRandomSearchCV(_OnTheHost, sklearn_private.HalvingRandomSearchCV, BatchedSearch):
+@with_constructor
+class HalvingRandomSearchCV(_Halving, sklearn_private.HalvingRandomSearchCV, BatchedSearch):
     """scikit-learn's `HalvingRandomSearchCV`, with its attributes and methods, run as `GridSearchCV` is.
 
     Parameters
@@ -326,32 +313,6 @@ class HalvingRandomSearchCV(_OnTheHost, sklearn_private.HalvingRandomSearchCV, B
     {'C': 1}
     """
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **sklearn_private.HalvingRandomSearchCV._parameter_constraints,
-        **OWN_CONSTRAINTS,
-    }
-
-    def __init__(
-        self,
-        estimator: Any,
-        param_distributions: Any,
-        *,
-        n_candidates: int | str = "exhaust",
-        factor: float = 3,
-        resource: str = "n_samples",
-        max_resources: int | str = "auto",
-        min_resources: int | str = "smallest",
-        aggressive_elimination: bool = False,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: Any = True,
-        error_score: float | str = np.nan,
-        return_train_score: bool = True,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        verbose: int = 0,
-        checkpoint: Any = None,
-        checkpoint_interval: float = 60,
-        client: Any = None,
-    ) -> None:
-        keep_parameters(self, locals())
+    param_distributions: Any = field(kw_only=False)
+    n_candidates: int | str = "exhaust"
+    min_resources: int | str = "smallest"

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Matrix, Rows, Wave
+from gpusvm.backends.protocol import Backend, Batch, Counts, Floats, Indices, Rows, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.attempts import Finish
 from gpusvm.solver.loop import converge
@@ -51,10 +51,6 @@ class Solver:
         """How many problems of this size may be stated as one bundle. A checkpoint knows each one by itself."""
         most = min(BUNDLE_VARIABLES // variables, self.budget // 8 // self.backend.problem_bytes(variables))
         return 1 if self.control.checkpoint else min(max(most, 1), WAVE_PROBLEMS)
-
-    def keep_vectors(self, support: Indices, vectors: Matrix) -> None:
-        """See `Backend.keep_vectors`."""
-        self.backend.keep_vectors(self.rows, support if self.place is None else self.place[support], vectors)
 
     def confirm(self) -> None:
         """Wait for the audit. Whatever is built from the solutions may be used only after this."""

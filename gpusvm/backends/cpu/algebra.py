@@ -47,9 +47,7 @@ class CpuAlgebra:
         return block
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        sums = np.zeros(targets.size)
-        self._values.sums(submatrix(sources, targets), coef, sums, precision)
-        return sums
+        return self._values.product(targets, sources, coef, precision)
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CpuFactor":
         # A narrow kernel's tiny values would breed denormal numbers, which are slow. One rounding error prevents that.

@@ -43,6 +43,10 @@ class PlainBackend(Backend):
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         return a.rows.against(b.rows).astype(precision, copy=False)
 
+    def sums(self, rows: Any, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
+        sums = coef @ self.gram(rows, rows, np.float64)[: coef.size, coef.size :]
+        return sums, np.zeros(sums.size)
+
     def problem_bytes(self, variables: int) -> int:
         return VARIABLE_BYTES * variables
 
@@ -51,9 +55,6 @@ class PlainBackend(Backend):
 
     def algebra(self, rows: Any, room: int, deadline: float) -> PlainAlgebra:
         return PlainAlgebra(rows, room, self.meter)
-
-    def keep_vectors(self, rows: Any, places: Indices, vectors: Matrix) -> None:
-        """They are on the host already."""
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

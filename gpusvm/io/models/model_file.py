@@ -18,7 +18,7 @@ from gpusvm.estimators.classifiers import SVC, NuSVC
 from gpusvm.estimators.novelty import OneClassSVM
 from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.estimators.stored_state import VERSION
-from gpusvm.estimators.threshold import Threshold, split_threshold
+from gpusvm.estimators.threshold import Threshold, split_threshold, steps_of
 from gpusvm.fitting.model import fitted_of, install
 from gpusvm.io.models.libsvm_model import is_libsvm_model
 from gpusvm.io.preparation import Preparation
@@ -42,8 +42,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     path : str or path
     """
     model, threshold = split_threshold(model)
-    steps = model.steps if isinstance(model, Pipeline) else [(None, model)]
-    states = [{"name": name, **_state(step)} for name, step in steps if step not in (None, "passthrough")]
+    states = [{"name": name, **_state(step)} for name, step in steps_of(model)]
     if not states or states[-1]["class"] not in SVMS:
         raise TypeError("The Pipeline must end in one of gpusvm's estimators.")
     try:
@@ -84,7 +83,9 @@ def load(path: str | os.PathLike[str], *, device: str = "auto") -> Any:
         if "threshold" in content:
             model = Threshold(**content["threshold"]).applied_to(model)
     if model is not svm and hasattr(svm, "compression_error_"):
-        model.compression_error_ = svm.compression_error_
+        from gpusvm.compression.compress import showing_error
+
+        showing_error(model)
     return model
 
 

@@ -3,7 +3,7 @@
 The gradient update, the working set's block, the float64 check, Gram matrices and prediction are all this.
 """
 
-from functools import cached_property, partial
+from functools import partial
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -157,6 +157,7 @@ class ComputedValues:
         """A `form` replaces the kernel's. `column_sums` has each pair's sum over the columns, if that is known."""
         self._a = a
         self._b = b
+        self._data = a.paired_with(b)
         self.precision = precision
         self.pool = pool
         self.value_cost = a.value_cost if column_sums is None else tuning.LOOKED_UP_COST
@@ -177,10 +178,6 @@ class ComputedValues:
         self._weights: dict[int, Floats] = {}
         self.kernel_values = 0
         self._counting = Lock()
-
-    @cached_property
-    def _data(self) -> tuple[Data, Data]:
-        return self._a.paired_with(self._b)
 
     def store(self, parts: Submatrices, place: Counts, values: NDArray[Any]) -> None:
         self._run(parts, Sink(STORE, place, values, _NO_SUMS, NO_TERMS, _NO_SUMS))
