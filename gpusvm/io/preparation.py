@@ -21,6 +21,7 @@ from gpusvm.messages import argument
 DENSE_CELLS = 1 << 28  # 2 GiB of doubles
 DENSE_WIDTH = 1000
 DENSE_SHARE = 0.1
+DROP_OPTION = "(" + argument("drop") + ")"
 ARRAYS = ("fill", "center", "divisor")
 # The stored form: each key's JSON types.
 PARAMETERS: dict[str, Any] = {
@@ -266,32 +267,24 @@ class Preparation(TransformerMixin, BaseEstimator):
             if numeric:
                 self._numeric_columns.append(name)
             elif not self.one_hot:
-                raise ValueError(
-                    f"column {name!r} holds text; one-hot encode it, or drop it (" + argument("drop") + ")"
-                )
+                raise ValueError(f"column {name!r} holds text; one-hot encode it, or drop it " + DROP_OPTION)
             else:
                 codes, words = _words(column)
                 if len(words) > MAX_LEVELS:
                     raise ValueError(
                         f"column {name!r} has {len(words):,} different texts, above the limit of {MAX_LEVELS:,}; "
-                        "if it is an identifier, drop it (" + argument("drop") + ")"
+                        "if it is an identifier, drop it " + DROP_OPTION
                     )
                 if alike := lookalikes(set(words)):
                     message = f"Column {name!r} has similar spellings, which stay apart: {listing(sorted(alike))}."
                     warnings.warn(message, stacklevel=3)
                 self._levels.append([name, sorted(set(words)) + [None] * bool((codes < 0).any())])
             if _is_identifier(name, column, numeric):
-                warnings.warn(
-                    f"Column {name!r} looks like an identifier, which can't help on new rows; drop it ("
-                    + argument("drop")
-                    + ").",
-                    stacklevel=3,
-                )
+                message = f"Column {name!r} looks like an identifier, which can't help on new rows; drop it "
+                warnings.warn(message + DROP_OPTION + ".", stacklevel=3)
         if sum(len(levels) for _, levels in self._levels) > 10 * MAX_COLUMNS:
             raise ValueError(
-                f"the text columns have more than {10 * MAX_COLUMNS:,} levels in all; drop some ("
-                + argument("drop")
-                + ")"
+                f"the text columns have more than {10 * MAX_COLUMNS:,} levels in all; drop some " + DROP_OPTION
             )
         return _numbers(table, self._numeric_columns)
 

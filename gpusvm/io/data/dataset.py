@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gpusvm.messages import argument
+
 MAX_INDEX = 100_000_000
 MAX_COLUMNS = 100_000
 MAX_LEVELS = 10_000
+NUL_CHARACTERS = "NUL characters; if this is text, name its encoding (" + argument("encoding") + "), such as utf-16"
 
 
 class FromIndexZero(sparse.csr_matrix):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from gpusvm.io.data.dataset import MAX_INDEX, MAX_LEVELS, Dataset, FromIndexOne, FromIndexZero
+from gpusvm.io.data.dataset import MAX_INDEX, MAX_LEVELS, NUL_CHARACTERS, Dataset, FromIndexOne, FromIndexZero
 from gpusvm.messages import argument
 
 BLOCK = 1 << 22  # characters
@@ -144,7 +144,7 @@ def _first_fault(text: list[str], first: int) -> ValueError:
     words = row.split()
     cause: str
     if "\0" in row:
-        cause = "NUL characters; if this is text, name its encoding (" + argument("encoding") + "), such as utf-16"
+        cause = NUL_CHARACTERS
     elif ":" not in row and (len(words) > 1 or re.search("[,;|]", row)):
         cause = LIKE_A_TABLE
     elif ":" not in words[0] and _fails(words[:1]):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpusvm.io.data.dataset import MAX_COLUMNS, Dataset, listing
+from gpusvm.io.data.dataset import MAX_COLUMNS, NUL_CHARACTERS, Dataset, listing
 from gpusvm.io.data.fields import Column, lookalikes, tidy
 from gpusvm.io.data.layout import HEAD, Header, Record, find_delimiter, find_layout, records
 from gpusvm.messages import argument
@@ -72,9 +72,7 @@ def read_delimited(
     for_prediction = wanted.for_prediction
     head = list(itertools.islice(stream, HEAD))
     if any("\0" in line for line in head):
-        raise ValueError(
-            "NUL characters; if this is text, name its encoding (" + argument("encoding") + "), such as utf-16"
-        )
+        raise ValueError(NUL_CHARACTERS)
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\n', head[0])):
         delimiter = delimiter or declared[1]
         head[0] = "\n"
@@ -116,8 +114,8 @@ def read_delimited(
         notes.append("Read commas in numbers as decimal marks.")
     data = {}
     for name, column in columns.items():
-        values = column.numbers(marks, decimal, notes) if name in measured and name != label else None
-        data[name] = raw[name] if name in raw else column.text() if values is None else values
+        values = column.numbers(marks, decimal, notes) if name in measured and name != label else raw.get(name)
+        data[name] = column.text() if values is None else values
     labels = None
     if label is not None:
         labels = _labels(columns[label], label in numeric, marks, decimal, for_prediction, notes)
@@ -248,13 +246,12 @@ def _target(names: list[str], target: str | int | None, optional: bool, notes: l
             f"no column is named or numbered {target}; positions run from 1 to {len(names)}, and -1 is the last"
         )
     target = tidy(str(target))
-    hint = (
-        "; without a header, give the label's position (" + argument("target") + ")" if names[0] == "column 1" else ""
-    )
-    hint += (
-        "; if those are several columns, name the delimiter (" + argument("delimiter") + ")" if len(names) == 1 else ""
-    )
-    raise ValueError(f"no column is named {target!r}; there are {listing(names, 20)}" + hint)
+    message = f"no column is named {target!r}; there are {listing(names, 20)}"
+    if names[0] == "column 1":
+        message += "; without a header, give the label's position (" + argument("target") + ")"
+    if len(names) == 1:
+        message += "; if those are several columns, name the delimiter (" + argument("delimiter") + ")"
+    raise ValueError(message)
 
 
 def _is_code(column: Column) -> bool:

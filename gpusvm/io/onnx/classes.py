@@ -26,25 +26,25 @@ def scores(graph: Graph, svm: Any, values: str) -> str:
     if fitted.scheme.targets > 1 or fitted.scheme.against_rest:
         return values
     if svm.classes_.size == 2:
-        return str(graph.Concat(values, graph.Neg(values), axis=1))
+        return graph.Concat(values, graph.Neg(values), axis=1)
     sums = _by_class(graph, svm, values, graph.Neg(values))
     lost = graph.double(graph.Less(values, 0.0))
     votes = _by_class(graph, svm, graph.Sub(1.0, lost), lost)
-    return str(graph.Add(votes, graph.Div(sums, graph.Mul(graph.Add(graph.Abs(sums), 1.0), 3.0))))
+    return graph.Add(votes, graph.Div(sums, graph.Mul(graph.Add(graph.Abs(sums), 1.0), 3.0)))
 
 
 def predictions(graph: Graph, svm: Any, values: str) -> str:
     fitted = fitted_of(svm)
     order = np.arange(svm.classes_.size)
     if fitted.scheme.targets > 1:
-        return str(graph.Cast(graph.Greater(values, 0.0), to=INT64))
+        return graph.Cast(graph.Greater(values, 0.0), to=INT64)
     if fitted.scheme.against_rest or (svm.break_ties and order.size > 2):
         merit = scores(graph, svm, values)
     else:
         won = graph.double(graph.Greater(values, 0.0))
         order = fitted.tie_order if fitted.tie_order is not None and order.size > 2 else order
         merit = graph.take(_by_class(graph, svm, won, graph.Sub(1.0, won)), order)
-    return str(graph.Gather(labels_of(svm)[order], graph.ArgMax(merit, axis=1, keepdims=0)))
+    return graph.Gather(labels_of(svm)[order], graph.ArgMax(merit, axis=1, keepdims=0))
 
 
 def probabilities(graph: Graph, svm: Any, values: str) -> str:
@@ -54,10 +54,10 @@ def probabilities(graph: Graph, svm: Any, values: str) -> str:
     if not fitted.scheme.against_rest:
         p = graph.Min(p, 1 - LEAST_PROBABILITY)
     if fitted.scheme.targets > 1:
-        return str(p)
+        return p
     present = present_classes(svm.n_support_)
     p = graph.take(p, np.flatnonzero(present)) if fitted.scheme.against_rest else _coupled(graph, p, present)
-    return str(graph.MatMul(graph.Div(p, graph.total(p)), np.eye(present.size)[present]))
+    return graph.MatMul(graph.Div(p, graph.total(p)), np.eye(present.size)[present])
 
 
 def _pair_table(classes: int) -> Any:
@@ -87,4 +87,4 @@ def _coupled(graph: Graph, pairwise: str, present: Any) -> str:
         row, column = graph.take(system, [k], 1), graph.take(system, [k], 2)
         row = graph.Div(row, graph.take(row, [k], 2))
         system = graph.Sub(system, graph.Mul(graph.Sub(column, identity[:, [k]]), row))
-    return str(graph.Max(graph.take(system, count, 2), 0.0))
+    return graph.Max(graph.take(system, count, 2), 0.0)

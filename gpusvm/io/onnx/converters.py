@@ -97,7 +97,7 @@ def _convert_svm(scope: Any, operator: Any, container: Any) -> None:
 def _labels(graph: Graph, svm: Any, values: str, threshold: Threshold | None) -> str:
     if threshold is None:
         inside = None if is_classifier(svm) else graph.Cast(graph.Greater(values, 0.0), to=INT64)
-        return str(graph.Gather(classes.labels_of(svm), inside) if inside else classes.predictions(graph, svm, values))
+        return graph.Gather(classes.labels_of(svm), inside) if inside else classes.predictions(graph, svm, values)
     labels = classes.labels_of(svm)
     place = getattr(svm, "classes_", labels).tolist().index(threshold.pos_label)
     if is_classifier(svm):
@@ -105,7 +105,7 @@ def _labels(graph: Graph, svm: Any, values: str, threshold: Threshold | None) ->
         score = graph.take(method(graph, svm, values), place)
     else:
         score = values if place else graph.Neg(values)
-    return str(graph.Gather(labels[[place, 1 - place]], graph.Cast(graph.Less(score, threshold.threshold), to=INT64)))
+    return graph.Gather(labels[[place, 1 - place]], graph.Cast(graph.Less(score, threshold.threshold), to=INT64))
 
 
 def convert_normalizer(scope: Any, operator: Any, container: Any) -> None:

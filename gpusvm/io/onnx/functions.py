@@ -40,7 +40,7 @@ def values(graph: Graph, svm: Any, X: str) -> str:
     else:
         rows = max(BLOCK_VALUES // model.support.size, 1)
         sums = graph.in_blocks(X, rows, (svm.n_features_in_, model.intercept.size), partial(_kernel_sums, svm))
-    return str(graph.Add(sums, model.intercept))
+    return graph.Add(sums, model.intercept)
 
 
 def _kernel_sums(svm: Any, graph: Graph, X: str) -> str:
@@ -48,7 +48,7 @@ def _kernel_sums(svm: Any, graph: Graph, X: str) -> str:
     K = _kernel_values(graph, model, X)
     if model.intercept.size > svm.dual_coef_.shape[0]:
         return _by_pair(graph, K, model, inputs.dense(svm.dual_coef_))
-    return str(graph.MatMul(K, model.coef.toarray()))
+    return graph.MatMul(K, model.coef.toarray())
 
 
 def _has_weights(model: KernelModel) -> bool:
@@ -67,9 +67,7 @@ def _by_pair(graph: Graph, K: str, model: KernelModel, table: Any) -> str:
     ]
     sums = graph.Concat(*parts, axis=1)
     (first, second) = np.triu_indices(classes, 1)
-    return str(
-        graph.Add(graph.take(sums, first * len(table) + second - 1), graph.take(sums, second * len(table) + first))
-    )
+    return graph.Add(graph.take(sums, first * len(table) + second - 1), graph.take(sums, second * len(table) + first))
 
 
 def _kernel_values(graph: Graph, model: KernelModel, X: str) -> str:
@@ -98,11 +96,11 @@ def _column_by_column(graph: Graph, term: Term, X: str, own: str, vectors: Any) 
         added = body.Mul(b, _ratio(body, body.Add(a, a), body.Add(a, b), 0.0))
     zeros = graph.Mul(own, np.zeros(len(vectors)))
     loop = body.finished(body.Add(total, added))
-    return str(graph.Scan(zeros, graph.Transpose(X), vectors.T, body=loop, num_scan_inputs=2))
+    return graph.Scan(zeros, graph.Transpose(X), vectors.T, body=loop, num_scan_inputs=2)
 
 
 def _ratio(graph: Graph, a: str, b: str, otherwise: float) -> str:
-    return str(graph.Where(graph.Greater(b, 0.0), graph.Div(a, b), otherwise))
+    return graph.Where(graph.Greater(b, 0.0), graph.Div(a, b), otherwise)
 
 
 def _form(graph: Graph, kernel: Kernel, sums: str, a: str, b: Any) -> str:
@@ -112,12 +110,10 @@ def _form(graph: Graph, kernel: Kernel, sums: str, a: str, b: Any) -> str:
             return sums
         case Form.POWER | Form.TANH:
             argument = graph.Add(graph.Mul(sums, np.full(b.size, kernel.gamma)), kernel.coef0)
-            return str(graph.Tanh(argument) if form == Form.TANH else graph.Pow(argument, float(kernel.degree)))
+            return graph.Tanh(argument) if form == Form.TANH else graph.Pow(argument, float(kernel.degree))
         case Form.DECAY | Form.ROOT_DECAY:
             distance = graph.Max(graph.Sub(graph.Add(a, b), graph.Add(sums, sums)), 0.0)
-            return str(
-                graph.Exp(graph.Mul(graph.Sqrt(distance) if form == Form.ROOT_DECAY else distance, -kernel.gamma))
-            )
+            return graph.Exp(graph.Mul(graph.Sqrt(distance) if form == Form.ROOT_DECAY else distance, -kernel.gamma))
         case Form.SHARE:
             return _ratio(graph, sums, graph.Sub(graph.Add(a, b), sums), 1.0)
         case Form.ANGLE:

@@ -20,7 +20,7 @@ class Graph:
         self._scope = scope
         self._container = container
 
-    def __getattr__(self, operator: str) -> Any:
+    def __getattr__(self, operator: str) -> Callable[..., str]:
         def add(*operands: Any, to_name: str | None = None, domain: str = "", **attributes: Any) -> str:
             output = to_name or self._scope.get_unique_variable_name(operator.lower())
             self._add(
@@ -31,16 +31,16 @@ class Graph:
         return add
 
     def column(self, x: str) -> str:
-        return str(self.Reshape(x, [-1, 1]))
+        return self.Reshape(x, [-1, 1])
 
     def take(self, x: str, places: Any, axis: int = 1) -> str:
-        return str(self.Gather(x, np.asarray(places, np.int64), axis=axis))
+        return self.Gather(x, np.asarray(places, np.int64), axis=axis)
 
     def total(self, x: str, axis: int = 1, keep: bool = True) -> str:
-        return str(self.ReduceSum(x, [axis], keepdims=int(keep)))
+        return self.ReduceSum(x, [axis], keepdims=int(keep))
 
     def double(self, x: str) -> str:
-        return str(self.Cast(x, to=DOUBLE))
+        return self.Cast(x, to=DOUBLE)
 
     def finite(self, x: str) -> str:
         """x, if all of it is finite. ONNX can't raise, so otherwise an index fails in a node whose name says why."""
@@ -48,7 +48,7 @@ class Graph:
         zero = self._scope.get_unique_variable_name("zero")
         name = self._scope.get_unique_operator_name("Input_contains_NaN_or_infinity")
         self._container.add_node("Gather", [self._constant(np.zeros(1)), spoilt], [zero], name=name)
-        return str(self.Add(x, zero))
+        return self.Add(x, zero)
 
     def in_blocks(self, x: str, rows: int, widths: tuple[int, int], function: Callable[["Graph", str], str]) -> str:
         """function(x), on at most so many rows at a time. `widths` are those of x and of the result."""
@@ -63,7 +63,7 @@ class Graph:
         results = self.Scan(
             self.Reshape(padded, self.Concat(blocks, size, widths[0] * one, axis=0)), body=loop, num_scan_inputs=1
         )
-        return str(self.Slice(self.Reshape(results, [-1, widths[1]]), zero, count, zero))
+        return self.Slice(self.Reshape(results, [-1, widths[1]]), zero, count, zero)
 
     def _add(self, operator: str, inputs: list[str], output: str, domain: str, attributes: dict[str, Any]) -> None:
         name = self._scope.get_unique_operator_name(operator)
@@ -93,4 +93,4 @@ class Body(Graph):
         self._nodes.append(helper.make_node(operator, inputs, [output], **attributes))
 
     def _constant(self, value: Any) -> str:
-        return str(self.Constant(value=numpy_helper.from_array(np.asarray(value))))
+        return self.Constant(value=numpy_helper.from_array(np.asarray(value)))

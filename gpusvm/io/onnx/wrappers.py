@@ -112,17 +112,17 @@ def _against_rest(graph: Graph, wrapper: Any, scores: list[str]) -> tuple[str, s
 def _calibrated(graph: Graph, fold: Any, scores: str) -> str:
     if len(fold.calibrators) == 1:
         p = _probability(graph, fold.calibrators[0], graph.take(scores, [1]))
-        return str(graph.Concat(graph.Sub(1.0, p), p, axis=1))
+        return graph.Concat(graph.Sub(1.0, p), p, axis=1)
     columns = [_probability(graph, own, graph.take(scores, [k])) for k, own in enumerate(fold.calibrators)]
     total = graph.total(p := graph.Concat(*columns, axis=1))
-    return str(graph.Where(graph.Greater(total, 0.0), graph.Div(p, total), 1 / len(columns)))
+    return graph.Where(graph.Greater(total, 0.0), graph.Div(p, total), 1 / len(columns))
 
 
 def _probability(graph: Graph, calibrator: Any, score: str) -> str:
     if hasattr(calibrator, "a_"):
         exponent = graph.Add(graph.Mul(score, float(calibrator.a_)), float(calibrator.b_))
-        return str(graph.Div(1.0, graph.Add(graph.Exp(exponent), 1.0)))
+        return graph.Div(1.0, graph.Add(graph.Exp(exponent), 1.0))
     # An isotonic curve is a sum of ramps. One more, of no height, serves a curve of one point.
     x, y = (np.asarray(points, float) for points in (calibrator.X_thresholds_, calibrator.y_thresholds_))
     climbed = graph.Min(graph.Max(graph.Div(graph.Sub(score, x), np.r_[np.diff(x), 1]), 0.0), 1.0)
-    return str(graph.Add(graph.MatMul(climbed, np.r_[np.diff(y), 0][:, None]), y[0]))
+    return graph.Add(graph.MatMul(climbed, np.r_[np.diff(y), 0][:, None]), y[0])
