@@ -1,4 +1,4 @@
-"""Every size and threshold of the CUDA back end. They come from operation counts and ptxas, not from timings.
+"""The sizes and thresholds of the CUDA back end. They come from operation counts and ptxas, not from timings.
 
 `python -m bench sweep` tunes them on a device.
 """
