@@ -59,6 +59,9 @@ def test_every_step_passes_in_a_bare_checkout(tmp_path):
     bench("gather", f"--data={source}", f"--fashion={source}")
     small = ["--emulate", "--workers=1", "--rows=30", "--repeats=1", "-k", "test_fused_pass_sums"]
     bench("gpu", *small)
+    for file in tree.glob("tests/**/test_*.py"):  # Collecting them all is slow, and once is enough.
+        if file.name != "test_bench.py":
+            file.unlink()
     bench("gpu", "sanitizer", "sweep", *small, "--settings", "SHRINK_STRETCH")
 
     out = tree / "results" / "gpu"
