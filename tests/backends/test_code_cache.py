@@ -171,7 +171,7 @@ def test_gpu_kernels_are_built_without_a_gpu_and_loaded_by_their_symbols(folder,
     stand_in = SimpleNamespace(
         cuda=SimpleNamespace(Module=lambda: module, driver=cupy.cuda.driver, nvrtc=cupy.cuda.nvrtc)
     )
-    job = ahead.Job(loader.read_source(source), name, loader.COMPILE_OPTIONS, 90)
+    job = ahead.Program(loader.read_source(source), name, loader.COMPILE_OPTIONS, 90)
     (symbol,) = ahead.built(stand_in, job, [name])
     assert symbol.startswith("_Z7combineIf") and loaded[0].startswith(b"\x7fELF") and symbol.encode() in loaded[0]
     for other in (job._replace(capability=80), job._replace(code=job.code + " ")):

@@ -19,6 +19,7 @@ def rows_of(name, count, columns):
     """Positive columns, so that roundings add up. A typical squared norm is 1."""
     random = np.random.default_rng(0)
     X = random.random((count, columns))
+    X[-1] = 1.001 * X[0]  # However narrow the kernel, some value is then neither 0 nor 1.
     if name == "clusters":  # whose distances cancel
         X = X[np.arange(count) % 5] + 0.03 * X
     elif name == "duplicates":
