@@ -22,7 +22,7 @@ from gpusvm.solver.waves import Solver
 GAP_SHARE = 0.1  # A block is solved to this share of the gap, or of the first gap if that was smaller,
 LEAST_TOL_SHARE = 0.5  # but no further than this share of `tol`.
 SIZE_PER_FREE = 3  # A block has so many times the free variables, if a device holds them.
-MOSTLY_FREE = 0.2  # Where more of the first block's rows are free, blocks take several times the work of one device.
+MOSTLY_FREE = 0.5  # If more of what the first block moves stays free, blocks take several times one device's work.
 
 
 class FarRows(Protocol):
@@ -251,6 +251,8 @@ class _Ascent:
 
 
 def _free_share(move: Solution) -> float:
-    """Of the rows of a block."""
-    problem = move.problem
-    return np.count_nonzero((problem.lower < move.beta) & (move.beta < problem.upper)) / np.unique(problem.row).size
+    """Of the variables that have moved."""
+    moved = move.beta != 0
+    return float(
+        (moved & (move.problem.lower < move.beta) & (move.beta < move.problem.upper)).sum() / max(moved.sum(), 1)
+    )

@@ -329,12 +329,14 @@ def test_ctrl_c_leaves_a_checkpoint_and_nothing_on_the_workers(client, tmp_path,
     steps = fit(clone(model), rows, SIDE, client=client).n_iter_[0]
     assert "gap" in capsys.readouterr().err
     sums, calls = cluster_rows.ClusterRows.sums, iter(range(99))
+
+    def interrupted(*arguments):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return sums(*arguments)
+
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as held:
-        patch.setattr(
-            cluster_rows.ClusterRows,
-            "sums",
-            lambda *args: signal.raise_signal(signal.SIGINT) if next(calls) == 3 else sums(*args),
-        )
+        patch.setattr(cluster_rows.ClusterRows, "sums", interrupted)
         fit(model, rows, SIDE, client=client)
     assert held.traceback and vars(model) == model.get_params()
     assert_workers_are_empty(client)

@@ -169,7 +169,7 @@ def test_the_optimality_check_sees_a_spoilt_model(spoil):
     X, y = blobs(100)
     model = SVC(device="cpu").fit(X, y)
     if spoil == "coefficient":
-        model.dual_coef_ *= 0.99
+        model.dual_coef_ = 0.99 * model.dual_coef_
     else:
-        model.intercept_ += 0.01
+        model.intercept_ = model.intercept_ + 0.01
     assert examine(model, X, y).misplacement > model.tol

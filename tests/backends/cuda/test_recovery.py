@@ -24,6 +24,7 @@ from tests.tampering import in_blocks
 from tests.waves import Fit, formulations
 
 X, y = blobs(18, 3)
+ONE_BLOCK = 1.5  # a `tol` that one block of 16 reaches. Later blocks would only repeat its calls.
 
 
 def each_failure(machine, hook, error):
@@ -72,7 +73,7 @@ def test_the_self_check_survives_the_failure_of_any_allocation(machine):
 def test_a_fit_in_blocks_survives_the_failure_of_any_allocation(machine, monkeypatch):
     in_blocks(monkeypatch)
     for _ in each_failure(machine, "on_allocation", OutOfMemoryError):
-        assert SVC(device="cuda").fit(X, y == 0).kkt_gap_ <= 1e-3
+        assert SVC(device="cuda", tol=ONE_BLOCK).fit(X, y == 0).kkt_gap_ <= ONE_BLOCK
         assert machine.live_bytes == 0
 
 
@@ -110,7 +111,7 @@ def test_a_held_traceback_holds_no_device_memory(machine, monkeypatch, blocks, h
     held = []
     for _ in each_failure(machine, hook, error):
         try:
-            SVC(device="cuda").fit(X, y == 0)
+            SVC(device="cuda", tol=ONE_BLOCK if blocks else 1e-3).fit(X, y == 0)
         except error as caught:
             held.append(caught)
         assert machine.live_bytes == 0 and machine.pooled == [0]
@@ -126,7 +127,7 @@ def test_a_kernels_fault_is_a_device_error_whichever_call_reports_it(machine, mo
 
     def run():
         if job != "device arrays":
-            return SVC(device="cuda").fit(X, y == 0)
+            return SVC(device="cuda", tol=1e-3 if job == "fit" else ONE_BLOCK).fit(X, y == 0)
         return model.decision_function(there), model.predict(there), kernel_matrix(there, device="cuda")
 
     causes = set()

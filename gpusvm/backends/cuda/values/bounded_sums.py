@@ -1,5 +1,7 @@
 """Sums of kernel values outside a wave, with a bound on their error; see `Backend.sums`."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -37,13 +39,14 @@ def bounded_sums(rows: CudaRows, coef: Floats, precision: Precision) -> tuple[Fl
 
 
 def float32_bound(rows: CudaRows, product: Product, left_out: float = UNDERFLOW) -> PassBound:
-    def sample() -> NDArray[np.float32]:
-        """By the kernel that computes the working sets' blocks, which a fit has compiled already."""
-        device = rows.device
-        some = sampled_rows(rows.count)
-        values = device.zeros((some.size, SAMPLED_ROWS), np.float32)
-        product.set_gram(Coverage(device), Lists(some.size, device.upload(some)), values, SAMPLED_ROWS)()
-        return device.download(values)[:, : some.size]
-
     assert rows.float32_error is not None
-    return pass_bound(rows.kernel, rows.float32_error, rows.largest_norm, left_out, sample)
+    return pass_bound(rows.kernel, rows.float32_error, rows.largest_norm, left_out, partial(_sample, rows, product))
+
+
+def _sample(rows: CudaRows, product: Product) -> NDArray[np.float32]:
+    """K among a few rows, by the kernel that computes the working sets' blocks, which a fit has compiled already."""
+    device = rows.device
+    some = sampled_rows(rows.count)
+    values = device.zeros((some.size, SAMPLED_ROWS), np.float32)
+    product.set_gram(Coverage(device), Lists(some.size, device.upload(some)), values, SAMPLED_ROWS)()
+    return device.download(values)[:, : some.size]
