@@ -1,7 +1,7 @@
 """A device's first job: a tiny prediction, compared with NumPy.
 
 It tries the compiler, the copies and the tile, with kernels that nearly every job needs anyway. A fit's own kernels are
-checked by the host on the fit itself; see `estimators.audit`.
+checked by the host on the fit itself; see `fitting.audit`.
 """
 
 import numpy as np

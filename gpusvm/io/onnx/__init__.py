@@ -1,1 +1,1 @@
-"""ONNX graphs of the estimators and of `Preparation`, through skl2onnx. Only `io.onnx_model` imports them."""
+"""ONNX graphs of the estimators and of `Preparation`, through skl2onnx. Only `io.models` imports them."""
