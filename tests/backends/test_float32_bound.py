@@ -19,7 +19,6 @@ def rows_of(name, count, columns):
     """Positive columns, so that roundings add up. A typical squared norm is 1."""
     random = np.random.default_rng(0)
     X = random.random((count, columns))
-    X[-1] = 1.001 * X[0]  # However narrow the kernel, some value is then neither 0 nor 1.
     if name == "clusters":  # whose distances cancel
         X = X[np.arange(count) % 5] + 0.03 * X
     elif name == "duplicates":
@@ -65,6 +64,7 @@ def float32_pass(device, X, kernel, monkeypatch, **options):
 @pytest.mark.parametrize(("form", "columns", "room"), [("dense", 6, 0), ("dense", 250, 1 << 24), ("wide", 30, 0)])
 def test_the_weighted_bound_holds(device, size, monkeypatch, name, gamma, form, columns, room):
     X = rows_of(name, size(300, 70), columns)
+    X[-1] = 1.001 * X[0]  # However narrow the kernel, some value is then neither 0 nor 1.
     error, stated, _ = float32_pass(device, X, Kernel(Kind.RBF, gamma), monkeypatch, form=form, room=room)
     assert stated.all() and error.max() > 0 and (error <= stated).all()
 
