@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from gpusvm.backends.arrays import is_device_array, to_host
 from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
 from gpusvm.estimators.base import BaseSVM
-from gpusvm.fitting import labels
+from gpusvm.fitting import inputs, labels
 from gpusvm.fitting.planning import basis_of
 from gpusvm.fitting.request import Training, checked
 from gpusvm.fitting.schemes import Targets
@@ -149,16 +148,14 @@ def stacked(parts: dict[int, CheckedData], splits: dict[int, Split]) -> Folds:
         each.append(
             Fold(number, part.seen, Split(source.size, none, own), own.astype(np.int32), gammas[0], gammas[k], stretch)
         )
-    X = solved = stack(matrices)
+    X = solved = inputs.stacked(matrices)
     if any(fold.stretch != 1 for fold in each):
-        solved = stack([own.astype(np.float64) * fold.stretch for own, fold in zip(matrices, each, strict=True)])
+        solved = inputs.stacked(
+            [own.astype(np.float64) * fold.stretch for own, fold in zip(matrices, each, strict=True)]
+        )
     targets = Targets.joined([part.training.request.targets for part in rows])
     segment = targets.segment + (targets.segment.max() + 1) * np.arange(len(rows), dtype=np.int32).repeat(np.diff(ends))
     y = None if rows[0].y is None else np.concatenate([part.y for part in rows])
     return Folds(
         Training(X, rows[0].training.request._replace(targets=targets), None), y, source, solved, segment, each
     )
-
-
-def stack(matrices: list[Matrix]) -> Matrix:
-    return sp.vstack(matrices, format="csr") if sp.issparse(matrices[0]) else np.concatenate(matrices)

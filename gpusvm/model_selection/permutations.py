@@ -23,7 +23,7 @@ from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.devices import repeated
 from gpusvm.backends.kernel import BY_NAME, Term
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Indices, Matrix
-from gpusvm.fitting import labels, moments
+from gpusvm.fitting import inputs, labels, moments
 from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.convexity import has_one_result
 from gpusvm.fitting.functions import Functions
@@ -206,7 +206,7 @@ class Relabelled:
         if not usual:
             return scores
         first_rows = {stretch: k * count for k, stretch in enumerate(usual)}
-        X = self._X if usual == [1.0] else folds.stack([self._X * stretch for stretch in usual])
+        X = self._X if usual == [1.0] else inputs.stacked([self._X * stretch for stretch in usual])
         with set_up(self._svm, X, np.zeros(X.shape[0], np.int32), self._variables) as (solver, basis):
             solver = replace(solver, fits=len(trials) // len(usual))
             places = ((k, first_rows[stretch]) for k, stretch in enumerate(stretches) if stretch in first_rows)
