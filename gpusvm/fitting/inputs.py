@@ -13,10 +13,10 @@ import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
+from gpusvm.backends import moments
 from gpusvm.backends.arrays import device_selected, from_gpu, header_of, is_device_array, on_device_of, to_host
 from gpusvm.backends.kernel import TABLE, Kernel, Kind
 from gpusvm.backends.protocol import Backend, Cells, Floats, Indices, Matrix, Rows
-from gpusvm.fitting import moments
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import _check_sample_weight, _num_samples, _safe_indexing
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 from gpusvm.backends.numpy_votes import pairs_of
 from gpusvm.backends.protocol import Floats, Indices, Mask
 from gpusvm.solver.formulations import Fit, Task
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Spans
 from gpusvm.solver.training import try_training, without_rows
 from gpusvm.solver.waves import Solver
 

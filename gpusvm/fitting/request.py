@@ -17,7 +17,7 @@ from gpusvm.fitting.parameters import CommonParameters
 from gpusvm.fitting.schemes import ClassScheme, Scheme, Targets
 from gpusvm.fitting.splits import draw_folds
 from gpusvm.solver.formulations import Fit, Formulation, NuHinge, Task
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Spans
 from gpusvm.solver.training import train
 from gpusvm.solver.waves import Solver
 

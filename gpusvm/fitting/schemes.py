@@ -16,7 +16,7 @@ from gpusvm.fitting.functions import Functions
 from gpusvm.fitting.outputs import Outputs
 from gpusvm.fitting.probability import LEAST_PROBABILITY, couple
 from gpusvm.solver.formulations import Formulation, Task
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Spans
 
 PROTOTYPES = 8  # rows of each class that make the placeholder for a function that `max_time` left unfitted
 

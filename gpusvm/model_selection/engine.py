@@ -1,14 +1,15 @@
 """Candidates on splits, fitted here or on a cluster."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import closing, nullcontext
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from tqdm.auto import tqdm
 
-from gpusvm.model_selection.distributed.search import run_on_cluster
+from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
 from gpusvm.model_selection.folds import Split
 from gpusvm.model_selection.study import Outcome, PathFits, Study
 from gpusvm.sklearn_private import _insert_error_scores, _num_samples, _warn_or_raise_about_fit_failures
@@ -71,4 +72,35 @@ def evaluate(
     outcomes = [dict(done[key]) for key in wanted]
     _warn_or_raise_about_fit_failures(outcomes, study.error_score)
     _insert_error_scores(outcomes, study.error_score)
+    return outcomes
+
+
+JOBS_PER_WORKER = 2
+
+
+def run_on_cluster(client: Any, study: Study, jobs: list[PathFits]) -> Iterator[Outcome]:
+    with closing(Calls(client)) as calls:
+        pieces = -(-JOBS_PER_WORKER * len(calls.workers) // max(len(jobs), 1))
+        shared = calls.share(study)
+        for job in jobs:
+            for piece in _cut(study, job, pieces):
+                calls.add(_run, shared, Opaque(piece))
+        for _, future in calls.completed():
+            yield from result_of(future)
+
+
+def _cut(study: Study, job: PathFits, pieces: int) -> Iterator[PathFits]:
+    """Between kernels first, since the folds of one kernel share the most."""
+    kernels = study.groups(job.candidates, shared=())
+    splits = list(job.splits.items())
+    runs = np.array_split(np.arange(len(kernels)), min(pieces, len(kernels)))
+    shares = min(-(-pieces // len(runs)), len(splits))
+    for run in runs:
+        candidates = {n: params for k in run for n, params in kernels[k].items()}
+        yield from (PathFits(candidates, dict(splits[k::shares])) for k in range(shares))
+
+
+def _run(study: Study, job: Opaque) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    study.run(job.content, outcomes.append)
     return outcomes

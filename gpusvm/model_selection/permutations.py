@@ -18,12 +18,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.sparsefuncs import mean_variance_axis
 from tqdm.auto import tqdm
 
+from gpusvm.backends import moments
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.devices import repeated
 from gpusvm.backends.kernel import BY_NAME, Term
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Indices, Matrix
-from gpusvm.fitting import inputs, labels, moments
+from gpusvm.fitting import inputs, labels
 from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.convexity import has_one_result
 from gpusvm.fitting.functions import Functions
@@ -39,7 +40,7 @@ from gpusvm.model_selection.study import Study, fits_as_ours, is_from_sklearn
 from gpusvm.model_selection.validation import one_scorer, study_of
 from gpusvm.sklearn_private import Interval, _check_method_params, _safe_indexing, _shuffle, validate_params
 from gpusvm.solver.formulations import Fit, Task
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Spans
 from gpusvm.solver.training import try_training
 from gpusvm.solver.waves import Solver
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.messages import argument
-from gpusvm.solver.problem import Anchor, Problem, Solution, exceeds_norm_limit
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Anchor, Problem, Solution, Spans, exceeds_norm_limit
 from gpusvm.solver.warm import warm_started
 from gpusvm.solver.waves import Solver
 

@@ -3,8 +3,7 @@
 import numpy as np
 
 from gpusvm.backends.protocol import Floats, Mask
-from gpusvm.solver.problem import Anchor, Problem, Solution, snapped
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Anchor, Problem, Solution, Spans, snapped
 
 # Coefficients grow with C where at least this share of them sit on it. Otherwise they stay as they are.
 BOUNDED_SHARE = 0.1

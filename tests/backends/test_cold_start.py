@@ -16,8 +16,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, kernel_matrix, save
 from gpusvm.backends import code_cache, devices
 from gpusvm.backends.kernel import BY_NAME, Kernel, Kind
-from gpusvm.backends.plain.rows import PlainRows
-from gpusvm.backends.plain.values import PlainValues
+from gpusvm.backends.plain.values import PlainRows, PlainValues
 from gpusvm.backends.plain.wave import PlainWave
 from gpusvm.model_selection import GridSearchCV
 from tests.bare import ROOT

@@ -12,8 +12,7 @@ from gpusvm import SVC
 from gpusvm.fitting import schemes
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.solver import waves
-from gpusvm.solver.problem import Problem
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Problem, Spans
 from gpusvm.solver.warm import feasible
 from tests.optimality import assert_optimal
 

@@ -15,7 +15,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from gpusvm import SVC, NuSVC, save
 from gpusvm.fitting.probability import couple, fit_sigmoids
 from gpusvm.fitting.splits import draw_folds
-from gpusvm.solver.spans import Spans
+from gpusvm.solver.problem import Spans
 from tests.reference import blobs
 
 

@@ -11,8 +11,8 @@ from sklearn.preprocessing import Normalizer
 
 from gpusvm import SVC, SVR, NuSVC, OneClassSVM
 from gpusvm import model_selection as ours
+from gpusvm.backends import moments
 from gpusvm.backends.cuda.device import driver
-from gpusvm.fitting import moments
 from gpusvm.fitting.model import fitted_of
 from tests.reference import blobs
 

@@ -15,7 +15,7 @@ from gpusvm.backends.cpu.copies import first_copies
 from gpusvm.backends.cpu.expansion import CpuExpansion
 from gpusvm.backends.cpu.rows import CpuRows, column_moments
 from gpusvm.backends.cpu.runtime.threads import Pool
-from gpusvm.backends.cpu.steps.sizes import block_bytes
+from gpusvm.backends.cpu.steps.state import block_bytes
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.wave import CpuWave

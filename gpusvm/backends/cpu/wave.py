@@ -11,8 +11,7 @@ from gpusvm.backends import rules
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.steps import active, certify, join, select, subsolve
 from gpusvm.backends.cpu.steps.blocks import Blocks, Turn
-from gpusvm.backends.cpu.steps.sizes import set_sizes
-from gpusvm.backends.cpu.steps.state import FREE, flags_of, new_state
+from gpusvm.backends.cpu.steps.state import FREE, flags_of, new_state, set_sizes
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.values.submatrices import Submatrices
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision, Progress

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
-from gpusvm.backends.cuda.device.pace import Pacer, launch_work
+from gpusvm.backends.cuda.device.kernels import Pacer, launch_work
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import Product, float64_cost, values_per_launch
 from gpusvm.backends.cuda.values.rows import CudaRows

@@ -11,7 +11,7 @@ from gpusvm.backends import rules
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.algebra import CudaAlgebra
 from gpusvm.backends.cuda.device.driver import Device
-from gpusvm.backends.cuda.device.pace import Pacer
+from gpusvm.backends.cuda.device.kernels import Pacer
 from gpusvm.backends.cuda.device.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.expansion import HostModel
 from gpusvm.backends.cuda.parts import new_expansion

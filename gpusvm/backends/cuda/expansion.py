@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
-from gpusvm.backends.cuda.device.pace import launch_work
+from gpusvm.backends.cuda.device.kernels import launch_work
 from gpusvm.backends.cuda.device.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
 from gpusvm.backends.cuda.values.library_product import LibraryProduct

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from gpusvm.backends import rules
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, kernels
-from gpusvm.backends.cuda.device.pace import CostedLaunch, Pacer
+from gpusvm.backends.cuda.device.kernels import CostedLaunch, Pacer
 from gpusvm.backends.cuda.steps.certificate import Certifier
 from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.steps.round import RoundSteps
 from gpusvm.backends.cuda.steps.state import STATUS, new_state, set_bytes
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
 from gpusvm.backends.cuda.values.cache import shared_cache
-from gpusvm.backends.cuda.values.cells import DeviceCells
+from gpusvm.backends.cuda.values.lists import DeviceCells
 from gpusvm.backends.cuda.values.rows import PRECOMPUTED, CudaRows
 from gpusvm.backends.protocol import (
     Batch,

@@ -12,8 +12,7 @@ from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.plain.algebra import PlainAlgebra
 from gpusvm.backends.plain.costs import Meter, kept_bytes
 from gpusvm.backends.plain.expansion import PlainExpansion
-from gpusvm.backends.plain.rows import PlainRows
-from gpusvm.backends.plain.values import PlainValues
+from gpusvm.backends.plain.values import PlainRows, PlainValues
 from gpusvm.backends.plain.wave import PlainWave
 from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision, Result
 

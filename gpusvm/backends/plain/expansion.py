@@ -12,7 +12,7 @@ from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.numpy_votes import class_scores, winners
 from gpusvm.backends.plain.costs import Meter
-from gpusvm.backends.plain.rows import PlainRows
+from gpusvm.backends.plain.values import PlainRows
 from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
 
 HELD_VALUES = 1 << 21  # decision values and converted features at a time

@@ -18,8 +18,7 @@ from gpusvm.fitting.model import KernelModel, fitted_of
 from gpusvm.fitting.planning import basis_of, planned
 from gpusvm.fitting.probability import UNFITTED_SIGMOID, lacks_sigmoid
 from gpusvm.fitting.request import Estimator, Training
-from gpusvm.solver.checkpoint import Checkpoint
-from gpusvm.solver.control import Control
+from gpusvm.solver.control import Checkpoint, Control
 from gpusvm.storage.journal import LIMITS, MEANS, Journal, digest
 
 

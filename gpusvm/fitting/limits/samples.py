@@ -21,8 +21,7 @@ from gpusvm.fitting.planning import Basis, set_up
 from gpusvm.fitting.probability import lacks_sigmoid
 from gpusvm.fitting.request import Request
 from gpusvm.fitting.schemes import Targets
-from gpusvm.solver.checkpoint import Checkpoint
-from gpusvm.solver.control import Control
+from gpusvm.solver.control import Checkpoint, Control
 from gpusvm.solver.formulations import NoSolutionError
 
 # The first sample has at least so many rows, in all and for each class.

@@ -15,7 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 
-from gpusvm.estimators.multiclass import BaseSVC
+from gpusvm.estimators.classifiers import BaseSVC
 from gpusvm.io.onnx import classes
 from gpusvm.io.onnx.converters import finish, is_calibrated, real_type
 from gpusvm.io.onnx.graph import INT64, Graph

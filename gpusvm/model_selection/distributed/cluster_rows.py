@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from gpusvm.backends import moments
 from gpusvm.backends.devices import choose_backend, falling_back, repeated
 from gpusvm.backends.host_memory import free_bytes
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
-from gpusvm.fitting import host_rows, inputs, moments
+from gpusvm.fitting import host_rows, inputs
 from gpusvm.fitting.planning import solved_alone, with_kernel
 from gpusvm.model_selection.distributed.chunks import Chunks
 from gpusvm.model_selection.distributed.remote import Opaque, is_cancelled

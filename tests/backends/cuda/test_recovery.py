@@ -14,7 +14,7 @@ from gpusvm import SVC, DeviceError, DeviceWarning, kernel_matrix
 from gpusvm.backends import arrays, devices
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
-from gpusvm.backends.cuda.device import pace
+from gpusvm.backends.cuda.device import kernels
 from gpusvm.backends.cuda.parts import PartedExpansion
 from tests.emulator import emulate
 from tests.emulator.errors import CUDADriverError, CUDARuntimeError, OutOfMemoryError
@@ -170,14 +170,14 @@ def test_launches_and_the_queue_stay_short_and_a_deadline_ends_certification(mac
     problem = formulations(data)["two groups"]
     monkeypatch.setattr(tuning, "LAUNCH_WORK", 4e7)  # on each of two multiprocessors: two float64 tiles of 128 × 128
     monkeypatch.setattr(tuning, "STEP_WORK", 3e4)
-    run, loads = pace.Pacer.run, []
+    run, loads = kernels.Pacer.run, []
 
     def watched(self, jobs):
         for job in jobs:
             run(self, [job])
             loads.append(self.queued)
 
-    monkeypatch.setattr(pace.Pacer, "run", watched)
+    monkeypatch.setattr(kernels.Pacer, "run", watched)
     fit = Fit("cuda", data, [problem], precision=np.float64)
     assert max(loads) <= 8e7 < sum(loads)
     fit.checked_certificate()

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
-from gpusvm.backends.cpu.steps.sizes import block_bytes
-from gpusvm.backends.cpu.steps.state import State
+from gpusvm.backends.cpu.steps.state import State, block_bytes
 from gpusvm.backends.cpu.tuning import LINE
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.values.submatrices import Submatrices

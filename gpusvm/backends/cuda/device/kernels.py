@@ -1,5 +1,7 @@
 """The catalogue of kernel instantiations. Every launch goes through it, so the tests can compile all there are."""
 
+import math
+import time
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from typing import Any, TypeAlias
@@ -81,3 +83,30 @@ def build_all(capability: int) -> None:
         )
     for source, template in {loader.Unit.of(*entry) for entry in catalogue().values()}:
         ahead.build(cupy, ahead.Program(loader.read_source(source), template, loader.COMPILE_OPTIONS, capability))
+
+
+CostedLaunch: TypeAlias = tuple[Launch, float]  # and the most work that it can be, in multiply-adds
+
+
+def launch_work(device: Device) -> float:
+    return tuning.LAUNCH_WORK * device.multiprocessors
+
+
+class Pacer:
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.deadline = math.inf
+        self.queued = 0.0  # work since the last wait
+
+    def run(self, jobs: Iterable[CostedLaunch]) -> None:
+        for launch, work in jobs:
+            if self.queued and self.queued + work > launch_work(self._device):
+                self._device.synchronize()
+                self.queued = 0.0
+                self.check_deadline()
+            self.queued += work
+            launch()
+
+    def check_deadline(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise TimeoutError

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cells import NEGLIGIBLE
 from gpusvm.backends.cuda.device import driver
-from gpusvm.backends.cuda.device.pace import Pacer
+from gpusvm.backends.cuda.device.kernels import Pacer
 from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.steps.state import State
 from gpusvm.backends.cuda.values import screening, squares

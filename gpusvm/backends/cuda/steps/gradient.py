@@ -9,13 +9,11 @@ import numpy as np
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
-from gpusvm.backends.cuda.device.kernels import Launch
-from gpusvm.backends.cuda.device.pace import CostedLaunch, Pacer, launch_work
+from gpusvm.backends.cuda.device.kernels import CostedLaunch, Launch, Pacer, launch_work
 from gpusvm.backends.cuda.steps.state import State
 from gpusvm.backends.cuda.tuning import ceil_div
 from gpusvm.backends.cuda.values import squares
-from gpusvm.backends.cuda.values.cells import DeviceCells
-from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.lists import Coverage, DeviceCells, Lists
 from gpusvm.backends.cuda.values.product import (
     UNWEIGHED,
     Product,

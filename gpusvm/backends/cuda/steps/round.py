@@ -6,12 +6,11 @@ from gpusvm.backends import rules
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.driver import DeviceArray
-from gpusvm.backends.cuda.device.pace import CostedLaunch, launch_work
+from gpusvm.backends.cuda.device.kernels import CostedLaunch, launch_work
 from gpusvm.backends.cuda.steps.gradient import SubWave
 from gpusvm.backends.cuda.steps.state import State
 from gpusvm.backends.cuda.tuning import WARP, ceil_div
-from gpusvm.backends.cuda.values.cells import DeviceCells, no_cells
-from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.lists import Coverage, DeviceCells, Lists, no_cells
 from gpusvm.backends.cuda.values.product import Product
 from gpusvm.backends.protocol import Indices
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cuda.device import driver
-from gpusvm.backends.cuda.device.pace import Pacer
+from gpusvm.backends.cuda.device.kernels import Pacer
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import UNWEIGHED, Product, Weighing, new_partial_sums, values_per_launch

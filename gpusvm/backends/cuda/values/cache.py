@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.device.pace import Pacer
+from gpusvm.backends.cuda.device.kernels import Pacer
 from gpusvm.backends.cuda.tuning import WARP, round_up
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import Product, values_per_launch

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device.driver import DeviceArray
-from gpusvm.backends.cuda.device.pace import Pacer
+from gpusvm.backends.cuda.device.kernels import Pacer
 from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.cuda.values.screening import Demand, column_sums_method
 from gpusvm.backends.cuda.values.symmetric import fill_symmetric

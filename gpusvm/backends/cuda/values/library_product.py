@@ -14,8 +14,7 @@ import numpy as np
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray, LibraryError
-from gpusvm.backends.cuda.device.kernels import Launch
-from gpusvm.backends.cuda.device.pace import launch_work
+from gpusvm.backends.cuda.device.kernels import Launch, launch_work
 from gpusvm.backends.cuda.tuning import ceil_div, round_up
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import TILE_THREADS, Product, float64_cost, paired_form_work

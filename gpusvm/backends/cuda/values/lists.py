@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpusvm.backends.cells import NEGLIGIBLE
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
+from gpusvm.backends.protocol import Cells, Precision
 
 
 class Lists(NamedTuple):
@@ -49,3 +51,23 @@ class Coverage(NamedTuple):
     def bind(self, key: kernels.Key, blocks_each: int, threads: int, *args: Any) -> kernels.Launch:
         covered = driver.struct(self.problems, np.int64(blocks_each))
         return kernels.bind(self.device, key, self.size * blocks_each, threads, covered, *args)
+
+
+class DeviceCells:
+    def __init__(self, device: Device, cells: Cells) -> None:
+        self._device = device
+        self._count = len(cells.exponent)
+        self._tables = [device.upload(table) for table in cells]
+        self._computed = device.zeros(1, np.uint64)
+
+    def kernel_values(self) -> int:
+        """How many the passes that used these cells have computed."""
+        return int(self._device.download(self._computed)[0])
+
+    def struct(self, precision: Precision) -> driver.Struct:
+        negligible = NEGLIGIBLE[np.dtype(precision).itemsize]
+        return driver.struct(*self._tables, self._computed, np.int32(self._count), np.int32(negligible))
+
+
+def no_cells() -> driver.Struct:
+    return driver.struct(None, None, None, None, np.int32(0), np.int32(0))

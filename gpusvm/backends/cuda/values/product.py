@@ -7,11 +7,9 @@ import numpy as np
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
-from gpusvm.backends.cuda.device.kernels import Launch
-from gpusvm.backends.cuda.device.pace import launch_work
+from gpusvm.backends.cuda.device.kernels import Launch, launch_work
 from gpusvm.backends.cuda.tuning import ceil_div
-from gpusvm.backends.cuda.values.cells import DeviceCells, no_cells
-from gpusvm.backends.cuda.values.lists import Coverage, Lists
+from gpusvm.backends.cuda.values.lists import Coverage, DeviceCells, Lists, no_cells
 from gpusvm.backends.cuda.values.rows import DENSE, PAIRED, PRECOMPUTED, RowBuffers
 from gpusvm.backends.kernel import Form
 from gpusvm.backends.protocol import Precision

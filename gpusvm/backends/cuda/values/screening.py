@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.cuda import tuning
-from gpusvm.backends.cuda.values.cells import DeviceCells
 from gpusvm.backends.cuda.values.library_product import LibraryProduct, digit_share, multiply_rate, takes_digits
+from gpusvm.backends.cuda.values.lists import DeviceCells
 from gpusvm.backends.cuda.values.product import Product
 from gpusvm.backends.cuda.values.rows import DENSE, PAIRED, RowBuffers
 from gpusvm.backends.kernel import Form, Kind, Term

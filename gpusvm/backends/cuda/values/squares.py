@@ -5,7 +5,7 @@ import numpy as np
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
-from gpusvm.backends.cuda.device.pace import Pacer, launch_work
+from gpusvm.backends.cuda.device.kernels import Pacer, launch_work
 from gpusvm.backends.cuda.tuning import WARP, ceil_div, round_up
 from gpusvm.backends.cuda.values.library_product import largest_side, multiply_rate
 from gpusvm.backends.cuda.values.lists import Coverage, Lists

@@ -2,7 +2,7 @@
 
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
-from gpusvm.backends.cuda.device.pace import Pacer, launch_work
+from gpusvm.backends.cuda.device.kernels import Pacer, launch_work
 from gpusvm.backends.cuda.values.library_product import LibraryProduct
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import Product
