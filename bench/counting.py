@@ -18,7 +18,7 @@ import numpy as np
 
 from bench.stand_ins import FUNCTION_COST, LaunchValues, list_of, table_in, write_errors, write_gram, write_sums
 from gpusvm.backends import devices
-from gpusvm.backends.background import BACKGROUND_NAME
+from gpusvm.backends.background import THREAD_NAME
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.loader import Loader
@@ -203,7 +203,7 @@ class _Counter:
 def _join_background_work() -> None:
     """The host's check would otherwise hide behind the emulator's slowness."""
     for thread in threading.enumerate():
-        if thread.name == BACKGROUND_NAME and thread is not threading.current_thread():
+        if thread.name == THREAD_NAME and thread is not threading.current_thread():
             thread.join()
 
 

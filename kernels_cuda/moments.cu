@@ -1,28 +1,24 @@
-// Each column's mean and sum of squared deviations, over a band of rows: out[band][column].
-// A block takes 32 columns (grid.x) of one band (grid.y). The host merges the bands.
+// For each column, Σ w·(x − origin) and Σ w·(x − origin)² over a band of rows: first[band][column], and second alike.
+// A block takes 32 columns (grid.x) of one band (grid.y). The host adds up the bands. Without weights, w is 1.
 #include "input.cuh"
 #include "stripe.cuh"
 
 template <class In>
-__global__ void moments(const In* X, int rows, int columns, int band_rows, double* means, double* squares) {
+__global__ void moments(const In* X, const double* weight, const double* origin, int rows, int columns, int band_rows,
+                        double* first, double* second) {
     const int column = min(int(blockIdx.x) * WARP + lane(), columns - 1);
-    const int first = blockIdx.y * band_rows, count = min(band_rows, rows - first);
-    const In* x = X + 1LL * first * columns + column;
-
-    // Measured from its first value, a constant column has exactly that mean and no variance.
-    const double origin = is_finite(x[0]) ? exactly(x[0]) : 0.0;
-    double sum = 0;
-    for (int row = warp(); row < count; row += warps()) sum += exactly(x[1LL * row * columns]) - origin;
-    const double mean = origin + sum_over_warps(sum) / count;
-
-    sum = 0;
-    for (int row = warp(); row < count; row += warps()) {
-        const double deviation = exactly(x[1LL * row * columns]) - mean;
-        sum += deviation * deviation;
+    const int start = blockIdx.y * band_rows, count = min(band_rows, rows - start);
+    double sum = 0, squares = 0;
+    for (int k = warp(); k < count; k += warps()) {
+        const double w = weight ? weight[start + k] : 1.0;
+        const double moved = w > 0 ? exactly(X[1LL * (start + k) * columns + column]) - origin[column] : 0.0;
+        sum += w * moved;
+        squares += w * moved * moved;
     }
     sum = sum_over_warps(sum);
+    squares = sum_over_warps(squares);
     if (warp() == 0 && int(blockIdx.x) * WARP + lane() < columns) {
-        means[1LL * blockIdx.y * columns + column] = mean;
-        squares[1LL * blockIdx.y * columns + column] = sum;
+        first[1LL * blockIdx.y * columns + column] = sum;
+        second[1LL * blockIdx.y * columns + column] = squares;
     }
 }

@@ -57,7 +57,6 @@ struct Status {
     int in_float32;  // the anchor moves with float32 kernel values
     int sources;     // a copy of source_count for the host, during certification
     int thinning;    // selection samples one target in 2 to this power
-    int free, unsettled, support;  // as of the last census
 
     __device__ void measure(const Reach& found) { reach = found, gap = found.gap(), running = gap > goal; }
 };

@@ -27,7 +27,7 @@ def in_blocks(monkeypatch, capacity=16):
         return divide(settings, X, backend, variables)
 
     monkeypatch.setattr(planning, "_divide_memory", limited)
-    monkeypatch.setattr(planning, "_block_capacity", lambda name, X, backend: capacity)
+    monkeypatch.setattr(planning, "_block_capacity", lambda kind, X, backend: capacity)
 
 
 METHODS = "pairs", "digits", "dgemm"

@@ -12,9 +12,7 @@ from typing import Any, Generic
 
 from gpusvm.backends.protocol import Result
 
-# The names of the threads.
-BACKGROUND_NAME = "gpusvm-background"
-WORKER_NAME = "gpusvm-worker"
+THREAD_NAME = "gpusvm-worker"
 
 
 class Call(Generic[Result]):
@@ -54,21 +52,6 @@ class Call(Generic[Result]):
         return self._result
 
 
-class Background(Generic[Result]):
-    def __init__(self, work: Callable[[], Result]) -> None:
-        self._call: Call[Result] = Call()
-        self._thread = Thread(target=self._call.run, args=(work,), name=BACKGROUND_NAME)
-        self._thread.start()
-
-    def wait(self) -> None:
-        self._thread.join()
-
-    def result(self) -> Result:
-        """Waits, and raises what the work raised."""
-        self.wait()
-        return self._call.result()
-
-
 class Workers:
     """What is needed of `ThreadPoolExecutor`. Its `threads` start with the first calls, and serve until `close`."""
 
@@ -81,7 +64,7 @@ class Workers:
         call: Call[Result] = Call()
         self._calls.put(partial(call.run, partial(function, *args)))
         if len(self._threads) < self._most:
-            self._threads.append(Thread(target=self._serve, name=WORKER_NAME, daemon=True))
+            self._threads.append(Thread(target=self._serve, name=THREAD_NAME, daemon=True))
             self._threads[-1].start()
         return call
 

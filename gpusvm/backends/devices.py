@@ -222,19 +222,7 @@ def _gpu(index: int) -> Backend:
             from gpusvm.backends.cuda.backend import CudaBackend
 
             backend = CudaBackend(index)
-            _check(backend)
+            self_check(backend)
             _gpus[index] = backend
         _gpus[index].device.require_alive()
         return _gpus[index]
-
-
-def _check(backend: Backend) -> None:
-    """A failed allocation gets a second try."""
-    for last in (False, True):
-        try:
-            return self_check(backend)
-        except DeviceError as error:
-            if last or not isinstance(error.__cause__, MemoryError):
-                raise
-        finally:
-            backend.release()

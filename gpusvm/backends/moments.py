@@ -5,28 +5,35 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.arrays import device_selected, on_device_of, to_host
+from gpusvm.backends.arrays import is_device_array, to_host
 from gpusvm.backends.protocol import Floats, Matrix
 
-BLOCK_VALUES = 1 << 20  # of dense rows at a time, so that their float64 copies take a few times 8 MB
+BLOCK_VALUES = 1 << 17  # of dense rows at a time, so that their float64 copies stay in the processor's cache
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def of_weighted_columns(X: Matrix, weight: Floats) -> tuple[Floats, Floats]:
-    """Each dense column's mean and variance, found where X is. Rows of weight 0 aren't read."""
-    rows = np.flatnonzero(weight)
-    share = weight / weight.sum()
-    step = max(1, BLOCK_VALUES // X.shape[1])
-    first, second = np.zeros((2, X.shape[1]))
-    with device_selected(X):
-        origin = X[int(weight.argmax())].astype(np.float64)  # Moments about a data row don't cancel.
-        for start in range(0, rows.size, step):
-            block = rows[start : start + step]
-            moved = X[on_device_of(block, X)] - origin
-            weighted = on_device_of(share[block, None], X) * moved
-            first += to_host(weighted.sum(axis=0))
-            second += to_host((weighted * moved).sum(axis=0))
-    return to_host(origin) + first, np.maximum(second - first**2, 0)
+def of_columns(X: Matrix, weight: Floats | None = None) -> tuple[Floats, Floats]:
+    """Each dense column's mean and variance, found where X is. NaN or infinity shows in the mean."""
+    share = None if weight is None else weight / weight.mean()
+    origin = to_host(X[0 if share is None else int(share.argmax())]).astype(
+        np.float64
+    )  # About a row, they don't cancel.
+    if is_device_array(X):
+        from gpusvm.backends.cuda.values.moments import moment_sums
+
+        sums = moment_sums(X, share, origin)
+    else:
+        sums = np.zeros((2, X.shape[1]))
+        step = max(1, BLOCK_VALUES // X.shape[1])
+        for start in range(0, len(X), step):
+            weighted = moved = X[start : start + step] - origin
+            if share is not None:
+                moved[share[start : start + step] == 0] = 0
+                weighted = share[start : start + step, None] * moved
+            sums[0] += np.einsum("ij->j", weighted)
+            sums[1] += np.einsum("ij,ij->j", weighted, moved)
+    first, second = sums / len(X)
+    return origin + first, np.maximum(second - first**2, 0)
 
 
 @np.errstate(over="ignore", invalid="ignore")

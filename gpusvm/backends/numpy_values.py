@@ -8,6 +8,7 @@ from gpusvm.backends.kernel import Kernel, Term
 from gpusvm.backends.protocol import Floats, Matrix
 
 REPAIRED_VALUES = 1 << 20  # of differences, held at a time
+SCANNED_VALUES = 1 << 18
 
 
 def norms(rows: Matrix, term: Term) -> Floats:
@@ -46,3 +47,10 @@ def _sums(term: Term, a: Matrix, row: Matrix) -> Floats:
     place = np.searchsorted(row.indices, a.indices)
     met = np.append(row.data, 0)[place] * (np.append(row.indices, -1)[place] == a.indices)
     return sp.csr_array((term.of(a.data, met), a.indices, a.indptr), a.shape).sum(axis=1)
+
+
+def largest_size(values: Matrix) -> float:
+    """max |K| of a precomputed kernel. The second pass over a few rows finds them in the processor's cache."""
+    step = max(SCANNED_VALUES // values.shape[1], 1)
+    parts = (values[first : first + step] for first in range(0, len(values), step))
+    return float(max(max(part.max(), -part.min()) for part in parts))

@@ -1,11 +1,15 @@
 """The votes of pairs of classes, by NumPy. `Expansion` in `protocol.py` defines the results."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.protocol import Counts, Floats, Indices
+from gpusvm.backends.arrays import to_host
+from gpusvm.backends.protocol import Counts, Expansion, Floats, Indices, Matrix, Precision
+
+HELD_VALUES = 1 << 21  # decision values at a time
 
 
 def pairs_of(n_classes: int) -> tuple[Counts, Counts]:
@@ -33,3 +37,18 @@ def _by_class(for_first: NDArray[Any], for_second: NDArray[Any], n_classes: int)
         totals[:, first] += for_first[:, own].sum(axis=1)
         totals[:, first + 1 :] += for_second[:, own]
     return totals
+
+
+class VotesOnHost(Expansion):
+    """For an `Expansion` that only gives its values."""
+
+    def vote(self, X: Matrix, n_classes: int) -> Indices:
+        return np.concatenate([winners(values, n_classes) for values in self._in_blocks(X, n_classes)])
+
+    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
+        return np.concatenate([class_scores(values, n_classes) for values in self._in_blocks(X, n_classes)])
+
+    def _in_blocks(self, X: Matrix, n_classes: int) -> Iterator[Floats]:
+        step = max(HELD_VALUES // (n_classes * (n_classes - 1) // 2), 1)
+        for first in range(0, max(X.shape[0], 1), step):
+            yield to_host(self.evaluate(X[first : first + step]))

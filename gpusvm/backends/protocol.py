@@ -62,14 +62,6 @@ class Progress(NamedTuple):
     updated: int = 0
 
 
-class Census(NamedTuple):
-    """How many of one problem's variables are of each kind."""
-
-    free: int
-    unsettled: int  # the free ones, and those that violate by more than the free ones do on average
-    support: int  # those that aren't 0
-
-
 class RoundCosts(NamedTuple):
     """Seconds on a nominal machine of the back end's kind. The policy of the rounds follows from them."""
 
@@ -163,9 +155,6 @@ class Wave(Protocol):
         """Drop from the active set the variables that sit on a bound, well away from violating."""
 
     def poll(self) -> Progress: ...
-
-    def census(self, which: Mask) -> list[Census] | None:
-        """For each of these problems. None if the state is on the host, where a `snapshot` costs nothing."""
 
     def move_to(self, beta: Floats) -> None:
         """Replace the whole batch's β by a feasible one. A problem whose β has changed must be certified next."""
@@ -276,9 +265,7 @@ class Backend(Protocol):
 
     def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
         """use(X), which may read X several times. It gets a copy on the device instead, if there is room for one."""
-
-    def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
-        """Each dense column's mean and variance in float64, on the host. NaN or inf in a column shows in its mean."""
+        return use(X)
 
     def rows(
         self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
@@ -331,4 +318,4 @@ class Backend(Protocol):
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats
     ) -> Expansion:
-        """All on the host, and perhaps with no vectors. For a precomputed kernel `vectors` holds column numbers."""
+        """All on the host, and perhaps with no vectors. Only a GPU gets a precomputed kernel's column numbers."""

@@ -28,6 +28,8 @@ def self_check(backend: Backend) -> None:
         raise
     except Exception as error:  # a driver, NVRTC or CuPy may fail in any way
         raise DeviceError(f"The self-check of {backend.name} failed with {error!r}. Try device='cpu'.") from error
+    finally:
+        backend.release()
     expected = np.exp(-GAMMA * np.square(X[:, None] - X).sum(axis=2)) @ coef + 1
     if not np.abs(values - expected).max() <= ALLOWED_ERROR:
         raise DeviceError(

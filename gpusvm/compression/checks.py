@@ -26,6 +26,12 @@ CLASS_FACTOR = 10  # times `max_error`: the share of its own size that a class m
 AUC_PER_CORRELATION = 0.25  # the most that zφ(z) can be
 COMMON_SHARE = 0.05  # of X. A row that is repeated so often will come again, so the fit may see it.
 WITHOUT_PEAKS = Form.SUM, Form.POWER, Form.TANH, Form.ANGLE  # kernels that don't fall off with distance
+NEIGHBOURS = 3  # of a row, from which those two are drawn
+STEP = 0.5**0.5  # of their difference, which has twice the variance of one of them
+SEARCHED = 4096  # rows among which neighbours are sought, so that the time stays linear
+DIRECTIONS = 6  # onto which rows are projected, to find twins
+PROBES = 100  # rows that show the usual distance to the next. They are so few that most have no twin among them.
+TWIN_SHARE = 0.15  # of that distance. Rounding, or measuring the same subject again, moves a row by less.
 
 
 class DividedRows(NamedTuple):
@@ -148,16 +154,13 @@ def _mean(losses: Floats, repeats: Counts, margin: float) -> float:
     return float(mean + margin * np.linalg.norm(shares * (losses - mean)))
 
 
-NEIGHBOURS = 3  # of a row, from which those two are drawn
-STEP = 0.5**0.5  # of their difference, which has twice the variance of one of them
-SEARCHED = 4096  # rows among which neighbours are sought, so that the time stays linear
-DIRECTIONS = 6  # onto which rows are projected, to find twins
-PROBES = 100  # rows that show the usual distance to the next. They are so few that most have no twin among them.
-TWIN_SHARE = 0.15  # of that distance. Rounding, or measuring the same subject again, moves a row by less.
-
-
 def stand_ins(rows: Matrix) -> Matrix:
-    """One for each row. They stay within the range of the values, so that counts aren't negative."""
+    """Each row, moved by the difference of two neighbours, within the range of the values.
+
+    Agreement at a training row says nothing about new rows: under a narrow kernel each vector sits on a peak of its
+    own, and under a large C the rows keep out of the margin. A stand-in is about as far from them as a new row is.
+    A mean of neighbours would drift inwards, where every fit is good.
+    """
     search = NearestNeighbors(n_neighbors=min(NEIGHBOURS + 1, rows.shape[0]), algorithm="brute").fit(rows[:SEARCHED])
     nearest = search.kneighbors(rows, return_distance=False)[:, -NEIGHBOURS:]
     nearest = np.random.default_rng(0).permuted(nearest, axis=1)

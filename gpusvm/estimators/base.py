@@ -71,7 +71,7 @@ class BaseSVM(Estimator):
         backend = self._prediction_backend(X)
         if arrays.is_device_array(X):
             X = inputs.for_backend(X, backend)
-            inputs.finite_moments(X, backend)
+            inputs.finite_moments(X)
         inputs.check_sign(X, model.kernel.kind)
         return Outputs(model.on(backend), X, self._precision(), densifies=sp.issparse(X) and not model.is_sparse)
 

@@ -10,7 +10,7 @@ from gpusvm.backends.arrays import device_selected, gpu_of, is_device_array, on_
 from gpusvm.backends.devices import backend_for_values
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.fitting import inputs
-from gpusvm.fitting.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES
+from gpusvm.fitting.parameters import KERNEL_CONSTRAINTS, KERNEL_NAMES, CommonParameters
 from gpusvm.sklearn_private import StrOptions, validate_params
 
 
@@ -63,9 +63,11 @@ def kernel_matrix(
         X, Y = (inputs.checked_matrix(sp.csr_array(to_host(Z))) for Z in (X, Y))
     same = X is Y
     X, Y = inputs.for_backend(X, backend), inputs.for_backend(Y, backend)
-    function, shift = inputs.describe_kernel(Y, backend, kernel, gamma, coef0, degree)
+    function, shift = inputs.describe_kernel(
+        Y, CommonParameters(kernel=kernel, gamma=gamma, coef0=coef0, degree=degree)
+    )
     if not same and is_device_array(placed) and not sp.issparse(X):
-        inputs.finite_moments(X, backend)
+        inputs.finite_moments(X)
     if not same:
         inputs.check_sign(X, function.kind)
     b = inputs.prepared_rows(Y, backend, function, shift)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpusvm.backends.arrays import rows_on_host
 from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Floats
 from gpusvm.fitting import inputs
@@ -43,7 +44,7 @@ def assembled(
     return KernelModel(
         kernel=basis.kernel,
         shift=None if is_given else basis.shift,
-        kept_vectors=support if is_given else inputs.support_vectors(basis.X, support),
+        kept_vectors=support if is_given else rows_on_host(basis.X, support),
         coef=coef,
         intercept=functions.intercept,
         squared_norm=functions.squared_norm if is_given else None,  # Other models can compute it from their vectors.

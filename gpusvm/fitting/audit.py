@@ -5,19 +5,19 @@ gradient of a sample of the variables is computed again, in float64 and by NumPy
 """
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NoReturn
 
 import numpy as np
 
-from gpusvm.backends.background import Background
+from gpusvm.backends.arrays import rows_on_host
+from gpusvm.backends.background import Call, Workers
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import NEAR_PAIR, Kind
 from gpusvm.backends.numpy_values import kernel_values
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
-from gpusvm.fitting.inputs import host_rows
 from gpusvm.solver.blocks import FarRows
-from gpusvm.solver.problem import Solution
+from gpusvm.solver.finish.single_problem import SingleProblem
+from gpusvm.solver.problem import Solution, pack
 
 SAMPLED = 2  # variables of each kind: free, on a bound other than 0, and at 0
 PROBLEMS = 3  # sampled in a wave; the host reads each one's support vectors once
@@ -34,17 +34,19 @@ class Audit:
     shift: Floats | None
     tol: float
     device: str
-    _under_way: list[tuple[Background[None], list[Solution]]] = field(default_factory=list)
+    _worker: Workers = field(default_factory=lambda: Workers(1))
+    _under_way: list[tuple[Call[None], list[Solution]]] = field(default_factory=list)
 
     def __call__(self, solutions: list[Solution]) -> None:
         """Passes over those that claim nothing: they have timed out or overflowed, and the fit says so."""
         self.wait()
         for solution in solutions:
             self._check_constraints_and_gap(solution)
-        self._under_way.append((Background(partial(self._check_gradients, solutions)), solutions))
+        self._under_way.append((self._worker.submit(self._check_gradients, solutions), solutions))
 
     def wait(self) -> None:
         """Nothing that rests on the solutions so far may be shown or kept until this has returned."""
+        self._worker.close()
         while self._under_way:
             check, solutions = self._under_way[-1]
             try:
@@ -64,8 +66,7 @@ class Audit:
         random = np.random.default_rng(0)
         # The last problem lies furthest into the wave's arrays.
         for n in [len(claims) - 1, *random.permutation(len(claims) - 1)[: PROBLEMS - 1]] if claims else []:
-            solution = Solution.part(*claims[n])
-            self._check_gradient(solution, _sample(solution, random))
+            self._check_gradient(*claims[n], random)
 
     def _check_constraints_and_gap(self, solution: Solution) -> None:
         problem = solution.problem
@@ -84,38 +85,41 @@ class Audit:
         for k in np.flatnonzero(claims & ~(gap <= solution.gap)):
             self.refuse(f"it reports a gap of {solution.gap[k]:.3g}, where its own gradient has {gap[k]:.3g}")
 
-    def _check_gradient(self, solution: Solution, sample: Counts) -> None:
-        problem = solution.problem
-        beta = solution.beta
-        kernel = self.rows.kernel
+    def _check_gradient(self, solution: Solution, number: int, random: np.random.Generator) -> None:
+        """Of one problem of a bundle."""
+        own = solution.problem.spans.own(number)
+        problem = SingleProblem.of(pack([solution.problem]), own)
+        beta, gradient, error = solution.beta[own], solution.gradient[own], solution.error[own]
+        sample = _sample(problem, beta, gradient, random)
+        part = problem.part(sample)
         support = np.flatnonzero(beta)
-        linear, diagonal = (np.broadcast_to(part, beta.shape)[sample] for part in (problem.linear, problem.diagonal))
         expected = (
-            linear - diagonal * beta[sample] - self._sums(problem.row[support], beta[support], problem.row[sample])
+            part.linear - part.diagonal * beta[sample] - self._sums(problem.row[support], beta[support], part.row)
         )
+        kernel = self.rows.kernel
         largest = kernel.largest_value(self.rows.largest_norm) + kernel.cancellation(self.rows.largest_norm)
-        allowed = solution.error[sample] + self.tol / 100 + ROUNDING * (_size(solution) * largest + np.abs(linear))
-        excess = np.abs(solution.gradient[sample] - expected) - allowed
+        allowed = error[sample] + self.tol / 100 + ROUNDING * (_size(solution)[number] * largest + np.abs(part.linear))
+        excess = np.abs(gradient[sample] - expected) - allowed
         if not excess[k := excess.argmax()] <= 0:
-            found = f"{solution.gradient[sample[k]]:.9g}, where the host finds {expected[k]:.9g}"
-            self.refuse(f"the gradient of row {problem.row[sample[k]]} is {found}")
+            found = f"{gradient[sample[k]]:.9g}, where the host finds {expected[k]:.9g}"
+            self.refuse(f"the gradient of row {part.row[k]} is {found}")
 
     def _sums(self, sources: Indices, coef: Floats, targets: Indices) -> Floats:
         """Σⱼ coefⱼ·K(sourceⱼ, target)."""
         X = self.X
         kernel = self.rows.kernel
         if kernel.kind == Kind.PRECOMPUTED:
-            return host_rows(X.T, targets)[:, sources] @ coef
-        shift = self.shift if self.shift is not None and self.shift.any() else None
-        b = host_rows(X, targets)
+            return rows_on_host(X.T, targets)[:, sources] @ coef
+
+        def shifted(rows: Indices) -> Matrix:
+            values = rows_on_host(X, rows).astype(np.float64, copy=False)
+            return values if self.shift is None else np.subtract(values, self.shift, out=values)
+
+        b = shifted(targets)
         total = np.zeros(targets.size)
         step = max(PIECE_VALUES * X.shape[0] // max(X.size, 1), 1)
-        if shift is not None:
-            b -= shift
         for first in range(0, sources.size, step):
-            a = host_rows(X, sources[first : first + step])
-            if shift is not None:
-                a -= shift
+            a = shifted(sources[first : first + step])
             total += coef[first : first + step] @ kernel_values(kernel, a, b, NEAR_PAIR * kernel.uses_distance)
         return total
 
@@ -128,15 +132,9 @@ def _size(solution: Solution) -> Floats:
     )
 
 
-def _sample(solution: Solution, random: np.random.Generator) -> Counts:
+def _sample(problem: SingleProblem, beta: Floats, gradient: Floats, random: np.random.Generator) -> Counts:
     """The variables that set the gap, and some of each kind."""
-    problem, beta = solution.problem, solution.beta
-    rises, falls = beta < problem.upper, beta > problem.lower
-    deciding = []
-    for group in np.unique(problem.group):
-        for movable, slope in (rises, solution.gradient), (falls, -solution.gradient):
-            deciding.append(np.where(movable & (problem.group == group), slope, -np.inf).argmax())
-    free = rises & falls
+    free = problem.free(beta)
     kinds = map(np.flatnonzero, (free, ~free & (beta != 0), beta == 0))
     drawn = [random.choice(kind, min(SAMPLED, kind.size), replace=False) for kind in kinds]
-    return np.unique(np.concatenate([deciding, *drawn]))
+    return np.unique(np.concatenate([problem.deciding(beta, gradient), *drawn]))

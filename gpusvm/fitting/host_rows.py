@@ -9,9 +9,11 @@ import scipy.sparse as sp
 
 from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
+from gpusvm.backends.numpy_values import largest_size
 from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix, Precision
 from gpusvm.backends.rounding import suit_float32
 from gpusvm.fitting import inputs
+from gpusvm.solver.blocks import FarRows
 from gpusvm.solver.control import Control
 from gpusvm.solver.problem import Problem, Solution
 
@@ -22,7 +24,7 @@ HOST_VALUES = 1 << 22  # of a precomputed kernel, read at a time
 Solve = Callable[[Matrix, Problem, float, int | None, Control], tuple[Solution, bool]]
 
 
-class HostRows:
+class HostRows(FarRows):
     """The `FarRows` of a GPU that can't hold X. Its blocks are as large as the GPU holds."""
 
     def __init__(
@@ -34,17 +36,16 @@ class HostRows:
         self.kernel = kernel
         self.capacity = capacity
         if kernel.kind == Kind.PRECOMPUTED:
-            self.largest_norm = float(max(X.max(), -X.min()))
+            self.largest_norm = largest_size(X)
         else:
             self.largest_norm = largest_norm(X, kernel, shift, backend, capacity)
 
     def block_size(self, variables: int) -> int:
         return self.capacity
 
-    def solved(self, problem: Problem, tol: float, max_steps: int | None, deadline: float) -> tuple[Solution, bool]:
-        used, row = np.unique(problem.row, return_inverse=True)
-        X = self._X[np.ix_(used, used)] if self.kernel.kind == Kind.PRECOMPUTED else self._X[used]
-        return self._solve(X, problem._replace(row=row.astype(np.int32)), tol, max_steps, Control(deadline=deadline))
+    def solved(self, rows: Indices, problem: Problem, tol: float, steps: int, deadline: float) -> tuple[Solution, bool]:
+        X = inputs.on_rows(self._X, rows, self.kernel.kind)
+        return self._solve(X, problem, tol, steps, Control(deadline=deadline))
 
     def sums(self, sources: Indices, coef: Floats, targets: Indices, precision: Precision) -> tuple[Floats, Floats]:
         if self.kernel.kind != Kind.PRECOMPUTED:

@@ -138,6 +138,13 @@ def stacked(parts: Sequence[Matrix]) -> Matrix:
     return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.vstack(parts)
 
 
+def on_rows(X: Matrix, rows: Any, kind: Kind) -> Matrix:
+    """The training data of a fit on these rows. A precomputed kernel loses the others' columns too."""
+    with device_selected(X):
+        places = on_device_of(rows, X)
+        return X[places[:, None], places] if kind == Kind.PRECOMPUTED else X[places]
+
+
 def bytes_of(X: Matrix) -> int:
     return int(X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes)
 
@@ -153,8 +160,8 @@ def for_backend(X: Matrix, backend: Backend) -> Matrix:
     return np.ascontiguousarray(to_host(X)) if backend.on_host and is_device_array(X) else X
 
 
-def finite_moments(X: Matrix, backend: Backend) -> tuple[Floats, Floats]:
-    mean, variance = backend.column_moments(X)
+def finite_moments(X: Matrix) -> tuple[Floats, Floats]:
+    mean, variance = moments.of_columns(X)
     if not np.isfinite(mean).all():
         column = np.flatnonzero(~np.isfinite(mean))[0]
         raise ValueError(f"Input X contains NaN, infinity or a value too large for float64, in column {column}.")
@@ -181,33 +188,37 @@ def _least(values: Any) -> float:
     return float(np.uint32(int(values.view(np.uint32).max())).view(np.float32))
 
 
-def describe_kernel(
-    X: Matrix, backend: Backend, name: str, gamma: float | str, coef0: float, degree: int, weight: Floats | None = None
-) -> tuple[Kernel, Floats | None]:
+def kind_of(kernel: Any) -> Kind:
+    """Of the parameter `kernel`. A callable's values count as precomputed."""
+    return Kind.PRECOMPUTED if callable(kernel) else Kind[kernel.upper()]
+
+
+def describe_kernel(X: Matrix, settings: Any, weight: Floats | None = None) -> tuple[Kernel, Floats | None]:
     """The kernel with gamma as a number, and the shift of X's columns. A row counts as often as its weight says."""
-    kind = Kind[name.upper()]
+    kind = kind_of(settings.kernel)
     checked = kind == Kind.PRECOMPUTED and not is_device_array(X)
-    columns = None if sp.issparse(X) or checked else finite_moments(X, backend)
+    columns = None if sp.issparse(X) or checked else finite_moments(X)
     if kind == Kind.PRECOMPUTED:
         return Kernel(kind, 0.0), None
     check_sign(X, kind)
     # Equal weights change no moment, and the shift need only be near the rows that count.
-    if weight is not None and not (np.ptp(weight) and (gamma == "scale" or not weight.all())):
+    if weight is not None and not (np.ptp(weight) and (settings.gamma == "scale" or not weight.all())):
         weight = None
     if columns and weight is not None:
-        columns = moments.of_weighted_columns(X, weight)
+        columns = moments.of_columns(X, weight)
     entries = partial(moments.pooled, *columns) if columns else partial(moments.of_sparse_entries, X, weight)
-    gamma = gamma_for(kind, gamma, X.shape[1], entries)
-    kernel = Kernel(kind, float(gamma), float(coef0), int(degree))
+    kernel = kernel_for(settings, X.shape[1], entries)
     return kernel, kernel.shift(*columns) if columns else None
 
 
-def gamma_for(kind: Kind, gamma: float | str, columns: int, entries: Callable[[], tuple[float, float]]) -> float:
+def kernel_for(settings: Any, columns: int, entries: Callable[[], tuple[float, float]]) -> Kernel:
     """`entries` gives the mean and the variance of all the entries of X."""
+    kind = kind_of(settings.kernel)
+    gamma = 1 / columns if settings.gamma == "auto" else settings.gamma
     if gamma == "scale":
         with np.errstate(over="ignore", invalid="ignore"):
-            return 1 / (TABLE[kind].scale(columns, *entries()) or 1.0)
-    return 1 / columns if gamma == "auto" else float(gamma)
+            gamma = 1 / (TABLE[kind].scale(columns, *entries()) or 1.0)
+    return Kernel(kind, float(gamma), float(settings.coef0), int(settings.degree))
 
 
 def prepared_rows(
@@ -228,19 +239,6 @@ def prepared_rows(
             + f"{', or lower gamma or degree' * (kernel.kind == Kind.POLY)}."
         )
     return rows
-
-
-def host_rows(X: Matrix, index: Any) -> Any:
-    """These rows of X, on the host, in float64."""
-    return support_vectors(X, index).astype(np.float64, copy=False)
-
-
-def support_vectors(X: Matrix, index: Any) -> Any:
-    """These rows of X, on the host. Dense ones keep their type, which loses nothing."""
-    if is_device_array(X):
-        with device_selected(X):
-            return np.ascontiguousarray(to_host(X[on_device_of(index, X)]))
-    return X[index].astype(np.float64, copy=False) if sp.issparse(X) else X[index]
 
 
 def called_values(kernel: Callable[[Any, Any], Any], X: Any, others: Any) -> Matrix:

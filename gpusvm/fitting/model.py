@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import NotFittedError
 
-from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Backend, Expansion, Floats, Indices, Matrix
 from gpusvm.fitting.functions import Record
-from gpusvm.fitting.outputs import KnownValues
+from gpusvm.fitting.outputs import GivenExpansion, KnownValues
 from gpusvm.fitting.packing import Packed, is_sparse, unpacked
 from gpusvm.fitting.schemes import Scheme
 
@@ -69,7 +69,11 @@ class KernelModel:
         """The last device's copy is kept, so that repeated predictions don't prepare it again."""
         ready = self._ready
         if ready is None or ready[0] != backend:
-            expansion = backend.expansion(self.vectors, self.kernel, self.shift, self.coef, self.intercept)
+            expansion: Expansion
+            if self.kernel.kind == Kind.PRECOMPUTED and backend.on_host:
+                expansion = GivenExpansion(self.vectors, self.coef, self.intercept)
+            else:
+                expansion = backend.expansion(self.vectors, self.kernel, self.shift, self.coef, self.intercept)
             ready = self._ready = backend, expansion
         return ready[1]
 

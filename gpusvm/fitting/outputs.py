@@ -1,14 +1,17 @@
 """A model's outputs on given rows, whether a device computes them or a search has them already."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.backends.numpy_votes import class_scores, winners
+from gpusvm.backends.numpy_votes import VotesOnHost
 from gpusvm.backends.protocol import Counts, Expansion, Floats, Indices, Matrix, Precision
 
 DENSE_VALUES = 1 << 23  # of sparse rows, made dense at a time
+READ_VALUES = 1 << 17  # of a precomputed kernel at a time, which stay in the processor's cache
 
 
 class Outputs(NamedTuple):
@@ -38,7 +41,8 @@ class Outputs(NamedTuple):
         return np.concatenate([method(X[k : k + step].toarray(), *arguments) for k in range(0, X.shape[0], step)])
 
 
-class KnownValues(NamedTuple):
+@dataclass
+class KnownValues(VotesOnHost):
     """Serves as an `Expansion` on one X, whose values the solver has already found. It takes row numbers."""
 
     X: Any
@@ -47,8 +51,16 @@ class KnownValues(NamedTuple):
     def evaluate(self, rows: Counts, precision: Precision = np.float64) -> Floats:
         return self.values[rows]
 
-    def vote(self, rows: Counts, n_classes: int) -> Indices:
-        return winners(self.values[rows], n_classes)
 
-    def class_scores(self, rows: Counts, n_classes: int, precision: Precision = np.float64) -> Floats:
-        return class_scores(self.values[rows], n_classes)
+@dataclass
+class GivenExpansion(VotesOnHost):
+    """For a precomputed kernel on the host."""
+
+    columns: Indices  # of the vectors
+    coef: sp.csr_array
+    intercept: Floats
+
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
+        step = max(READ_VALUES // max(self.columns.size, 1), 1)
+        blocks = (X[first : first + step].take(self.columns, axis=1) for first in range(0, len(X), step))
+        return np.add(np.concatenate([block @ self.coef for block in blocks]), self.intercept, order="C")

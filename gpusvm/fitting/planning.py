@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.arrays import device_selected, is_device_array, on_device_of
+from gpusvm.backends.arrays import is_device_array, taken
 from gpusvm.backends.cells import find_cells
 from gpusvm.backends.devices import backend_for_fit, backend_for_values, choose_backend, falling_back
 from gpusvm.backends.host_memory import free_bytes
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.protocol import Backend, Cells, Counts, Floats, Indices, Matrix, Rows
+from gpusvm.backends.protocol import Backend, Floats, Indices, Matrix, Rows
 from gpusvm.backends.rules import WHOLE_SET
 from gpusvm.fitting import inputs
 from gpusvm.fitting.audit import Audit
@@ -36,7 +36,6 @@ BUDGET_SHARE = 0.9  # of what is left then, the most that the budget may be
 SMALL_VALUES = 100_000
 SMALL_ROWS = 1000
 SMALL_FREE = 1 << 29
-MOMENT_VALUES = 100  # A row's part in the columns' moments takes NumPy as long as so many kernel values.
 LINEAR_ROWS = 500_000  # beyond these a dual solver is the wrong tool for the linear kernel
 
 
@@ -49,11 +48,6 @@ class Basis(NamedTuple):
     device: str
 
 
-class Setup(NamedTuple):
-    solver: Solver
-    basis: Basis
-
-
 @contextmanager
 def set_up(
     settings: CommonParameters,
@@ -62,61 +56,64 @@ def set_up(
     variables: int,
     control: Control | None = None,
     weight: Floats | None = None,
-) -> Iterator[Setup]:
+) -> Iterator[tuple[Solver, Basis]]:
     """`variables` is the most in one problem, and `weight` is how much each row counts for gamma and the shift.
 
     However the block ends, the device's memory is given back.
     """
-    name = "precomputed" if callable(settings.kernel) else settings.kernel
+    kind = inputs.kind_of(settings.kernel)
     count = X.shape[0]
-    if name == "linear" and count > LINEAR_ROWS:
+    if kind == Kind.LINEAR and count > LINEAR_ROWS:
         warnings.warn(
             f"With the linear kernel and {count:,} rows, a primal solver such as scikit-learn's LinearSVC, LinearSVR "
             "or SGDClassifier is far quicker: its time grows with the rows, and this one's with their square.",
             stacklevel=8,
         )
-    numpy_agrees = partial(_numpy_agrees, settings, X, variables)
+
+    def numpy_agrees() -> bool:
+        """Whether NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
+        return (variables <= WHOLE_SET and count <= FLOAT64_ROWS) or has_one_result(settings, X)
+
     allowed = 2**20 * (settings.cache_size or np.inf)
-    backend = backend_for_fit(settings.device, settings.n_jobs, X, Kernel(Kind[name.upper()]), allowed, numpy_agrees)
+    backend = backend_for_fit(settings.device, settings.n_jobs, X, Kernel(kind), allowed, numpy_agrees)
     try:
         with falling_back(settings.device, backend):
             X = inputs.for_backend(X, backend)
             try:
-                solver, shift = _solver_with_rows(settings, name, X, weight, segment, variables, backend)
+                solver, shift = _solver_with_rows(settings, X, weight, segment, variables, backend)
             except MemoryError as error:
                 clear_frames(error.__traceback__)  # They hold memory on the device.
-                if not (capacity := _block_capacity(name, X, backend)):
+                if not (capacity := _block_capacity(kind, X, backend)):
                     raise
-                solver, shift = _solver_in_blocks(settings, name, X, weight, segment, capacity, backend)
+                kernel, shift = inputs.describe_kernel(X, settings, weight)
+                solve = partial(solved_alone, with_kernel(settings, kernel).set_params(device=backend.name))
+                far_rows = HostRows(X, kernel, shift, backend, capacity, solve)
+                solver = BlockSolver(backend, far_rows, segment, 0, *limits_of(settings))
             with closing(solver.rows) as rows:
                 audit = None if backend.on_host else Audit(X, rows, shift, settings.tol, backend.name)
                 solver = replace(solver, control=control or Control(), audit=audit)
                 try:
-                    yield Setup(solver, Basis(X, rows.kernel, shift, backend.name))
+                    yield solver, Basis(X, rows.kernel, shift, backend.name)
                 finally:  # A wrong solution may be the cause of another error.
                     solver.confirm()
     finally:
         backend.release()
 
 
-def planned(svm: CommonParameters, training: Training, control: Control) -> AbstractContextManager[Setup]:
+def planned(
+    svm: CommonParameters, training: Training, control: Control
+) -> AbstractContextManager[tuple[Solver, Basis]]:
     """`set_up` for all the training rows."""
     segment = training.request.targets.segment
     return set_up(svm, training.X, segment, training.request.most_variables(segment), control, training.weight)
 
 
-def basis_of(settings: CommonParameters, X: Matrix, weight: Floats, rows: Counts | None = None) -> Basis:
-    """What a fit on X, or on these of its rows, would find. It is found where X is, with nothing set up."""
-    name = "precomputed" if callable(settings.kernel) else settings.kernel
-    if rows is not None:
-        weight = weight[rows]
-        with device_selected(X):
-            X = X[on_device_of(rows, X)]
+def basis_of(settings: CommonParameters, X: Matrix, weight: Floats) -> Basis:
+    """What a fit on X would find. It is found where X is, with nothing set up."""
     device = settings.device if is_device_array(X) else "cpu"
-    backend = backend_for_values(device, settings.n_jobs, X, Kernel(Kind.LINEAR), MOMENT_VALUES)
+    backend = backend_for_values(device, settings.n_jobs, X, Kernel(Kind.LINEAR), 0)
     X = inputs.for_backend(X, backend)
-    kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree, weight)
-    return Basis(X, kernel, shift, backend.name)
+    return Basis(X, *inputs.describe_kernel(X, settings, weight), backend.name)
 
 
 def with_kernel(settings: CommonParameters, kernel: Kernel) -> Any:
@@ -141,82 +138,43 @@ def solved_alone(
 
 
 def _solver_with_rows(
-    settings: CommonParameters,
-    name: str,
-    X: Matrix,
-    weight: Floats | None,
-    segment: Indices,
-    variables: int,
-    backend: Backend,
+    settings: CommonParameters, X: Matrix, weight: Floats | None, segment: Indices, variables: int, backend: Backend
 ) -> tuple[Solver, Floats | None]:
     """With the shift."""
     backend, budget, room = _divide_memory(settings, X, backend, variables)
-    rows, shift, place = backend.staged(X, room, partial(_prepare, settings, name, X, weight, backend, room))
+
+    def prepared(staged: Matrix) -> tuple[Rows, Floats | None, Indices | None]:
+        """The rows, their shift and, if they are sorted into cells, where each has gone."""
+        kernel, shift = inputs.describe_kernel(staged, settings, weight)
+        found = find_cells(X, kernel) if backend.uses_cells and _may_sort(X, backend, room) else None
+        if found is None:
+            return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
+        order, cells = found
+        left = room - inputs.bytes_of(X) * backend.on_host
+        rows = inputs.prepared_rows(taken(staged, order), backend, kernel, shift, left, cells)
+        return rows, shift, order.argsort().astype(np.int32)
+
+    rows, shift, place = backend.staged(X, room, prepared)
     if not backend.on_host:  # Expanded rows may take far more than the plan allowed for.
         budget = min(budget, int(BUDGET_SHARE * backend.free_bytes()))
-    place = _shared_places(backend, rows, segment, place)
+    first = backend.first_copies(rows, segment * (place is None))  # Cells pay no heed to segments.
+    if first is not None:  # Equal rows take the place of the first of them.
+        place = first if place is None else first[place]
     return Solver(backend, rows, segment, budget, *limits_of(settings), place=place), shift
 
 
-def _block_capacity(name: str, X: Matrix, backend: Backend) -> int:
+def _may_sort(X: Matrix, backend: Backend, room: int) -> bool:
+    """Whether the host has room for X in the order of its cells."""
+    return inputs.bytes_of(X) <= (room if backend.on_host or inputs.is_mapped(X) else free_bytes() // 2)
+
+
+def _block_capacity(kind: Kind, X: Matrix, backend: Backend) -> int:
     """The rows of a block, or 0 if blocks are no cure."""
     if backend.on_host or is_device_array(X):
         return 0
     backend.release()
-    capacity = rows_that_fit(backend, X, X.shape[0] * 7 // 8, is_square=name == "precomputed")
+    capacity = rows_that_fit(backend, X, X.shape[0] * 7 // 8, is_square=kind == Kind.PRECOMPUTED)
     return capacity if capacity >= LEAST_ROWS else 0
-
-
-def _solver_in_blocks(
-    settings: CommonParameters,
-    name: str,
-    X: Matrix,
-    weight: Floats | None,
-    segment: Indices,
-    capacity: int,
-    backend: Backend,
-) -> tuple[Solver, Floats | None]:
-    kernel, shift = inputs.describe_kernel(X, backend, name, settings.gamma, settings.coef0, settings.degree, weight)
-    solve = partial(solved_alone, with_kernel(settings, kernel).set_params(device=backend.name))
-    rows = HostRows(X, kernel, shift, backend, capacity, solve)
-    return BlockSolver(backend, rows, segment, 0, *limits_of(settings)), shift
-
-
-def _numpy_agrees(settings: CommonParameters, X: Matrix, variables: int) -> bool:
-    """Whether NumPy would give the compiled code's model: it takes the same steps, or the steps don't matter."""
-    takes_the_same_steps = variables <= WHOLE_SET and X.shape[0] <= FLOAT64_ROWS
-    return takes_the_same_steps or has_one_result(settings, X)
-
-
-def _prepare(
-    settings: CommonParameters, name: str, X: Matrix, weight: Floats | None, backend: Backend, room: int, staged: Matrix
-) -> tuple[Rows, Floats | None, Indices | None]:
-    """The rows, their shift and, if they are sorted into cells, where each has gone. `staged` is X or a copy of it."""
-    kernel, shift = inputs.describe_kernel(
-        staged, backend, name, settings.gamma, settings.coef0, settings.degree, weight
-    )
-    if not (found := _cells(X, kernel, backend, room) if backend.uses_cells else None):
-        return inputs.prepared_rows(staged, backend, kernel, shift, room), shift, None
-    order, cells = found
-    with device_selected(staged):
-        ordered = staged[on_device_of(order, staged)]
-    rows = inputs.prepared_rows(ordered, backend, kernel, shift, room - inputs.bytes_of(X) * backend.on_host, cells)
-    place = np.empty_like(order)
-    place[order] = np.arange(order.size)
-    return rows, shift, place
-
-
-def _shared_places(backend: Backend, rows: Rows, segment: Indices, place: Indices | None) -> Indices | None:
-    """Equal rows take the place of the first of them."""
-    first = backend.first_copies(rows, segment * (place is None))  # Cells pay no heed to segments.
-    if first is None:
-        return place
-    return first if place is None else first[place]
-
-
-def _cells(X: Matrix, kernel: Kernel, backend: Backend, room: int) -> tuple[Indices, Cells] | None:
-    host_room = room if backend.on_host or inputs.is_mapped(X) else free_bytes() // 2
-    return find_cells(X, kernel) if inputs.bytes_of(X) <= host_room else None
 
 
 def _divide_memory(settings: CommonParameters, X: Matrix, backend: Backend, variables: int) -> tuple[Backend, int, int]:

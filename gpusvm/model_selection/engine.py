@@ -15,6 +15,7 @@ from gpusvm.model_selection.study import Outcome, PathFits, Study
 from gpusvm.sklearn_private import _insert_error_scores, _num_samples, _warn_or_raise_about_fit_failures
 from gpusvm.storage.journal import Journal
 
+JOBS_PER_WORKER = 2
 Outcomes = dict[tuple[int, int], dict[str, Any]]  # by candidate and split
 
 
@@ -73,9 +74,6 @@ def evaluate(
     _warn_or_raise_about_fit_failures(outcomes, study.error_score)
     _insert_error_scores(outcomes, study.error_score)
     return outcomes
-
-
-JOBS_PER_WORKER = 2
 
 
 def run_on_cluster(client: Any, study: Study, jobs: list[PathFits]) -> Iterator[Outcome]:

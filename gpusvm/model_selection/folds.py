@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.arrays import is_device_array, to_host
+from gpusvm.backends.arrays import is_device_array, taken, to_host
 from gpusvm.backends.kernel import BY_NAME, Form, Term
 from gpusvm.backends.protocol import Counts, Indices, Matrix
 from gpusvm.estimators.base import BaseSVM
@@ -108,7 +108,7 @@ def held_out(rows: CheckedData, splits: dict[int, Split]) -> Folds:
     for number, split in splits.items():
         gamma = None
         if learns_gamma(rows.seen) and not np.array_equal(split.train, every):
-            gamma = basis_of(rows.seen, X, rows.training.weight, split.train).kernel.gamma
+            gamma = basis_of(rows.seen, taken(X, split.train), rows.training.weight[split.train]).kernel.gamma
         each.append(Fold(number, rows.seen, split, every, gamma, gamma))
     return Folds(rows.training, rows.y, every.astype(np.int64), X, rows.training.request.targets.segment, each)
 

@@ -24,12 +24,13 @@ from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.functions import Functions
 from gpusvm.fitting.inputs import checked_weights
 from gpusvm.fitting.model import install
-from gpusvm.fitting.planning import Setup, set_up
+from gpusvm.fitting.planning import Basis, set_up
 from gpusvm.fitting.request import Request, with_guesses
 from gpusvm.model_selection.folds import Fold, Folds, Split
 from gpusvm.model_selection.starts import Starts, place_of
 from gpusvm.solver.formulations import Fit, NoSolutionError, Task
 from gpusvm.solver.training import try_training
+from gpusvm.solver.waves import Solver
 
 PENALTIES = "C", "nu", "epsilon", "loss", "class_weight"  # These change neither the kernel nor the variables.
 KERNEL_PARAMETERS = "gamma", "degree", "coef0"  # These don't change the sums over the columns.
@@ -82,7 +83,7 @@ def fit_path(estimators: Sequence[BaseSVM], folds: Folds, starts: Starts) -> Ite
                     solver = replace(solver, budget=max(solver.budget - sums.nbytes, solver.budget // 3))
             solver = replace(solver, fits=sum(map(len, steps.values())) * fold.variables.size // folds.source.size)
             own = {step: estimators[step] for step in steps}
-            yield from _OneKernel(own, folds, Setup(solver, basis), starts, shared is not None).fit(steps)
+            yield from _OneKernel(own, folds, solver, basis, starts, shared is not None).fit(steps)
 
 
 class _Stop(NamedTuple):
@@ -104,13 +105,14 @@ class _Stated(NamedTuple):
 
 class _OneKernel:
     def __init__(
-        self, estimators: dict[int, BaseSVM], folds: Folds, setup: Setup, starts: Starts, has_sums: bool
+        self, estimators: dict[int, BaseSVM], folds: Folds, solver: Solver, basis: Basis, starts: Starts, has_sums: bool
     ) -> None:
         self._estimators = estimators
         self._folds = folds
         self._starts = starts
         self._has_sums = has_sums
-        self._solver, self._basis = setup
+        self._solver = solver
+        self._basis = basis
         self._count = folds.source.size
         whole = folds.training.request
         self._functions = whole.scheme.functions

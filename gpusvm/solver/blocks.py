@@ -7,16 +7,16 @@ error, and at the end only those that could decide the gap are computed again in
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask, Precision
-from gpusvm.backends.rules import HARMLESS_SHARE
-from gpusvm.solver.problem import Anchor, Problem, Solution, exceeds_norm_limit, pack, snapped
-from gpusvm.solver.stages import GOAL_SHARE, MOST_STEPS, MOST_STEPS_PER_VARIABLE, PATIENCE
+from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Indices, Mask, Precision
+from gpusvm.backends.rules import HARMLESS_SHARE, gap_ends
+from gpusvm.solver.finish.single_problem import SingleProblem
+from gpusvm.solver.problem import Anchor, Problem, Solution, snapped
+from gpusvm.solver.stages import GOAL_SHARE, PATIENCE, Stages
 from gpusvm.solver.waves import Solver
 
 GAP_SHARE = 0.1  # A block is solved to this share of the gap, or of the first gap if that was smaller,
@@ -31,12 +31,13 @@ class FarRows(Protocol):
     kernel: Kernel
     largest_norm: float
     capacity: int  # the rows that one device holds
+    float32_error: None = None  # Each sum comes with a bound of its own.
 
     def block_size(self, variables: int) -> int:
         """The least that pays, for a problem of this size."""
 
-    def solved(self, problem: Problem, tol: float, max_steps: int | None, deadline: float) -> tuple[Solution, bool]:
-        """On one device, which gets only the problem's rows. Also says whether those have cells."""
+    def solved(self, rows: Indices, problem: Problem, tol: float, steps: int, deadline: float) -> tuple[Solution, bool]:
+        """On one device, which gets only these rows. The problem numbers them from 0. Also says if they have cells."""
 
     def sums(self, sources: Indices, coef: Floats, targets: Indices, precision: Precision) -> tuple[Floats, Floats]:
         """See `Backend.sums`. Both lists of rows rise."""
@@ -54,76 +55,68 @@ class BlockSolver(Solver):
 
     def solve(self, problems: Iterable[Problem | Solution]) -> Iterator[Solution]:
         for problem in problems:
-            yield self._solved(problem) if isinstance(problem, Problem) else problem
+            yield from self._in_order([problem])
 
-    def _solved(self, problem: Problem) -> Solution:
-        checkpoint = self.control.checkpoint
-        ascent = _Ascent(self, checkpoint.resumed(problem) if checkpoint else problem)
+    def _run(self, problems: list[Problem], batch: Batch, order: Counts | None, stages: Stages, budget: int) -> Anchor:
+        ascent = _Ascent(self, problems[0], batch, stages)
         try:
-            solution = ascent.run()
+            ascent.run()
         finally:
-            if checkpoint:
-                checkpoint.note(problem, ascent.beta)
-        self.control.timed_out |= solution.timed_out
-        if self.audit:
-            self.audit([solution])
-        return solution
+            if self.control.checkpoint:
+                self.control.checkpoint.note(problems[0], ascent.beta)
+        self.control.timed_out |= bool(stages.unfinished[0])
+        return Anchor(ascent.beta, ascent.gradient, ascent.error)
 
 
 class _Ascent:
-    """One problem's point, with its gradient and a bound on each gradient's error."""
+    """One problem's point, with its gradient and a bound on each gradient's error. `stages` takes the certificate."""
 
-    def __init__(self, solver: BlockSolver, problem: Problem) -> None:
+    def __init__(self, solver: BlockSolver, stated: Problem, batch: Batch, stages: Stages) -> None:
         self._solver = solver
         self._rows: FarRows = solver.rows
-        self._problem = problem
-        self._tol = solver.tol * problem.tol_share
-        size = problem.row.size
-        fields = problem.linear, problem.lower, problem.upper, problem.diagonal, problem.group
-        self._linear, self._lower, self._upper, self._diagonal, self._group = (np.broadcast_to(x, size) for x in fields)
-        anchor = problem.anchor or (0.0, problem.linear, 0.0)
-        self._anchor_beta, self.gradient, self._error = (np.full(size, part, float) for part in anchor)
-        self.beta = np.full(size, problem.start, float)
-        self._used, self._place = np.unique(problem.row, return_inverse=True)
+        self._stated = stated
+        self._batch = batch
+        self._stages = stages
+        self._problem = SingleProblem.of(batch, slice(None))
+        self._tol = float(stages.tol[0])
+        self.beta = batch.beta.copy()
+        self.gradient = batch.anchor_gradient
+        self.error = batch.anchor_error
+        self._used, self._place = np.unique(batch.row, return_inverse=True)
         self._precision: Precision = np.float32
-        self._steps = 0
-        default = max(MOST_STEPS, MOST_STEPS_PER_VARIABLE * size)
-        self._max_steps = default if solver.max_steps is None else solver.max_steps
         self._random = np.random.default_rng(0)
 
-    def run(self) -> Solution:
-        control, rows = self._solver.control, self._rows
+    def run(self) -> None:
+        control, rows, stages = self._solver.control, self._rows, self._stages
         fits_one_device = self._used.size <= rows.capacity
         size = rows.block_size(self.beta.size)
-        if not control.admits_a_wave():
-            return self._solution(timed_out=True)
         if fits_one_device and self._used.size <= size:
-            return self._whole(self._problem)
-        self._update(self.beta - self._anchor_beta)
+            return self._solve_whole(self._stated)
+        self._update(self.beta - self._batch.anchor_beta)
         first_gap = gap = self._gap()
         may_go_whole = fits_one_device and not control.checkpoint  # which sees only the ends of blocks
         idle = failed_certificates = 0
         while True:
-            is_stuck = idle >= PATIENCE or self._steps >= self._max_steps or self._is_unbounded()
+            is_stuck = idle >= PATIENCE or stages.at_step_limit[0] or stages.is_unbounded(0, self.beta, self.gradient)
             if is_stuck or not gap > GOAL_SHARE * self._tol:
                 gap = self._certify()  # 4. float64, for the gradients that could decide the gap
                 self._report(gap, is_certified=True)
                 if not gap > self._tol or (is_stuck and self._precision == np.float64):
-                    return self._solution()
+                    return self._end(gap)
                 failed_certificates += 1
                 if is_stuck or failed_certificates > 1:
                     self._precision, idle = np.float64, 0
                     continue
-            size = min(max(size, SIZE_PER_FREE * int(self._free().sum())), rows.capacity)
+            size = min(max(size, SIZE_PER_FREE * int(self._problem.free(self.beta).sum())), rows.capacity)
             block = self._select(size)  # 1. the free variables, the worst pair and a sample of the violators
             goal = max(GAP_SHARE * min(gap, first_gap), LEAST_TOL_SHARE * self._tol)
-            move, has_cells = self._solve(block, goal)  # 2. their move, on one device
+            move, has_cells = self._solve(self._for_move(block), goal)  # 2. their move, on one device
             if may_go_whole and (has_cells or _free_share(move) > MOSTLY_FREE):
-                return self._whole(self._problem._replace(anchor=Anchor(self.beta, self.gradient, self._error)))
+                return self._solve_whole(self._stated._replace(anchor=Anchor(self.beta, self.gradient, self.error)))
             may_go_whole = False
             self._apply(block, move, goal)  # 3. every gradient, from the rows that moved
             if control.is_late():
-                return self._solution(timed_out=True)
+                return None
             idle = 0 if move.objective[0] > 1e-15 * abs(self._objective()) else idle + 1
             gap = self._gap()
             self._report(gap)
@@ -132,48 +125,53 @@ class _Ascent:
         """As a wave gives it to a watcher."""
         return self.beta, self.gradient
 
-    def _whole(self, problem: Problem) -> Solution:
-        solver = self._solver
-        solution, _ = self._rows.solved(problem, solver.tol, solver.max_steps, solver.control.deadline)
-        self.beta = solution.beta
-        return solution._replace(problem=self._problem)
+    def _solve_whole(self, problem: Problem) -> None:
+        solution, _ = self._solve(problem, self._solver.tol)
+        self.beta, self.gradient, self.error = solution.beta, solution.gradient, solution.error
+        self._stages.steps += solution.steps
+        if not solution.timed_out:
+            self._end(solution.gap[0])
+
+    def _end(self, gap: float) -> None:
+        self._stages.certificate = Certificate(np.array([gap]), np.array([self._objective()]))
+        self._stages.unfinished[0] = False
 
     def _select(self, size: int) -> Counts:
         """The sample is uniform: the worst violators lie close together, so their moves don't cancel each other."""
-        rises, falls = self.beta < self._upper, self.beta > self._lower
-        running = self._solution()
-        level = np.where(self._group, running.level(True), running.level(False))
-        slope = self.gradient - level
-        violation = np.maximum(np.where(rises, slope, -np.inf), np.where(falls, -slope, -np.inf))
+        slope = self._problem.slope(self.beta, self.gradient)
+        violation = self._problem.violation(self.beta, slope)
         rank = np.where(violation > 0, -self._random.random(slope.size), -violation)  # The lowest are taken.
-        rank[self._random.permutation(np.flatnonzero(rises & falls))[: size // 2]] = -2
-        for member in self._members():
-            rank[np.where(rises & member, slope, -np.inf).argmax()] = -3
-            rank[np.where(falls & member, slope, np.inf).argmin()] = -3
+        rank[self._random.permutation(np.flatnonzero(self._problem.free(self.beta)))[: size // 2]] = -2
+        rank[self._problem.deciding(self.beta, slope)] = -3
         return np.sort(np.argpartition(rank, min(size, rank.size) - 1)[:size])
 
-    def _solve(self, block: Counts, goal: float) -> tuple[Solution, bool]:
+    def _for_move(self, block: Counts) -> Problem:
         """The variables are the block's move, so the linear term is its gradient, and the box is shifted by β."""
-        problem, beta = self._problem, self.beta[block]
-        for_move = Problem(
-            problem.row[block],
+        part, beta = self._problem.part(block), self.beta[block]
+        return Problem(
+            part.row,
             linear=self.gradient[block],
-            lower=self._lower[block] - beta,
-            upper=self._upper[block] - beta,
-            diagonal=self._diagonal[block],
-            group=problem.group is not False and self._group[block],
-            norm_limit=problem.norm_limit,
+            lower=part.lower - beta,
+            upper=part.upper - beta,
+            diagonal=part.diagonal,
+            group=self._stated.group is not False and part.group > 0,
+            norm_limit=self._stated.norm_limit,
         )
-        return self._rows.solved(for_move, goal, self._max_steps - self._steps, self._solver.control.deadline)
+
+    def _solve(self, problem: Problem, tol: float) -> tuple[Solution, bool]:
+        used, row = np.unique(problem.row, return_inverse=True)
+        steps = int(self._stages.max_steps[0] - self._stages.steps[0])
+        renumbered = problem._replace(row=row.astype(np.int32))
+        return self._rows.solved(used, renumbered, tol, steps, self._solver.control.deadline)
 
     def _apply(self, block: Counts, move: Solution, goal: float) -> None:
         old = self.beta[block]
         change = np.zeros(self.beta.size)
         rounding = 4 * np.finfo(float).eps * (np.abs(old) + np.abs(move.beta))
-        new = snapped(old + move.beta, self._lower[block], self._upper[block], rounding)
+        new = snapped(old + move.beta, self._problem.lower[block], self._problem.upper[block], rounding)
         change[block] = move.beta
         self.beta[block] = np.where(move.beta == 0, old, new)
-        self._steps += int(move.steps[0])
+        self._stages.steps += move.steps
         self._update(change)
         # The block's solver has certified these gradients, so they show whether float32's rounding swamps the update.
         if not move.timed_out and (np.abs(self.gradient[block] - move.gradient) - move.error).max() > goal:
@@ -181,26 +179,26 @@ class _Ascent:
 
     def _update(self, change: Floats) -> None:
         sums, error = self._sums(change, self._used, self._precision)
-        self.gradient -= sums[self._place] + self._diagonal * change
-        self._error += error[self._place]
+        self.gradient -= sums[self._place] + self._problem.diagonal * change
+        self.error += error[self._place]
 
     def _certify(self) -> float:
         """The free variables go first, since their exact g pins the gap's ends down."""
-        self._recompute(self._free() & (self._error > HARMLESS_SHARE * GOAL_SHARE * self._tol))
-        least, most = self.gradient - self._error, self.gradient + self._error
-        doubtful = np.zeros(self.beta.size, bool)
-        for member in self._members():
-            rises, falls = member & (self.beta < self._upper), member & (self.beta > self._lower)
-            doubtful |= rises & (most >= least.max(where=rises, initial=-np.inf))
-            doubtful |= falls & (least <= most.min(where=falls, initial=np.inf))
-        self._recompute(doubtful & (self._error > 0))
+        problem = self._problem
+        self._recompute(problem.free(self.beta) & (self.error > HARMLESS_SHARE * GOAL_SHARE * self._tol))
+        rises, falls = self.beta < problem.upper, self.beta > problem.lower
+        least, most = self.gradient - self.error, self.gradient + self.error
+        top = gap_ends(least, rises, falls, problem.group)[0][problem.group]
+        bottom = gap_ends(most, rises, falls, problem.group)[1][problem.group]
+        self._recompute(((rises & (most >= top)) | (falls & (least <= bottom))) & (self.error > 0))
         return self._gap()
 
     def _recompute(self, which: Mask) -> None:
-        targets, place = np.unique(self._problem.row[which], return_inverse=True)
+        part = self._problem.part(np.flatnonzero(which))
+        targets, place = np.unique(part.row, return_inverse=True)
         sums, _ = self._sums(self.beta, targets, np.float64)
-        self.gradient[which] = self._linear[which] - self._diagonal[which] * self.beta[which] - sums[place]
-        self._error[which] = 0
+        self.gradient[which] = part.linear - part.diagonal * self.beta[which] - sums[place]
+        self.error[which] = 0
 
     def _sums(self, values: Floats, targets: Indices, precision: Precision) -> tuple[Floats, Floats]:
         """Σ values·K over the variables."""
@@ -214,45 +212,18 @@ class _Ascent:
         if control.watcher:
             control.watcher.review(self, self._batch, gap, is_certified)
         if control.checkpoint and control.checkpoint.journal.is_due():
-            control.checkpoint.note(self._problem, self.beta)
+            control.checkpoint.note(self._stated, self.beta)
             control.checkpoint.write()
 
-    @cached_property
-    def _batch(self) -> Batch:
-        return pack([self._problem])
-
-    def _solution(self, timed_out: bool = False) -> Solution:
-        counts = np.array([self._steps]), np.array([self._steps >= self._max_steps])
-        unchecked = np.array([np.inf]), np.array([np.nan])
-        solution = Solution(self._problem, self.beta, self.gradient, self._error, *unchecked, *counts, timed_out)
-        if timed_out:
-            return solution
-        gap = np.maximum(solution.running_gap(), 0) if np.isfinite(self.gradient).all() else np.array([np.nan])
-        # Where float64's own rounding exceeds `tol`, a smaller gap would be luck.
-        largest = self._rows.kernel.largest_value(self._rows.largest_norm)
-        rounding = np.abs(self.beta).sum() * np.finfo(float).epsneg * largest
-        gap = np.maximum(gap, rounding if rounding > self._solver.tol else 0)
-        return solution._replace(gap=gap, objective=np.array([self._objective()]))
-
     def _gap(self) -> float:
-        return float(self._solution().gap[0])
+        return self._problem.gap(self.beta, self.gradient) if np.isfinite(self.gradient).all() else np.nan
 
     def _objective(self) -> float:
-        return float(np.sum(self.beta * (self._linear + self.gradient))) / 2
-
-    def _free(self) -> Mask:
-        return (self._lower < self.beta) & (self.beta < self._upper)
-
-    def _members(self) -> list[Mask]:
-        return [~self._group] if self._problem.group is False else [self._group, ~self._group]
-
-    def _is_unbounded(self) -> bool:
-        return exceeds_norm_limit(self._linear, self.beta, self.gradient, self._problem.norm_limit)
+        return float(np.sum(self.beta * (self._problem.linear + self.gradient))) / 2
 
 
 def _free_share(move: Solution) -> float:
     """Of the variables that have moved."""
     moved = move.beta != 0
-    return float(
-        (moved & (move.problem.lower < move.beta) & (move.beta < move.problem.upper)).sum() / max(moved.sum(), 1)
-    )
+    free = (move.problem.lower < move.beta) & (move.beta < move.problem.upper)
+    return float((moved & free).sum() / max(moved.sum(), 1))

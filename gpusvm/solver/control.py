@@ -15,7 +15,7 @@ from gpusvm.storage.journal import Journal
 
 
 class Checkpoint:
-    """A problem resumes from β alone, which is made feasible and gets a fresh gradient, so it needs no trust."""
+    """Each problem's latest β, on disk. It needs no trust, since it is made feasible and gets a fresh gradient."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal

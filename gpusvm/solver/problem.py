@@ -11,7 +11,7 @@ from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
 
 
 class Spans:
-    """None is empty. A result has an entry for each span."""
+    """Several problems' variables laid end to end, so that one call of NumPy serves them all. None of them is empty."""
 
     def __init__(self, sizes: ArrayLike) -> None:
         self.sizes: Counts = np.asarray(sizes, np.int64)
@@ -77,26 +77,6 @@ class Solution(NamedTuple):
     steps: Counts
     at_step_limit: Mask
     timed_out: bool = False  # then some weren't checked: their gap is infinite, and g is the running one
-
-    def part(self, k: int) -> "Solution":
-        """That of one problem of a bundle."""
-        own = self.problem.spans.own(k)
-        problem = self.problem
-        anchor = problem.anchor and Anchor._make(values[own] for values in problem.anchor)
-        fields = (values[own] if isinstance(values, np.ndarray) else values for values in problem)
-        problem = Problem._make(fields)._replace(anchor=anchor, bundle=None)
-        one = slice(k, k + 1)
-        return Solution(
-            problem,
-            beta=self.beta[own],
-            gradient=self.gradient[own],
-            error=self.error[own],
-            gap=self.gap[one],
-            objective=self.objective[one],
-            steps=self.steps[one],
-            at_step_limit=self.at_step_limit[one],
-            timed_out=self.timed_out,
-        )
 
     def product(self) -> Floats:
         """Kβ."""

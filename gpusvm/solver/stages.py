@@ -30,30 +30,30 @@ class Stages:
         self.sizes = sizes = batch.offsets[1:] - batch.offsets[:-1]
         counts = [problem.spans.count for problem in problems]
         self.norm_limits = np.array([problem.norm_limit for problem in problems]).repeat(counts)
-        self._tol = tol * np.array([problem.tol_share for problem in problems]).repeat(counts)
+        self.tol = tol * np.array([problem.tol_share for problem in problems]).repeat(counts)
         self._stage_steps = np.maximum(STAGE_STEPS, STAGE_STEPS_PER_VARIABLE * sizes)
         default = np.maximum(MOST_STEPS, MOST_STEPS_PER_VARIABLE * sizes)
-        self._max_steps = default if max_steps is None else np.full(sizes.size, max_steps)
+        self.max_steps = default if max_steps is None else np.full(sizes.size, max_steps)
         self._best_gap = np.full(sizes.size, np.inf)
         self._best_objective = np.full(sizes.size, -np.inf)
         self._idle = np.zeros(sizes.size, np.int64)
         self.precision: Precision = np.float32 if _suits_float32(rows, batch) else np.float64
         self._float32_limit = _float32_limit(rows, batch) if self.precision == np.float32 else 0.0
-        self.goal: Floats = GOAL_SHARE * self._tol
-        self.step_limit: Counts = np.minimum(self._stage_steps, self._max_steps)
+        self.goal: Floats = GOAL_SHARE * self.tol
+        self.step_limit: Counts = np.minimum(self._stage_steps, self.max_steps)
         self.unfinished: Mask = np.ones(sizes.size, np.bool_)
         self.steps: Counts = np.zeros(sizes.size, np.int64)
         self.certificate = Certificate(*np.full((2, sizes.size), np.nan))  # holds for those that are finished
 
     @property
     def at_step_limit(self) -> Mask:
-        return self.steps >= self._max_steps
+        return self.steps >= self.max_steps
 
     @property
     def far(self) -> float:
         """The gap above which the next certificate needn't be exact. One that may be a problem's last must be."""
         may_end = self.precision == np.float64 or (self.unfinished & self.at_step_limit).any()
-        return np.inf if may_end else FAR * float(self._tol.max())
+        return np.inf if may_end else FAR * float(self.tol.max())
 
     def outgrows_float32(self, wave: Wave) -> bool:
         """Between rounds: turn to float64 if the coefficients have grown so large that float32's rounding swamps g.
@@ -68,7 +68,7 @@ class Stages:
 
     def review(self, certificate: Certificate, wave: Wave) -> None:
         self.certificate, (gap, objective), steps = certificate, certificate, self.steps
-        self.unfinished &= (gap > self._tol) & ~self.at_step_limit
+        self.unfinished &= (gap > self.tol) & ~self.at_step_limit
         if not self.unfinished.any():
             return
         # A stage that was cut short progresses by its objective. One that believed it had converged must halve the gap.
@@ -81,7 +81,7 @@ class Stages:
             self._idle[:] = 0
         self.unfinished &= self._idle < PATIENCE
         self._best_gap, self._best_objective = np.fmin(gap, self._best_gap), np.fmax(objective, self._best_objective)
-        self.step_limit = np.minimum(steps + np.maximum(self._stage_steps, steps), self._max_steps)
+        self.step_limit = np.minimum(steps + np.maximum(self._stage_steps, steps), self.max_steps)
         self._give_up_on_unbounded(wave)
 
     def is_unbounded(self, k: int, beta: Floats, gradient: Floats) -> bool:
@@ -98,7 +98,7 @@ class Stages:
 
 
 def _suits_float32(rows: Rows, batch: Batch) -> bool:
-    if rows.count <= FLOAT64_ROWS or rows.float32_error is None:
+    if rows.float32_error is None or rows.count <= FLOAT64_ROWS:
         return False
     # Rounding can make a nearly singular K indefinite, so a box, D or a start must set the size of the coefficients.
     is_limited = np.isfinite(batch.upper - batch.lower).all() or batch.diagonal.any() or batch.beta.any()

@@ -21,8 +21,10 @@ pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX mod
 # One small compiled function, which calls into another file.
 JOB = """
 import numpy as np
-from gpusvm.backends.cpu.rows import _measure, _sum_moments, _wrap, column_moments
-print(column_moments(np.array([[1.0], [5.0]]))[0][0], sum(_sum_moments.stats.cache_hits.values()))
+from gpusvm.backends.cpu.rows import _compress, _measure, _wrap
+data = _wrap(np.array([[1.0, -2.0]]), np.zeros(2))
+_measure(data, False, np.zeros(2, np.int64), 0, 1)
+print(data.norms[0], sum(_measure.stats.cache_hits.values()))
 """
 
 
@@ -87,14 +89,14 @@ def test_an_edit_to_a_callee_is_not_answered_with_old_code(tmp_path, filled):
     assert run(filled.parent, cwd=tree)[0] == "3.0 1"
     simd = tree / "gpusvm/backends/cpu/runtime/simd.py"
     simd.write_text(simd.read_text().replace("address = builder.gep(data, [", "address = data or builder.gep(data, ["))
-    assert run(filled.parent, cwd=tree)[0] == "1.0 0"
+    assert run(filled.parent, cwd=tree)[0] == "2.0 0"
 
 
 def test_with_nowhere_to_write_it_runs_and_says_so_once(tmp_path):
     tree, blocked = copy_tree(tmp_path / "tree"), tmp_path / "file"
     for path in blocked, tree / "__pycache__":  # A file in a folder's place stops root too.
         path.touch()
-    job = JOB + "_measure(_wrap(np.ones((1, 1)), np.zeros(1)), True, np.zeros(2, np.int64), 0, 1)"
+    job = JOB + "_compress(data, np.zeros(3), np.zeros(3, np.int32), np.zeros(2, np.int64), 0, 1)"
     out, said = run("", job, tree, HOME=str(blocked), XDG_CACHE_HOME="")
     assert out == "3.0 0" and said.count("can't keep") == 1 and "NUMBA_CACHE_DIR" in said
 

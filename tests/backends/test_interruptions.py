@@ -14,7 +14,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from gpusvm.backends.blas_threads import one_blas_thread
-from gpusvm.backends.cpu.runtime import lapack
+from gpusvm.backends.cpu import algebra
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.fitting.limits.progress import progress_bar
 from gpusvm.solver.control import Control
@@ -102,4 +102,4 @@ def test_blas_gets_its_threads_back():
 
 def test_lapack_passes_an_interrupt_on():
     """As any other error, it would only count as a failed fit in a search."""
-    interrupt_everywhere(lambda: lapack.cholesky(np.eye(3)), "cholesky")
+    interrupt_everywhere(lambda: algebra.cholesky(np.eye(3)), "cholesky")

@@ -68,6 +68,7 @@ def force(monkeypatch, several_rounds):
     def forced(method):
         monkeypatch.setattr("gpusvm.solver.finish.attempts.FIRST_LOOK", 1)
         monkeypatch.setattr(cuda_tuning, "ROUNDS_PER_POLL", 1)
+        monkeypatch.setattr(Forecast, "ends_soon", lambda *_: False)
         monkeypatch.setattr(Forecast, "allowance", lambda *args: METHODS[method])
 
     return forced

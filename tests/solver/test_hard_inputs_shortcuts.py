@@ -11,9 +11,9 @@ from sklearn.base import clone
 
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends import cells
+from gpusvm.backends.arrays import to_host
 from gpusvm.backends.cpu.values import owner
 from gpusvm.backends.cpu.values.cache import KernelCache
-from gpusvm.backends.cuda.device.interchange import to_host
 from gpusvm.fitting import planning
 from gpusvm.fitting.planning import set_up
 from gpusvm.solver.formulations import Hinge, Task, Tube
@@ -39,9 +39,9 @@ def prepared(monkeypatch):
 
     @contextmanager
     def recording(*args):
-        with set_up(*args) as bench:
-            yield bench
-            seen.append(copy.copy(bench.solver.rows))
+        with set_up(*args) as (solver, basis):
+            yield solver, basis
+            seen.append(copy.copy(solver.rows))
 
     monkeypatch.setattr(planning, "set_up", recording)
     return seen
@@ -104,8 +104,8 @@ def test_float32_values_are_within_their_bound(device, size, kernel, layout, spr
 def test_every_gradient_is_within_its_stated_error(device, size, kernel, columns, formulation):
     X, y = blobs(size(1500, 60), columns=columns)
     params, rows = {"kernel": kernel, "gamma": 0.1 / columns, "coef0": 0.5}, np.arange(y.size, dtype=np.int32)
-    with set_up(SVC(device=device, **params), X, 0 * rows, rows.size) as bench:
-        fit = next(train(bench.solver, [Task(formulation, rows, 2.0 * y - 1, np.ones(y.size))]))
+    with set_up(SVC(device=device, **params), X, 0 * rows, rows.size) as (solver, _):
+        fit = next(train(solver, [Task(formulation, rows, 2.0 * y - 1, np.ones(y.size))]))
     solution, problem = fit.solution, fit.solution.problem
     exact = problem.linear - (gram(X, X, **params) @ fit.coefficients())[problem.row]
     assert solution.error.any()

@@ -12,6 +12,7 @@ from bench import synthetic
 from bench.fused import fused_pass
 from bench.solvers import OURS, SOLVERS
 from bench.timing import synchronise
+from gpusvm.estimators.classifiers import SVC
 from gpusvm.fitting.inputs import describe_kernel
 from gpusvm.solver.problem import Problem, pack
 
@@ -31,7 +32,7 @@ MODELS: dict[str, tuple[str, Callable[[int], Any], int]] = {
 def _rows(backend: Any, X: Any, kernel: str = "rbf") -> Any:
     """On the device, so that results stay there."""
     X = X if backend.name == "cpu" else backend.device.upload(X)
-    return backend.rows(X, *describe_kernel(X, backend, kernel, "scale", 1.0, 3))
+    return backend.rows(X, *describe_kernel(X, SVC(kernel=kernel, coef0=1.0)))
 
 
 def _noise(rows: int, columns: int) -> np.ndarray:

@@ -1,15 +1,20 @@
-"""Blocks of the kernel matrix and their Cholesky factors, on the CPU."""
+"""Blocks of the kernel matrix and their Cholesky factors, on the CPU.
 
+BLAS and LAPACK are called through the pointers that SciPy exports for Cython, since its Python wrappers hold the GIL.
+They work in place on C-ordered blocks, which Fortran sees transposed, so a lower triangle here is an upper one there.
+"""
+
+import ctypes
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
 from gpusvm.backends.blas_threads import limit_this_thread
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.runtime import lapack
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.values.submatrices import submatrix
@@ -25,11 +30,9 @@ SIDE_BY_SIDE = 4  # stands for the number of threads, on which no decision may d
 
 
 class CpuAlgebra:
-    def __init__(self, values: KernelValues, room: int, deadline: float) -> None:
+    def __init__(self, values: KernelValues, room: int) -> None:
         self._values = values
         self._pool = values.pool
-        self._earlier_deadline = self._pool.deadline
-        self._pool.deadline = deadline
         self.room = room - values.stored_bytes
 
     def costs(self, variables: int) -> Costs:
@@ -61,7 +64,6 @@ class CpuAlgebra:
         return CpuFactor(strips, self._pool)
 
     def close(self) -> None:
-        self._pool.deadline = self._earlier_deadline
         self._pool.close()
 
 
@@ -87,7 +89,7 @@ class CpuFactor:
             width = strip.shape[1]
             rest = solved[-len(strip) :]
             rest[:width] -= rest[width:] @ strip[width:]
-            lapack.solve_rows(strip[:width], rest[None, :width], transposed=True)
+            solve_rows(strip[:width], rest[None, :width], transposed=True)
         return solved
 
     def _eliminate(self, done: int, later: int) -> None:
@@ -95,25 +97,25 @@ class CpuFactor:
         strip = self._strips[later]
         width = strip.shape[1]
         left = self._strips[done][-len(strip) :]
-        lapack.subtract_square(strip[:width], left[:width])
-        lapack.subtract_product(strip[width:], left[width:], left[:width])
+        subtract_square(strip[:width], left[:width])
+        subtract_product(strip[width:], left[width:], left[:width])
         if later == done + 1:
             self._complete(strip)
 
     def _complete(self, strip: NDArray[Any]) -> None:
         width = strip.shape[1]
-        lapack.cholesky(strip[:width])
-        lapack.solve_rows(strip[:width], strip[width:])
+        cholesky(strip[:width])
+        solve_rows(strip[:width], strip[width:])
 
     def _substitute(self, rows: NDArray[Any]) -> None:
         for strip in self._strips:
             width = strip.shape[1]
             rest = rows[:, -len(strip) :]
-            lapack.solve_rows(strip[:width], rest[:, :width])
+            solve_rows(strip[:width], rest[:, :width])
             if len(rows) == 1:  # a matrix product would first copy the strip
                 rest[0, width:] -= strip[width:] @ rest[0, :width]
             else:
-                lapack.subtract_product(rest[:, width:], rest[:, :width], strip[width:])
+                subtract_product(rest[:, width:], rest[:, :width], strip[width:])
 
     def _share_out(self, task: Callable[[Any], None], items: Sequence[Any], work: float) -> None:
         def on_one_thread(item: Any, worker: int) -> None:
@@ -121,3 +123,51 @@ class CpuFactor:
             task(item)
 
         self._pool.each(on_one_thread, items, work)
+
+
+def cholesky(square: NDArray[Any]) -> None:
+    """The lower triangle becomes L, with LLᵀ = square."""
+    info = ctypes.c_int()
+    _call("lapack", "potrf", square, b"U", len(square), square, ctypes.byref(info))
+    if info.value or not np.isfinite(square[-1, -1]):
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+
+
+def solve_rows(lower: NDArray[Any], rows: NDArray[Any], transposed: bool = False) -> None:
+    """Each row x becomes L⁻¹x, or L⁻ᵀx."""
+    _call("blas", "trsm", rows, b"L", b"U", b"N" if transposed else b"T", b"N", len(lower), len(rows), 1.0, lower, rows)
+
+
+def subtract_product(out: NDArray[Any], a: NDArray[Any], b: NDArray[Any]) -> None:
+    """out −= abᵀ."""
+    _call("blas", "gemm", out, b"T", b"N", len(b), len(a), a.shape[1], -1.0, b, a, 1.0, out)
+
+
+def subtract_square(out: NDArray[Any], a: NDArray[Any]) -> None:
+    """out −= aaᵀ, on the lower triangle."""
+    _call("blas", "syrk", out, b"U", b"T", len(a), a.shape[1], -1.0, a, 1.0, out)
+
+
+def _call(library: str, name: str, out: NDArray[Any], *args: Any) -> None:
+    """Fortran takes everything by reference, and after each matrix the distance between its rows."""
+    if not out.size:
+        return
+    single = out.dtype == np.float32
+    references: list[Any] = []
+    for arg in args:
+        if isinstance(arg, np.ndarray):
+            if arg.dtype != out.dtype or (arg.shape[1] > 1 and arg.strides[1] != arg.itemsize):
+                raise ValueError(f"{name} needs contiguous rows of one type.")
+            distance = max(arg.strides[0] // arg.itemsize, arg.shape[1])
+            references += [arg.ctypes.data, ctypes.byref(ctypes.c_int(distance))]
+        elif isinstance(arg, float):
+            references.append(ctypes.byref(ctypes.c_float(arg) if single else ctypes.c_double(arg)))
+        else:
+            references.append(ctypes.byref(ctypes.c_int(arg)) if isinstance(arg, int) else arg)
+    _routine(library, ("s" if single else "d") + name, len(references))(*references)
+
+
+@cache
+def _routine(library: str, name: str, arguments: int) -> Any:
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)

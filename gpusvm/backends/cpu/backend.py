@@ -1,6 +1,5 @@
 """The CPU back end's entry points."""
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -13,14 +12,14 @@ from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.copies import first_copies
 from gpusvm.backends.cpu.expansion import CpuExpansion
-from gpusvm.backends.cpu.rows import CpuRows, column_moments
+from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.steps.state import block_bytes
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kernel
-from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision, Result
+from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision
 
 ROW_BYTES = 80  # norms, labels, weights and orders
 VARIABLE_BYTES = 240  # the task, the problem, the batch, its copy and the state
@@ -40,12 +39,6 @@ class CpuBackend(Backend):
         postings = 20 * gathered + 32 * min(width, X.size) if sp.issparse(X) else 0
         lists = 40 * min(count, tuning.GATHER_ROWS)
         return ROW_BYTES * count + self.threads * (20 * gathered + lists + 12 * tuning.PANEL * slots + postings)
-
-    def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
-        return use(X)
-
-    def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
-        return column_moments(X, self.threads)
 
     def rows(
         self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
@@ -76,7 +69,8 @@ class CpuBackend(Backend):
         return CpuWave(rows, batch, segment, cache_bytes, fits)
 
     def algebra(self, rows: Any, room: int, deadline: float) -> CpuAlgebra:
-        return CpuAlgebra(rows, room, deadline)
+        rows.pool.deadline = deadline
+        return CpuAlgebra(rows, room)
 
     def expansion(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats

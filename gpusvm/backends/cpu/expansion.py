@@ -46,13 +46,9 @@ class CpuExpansion:
                 vectors = vectors[:0]
                 coef = coef[:0]
         self._coef = coef
-        if kernel.kind == Kind.PRECOMPUTED:
-            self._vectors = None
-            self._source_rows = np.array(vectors, np.int32)
-        else:
-            self._vectors = CpuRows(vectors, kernel, shift)
-            del self._vectors.source  # If they are held as sparse rows, the dense ones needn't stay in memory.
-            self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
+        self._vectors = CpuRows(vectors, kernel, shift)
+        del self._vectors.source  # If they are held as sparse rows, the dense ones needn't stay in memory.
+        self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
 
     @cached_property
     def _sizes(self) -> Floats:
@@ -61,7 +57,6 @@ class CpuExpansion:
 
     @cached_property
     def _single_rows(self) -> SingleRows:
-        assert self._vectors is not None
         return SingleRows(self._vectors, self._coef)
 
     @cached_property
@@ -90,9 +85,7 @@ class CpuExpansion:
         return self._by_blocks(X, lambda rows, pool: self._vote(rows, n_classes, pool))
 
     def _float32_error(self, rows: CpuRows) -> ErrorBound | None:
-        if self._vectors is None or self._kernel.kind == Kind.LINEAR:  # one value a function: nothing to save
-            return None
-        if not suit_float32(self._sizes):
+        if self._kernel.kind == Kind.LINEAR or not suit_float32(self._sizes):  # With w, there is nothing to save.
             return None
         largest_norm = max(rows.largest_norm, self._vectors.largest_norm)
         return float32_error(self._kernel, largest_norm, self._vectors.depth, tuning.SUM_RUN)
@@ -103,7 +96,7 @@ class CpuExpansion:
         precision: Precision = np.float64
         work = (rows.count + tuning.PACK_COST) * self._source_rows.size * rows.value_cost
         screen = may_screen and rows.count > tuning.FEW_ROWS and work > tuning.THREAD_WORK
-        if screen and self._vectors and (bound := self._float32_error(rows)):
+        if screen and (bound := self._float32_error(rows)):
             precision = np.float32
             by_row = bound.of(rows.data.norms)
             by_function[0] = self._vector_errors(bound)
@@ -118,7 +111,6 @@ class CpuExpansion:
 
     def _vector_errors(self, bound: ErrorBound) -> Floats:
         """Each function's Σ|coef|·bound.of(norm). Most calls have the bound of the one before."""
-        assert self._vectors is not None
         last, errors = self._last_errors
         if last != bound:
             errors = bound.of(self._vectors.data.norms) @ abs(self._coef)
@@ -126,7 +118,7 @@ class CpuExpansion:
         return errors
 
     def _prepare(self, X: Matrix) -> CpuRows:
-        return CpuRows(X, self._kernel, self._shift, compress=bool(self._vectors and self._vectors.data.sparse))
+        return CpuRows(X, self._kernel, self._shift, compress=self._vectors.data.sparse)
 
     def _by_blocks(self, X: Matrix, compute: Callable[[CpuRows, Pool], NDArray[Any]]) -> NDArray[Any]:
         count = X.shape[0]
@@ -138,18 +130,17 @@ class CpuExpansion:
 
     def _sums(self, rows: CpuRows, precision: Precision, pool: Pool) -> Floats:
         """A line for each function, without its intercept, and a column for each row. More columns may follow."""
-        vectors = self._vectors
         if self._weights:
             values = np.zeros((rows.count, self._functions))
             data = renumbered(rows.data, self._numbering) if self._numbering else rows.data
             workers = pool.workers_for(data.columns.size * self._functions * linear.TERM_COST, rows.count)
-            pool.run(linear.apply_weights, workers, data, *self._weights, values, items=rows.count)
+            pool.run(linear.apply_weights, workers, data, *self._weights, values)
             return np.ascontiguousarray(values.T)
-        if vectors and rows.count <= tuning.FEW_ROWS:
+        if rows.count <= tuning.FEW_ROWS:
             return self._single_rows.sums(rows, pool)
         if precision == np.float32 and not self._float32_error(rows):
             precision = np.float64
-        multiplier = ComputedValues(vectors or rows, rows, precision, pool)
+        multiplier = ComputedValues(self._vectors, rows, precision, pool)
         if self._functions > 1:
             return multiplier.sum_many(self._source_rows, self._terms, self._functions)
         return multiplier.product(np.arange(rows.count, dtype=np.int32), self._source_rows, self._only_function)[None]

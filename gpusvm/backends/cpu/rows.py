@@ -1,6 +1,5 @@
 """Data rows, dense or sparse, in the one form that the compiled code reads."""
 
-from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from gpusvm.backends.cpu.runtime.memory import frozen
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.kernel import Kernel, Kind, Term
+from gpusvm.backends.numpy_values import largest_size
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
 
 
@@ -125,25 +125,11 @@ def _compress(data: Data, values: Floats, columns: Indices, starts: Counts, firs
             count += x != 0
 
 
-@compiled
-def _sum_moments(data: Data, origin: Floats, first: Floats, second: Floats, first_row: int, end: int) -> None:
-    for row in range(first_row, end):
-        for k in range(data.width):
-            x = value(data, row * data.width + k) - origin[k]
-            first[k] += x
-            second[k] += x * x
-
-
 def _blocks(X: Matrix) -> list[tuple[int, int]]:
     """Ranges of rows, which threads share. Between two of them a pass returns to Python, for Ctrl-C."""
     count = X.shape[0]
     step = max(tuning.PANEL, tuning.PASS_VALUES * count // max(X.size, 1))
     return [(first, min(first + step, count)) for first in range(0, count, step)]
-
-
-def _on_threads(task: Callable[[Any, int], None], items: Sequence[Any], X: Matrix, threads: int) -> None:
-    with closing(Pool(threads)) as pool:
-        pool.each(task, items, X.size * tuning.READ_COST)
 
 
 def _wrap(X: Matrix, shift: Floats | None) -> Data:
@@ -157,21 +143,6 @@ def _wrap(X: Matrix, shift: Floats | None) -> Data:
 
 def renumbered(data: Data, numbering: Numbering) -> Data:
     return data._replace(width=numbering.width, columns=frozen(numbering.of(data.columns), np.int32))
-
-
-def column_moments(X: Matrix, threads: int = 1) -> tuple[Floats, Floats]:
-    # Moments about a data row don't cancel as those about zero would.
-    origin = X[0].astype(np.float64)
-    data = _wrap(X, None)
-    blocks = _blocks(X)
-    sums = np.zeros((len(blocks), 2, X.shape[1]))
-    _on_threads(
-        lambda k, _: _sum_moments(data, origin, sums[k, 0], sums[k, 1], *blocks[k]), range(len(sums)), X, threads
-    )
-    with np.errstate(over="ignore", invalid="ignore"):
-        first, second = np.add.reduce(sums)
-        offset = first / len(X)
-        return origin + offset, np.maximum(second / len(X) - offset**2, 0)
 
 
 class CpuRows:
@@ -192,18 +163,21 @@ class CpuRows:
         self.kernel = kernel
         self.shift = shift
         self.cells = cells
-        self._threads = threads
         self.count, width = X.shape
         self.data = _wrap(X, shift)
         if kernel.kind == Kind.PRECOMPUTED:
             self.longest_row = 0
             self.value_cost = float(tuning.VARIABLE_COST)
+            self.largest_norm = largest_size(X)
             return
         starts = np.zeros(self.count + 1, np.int64)
         term = kernel.description.term
-        norms = self.data.norms
-        _on_threads(lambda block, _: _measure(self.data, term == Term.PRODUCT, starts, *block), _blocks(X), X, threads)
-        self.largest_norm = kernel.largest_norm(norms)
+        with closing(Pool(threads)) as pool:
+            squared = term == Term.PRODUCT
+            pool.each(
+                lambda block, _: _measure(self.data, squared, starts, *block), _blocks(X), X.size * tuning.READ_COST
+            )
+        self.largest_norm = kernel.largest_norm(self.data.norms)
         self.longest_row = int(starts.max())
         starts = starts.cumsum()
         stored = int(starts[-1])
@@ -224,21 +198,6 @@ class CpuRows:
             terms = width
             self.longest_row = width
         self.value_cost = terms * term.cost + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
-
-    @property
-    def given_values(self) -> NDArray[Any]:
-        """A precomputed kernel's matrix."""
-        return (self.data.singles if self.data.singles.size else self.data.doubles).reshape(self.count, -1)
-
-    @cached_property
-    def largest_norm(self) -> float:
-        """For a precomputed kernel, where only a fit needs it. Other rows have measured it."""
-        values = self.given_values.reshape(-1)
-        parts = [values[k : k + tuning.SCANNED_VALUES] for k in range(0, values.size, tuning.SCANNED_VALUES)]
-        ends = []
-        # The second pass over a part finds it in the cache.
-        _on_threads(lambda part, _: ends.append(max(part.max(), -part.min())), parts, values, self._threads)
-        return float(max(ends))
 
     def paired_with(self, other: "CpuRows") -> tuple[Data, Data]:
         """Both sets of rows, with so few columns that a table of them is no larger than the data."""

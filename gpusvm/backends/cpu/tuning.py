@@ -61,7 +61,6 @@ START_WAKES = 16  # Starting a thread and joining it cost as much as waking it s
 ITEM_WORK = 5e9  # the most multiply-adds between two looks for Ctrl-C: about 0.2 s
 PASS_VALUES = 1 << 20  # of X in a thread's item, for a pass over the data
 LONG_ITEM = 1024  # targets in a thread's item, where each item must gather its many sources anew: enough to repay that
-SCANNED_VALUES = 1 << 18  # in a thread's item, when a precomputed kernel's largest value is sought
 
 # STORED VALUES; see values/plan.py
 CHEAP_VALUE_COST = 64  # A value that costs no more is about as quick to compute again as to store and read,

@@ -1,7 +1,7 @@
 """A batch being solved on the CPU: the steps of a round, each spread over the threads."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -113,9 +113,6 @@ class CpuWave:
         steps, serial_steps, joins, short_joins = (values.copy() for values in counts)
         return Progress(state.running.copy(), state.gap.copy(), steps, serial_steps, joins, short_joins)
 
-    def census(self, which: Mask) -> None:
-        return None
-
     def move_to(self, beta: Floats) -> None:
         self._batch.beta[:] = beta
         self._state.flags[:] = flags_of(self._batch)
@@ -127,7 +124,7 @@ class CpuWave:
         expected = values.pass_bound.expected.of(values.rows.data.norms) if screens else np.empty(0)
         in_float32 = np.zeros(self._problems, np.int64)
         workers = self._pool.workers_for(self._batch.row.size * tuning.VARIABLE_COST, int(np.count_nonzero(which)))
-        run = partial(self._pool.run, items=self._problems)
+        run = self._pool.run
         args = (self._batch, state, which)
         operands = (state.source_coef, state.sums)
 
@@ -179,8 +176,8 @@ class CpuWave:
         count = int(np.count_nonzero(self._state.chosen_count[turn.first : turn.end]))
         workers = self._pool.workers_for(count * 10.0 * max(turn.height, tuning.PANEL) * turn.height, count)
         args = self._batch, self._state, turn, blocks
-        self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals, items=count)
+        self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals)
 
     def _for_running(self, step: Callable[..., None], *args: Any, scratch: Any = None) -> None:
         workers = self._pool.workers_for(self._active_variables * tuning.VARIABLE_COST, self._running)
-        self._pool.run(step, workers, self._batch, self._state, *args, scratch=scratch, items=self._problems)
+        self._pool.run(step, workers, self._batch, self._state, *args, scratch=scratch)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
 from gpusvm.backends.cuda.device.kernels import Pacer, launch_work
-from gpusvm.backends.cuda.values.lists import Coverage, Lists
-from gpusvm.backends.cuda.values.product import Product, float64_cost, values_per_launch
+from gpusvm.backends.cuda.values.lists import Lists
+from gpusvm.backends.cuda.values.matrices import fill_matrix
+from gpusvm.backends.cuda.values.product import Product, float64_cost
 from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
@@ -25,8 +26,7 @@ class CudaAlgebra:
     def __init__(self, rows: CudaRows, room: int, deadline: float) -> None:
         self._rows = rows
         self._device = rows.device
-        self._pacer = Pacer(rows.device)
-        self._pacer.deadline = deadline
+        self._pacer = Pacer(rows.device, deadline)
         self.room = room - (rows.cache.bytes if rows.cache else 0)
 
     def costs(self, variables: int) -> Costs:
@@ -79,14 +79,7 @@ class CudaAlgebra:
         device = self._device
         product = Product(self._rows, self._rows, precision)
         out = device.empty((down.size, across.size), product.precision)
-        targets = Lists(across.size, device.upload(across))
-        step = max(values_per_launch(self._rows, precision) // max(across.size, 1), tuning.WARP)
-        for first in range(0, down.size, step):
-            some = down[first : first + step]
-            launch = product.gram(
-                Coverage(device), Lists(some.size, device.upload(some)), targets, out[first:], across.size
-            )
-            self._pacer.run([(launch, some.size * across.size * product.work_per_value)])
+        fill_matrix(product, down, Lists(across.size, device.upload(across)), out, self._pacer)
         if diagonal is not None:
             with device.selected():
                 out.reshape(-1)[:: down.size + 1] += diagonal.astype(out.dtype)

@@ -11,13 +11,13 @@ from numpy.typing import DTypeLike
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
+from gpusvm.backends.cuda.device.failures import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.device.kernels import launch_work
-from gpusvm.backends.cuda.device.recovery import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
 from gpusvm.backends.cuda.values.library_product import LibraryProduct
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import Product, bound_struct, new_partial_sums
-from gpusvm.backends.cuda.values.rows import COPY_BYTES, PRECOMPUTED, CudaRows
+from gpusvm.backends.cuda.values.rows import COPY_BYTES, PRECOMPUTED, CudaRows, rows_within
 from gpusvm.backends.cuda.values.screening import Demand, prediction_method
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Array, Floats, Matrix, Precision
@@ -30,23 +30,6 @@ class HostModel(NamedTuple):
     shift: Floats | None
     coef: sp.csr_array
     intercept: Floats
-
-
-def no_doubt() -> driver.Struct:
-    return driver.struct(None, None, None, bound_struct(NO_ERROR), None, None)
-
-
-def launch_vote(
-    device: Device, values: DeviceArray, which: Lists, n_classes: int, doubt: driver.Struct, out: DeviceArray
-) -> None:
-    args = values, which.rows, np.int32(which.longest), np.int32(n_classes), doubt, out
-    # Small blocks spread a chunk's few, long threads over the device.
-    kernels.launch(device, "vote", ceil_div(which.longest, WARP), WARP, *args)
-
-
-def launch_class_scores(device: Device, values: DeviceArray, n_classes: int, out: DeviceArray) -> None:
-    args = values, np.int32(len(out)), np.int32(n_classes), out
-    kernels.launch(device, "class_scores", ceil_div(out.size, THREADS), THREADS, *args)
 
 
 class CudaExpansion:
@@ -62,7 +45,7 @@ class CudaExpansion:
             self._vectors = None
             self._sources = Lists(len(vectors), upload(np.asarray(vectors, np.int32)))
         else:
-            self._vectors = CudaRows(device, vectors, kernel, shift)
+            self._vectors = rows_within(device, vectors, kernel, shift, None)
             self._sources = Lists(int(coef.shape[0]))
             self._sizes = abs(coef)
             self._norms = device.download(self._vectors.norms)
@@ -83,15 +66,15 @@ class CudaExpansion:
 
     def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Array:
         def fill(rows: CudaRows, out: DeviceArray) -> None:
-            self._values(rows, Lists(rows.count), self._usable(precision, rows), out)
+            self._values(rows, Lists(rows.count), precision, out)
 
         return self._by_chunks(X, (self._functions,), np.float64, fill, precision)
 
     def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Array:
         def fill(rows: CudaRows, out: DeviceArray) -> None:
-            launch_class_scores(
-                self._device, self._values(rows, Lists(rows.count), self._usable(precision, rows)), n_classes, out
-            )
+            values = self._values(rows, Lists(rows.count), precision)
+            args = values, np.int32(len(out)), np.int32(n_classes), out
+            kernels.launch(self._device, "class_scores", ceil_div(out.size, THREADS), THREADS, *args)
 
         return self._by_chunks(X, (n_classes,), np.float64, fill, precision)
 
@@ -101,8 +84,8 @@ class CudaExpansion:
             if bound := self._float32_error(rows):
                 undecided = self._screen(rows, bound, n_classes, out)
             if undecided.longest:
-                values = self._values(rows, undecided, np.float64)
-                launch_vote(self._device, values, undecided, n_classes, no_doubt(), out)
+                no_doubt = driver.struct(None, None, None, bound_struct(NO_ERROR), None, None)
+                self._vote(rows, undecided, np.float64, n_classes, no_doubt, out)
 
         return self._by_chunks(X, (), np.int32, fill, np.float32)
 
@@ -111,9 +94,6 @@ class CudaExpansion:
             return None
         return self._vectors.error_against(rows) if self._suits_float32 else None
 
-    def _usable(self, precision: Precision, rows: CudaRows) -> Precision:
-        return precision if self._float32_error(rows) else np.float64
-
     def _screen(self, rows: CudaRows, bound: ErrorBound, n_classes: int, out: DeviceArray) -> Lists:
         """Vote in float32, and list the rows whose winner that leaves in doubt."""
         doubtful = self._device.empty(rows.count, np.int32)
@@ -121,9 +101,15 @@ class CudaExpansion:
         doubt = driver.struct(
             self._totals, self._vector_errors(bound), rows.norms, bound_struct(bound), doubtful, count
         )
-        every = Lists(rows.count)
-        launch_vote(self._device, self._values(rows, every, np.float32), every, n_classes, doubt, out)
+        self._vote(rows, Lists(rows.count), np.float32, n_classes, doubt, out)
         return Lists(int(self._device.download(count)[0]), doubtful)
+
+    def _vote(
+        self, rows: CudaRows, which: Lists, precision: Precision, classes: int, doubt: driver.Struct, out: DeviceArray
+    ) -> None:
+        args = self._values(rows, which, precision), which.rows, np.int32(which.longest), np.int32(classes), doubt, out
+        # Small blocks spread a chunk's few, long threads over the device.
+        kernels.launch(self._device, "vote", ceil_div(which.longest, WARP), WARP, *args)
 
     def _vector_errors(self, bound: ErrorBound) -> DeviceArray:
         """Each function's Σ|coef|·bound.of(norm). Most calls have the bound of the one before."""
@@ -139,7 +125,7 @@ class CudaExpansion:
         count = which.longest
         if out is None:
             out = self._device.empty((count, self._functions), np.float64)
-        product = self._product(rows, count, precision)
+        product = self._product(rows, count, precision if self._float32_error(rows) else np.float64)
         step = self._rows_per_launch(product)
         if isinstance(product, LibraryProduct):
             step = min(step, max(self._chunk_bytes // (8 * self._sources.longest), 1))
@@ -210,7 +196,7 @@ class CudaExpansion:
         count = X.shape[0]
         step = self._chunk_rows(X, precision)
         allocate = device.empty if driver.is_device_array(X) else np.empty
-        result = first_that_fits(device, [partial(allocate, (count, *shape), dtype)])
+        result = first_that_fits(device.release, [partial(allocate, (count, *shape), dtype)])
         first = 0
         step = min(step, count)
         last_chance = False

@@ -125,7 +125,7 @@ MOST_BUCKETS = 4096
 TARGETS_PER_NOMINATOR = 4  # variables that each thread looks at to fill the buckets
 
 # MEMORY
-CHUNK_BYTES = 1 << 30  # Prediction and the columns' moments work in chunks of at most this size,
+CHUNK_BYTES = 1 << 30  # Prediction works in chunks of at most this size,
 CHUNK_SHARE = 0.25  # and of at most this share of the free memory.
 EXPANDED_SHARE = 0.5  # of the free memory, that CSR rows may take if they are faster as dense ones
 MODEL_SHARE = 0.6  # of the free memory, for support vectors. More than that are taken in parts.

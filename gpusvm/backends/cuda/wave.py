@@ -13,13 +13,11 @@ from gpusvm.backends.cuda.steps.certificate import Certifier
 from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.steps.round import RoundSteps
 from gpusvm.backends.cuda.steps.state import STATUS, new_state, set_bytes
-from gpusvm.backends.cuda.tuning import WARP, ceil_div
 from gpusvm.backends.cuda.values.cache import shared_cache
 from gpusvm.backends.cuda.values.lists import DeviceCells
 from gpusvm.backends.cuda.values.rows import PRECOMPUTED, CudaRows
 from gpusvm.backends.protocol import (
     Batch,
-    Census,
     Certificate,
     Counts,
     Floats,
@@ -82,9 +80,13 @@ class CudaWave:
             self._blocks = device.empty(problems * self.most_sets * self._state.set_size**2, self._precision)
         self._certifier.prepare(self._precision, goal)
         self._load_kernels(which)
-        orders = (which, np.int8), (goal, np.float64), (step_limit, np.int64)
-        arrays = [device.upload(np.full(problems, values, dtype)) for values, dtype in orders]
-        kernels.launch(device, "resume", ceil_div(problems, WARP), WARP, self._wave, np.int32(problems), *arrays)
+        status = self._status()
+        status["running"] = which
+        status["goal"] = goal
+        status["step_limit"] = step_limit
+        status["sets"] = 0
+        device.write(self._state.status, status.view(np.uint8))
+        device.assign(self._state.source_count, 0)
         self._fill_cache_if_due(which)
         self._bind_round(which)
 
@@ -123,10 +125,6 @@ class CudaWave:
             self._bind_round(running)  # Those that are left get more blocks each.
         steps, serial_steps, joins, short_joins = (status[name].astype(np.int64) for name in Progress._fields[2:6])
         return Progress(running, status["gap"].copy(), steps, serial_steps, joins, short_joins, updated)
-
-    def census(self, which: Mask) -> list[Census]:
-        self._subwave(which).launch_each("census", self._wave)
-        return [Census(*counts) for counts in self._status()[which][list(Census._fields)].tolist()]
 
     def move_to(self, beta: Floats) -> None:
         self._device.write(self._state.beta, beta)
@@ -187,7 +185,7 @@ class CudaWave:
             else:
                 keys += [rounds.sums_key, ("set_gram", *rounds.variant)]
             keys += self._certifier.kernel_keys()
-        keys += ["measure", "select_set", ("subsolve", self._blocks.itemsize), "gather", "nominate", "update", "resume"]
+        keys += ["measure", "select_set", ("subsolve", self._blocks.itemsize), "gather", "nominate", "update"]
         kernels.load(self._device, keys + ["deal"] * (self.most_sets > 1))
 
     def _whole_is_due(self, running: Mask) -> bool:

@@ -1,6 +1,5 @@
 """The NumPy back end's entry points."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from gpusvm.backends.plain.costs import Meter, kept_bytes
 from gpusvm.backends.plain.expansion import PlainExpansion
 from gpusvm.backends.plain.values import PlainRows, PlainValues
 from gpusvm.backends.plain.wave import PlainWave
-from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision, Result
+from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision
 
 VARIABLE_BYTES = 500  # the task, the batch, the table and a step's temporaries
 
@@ -25,14 +24,6 @@ class PlainBackend(Backend):
 
     def least_bytes(self, X: Matrix) -> int:
         return kept_bytes(X) + 24 * X.size
-
-    def staged(self, X: Matrix, room: int, use: Callable[[Matrix], Result]) -> Result:
-        return use(X)
-
-    @np.errstate(all="ignore")
-    def column_moments(self, X: Matrix) -> tuple[Floats, Floats]:
-        moved = X - (origin := X[0].astype(np.float64))  # so that a constant column has no variance at all
-        return origin + moved.mean(axis=0), moved.var(axis=0)
 
     def rows(
         self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None

@@ -1,24 +1,18 @@
 """Prediction in NumPy. It is float64, whatever precision is asked for."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import scipy.sparse as sp
-from numpy.typing import NDArray
 
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.numpy_votes import class_scores, winners
+from gpusvm.backends.numpy_votes import HELD_VALUES, VotesOnHost
 from gpusvm.backends.plain.costs import Meter
 from gpusvm.backends.plain.values import PlainRows
-from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
-
-HELD_VALUES = 1 << 21  # decision values and converted features at a time
+from gpusvm.backends.protocol import Floats, Matrix, Precision
 
 
-class PlainExpansion:
+class PlainExpansion(VotesOnHost):
     def __init__(
         self, vectors: Matrix, kernel: Kernel, shift: Floats | None, coef: sp.csr_array, intercept: Floats, meter: Meter
     ) -> None:
@@ -27,29 +21,18 @@ class PlainExpansion:
         self._shift = shift
         self._intercept = intercept
         self._by_function = coef.T
-        self._vectors = vectors if kernel.kind == Kind.PRECOMPUTED else PlainRows(vectors, kernel, shift, meter)
+        self._vectors = PlainRows(vectors, kernel, shift, meter)
         few_functions = kernel.kind == Kind.LINEAR and coef.shape[1] < coef.shape[0]
         self._weights = weighted_sums(coef, vectors) if few_functions else None
 
     def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
-        return self._by_blocks(X, lambda values: values)
-
-    def vote(self, X: Matrix, n_classes: int) -> Indices:
-        return self._by_blocks(X, lambda values: winners(values, n_classes))
-
-    def class_scores(self, X: Matrix, n_classes: int, precision: Precision = np.float64) -> Floats:
-        return self._by_blocks(X, lambda values: class_scores(values, n_classes))
-
-    def _by_blocks(self, X: Matrix, use: Callable[[Floats], NDArray[Any]]) -> NDArray[Any]:
         count = X.shape[0]
         step = max(HELD_VALUES // (self._intercept.size + X.size // max(count, 1)), 1)
         with one_blas_thread():
             blocks = (X[first : first + step] for first in range(0, max(count, 1), step))
-            return np.concatenate([use(self._sums(block) + self._intercept) for block in blocks])
+            return np.concatenate([self._sums(block) + self._intercept for block in blocks])
 
     def _sums(self, X: Matrix) -> Floats:
-        if self._kernel.kind == Kind.PRECOMPUTED:
-            return np.ascontiguousarray((self._by_function @ X[:, self._vectors].T).T)
         rows = PlainRows(X, self._kernel, self._shift, self._meter)
         if self._weights is not None:
             return dot_products(rows.values, self._weights)

@@ -1,4 +1,4 @@
-"""A fit's kernel values. Those of the rows that moved last are kept, since most of them will move again."""
+"""Shifted float64 rows and their kernel values. A fit keeps those of the rows that moved last."""
 
 import copy
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.numpy_values import kernel_values, norms
+from gpusvm.backends.numpy_values import kernel_values, largest_size, norms
 from gpusvm.backends.plain.costs import MATRIX_ROWS, Meter, values_seconds
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
 
@@ -27,7 +27,7 @@ class PlainRows:
         with np.errstate(all="ignore"):
             self.values = X.astype(np.float64, copy=False) if shift is None else X - shift
             if kernel.kind == Kind.PRECOMPUTED:
-                self.largest_norm = float(max(X.max(), -X.min()))
+                self.largest_norm = largest_size(X)
                 return
             self.values = sp.csr_array(self.values) if sp.issparse(X) else self.values
             self.norms = norms(self.values, kernel.description.term)

@@ -117,9 +117,6 @@ class PlainWave:
         steps = self._steps.copy()
         return Progress(self._running.copy(), self._gap.copy(), steps, steps, 0 * steps, 0 * steps)
 
-    def census(self, which: Mask) -> None:
-        return None
-
     def move_to(self, beta: Floats) -> None:
         self._table.beta[self._real] = beta
 

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.arrays import device_selected, on_device_of
-from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Floats, Matrix
 from gpusvm.fitting import inputs
 from gpusvm.fitting.functions import Functions, Record, renumbered
@@ -168,9 +166,7 @@ def _may_copy(svm: Any, X: Matrix, rows: int) -> bool:
 
 
 def _fitted(settings: Any, basis: Basis, request: Request, rows: Counts, control: Control) -> Sample:
-    with device_selected(basis.X):
-        places = on_device_of(rows, basis.X)
-        X = basis.X[places[:, None], places] if basis.kernel.kind == Kind.PRECOMPUTED else basis.X[places]
+    X = inputs.on_rows(basis.X, rows, basis.kernel.kind)
     # A generator of the user's must be left for the folds of all the rows.
     own = request._replace(targets=_sampled(request.targets, rows), random_state=copy.deepcopy(request.random_state))
     segment = own.targets.segment

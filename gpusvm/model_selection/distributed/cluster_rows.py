@@ -12,12 +12,12 @@ import scipy.sparse as sp
 from gpusvm.backends import moments
 from gpusvm.backends.devices import choose_backend, falling_back, repeated
 from gpusvm.backends.host_memory import free_bytes
-from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Floats, Indices, Matrix, Precision
 from gpusvm.fitting import host_rows, inputs
 from gpusvm.fitting.planning import solved_alone, with_kernel
 from gpusvm.model_selection.distributed.chunks import Chunks
 from gpusvm.model_selection.distributed.remote import Opaque, is_cancelled
+from gpusvm.solver.blocks import FarRows
 from gpusvm.solver.control import Control
 from gpusvm.solver.problem import Problem, Solution
 
@@ -29,13 +29,11 @@ ROW_BYTES = 1000  # It also holds so many for each row's variables.
 PIECE_ROWS = 1 << 16  # of a sum on a CPU, at a time
 
 
-class ClusterRows:
+class ClusterRows(FarRows):
     def __init__(self, chunks: Chunks, svm: Any, weight: Floats) -> None:
         self._chunks = chunks
         self._calls = chunks.calls
-        kind = Kind[svm.kernel.upper()]
-        gamma = inputs.gamma_for(kind, svm.gamma, chunks.shape[1], partial(self._moments, weight))
-        self.kernel = Kernel(kind, float(gamma), float(svm.coef0), int(svm.degree))
+        self.kernel = inputs.kernel_for(svm, chunks.shape[1], partial(self._moments, weight))
         self.settings = with_kernel(svm, self.kernel)
         found = self._each(_survey, [(chunk, Opaque(self.kernel), chunks.shape[0]) for chunk in chunks.futures])
         norms, capacities, devices = zip(*found, strict=True)
@@ -50,10 +48,8 @@ class ClusterRows:
             return min(variables, self.capacity)
         return int(BLOCK_GROWTH * variables**0.5)
 
-    def solved(self, problem: Problem, tol: float, max_steps: int | None, deadline: float) -> tuple[Solution, bool]:
-        used, row = np.unique(problem.row, return_inverse=True)
-        order = Opaque((problem._replace(row=row.astype(np.int32)), tol, max_steps))
-        [(solution, has_cells)] = self._each(_solved, [(self._chunks.gathered(used), order)])
+    def solved(self, rows: Indices, problem: Problem, tol: float, steps: int, deadline: float) -> tuple[Solution, bool]:
+        [(solution, has_cells)] = self._each(_solved, [(self._chunks.gathered(rows), Opaque((problem, tol, steps)))])
         return solution._replace(problem=problem), has_cells
 
     def sums(self, sources: Indices, coef: Floats, targets: Indices, precision: Precision) -> tuple[Floats, Floats]:
@@ -112,7 +108,7 @@ class StopIfCancelled:
 def _moments(chunk: Matrix, weight: Floats) -> tuple[float, float]:
     if sp.issparse(chunk):
         return moments.of_sparse_entries(chunk, weight)
-    return moments.pooled(*moments.of_weighted_columns(chunk, weight))
+    return moments.pooled(*moments.of_columns(chunk, weight))
 
 
 def _survey(svm: Any, chunk: Matrix, parcel: Opaque, rows: int) -> tuple[float, int, str]:

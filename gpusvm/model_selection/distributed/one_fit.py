@@ -8,13 +8,14 @@ import numpy as np
 from sklearn import get_config
 
 from gpusvm.backends.arrays import to_host
+from gpusvm.backends.kernel import Kind
 from gpusvm.backends.protocol import Counts, Matrix
 from gpusvm.fitting.assembly import assembled, warn_unless_converged
 from gpusvm.fitting.audit import Audit
 from gpusvm.fitting.fit import fit as fit_by
 from gpusvm.fitting.fit import solved
 from gpusvm.fitting.functions import Functions, renumbered
-from gpusvm.fitting.inputs import shift_for
+from gpusvm.fitting.inputs import kind_of, on_rows, shift_for
 from gpusvm.fitting.model import KernelModel
 from gpusvm.fitting.planning import Basis, basis_of, limits_of, set_up, with_kernel
 from gpusvm.fitting.probability import FOLDS
@@ -114,7 +115,7 @@ def _on_cluster(calls: Calls, svm: Estimator, training: Training, control: Contr
     functions = request.scheme.functions
     are_many = functions >= len(calls.workers)
     if not isinstance(X, Chunks):
-        is_given = svm.kernel == "precomputed" or callable(svm.kernel)
+        is_given = kind_of(svm.kernel) == Kind.PRECOMPUTED
         if are_many or is_given or is_small(X, request.most_variables(request.targets.segment)):
             if control.checkpoint:  # A worker reports nothing until it has solved its share.
                 return solved(svm, training._replace(request=request), control)
@@ -148,7 +149,7 @@ def _dealt_out(calls: Calls, settings: Any, X: Any, request: Request) -> tuple[F
         elif own.size == X.shape[0]:
             part = X
         else:
-            part = X[np.ix_(own, own)] if settings.kernel == "precomputed" else X[own]
+            part = on_rows(X, own, kind_of(settings.kernel))
         order = Opaque((request._replace(targets=request.targets.on_rows(own)), share))
         calls.add(on_worker, _solved, Opaque(settings), part, order)
     parts, devices = zip(*_gathered(dict(calls.completed())), strict=True)

@@ -4,11 +4,12 @@
 """
 
 from contextlib import closing
+from functools import cache
 
 import numpy as np
 
 from gpusvm.backends.blas_threads import one_blas_thread
-from gpusvm.backends.protocol import Algebra, Backend, Batch, Census, Floats, Mask, Progress, Rows, Wave
+from gpusvm.backends.protocol import Algebra, Backend, Batch, Floats, Progress, Rows, Wave
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.active_set import ActiveSet
 from gpusvm.solver.finish.forecast import Allowance, Forecast
@@ -107,9 +108,14 @@ class Finish:
         if algebra is None:
             return
         with closing(algebra), np.errstate(all="ignore"):
-            for k, census in zip(np.flatnonzero(due).tolist(), self._census(wave, due), strict=True):
+            snapshot = cache(wave.snapshot)  # which a GPU must copy
+            for k in np.flatnonzero(due).tolist():
                 forecast = self._forecast(k)
                 forecast.note(progress, k, stages.goal[k], step_seconds)
+                if forecast.ends_soon(algebra):
+                    continue
+                own = self._own(k)
+                census = SingleProblem.of(self._batch, own).census(*(values[own] for values in snapshot()))
                 allowance = forecast.allowance(algebra, census)
                 if allowance.rank or allowance.face:
                     self.attempt(wave, algebra, k, allowance)
@@ -147,13 +153,6 @@ class Finish:
         factorisations = interior.factorisations + active_set.factorisations
         self._next_look[k] *= RETRY_GROWTH if factorisations else 1
         return factorisations
-
-    def _census(self, wave: Wave, which: Mask) -> list[Census]:
-        if counted := wave.census(which):
-            return counted
-        beta, gradient = wave.snapshot()
-        spans = map(self._own, np.flatnonzero(which).tolist())
-        return [SingleProblem.of(self._batch, own).census(beta[own], gradient[own]) for own in spans]
 
     def _forecast(self, k: int) -> Forecast:
         if k not in self._forecasts:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpusvm.backends.protocol import Algebra, Census, Costs, Progress
+from gpusvm.backends.protocol import Algebra, Costs, Progress
 from gpusvm.solver.finish.active_set import REFRESH_INTERVAL
 from gpusvm.solver.finish.face import face_bytes
 from gpusvm.solver.finish.interior import DIAGONAL_BLOCK
-from gpusvm.solver.finish.single_problem import SingleProblem
+from gpusvm.solver.finish.single_problem import Census, SingleProblem
 
 # The steps to come, in units of those so far: at most, and where the gap shows no trend.
 LONGEST_FORECAST = 4
@@ -84,6 +84,11 @@ class Forecast:
         self._running = max(int(np.count_nonzero(progress.running)), 1)
         if (fall := earlier / history[-1][1]) > 2:
             self._steps_left = min((steps - then) * math.log(gap / goal) / math.log(fall), LONGEST_FORECAST * steps)
+
+    def ends_soon(self, algebra: Algebra) -> bool:
+        """Whether the rounds' own costs show that SMO will end before any method could start."""
+        step = self._step_seconds
+        return step is not None and self._steps_left * step <= algebra.costs(self._variables).start
 
     def allowance(self, algebra: Algebra, census: Census) -> Allowance:
         costs = algebra.costs(self._variables)

@@ -5,10 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.protocol import Batch, Census, Counts, Floats, Indices, Mask
+from gpusvm.backends.protocol import Batch, Counts, Floats, Indices, Mask
 from gpusvm.backends.rules import gap_ends
 from gpusvm.solver.problem import Problem
 from gpusvm.solver.warm import feasible
+
+
+class Census(NamedTuple):
+    """How many of one problem's variables are of each kind."""
+
+    free: int
+    unsettled: int  # the free ones, and those that violate by more than the free ones do on average
+    support: int  # those that aren't 0
 
 
 class SingleProblem(NamedTuple):
@@ -47,6 +55,12 @@ class SingleProblem(NamedTuple):
     def gap(self, beta: Floats, gradient: Floats) -> float:
         top, bottom = gap_ends(gradient, beta < self.upper, beta > self.lower, self.group)
         return float(np.max(top - bottom, initial=0))
+
+    def deciding(self, beta: Floats, gradient: Floats) -> Counts:
+        """The variables that are each group's top and bottom."""
+        member = np.equal.outer(np.arange(self.groups), self.group)
+        tops = np.where(member & (beta < self.upper), gradient, -np.inf).argmax(axis=1)
+        return np.append(tops, np.where(member & (beta > self.lower), gradient, np.inf).argmin(axis=1))
 
     def slope(self, beta: Floats, gradient: Floats) -> Floats:
         """g less its group's level, as far as a point that isn't optimal shows that."""

@@ -181,7 +181,6 @@ def test_any_plan_reaches_the_optimum(monkeypatch, plan, estimator, classes):
         ({"value_cost": 30, "fits": 40}, Route.CACHE),
         ({"has_cells": True}, Route.COMPUTED),
         ({"kind": Kind.LINEAR}, Route.COMPUTED),
-        ({"kind": Kind.PRECOMPUTED}, Route.GIVEN),
         ({"segments": 100}, Route.MATRIX),
         ({"segments": 100, "budget": 10**8}, Route.CACHE),
         ({"budget": 10**7}, Route.CACHE),
@@ -200,7 +199,7 @@ def test_the_finish_reads_stored_values(monkeypatch, plan):
     values = owner.KernelValues(CpuRows(X, RBF, no_shift(X)), threads=2)
     values.prepare(every % 2, fits=1, budget=10**8)
     values.product(every, every, np.ones(600), np.float32)  # as a round would, which fills a cache
-    computed, algebra = values.computed_count, CpuAlgebra(values, 10**8, np.inf)
+    computed, algebra = values.computed_count, CpuAlgebra(values, 10**8)
     down, across = random.integers(600, size=(2, 200), dtype=np.int32)
     exact, coef = exact_gram(RBF, X[down], X[across]), random.normal(size=200)
     assert_allclose(algebra.values(down, across, np.float32), exact, atol=1e-6)

@@ -16,7 +16,8 @@ from sklearn.preprocessing import StandardScaler
 
 from bench.machine import emulated as emulated_process
 from gpusvm import SVC, SVR, DeviceError, OneClassSVM, kernel_matrix
-from gpusvm.backends.cuda.device import driver, interchange
+from gpusvm.backends import arrays
+from gpusvm.backends.cuda.device import driver
 from gpusvm.evaluation import choose_threshold, evaluate
 from gpusvm.model_selection import GridSearchCV, cross_validate
 from tests.emulator import KernelFault, emulate
@@ -173,7 +174,7 @@ def test_a_frame_keeps_its_column_names_and_a_series_its_text(emulated, model):
 def test_an_array_is_read_in_place_on_its_own_gpu(fresh_devices, kind):
     with emulate(devices=2) as machine:
         tensor = kind(machine, np.asfortranarray(X), device=1)
-        assert interchange.from_gpu(tensor).data.ptr == tensor._array.data.ptr
+        assert arrays.from_gpu(tensor).data.ptr == tensor._array.data.ptr
         model = clone(MODEL).fit(tensor, y)
         labels = model.predict(tensor)
         assert (model.device_, labels.device.id, machine.used[0], machine.thread.device) == ("cuda:1", 1, 0, 0)
@@ -188,7 +189,7 @@ def test_a_tensor_may_be_overwritten_as_soon_as_a_call_returns(emulated, dtype):
         result = call(tensor)
         tensor.overwrite()
         assert_allclose(result.get(), call(X.astype(dtype)), atol=1e-9)
-    interchange.from_gpu(tensor).sum()  # a read that nobody waits for
+    arrays.from_gpu(tensor).sum()  # a read that nobody waits for
     with pytest.raises(KernelFault, match="doesn't wait"):
         tensor.overwrite()
 
@@ -215,7 +216,7 @@ def test_gradients_and_half_precision(emulated, kind, stored, attributes):
     tensor = kind(emulated, values.astype(stored))
     vars(tensor).update(attributes)
     assert_allclose(kernel_matrix(tensor, gamma=0.01).get(), gram(values, values, gamma=0.01), atol=1e-5)
-    assert_array_equal(interchange.to_host(tensor), values)
+    assert_array_equal(arrays.to_host(tensor), values)
 
 
 def test_what_cannot_be_read_is_refused_clearly(emulated):
@@ -322,7 +323,7 @@ def test_real_tensors_as_rows_labels_and_weights(library, place, dtype):
     rows = (put(np.repeat(values, 2, axis=1)) * 2)[:, ::2]
     model = clone(MODEL).fit(rows, put(y), put(weights))
     expected = clone(MODEL).fit(2 * values, y, weights).decision_function(2 * values)
-    assert_allclose(interchange.to_host(model.decision_function(rows)), expected, atol=1e-4)
+    assert_allclose(arrays.to_host(model.decision_function(rows)), expected, atol=1e-4)
 
 
 @pytest.mark.gpu

@@ -8,6 +8,7 @@ import pytest
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.errors import DeviceError
+from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.self_check import self_check
 from tests.emulator import emulate
 from tests.emulator.errors import CompileException, CUDADriverError, CUDARuntimeError
@@ -169,7 +170,7 @@ def test_work_on_a_second_gpu_leaves_the_first_alone():
         elsewhere = driver.Device(0).upload(np.arange(12.0).reshape(3, 4)).T
         backend = CudaBackend(1)
         self_check(backend)
-        np.testing.assert_array_equal(backend.column_moments(elsewhere)[0], [1.5, 5.5, 9.5])
+        assert backend.rows(elsewhere, Kernel(Kind.LINEAR), np.zeros(3)).largest_norm == 3**2 + 7**2 + 11**2
         assert (machine.thread.device, machine.used[0]) == (0, elsewhere.nbytes)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from gpusvm.backends import moments
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.kernel import Kernel, Kind
@@ -67,14 +68,21 @@ def test_the_largest_precomputed_value(gpu, precision):
 
 
 @each_precision
-@pytest.mark.parametrize("chunk_bytes", [1, tuning.CHUNK_BYTES])
-def test_column_moments(gpu, monkeypatch, precision, chunk_bytes):
-    monkeypatch.setattr(tuning, "CHUNK_BYTES", chunk_bytes)
+@pytest.mark.parametrize("piece_bytes", [1, tuning.PIECE_BYTES])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_column_moments(gpu, monkeypatch, precision, piece_bytes, weighted):
+    monkeypatch.setattr(tuning, "PIECE_BYTES", piece_bytes)
     X = (points(2 * tuning.MOMENT_ROWS + 5, 35) + 1e4).astype(precision)
-    X[:, 3], X[7, 4], X[-1, 34] = 0.1, np.nan, np.inf
-    mean, variance = CudaBackend(0).column_moments(X)
+    X[:, 3], X[7, 4], X[-2, 34] = 0.1, np.nan, np.inf
     finite = np.isfinite(X).all(axis=0)
-    np.testing.assert_array_equal(np.isfinite(mean), finite)
-    assert (mean[3], variance[3]) == (X[0, 3], 0)
-    np.testing.assert_allclose(mean[finite], X[:, finite].mean(axis=0, dtype=np.float64), rtol=1e-12)
-    np.testing.assert_allclose(variance[finite], X[:, finite].var(axis=0, dtype=np.float64), rtol=1e-10, atol=1e-20)
+    weight = np.arange(len(X)) % 4 / 3 if weighted else None
+    expected = np.average(X[:, finite].astype(float), axis=0, weights=weight)
+    spread = np.average((X[:, finite] - expected) ** 2, axis=0, weights=weight)
+    if weighted:
+        X[::4] = 1e30
+    for placed in X, CudaBackend(0).device.upload(X):
+        mean, variance = moments.of_columns(placed, weight)
+        np.testing.assert_array_equal(np.isfinite(mean), finite)
+        assert (mean[3], variance[3]) == (X[1, 3], 0)
+        np.testing.assert_allclose(mean[finite], expected, rtol=1e-12)
+        np.testing.assert_allclose(variance[finite], spread, rtol=1e-10, atol=1e-20)

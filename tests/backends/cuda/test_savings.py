@@ -181,7 +181,7 @@ def test_a_matrix_that_no_longer_fits_costs_lines_and_not_the_wave(emulated, mon
     (X, y), empty, waves, wave = blobs(200, columns=12), Device.empty, [], CudaBackend.wave
 
     def crowded(device, shape, dtype):
-        if dtype == np.float32 and shape == 200 * 224:
+        if dtype == np.float32 and shape == (200, 224):
             raise MemoryError
         return empty(device, shape, dtype)
 

@@ -9,7 +9,6 @@ from gpusvm.backends import rules
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.solver.finish.single_problem import SingleProblem
 from gpusvm.solver.problem import Problem, pack
 from tests.emulator import ORDERS, emulate
 from tests.grams import RBF, points, prepared
@@ -84,17 +83,6 @@ def test_a_wave_stays_within_its_stated_memory_and_gives_it_back(emulated):
         wave.resume(np.ones(2, bool), np.full(2, TARGET), np.full(2, 1), np.float64)
         assert 0.9 < (emulated.live_bytes - before) / (2 * backend.problem_bytes(count)) <= 1
     assert emulated.live_bytes == before
-
-
-def test_the_census_is_the_hosts(gpu):
-    fit = mixed_fit("cuda", precision=np.float64)
-    fit.resume(steps=60)
-    fit.round()
-    beta, gradient = fit.point()
-    expected = [SingleProblem.of(fit.batch, own).census(beta[own], gradient[own]) for own in fit.spans]
-    for found, wanted in zip(fit.wave.census(fit.everyone)[:6], expected, strict=False):
-        assert (found.free, found.support) == (wanted.free, wanted.support)
-        assert found.unsettled == pytest.approx(wanted.unsettled, rel=0.1)
 
 
 def test_sampled_selection_moves_more_variables_under_a_broad_kernel(gpu, monkeypatch):

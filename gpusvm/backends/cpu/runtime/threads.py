@@ -16,25 +16,12 @@ from gpusvm.backends.protocol import Counts
 
 NO_TICKETS_LEFT = 1 << 62
 WATCH_SECONDS = 0.05
-RUNS = 64  # of tickets for each worker, where there are more items than that
-SLOT = 16  # entries that keep two workers' tickets on different cache lines
-
-
-def new_tickets(workers: int, run: int = 1) -> list[Counts]:
-    """Each worker's view of them."""
-    tickets = np.zeros(SLOT * (workers + 1), np.int64)
-    tickets[SLOT - 3 :: SLOT] = run
-    return [tickets[: SLOT * (worker + 2)] for worker in range(workers)]
 
 
 @inlined
 def take_ticket(tickets: Counts) -> int:
-    """The first entry is the shared counter. The last three are this worker's: a run's length, next ticket and end."""
-    if tickets[-2] == tickets[-1]:
-        tickets[-2] = fetch_add(tickets, tickets[-3])
-        tickets[-1] = tickets[-2] + tickets[-3]
-    tickets[-2] += 1
-    return tickets[-2] - 1
+    """The next item's number, from the counter that the workers share."""
+    return fetch_add(tickets, 1)
 
 
 class Pool:
@@ -56,26 +43,19 @@ class Pool:
         return workers
 
     def run(
-        self,
-        function: Callable[..., Any],
-        workers: int,
-        *args: Any,
-        scratch: Any = None,
-        long: bool = False,
-        items: int = 0,
+        self, function: Callable[..., Any], workers: int, *args: Any, scratch: Any = None, long: bool = False
     ) -> list[Any]:
         """Call function(tickets, *args) in each worker, with scratch(worker) as a last argument if given.
 
         Compiled code can't be interrupted. So the calling thread takes no part in a `long` call: it watches for Ctrl-C
-        and the deadline, and then withdraws the tickets. Many small `items` are drawn in runs.
+        and the deadline, and then withdraws the tickets.
         Within a task of `each`, its worker does it all.
         """
         worker = getattr(self._in_task, "worker", None)
+        tickets = np.zeros(1, np.int64)
         if worker is not None or (workers == 1 and not long):
-            own_tickets = np.array((0, items or 1, 0, 0), np.int64)
-            return [function(own_tickets, *args, scratch(worker or 0)) if scratch else function(own_tickets, *args)]
-        tickets = new_tickets(workers, 1 if long else max(items // (RUNS * workers), 1))
-        calls = [(own, *args, scratch(k)) if scratch else (own, *args) for k, own in enumerate(tickets)]
+            return [function(tickets, *args, scratch(worker or 0)) if scratch else function(tickets, *args)]
+        calls = [(tickets, *args, scratch(k)) if scratch else (tickets, *args) for k in range(workers)]
         if self._executor is None:
             self._executor = Workers(self.threads)
         helpers: list[Call[Any]] = []
@@ -90,7 +70,7 @@ class Pool:
                     raise TimeoutError
             return [helper.result() for helper in helpers]
         except BaseException:
-            tickets[0][0] = NO_TICKETS_LEFT
+            tickets[0] = NO_TICKETS_LEFT
             self.close()
             raise
 

@@ -1,4 +1,4 @@
-"""The solver's state for a batch, as flat arrays. A problem's lists start at its first variable."""
+"""The solver's state for a batch, as flat arrays, and their sizes. A problem's lists start at its first variable."""
 
 from typing import NamedTuple
 

@@ -164,8 +164,7 @@ class ComputedValues:
         self._column_sums = _NO_SUMS if column_sums is None else column_sums
         self._cells = a.cells if a is b and a.cells else NO_CELLS
         kernel = a.kernel
-        # A precomputed kernel's largest norm would take a pass.
-        self._function = tile.kernel_parameters(kernel, max(a.largest_norm, b.largest_norm) if kernel.decays else 0.0)
+        self._function = tile.kernel_parameters(kernel, max(a.largest_norm, b.largest_norm))
         if form is not None:
             self._function = self._function._replace(form=int(form), near_pair_share=0.0)
         self._has_unit_diagonal = a is b and kernel.decays and precision == np.float32 and form is None
@@ -255,7 +254,7 @@ class ComputedValues:
         term = simd.TERMS[a.kernel.description.term]
         layout: layouts.Layout
         slots = mapped = 0
-        if self._column_sums.size or a.kernel.kind == Kind.PRECOMPUTED:
+        if self._column_sums.size:
             layout = layouts.LookedUp(self._column_sums)
         elif not a.data.sparse:
             layout = layouts.Dense(term)

@@ -25,7 +25,7 @@ class Sparse(NamedTuple):
 
 
 class LookedUp(NamedTuple):
-    sums: Floats  # of every pair. If it is empty, the targets' rows are a precomputed kernel's values.
+    sums: Floats  # of every pair
 
 
 Layout = Dense | Sparse | LookedUp
@@ -56,8 +56,7 @@ def _gather_sparse(layout: Sparse, a: Data, rows: Indices, sources: Sources, pan
 
 
 def _gather_looked_up(layout: LookedUp, a: Data, rows: Indices, sources: Sources, panel: Panel) -> None:
-    if layout.sums.size:
-        tile.copy_norms(a, rows, sources.norms)
+    tile.copy_norms(a, rows, sources.norms)
 
 
 def _pack_dense(layout: Dense, b: Data, rows: Indices, panel: Panel) -> None:
@@ -99,12 +98,7 @@ def _sparse_sums(layout: Sparse, b: Data, operands: Operands, run: Indices, out:
 
 def _looked_up_sums(layout: LookedUp, b: Data, operands: Operands, run: Indices, out: NDArray[Any]) -> None:
     source_rows, _, target_rows, _ = operands
-    if layout.sums.size:
-        tile.look_up_sums(layout.sums, source_rows, run, target_rows, out)
-    elif b.singles.size:
-        tile.look_up(b.singles, b.width, source_rows, run, target_rows, out)
-    else:
-        tile.look_up(b.doubles, b.width, source_rows, run, target_rows, out)
+    tile.look_up_sums(layout.sums, source_rows, run, target_rows, out)
 
 
 gather = by_type({Dense: _gather_dense, Sparse: _gather_sparse, LookedUp: _gather_looked_up})

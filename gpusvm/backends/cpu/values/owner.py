@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from gpusvm.backends import rounding
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
+from gpusvm.backends.cpu.runtime.memory import frozen
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values.cache import KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
@@ -30,6 +31,7 @@ class KernelValues:
         self.count = rows.count
         self.kernel = rows.kernel
         self.cells = rows.cells
+        self.largest_norm = rows.largest_norm
         self.pool = Pool(threads)
         self.plan = Plan(Route.COMPUTED)
         self.stored_bytes = 0
@@ -37,10 +39,11 @@ class KernelValues:
         self._column_sums: Floats | None = None
         self._computed: dict[Precision, ComputedValues] = {}
         self._stored: dict[Precision, StoredValues | KernelCache] = {}
-
-    @property
-    def largest_norm(self) -> float:
-        return self.rows.largest_norm
+        if self.kernel.kind == Kind.PRECOMPUTED:
+            self.plan = Plan(Route.GIVEN, reads_blocks=True)
+            self._read_from(
+                frozen(rows.source, rows.source.dtype).reshape(self.count, -1), np.arange(self.count, dtype=np.int32)
+            )
 
     @cached_property
     def median_norm(self) -> float:
@@ -87,14 +90,13 @@ class KernelValues:
 
     def prepare(self, segment: Indices, fits: int, budget: int) -> None:
         """For a wave; see `Workload`. What is stored stays, unless it was given more than this budget."""
-        if self._planned_for and self._planned_for[0] is segment and self._planned_for[1] <= budget:
+        is_planned = self._planned_for and self._planned_for[0] is segment and self._planned_for[1] <= budget
+        if is_planned or self.plan.route == Route.GIVEN:
             return
         self._forget()
         work = self.workload._replace(segments=int(segment.max()) + 1, fits=fits, budget=budget)
         plan = plan_values(work)
-        if plan.route == Route.GIVEN:
-            self._read_from(self.rows.given_values, np.arange(self.count, dtype=np.int32))
-        elif plan.route == Route.MATRIX:
+        if plan.route == Route.MATRIX:
             order = np.argsort(segment, kind="stable").astype(np.int32)
             matrix = whole_matrix(self.computed(np.float64), order)
             self._read_from(matrix, order)

@@ -44,8 +44,7 @@ class Plan(NamedTuple):
 
 
 def plan_values(work: Workload) -> Plan:
-    if work.kind == Kind.PRECOMPUTED:
-        return Plan(Route.GIVEN, reads_blocks=True)
+    """Unless they are given."""
     is_reused = not work.is_cheap or work.fits >= tuning.MANY_FITS
     # These need most of the matrix: the first working sets of many small classes, and a small problem's one block.
     small = tuning.SMALL_SEGMENT if is_reused else tuning.TINY_SEGMENT

@@ -183,16 +183,12 @@ class StoredValues:
         work = int(parts.source_count @ parts.target_count)
         bands = -(-int(parts.source_count.max()) // COPIED_ROWS)
         if work:
-            items = bands * parts.source_count.size
-            workers = self._pool.workers_for(work * tuning.VARIABLE_COST, items)
-            self._pool.run(
-                _copy, workers, self._store, parts, bands, place, values, scratch=self._positions, items=items
-            )
+            workers = self._pool.workers_for(work * tuning.VARIABLE_COST, bands * parts.source_count.size)
+            self._pool.run(_copy, workers, self._store, parts, bands, place, values, scratch=self._positions)
 
     def sum(self, parts: Submatrices, coef: Floats, sums: Floats, adding: bool = False) -> None:
         values, targets, item = share_out(parts, float(READ_COST), CACHE_SPAN // 2, self._pool.threads)
         if work := values * READ_COST + targets * tuning.VARIABLE_COST:
-            items = int(parts.first_item[-1])
             args = (self._store, parts, item, *np.atleast_2d(coef, sums), adding)
-            workers = self._pool.workers_for(work, items)
-            self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK, items=items)
+            workers = self._pool.workers_for(work, parts.first_item[-1])
+            self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK)

@@ -56,9 +56,6 @@ def find_item(parts: Submatrices, ticket: int, item: int) -> tuple[int, int, int
     """An item's part, and the range of its targets."""
     part = 0
     beyond = parts.source_count.size
-    if ticket < beyond and parts.first_item[ticket] == ticket < parts.first_item[ticket + 1]:  # as with an item a part
-        part = ticket
-        beyond = ticket + 1
     while beyond - part > 1:
         middle = (part + beyond) // 2
         if parts.first_item[middle] <= ticket:

@@ -184,21 +184,6 @@ def _store_sum(tile: NDArray[Any], index: int, total: Any, add: bool) -> None:
 
 
 @internal
-def look_up(
-    values: NDArray[Any], width: int, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]
-) -> None:
-    """A precomputed kernel: a target is a row of the matrix, a source is a column."""
-    last = target_rows.size - 1
-    for lane in range(target_rows.size):
-        start = at(target_rows, lane) * width
-        ahead = at(target_rows, min(lane + 8, last)) * width
-        for s in range(run.size):
-            column = at(source_rows, at(run, s))
-            simd.prefetch(values, ahead + column)
-            tile[np.uint64(s * PANEL + lane)] = at(values, start + column)
-
-
-@internal
 def look_up_sums(sums: Floats, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]) -> None:
     count = target_rows.size
     first = at(target_rows, 0)
@@ -251,7 +236,7 @@ def apply_function(
     function: KernelParameters, down: NDArray[Any], run: Indices, across: NDArray[Any], targets: int, tile: NDArray[Any]
 ) -> None:
     """Turn dot products, or repaired distances, into kernel values. `down` and `across` are the norms."""
-    if function.form == Form.SUM.value or function.form == Form.GIVEN.value:
+    if function.form == Form.SUM.value:
         return
     one = filled(load_wide(tile, 0), 1)
     rate = -function.gamma * LOG2_E

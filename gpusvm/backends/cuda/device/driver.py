@@ -62,13 +62,10 @@ def device_index(array: DeviceArray) -> int:
     return int(array.device.id)
 
 
-def selected(index: int) -> AbstractContextManager[None]:
-    """`Device.selected`, for code that has an array but no `Device`."""
-    return _selected(failures.import_cupy(), index)
-
-
 @contextmanager
-def _selected(cupy: Any, index: int) -> Iterator[None]:
+def selected(index: int) -> Iterator[None]:
+    """A context in which this is the current device, and CUDA's errors become DeviceError or MemoryError."""
+    cupy = failures.import_cupy()
     refuse_if_forked()
     with failures.reported(cupy, f"cuda:{index}"), _current(cupy, index):
         yield
@@ -156,8 +153,7 @@ class Device:
         self.loader = Loader(cupy, index, self.capability, self.selected)
 
     def selected(self) -> AbstractContextManager[None]:
-        """A context in which this is the current device, and CUDA's errors become DeviceError or MemoryError."""
-        return _selected(self._cupy, self.index)
+        return selected(self.index)
 
     def compiler_fault(self) -> str | None:
         return ahead.compiler_fault(self._cupy.cuda.nvrtc, self.capability)

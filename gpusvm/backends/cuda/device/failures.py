@@ -1,8 +1,9 @@
-"""CuPy's errors as ours: why a GPU can't be opened, and what a failed call means."""
+"""CuPy's errors as ours: why a GPU can't be opened, what a failed call means, and how to go on after one."""
 
 import re
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import distributions
 from importlib.util import find_spec
@@ -10,6 +11,7 @@ from typing import Any
 
 from gpusvm.backends.cuda.device.ahead import guard_cupys_cache
 from gpusvm.backends.errors import DeviceError
+from gpusvm.backends.protocol import Result
 
 _DRIVERS = "https://www.nvidia.com/drivers"
 FORKED = (
@@ -117,3 +119,27 @@ def require_compiler(cupy: Any, capability: int) -> None:
             f"The GPU has compute capability {capability / 10}, and this NVRTC needs {oldest / 10} or later. "
             f"CUDA 12 goes back to 5.0. {install_advice(('cuda12',))}"
         )
+
+
+def first_that_fits(release: Callable[[], None], attempts: Iterable[Callable[[], Result]]) -> Result:
+    """The last attempt is made twice, since memory that others hold comes and goes."""
+    for attempt in attempts:
+        try:
+            return attempt()
+        except MemoryError:
+            pass
+        release()
+    return attempt()
+
+
+def clear_failed_frames() -> None:
+    """Drop the back end's locals from the exception being handled. A notebook keeps the last one indefinitely."""
+    error = sys.exc_info()[1]
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        link = error.__traceback__
+        while link and not link.tb_frame.f_globals.get("__name__", "").startswith("gpusvm.backends."):
+            link = link.tb_next
+        traceback.clear_frames(link)
+        error = error.__context__

@@ -1,9 +1,9 @@
-"""The catalogue of kernel instantiations. Every launch goes through it, so the tests can compile all there are."""
+"""Launching kernels. Every launch goes through the catalogue, so the tests can compile all the instantiations."""
 
 import math
 import time
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeAlias
 
 from gpusvm.backends.cuda import tuning
@@ -17,7 +17,6 @@ Launch: TypeAlias = Callable[[], None]
 _TYPES = {4: "float", 8: "double"}
 _PLAIN = {
     "apply.cu": ("apply_square",),
-    "census.cu": ("census",),
     "certify.cu": ("plan_move", "list_doubtful", "measure"),
     "combine.cu": ("add_splits",),
     "deal.cu": ("survey", "deal"),
@@ -25,7 +24,6 @@ _PLAIN = {
     "linear.cu": ("collapse", "project"),
     "nominate.cu": ("nominate",),
     "operands.cu": ("copy_rows", "cut_rows", "check_int8", "check_float64"),
-    "resume.cu": ("resume",),
     "separate.cu": ("separate",),
     "shrink.cu": ("activate", "sift", "close_up"),
     "update.cu": ("update",),
@@ -63,14 +61,8 @@ def load(device: Device, keys: Iterable[Key]) -> None:
     device.loader.load(catalogue()[key] for key in keys)
 
 
-def bind(device: Device, key: Key, blocks: int | tuple[int, ...], threads: int, *args: Any) -> Launch:
-    """A launch with its arguments, ready to be repeated."""
-    grid = blocks if isinstance(blocks, tuple) else (blocks,)
-    return partial(device.launch, *catalogue()[key], grid, threads, *args)
-
-
 def launch(device: Device, key: Key, blocks: int | tuple[int, ...], threads: int, *args: Any) -> None:
-    bind(device, key, blocks, threads, *args)()
+    device.launch(*catalogue()[key], blocks if isinstance(blocks, tuple) else (blocks,), threads, *args)
 
 
 def build_all(capability: int) -> None:
@@ -93,15 +85,17 @@ def launch_work(device: Device) -> float:
 
 
 class Pacer:
-    def __init__(self, device: Device) -> None:
-        self._device = device
-        self.deadline = math.inf
+    """Keeps the queue of launches short. A wait for the device can't be interrupted, so none may be long."""
+
+    def __init__(self, device: Device, deadline: float = math.inf) -> None:
+        self.device = device
+        self.deadline = deadline
         self.queued = 0.0  # work since the last wait
 
     def run(self, jobs: Iterable[CostedLaunch]) -> None:
         for launch, work in jobs:
-            if self.queued and self.queued + work > launch_work(self._device):
-                self._device.synchronize()
+            if self.queued and self.queued + work > launch_work(self.device):
+                self.device.synchronize()
                 self.queued = 0.0
                 self.check_deadline()
             self.queued += work

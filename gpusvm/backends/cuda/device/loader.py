@@ -4,16 +4,15 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from threading import Semaphore
 from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
 
 import joblib
 
 from gpusvm.backends import code_cache
-from gpusvm.backends.background import Background
+from gpusvm.backends.background import Workers
 from gpusvm.backends.cuda.device import ahead, failures
 from gpusvm.backends.errors import DeviceError
 
@@ -67,19 +66,17 @@ class Loader:
         if not missing:
             return
         start = monotonic()
-        cores = Semaphore(joblib.cpu_count())
-        jobs = [Background(functools.partial(self._load, unit, names, cores)) for unit, names in missing.items()]
-        for job in jobs:  # None may still be at work when an error is raised.
-            job.wait()
+        with closing(Workers(joblib.cpu_count())) as workers:  # None may still be at work when an error is raised.
+            jobs = [workers.submit(self._load, unit, names) for unit, names in missing.items()]
         for job in jobs:
             job.result()
         if monotonic() - start > SLOW_LOAD_SECONDS:  # CuPy doesn't say whether its cache had a kernel.
             code_cache.announce_compiling("GPU")
 
-    def _load(self, unit: Unit, names: list[str], cores: Semaphore) -> None:
+    def _load(self, unit: Unit, names: list[str]) -> None:
         cupy = self._cupy
         job = ahead.Program(read_source(unit.source), unit.template, COMPILE_OPTIONS, self._capability)
-        with cores, self._selected():
+        with self._selected():
             if unit.template and self._must_keep_templates():
                 ahead.build(cupy, job)
             kernels = ahead.built(cupy, job, names) or self._compiled(job, unit, names)

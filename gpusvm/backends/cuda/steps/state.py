@@ -16,8 +16,9 @@ STATUS = np.dtype(
         *((name, np.float64) for name in ("gap", "objective", "goal", "back")),
         *((name, np.int64) for name in ("steps", "serial_steps", "step_limit", "kernel_values", "updated")),
         *((name, np.int32) for name in ("joins", "short_joins", "running", "sets", "in_float32", "sources")),
-        *((name, np.int32) for name in ("thinning", "free", "unsettled", "support")),
-    ]
+        ("thinning", np.int32),
+    ],
+    align=True,
 )
 SET_BYTES = 32
 ARC_BYTES = 64

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cuda.device import driver
-from gpusvm.backends.cuda.device.kernels import Pacer
+from gpusvm.backends.cuda.device.kernels import Pacer, launch_work
 from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
-from gpusvm.backends.cuda.values.product import UNWEIGHED, Product, Weighing, new_partial_sums, values_per_launch
+from gpusvm.backends.cuda.values.product import UNWEIGHED, Product, Weighing, new_partial_sums
 from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.protocol import Floats, Precision
 from gpusvm.backends.rounding import NO_ERROR, SAMPLED_ROWS, UNDERFLOW, PassBound, pass_bound, sampled_rows
@@ -18,8 +18,8 @@ from gpusvm.backends.rounding import NO_ERROR, SAMPLED_ROWS, UNDERFLOW, PassBoun
 def bounded_sums(rows: CudaRows, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
     device = rows.device
     count = rows.count - coef.size
-    step = min(max(values_per_launch(rows, precision) // coef.size, WARP), count)
     product = Product(rows, rows, precision)
+    step = min(max(int(launch_work(device) / product.work_per_value) // coef.size, WARP), count)
     bound = float32_bound(rows, product) if precision == np.float32 else PassBound(NO_ERROR, NO_ERROR, NO_ERROR)
     parts = [new_partial_sums(device, step) for _ in range(1 if bound.weighted == NO_ERROR else 2)]
     weighing = Weighing(parts[1], rows.norms, bound.weighted) if parts[1:] else UNWEIGHED

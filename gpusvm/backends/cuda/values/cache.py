@@ -11,10 +11,10 @@ import numpy as np
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device.kernels import Pacer
 from gpusvm.backends.cuda.tuning import WARP, round_up
-from gpusvm.backends.cuda.values.lists import Coverage, Lists
-from gpusvm.backends.cuda.values.product import Product, values_per_launch
+from gpusvm.backends.cuda.values.lists import Lists
+from gpusvm.backends.cuda.values.matrices import fill_matrix, fill_symmetric
+from gpusvm.backends.cuda.values.product import Product
 from gpusvm.backends.cuda.values.rows import PRECOMPUTED, CudaRows, RowBuffers
-from gpusvm.backends.cuda.values.symmetric import fill_symmetric
 from gpusvm.backends.protocol import Indices
 
 NO_LINE = -1  # NONE in the kernels
@@ -64,11 +64,7 @@ class KernelCache:
         if not self.is_whole:
             return 0
         count = rows.count
-        width = self.sources.width
-        matrix = self.sources.values[np.float32]
-        product = Product(rows, rows, np.float32)
-        listed = rows.device.upload(self._order)
-        fill_symmetric(rows.device, product, listed, matrix, width, pacer)
+        fill_symmetric(Product(rows, rows, np.float32), self._order, self.sources.values[np.float32], pacer)
         self.sources.columns = self.targets.columns
         self.filled = count
         return count * (count + 1) // 2
@@ -86,16 +82,8 @@ class KernelCache:
         if not (new := new[: self.lines - self.filled]).size:
             return 0
         device = rows.device
-        width = self.sources.width
-        matrix = self.sources.values[np.float32]
-        product = Product(rows, rows, np.float32)
         across = Lists(rows.count, device.upload(self._order))
-        step = max(values_per_launch(rows, np.float32) // rows.count, WARP)
-        for first in range(0, new.size, step):
-            some = new[first : first + step]
-            out = matrix[(self.filled + first) * width :]
-            launch = product.gram(Coverage(device), Lists(some.size, device.upload(some)), across, out, width)
-            pacer.run([(launch, some.size * rows.count * product.work_per_value)])
+        fill_matrix(Product(rows, rows, np.float32), new, across, self.sources.values[np.float32][self.filled :], pacer)
         line_of = self._line_of.copy()
         line_of[new] = self.filled + np.arange(new.size)
         self.sources.columns = device.upload(line_of)  # Until this has succeeded, the new lines don't exist.
@@ -108,7 +96,7 @@ class KernelCache:
         while not self.bytes and self.lines:
             try:
                 self.targets.columns = rows.device.upload(np.argsort(self._order).astype(np.int32))
-                matrix = rows.device.empty(self.lines * self.sources.width, np.float32)
+                matrix = rows.device.empty((self.lines, self.sources.width), np.float32)
             except MemoryError:
                 self.is_whole = False
                 self.lines = self.lines // 2 if self.lines // 2 >= tuning.LEAST_STORED_SHARE * rows.count else 0

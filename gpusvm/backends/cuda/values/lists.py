@@ -1,5 +1,6 @@
-"""The host's side of `Lists` and `Coverage` in rows.cuh."""
+"""The host's side of what tells a launch its rows: `Lists` and `Coverage` in rows.cuh, and `Cells` in cells.cuh."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,15 +43,13 @@ class Coverage(NamedTuple):
 
     def split(self, most: int) -> list["Coverage"]:
         """Coverages of at most so many problems, and at least one."""
-        parts = []
         most = max(most, 1)
-        for first in range(0, self.size, most):
-            parts.append(Coverage(self.device, min(most, self.size - first), self.problems[first : first + most]))
-        return parts
+        parts = (self.problems[first : first + most] for first in range(0, self.size, most))
+        return [Coverage(self.device, part.size, part) for part in parts]
 
     def bind(self, key: kernels.Key, blocks_each: int, threads: int, *args: Any) -> kernels.Launch:
         covered = driver.struct(self.problems, np.int64(blocks_each))
-        return kernels.bind(self.device, key, self.size * blocks_each, threads, covered, *args)
+        return partial(kernels.launch, self.device, key, self.size * blocks_each, threads, covered, *args)
 
 
 class DeviceCells:

@@ -7,7 +7,7 @@ import numpy as np
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
-from gpusvm.backends.cuda.device.kernels import Launch, launch_work
+from gpusvm.backends.cuda.device.kernels import Launch
 from gpusvm.backends.cuda.tuning import ceil_div
 from gpusvm.backends.cuda.values.lists import Coverage, DeviceCells, Lists, no_cells
 from gpusvm.backends.cuda.values.rows import DENSE, PAIRED, PRECOMPUTED, RowBuffers
@@ -33,10 +33,6 @@ def paired_form_work(rows: RowBuffers) -> float:
     if kernel.description.form == Form.DECAY and not kernel.near_pair_share(rows.largest_norm):
         return tuning.PAIRED_FUNCTION_COST + tuning.PAIRED_FLOAT64S * float64_cost(rows.device)
     return (tuning.PAIRED_FLOAT64S + tuning.FUNCTION_COST) * float64_cost(rows.device)
-
-
-def values_per_launch(rows: RowBuffers, precision: Precision) -> int:
-    return int(launch_work(rows.device) / work_per_value(rows, precision))
 
 
 def spare_sums(device: Device) -> int:
@@ -118,28 +114,15 @@ class Product:
         self, covered: Coverage, sources: Lists, targets: Lists, out: DeviceArray, stride: int, symmetric: bool = False
     ) -> Launch:
         """Writes out[problem][source][target]. See gram.cu for `symmetric`."""
-        return self._gram("gram", self._side, covered, sources, targets, out, stride, symmetric)
+        tiles = ceil_div(sources.longest, self._side) * ceil_div(targets.longest, self._side)
+        args = *self._operands(sources, targets), out, np.int64(stride), np.int32(symmetric)
+        return covered.bind(("gram", *self.variant), tiles, TILE_THREADS, *args)
 
     def set_gram(self, covered: Coverage, members: Lists, out: DeviceArray, stride: int) -> Launch:
         """K + D on working sets, whose lists have D as their coefficients."""
-        side = tuning.set_tile(tuning.TILES[self.variant]).side
-        return self._gram("set_gram", side, covered, members, members, out, stride, True)
-
-    def _gram(
-        self,
-        name: str,
-        side: int,
-        covered: Coverage,
-        sources: Lists,
-        targets: Lists,
-        out: DeviceArray,
-        stride: int,
-        symmetric: bool,
-    ) -> Launch:
-        tiles = ceil_div(sources.longest, side) * ceil_div(targets.longest, side)
-        operands = self.function, self._sources, sources.struct, self._targets, targets.struct
-        output = out, np.int64(stride), np.int32(symmetric)
-        return covered.bind((name, *self.variant), tiles, TILE_THREADS, *operands, *output)
+        tiles = ceil_div(members.longest, tuning.set_tile(tuning.TILES[self.variant]).side) ** 2
+        args = *self._operands(members, members), out, np.int64(stride), np.int32(True)
+        return covered.bind(("set_gram", *self.variant), tiles, TILE_THREADS, *args)
 
     def sums(
         self,
@@ -159,6 +142,8 @@ class Product:
         sweep = sweep_struct(partial, first_source, window, wanted, self._side, weighing)
         target_tiles = ceil_div(targets.longest, self._side)
         blocks = min(target_tiles * ceil_div(window, self._side), max(target_tiles, wanted))
-        operands = self.function, self._sources, sources.struct, self._targets, targets.struct
         cells = self.cells.struct(self.precision) if self.cells else no_cells()
-        return covered.bind(self.sums_key, blocks, TILE_THREADS, *operands, sweep, cells), sweep
+        return covered.bind(self.sums_key, blocks, TILE_THREADS, *self._operands(sources, targets), sweep, cells), sweep
+
+    def _operands(self, sources: Lists, targets: Lists) -> tuple[driver.Struct, ...]:
+        return self.function, self._sources, sources.struct, self._targets, targets.struct

@@ -1,7 +1,7 @@
 """Data rows on the device: shifted, padded, in both precisions and with their norms."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
+from gpusvm.backends.cuda.device.failures import first_that_fits
 from gpusvm.backends.kernel import NEAR_PAIR, Kernel, Kind, Term
 from gpusvm.backends.protocol import Cells, Floats, Matrix, Precision
 from gpusvm.backends.rounding import ErrorBound, float32_error
@@ -38,11 +39,6 @@ def sparse_cost(mean_stored: float) -> float:
     return tuning.SPARSE_COST + tuning.NON_ZERO_COST * mean_stored
 
 
-def row_bytes(X: Matrix, layout: str) -> int:
-    """Of a prepared row's values, or 0 where that depends on the row."""
-    return int({DENSE: COPY_BYTES * padded_width(X.shape[1]), SPARSE: 0, PRECOMPUTED: 8 * X.shape[1]}[layout])
-
-
 def scratch_bytes(count: int, width: int) -> int:
     """Holds a piece of X while it is prepared, and then a wave's cells or linear weights."""
     return min(max(tuning.PIECE_BYTES, 8 * width), 8 * count * width)
@@ -52,7 +48,8 @@ def resident_bytes(X: Matrix, layout: str) -> int:
     """The most that `CudaRows` takes, with its scratch space."""
     count = X.shape[0]
     width = padded_width(X.shape[1])
-    total = count * (row_bytes(X, layout) + COPY_BYTES) + FIXED_BYTES
+    row_bytes = {DENSE: COPY_BYTES * width, SPARSE: 0, PRECOMPUTED: 8 * X.shape[1]}[layout]
+    total = count * (row_bytes + COPY_BYTES) + FIXED_BYTES
     if layout != SPARSE:
         total += scratch_bytes(count, width) + 8 * width
     if sp.issparse(X):
@@ -70,21 +67,14 @@ def layouts(X: Matrix, kernel: Kernel) -> list[str]:
     return [DENSE, SPARSE] if columns <= sparse_cost(X.nnz / max(count, 1)) else [SPARSE]
 
 
-def choose_layout(device: Device, X: Matrix, kernel: Kernel) -> str:
-    *quicker, smallest = layouts(X, kernel)
-    fits = quicker and resident_bytes(X, DENSE) <= tuning.EXPANDED_SHARE * device.free_bytes()
-    return DENSE if fits else smallest
-
-
 class RowBuffers:
-    """Room for prepared rows, and the launches that fill it from raw values on the device."""
+    """What a tile reads: prepared rows, or stored kernel values."""
 
     def __init__(self, device: Device, kernel: Kernel, layout: str, features: int, mean_stored: float) -> None:
         self.device = device
         self.kernel = kernel
         self.layout = layout
-        self._features = int(features)
-        self.width = {DENSE: padded_width(self._features), SPARSE: 0, PRECOMPUTED: self._features}[layout]
+        self.width = {DENSE: padded_width(features), SPARSE: 0, PRECOMPUTED: features}[layout]
         product = {DENSE: self.width, SPARSE: sparse_cost(mean_stored), PRECOMPUTED: 0}[layout]
         self.value_cost = tuning.FUNCTION_COST + product * kernel.description.term.cost  # in multiply-adds
         self.largest_norm = 0.0
@@ -96,35 +86,16 @@ class RowBuffers:
         self.columns: DeviceArray = None
         self.sums: DeviceArray = None  # see `Backend.share_sums`
         self.sums_share = 0.0  # of A + B, by which those may be off beyond float64's own rounding
-        self._largest = device.zeros(3, np.uint64)
 
     @property
     def norms(self) -> DeviceArray:
         return self._norms[np.float64]
-
-    def allocate(self, count: int, stored: int) -> None:
-        empty = self.device.empty
-        for precision in (np.float64,) if self.layout == PRECOMPUTED else (np.float32, np.float64):
-            self.values[precision] = empty(stored if self.layout == SPARSE else count * self.width, precision)
-            self._norms[precision] = None if self.layout == PRECOMPUTED else empty(count, precision)
-        if self.layout == SPARSE:
-            self.starts = empty(count + 1, np.int64)
-            self.columns = empty(stored, np.int32)
-
-    def close(self) -> None:
-        self.values, self._norms = dict.fromkeys(self.values), dict.fromkeys(self._norms)
-        self.starts = self.columns = self.sums = self._largest = None
 
     def struct(self, precision: Precision) -> driver.Struct:
         fields = self.values[precision], self._norms[precision], self.starts, self.columns
         return driver.struct(
             *fields, np.int64(self.width), self.sums, np.int64(0 if self.sums is None else self.sums.shape[1])
         )
-
-    def measure(self) -> None:
-        """Learn the extremes of all the rows that have been put in."""
-        largest = self.device.download(self._largest).view(np.float64)
-        self.largest_norm, self.non_zeros, self.peak_share = largest.tolist()
 
     def variant(self, precision: Precision) -> tuple[str, int]:
         """The layout and the bytes a value of the tile that serves these rows."""
@@ -149,57 +120,29 @@ class RowBuffers:
         run = (4 * tuning.TILES[variant].per_thread - 1).bit_length()  # see sums.cu
         return float32_error(self.kernel, max(self.largest_norm, other.largest_norm), depth, run, FUNCTION_ROUNDOFFS)
 
-    def put_dense(self, values: DeviceArray, shift: DeviceArray, count: int, first: int = 0) -> None:
-        sizes = map(np.int32, (count, self._features, self.width))
-        self._launch("prepare_dense", first, count, values, shift, *sizes)
-
-    def put_sparse(self, values: DeviceArray, starts: DeviceArray, columns: DeviceArray) -> None:
-        count = starts.size - 1
-        if self.layout == DENSE:
-            for array in self.values.values():
-                self.device.assign(array[: count * self.width], 0)
-        self._launch("prepare_sparse", 0, count, values, starts, columns, np.int32(count), np.int32(self.width))
-
-    def put_precomputed(self, values: DeviceArray, count: int, first: int = 0) -> None:
-        self._launch("prepare_precomputed", first, count, values, np.int32(count), np.int32(self.width))
-
-    def _launch(self, name: str, first: int, count: int, values: DeviceArray, *args: Any) -> None:
-        copies = [None if array is None else array[first * self.width :] for array in self.values.values()]
-        copies += [None if array is None else array[first:] for array in self._norms.values()]
-        modes = np.int32(self.kernel.description.term == Term.PRODUCT), np.int32(self.kernel.divides)
-        blocks = tuning.ceil_div(count, tuning.THREADS // tuning.WARP)
-        out = driver.struct(*copies, self._largest, *modes)
-        kernels.launch(self.device, (name, values.itemsize), blocks, tuning.THREADS, values, *args, out)
-
 
 class CudaRows(RowBuffers):
     """All of X, on the device."""
 
     def __init__(
-        self,
-        device: Device,
-        X: Matrix,
-        kernel: Kernel,
-        shift: Floats | None,
-        layout: str | None = None,
-        cells: Cells | None = None,
+        self, device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, layout: str, cells: Cells | None = None
     ) -> None:
         self.count, columns = map(int, X.shape)
-        layout = layout or choose_layout(device, X, kernel)
         super().__init__(device, kernel, layout, columns, X.size / max(self.count, 1))  # a sparse size counts non-zeros
         self.came_from_device = driver.is_device_array(X)
-        self.csr = X if sp.issparse(X) and layout != PRECOMPUTED else None
+        self.csr = X if sp.issparse(X) else None
         self.scratch = scratch_bytes(self.count, self.width)
         self.cells = cells
         self.cache: Any = None  # see `cache.shared_cache`
+        self._largest = device.zeros(3, np.uint64)
         if self.csr is not None:
             self._prepare_sparse(X)
         elif layout == PRECOMPUTED and self._can_serve(X):
-            self.put_precomputed(X, self.count)
+            self._prepare("prepare_precomputed", 0, self.count, X, np.int32(self.count), np.int32(columns))
             self.values[np.float64] = X
         else:
             self._prepare_in_pieces(X, shift)
-        self.measure()
+        self.largest_norm, self.non_zeros, self.peak_share = device.download(self._largest).view(np.float64).tolist()
         self.float32_error = self.error_against(self)
 
     @cached_property
@@ -207,8 +150,8 @@ class CudaRows(RowBuffers):
         return float(np.median(self.device.download(self.norms)))
 
     def close(self) -> None:
-        super().close()
-        self.cache = None
+        self.values, self._norms = dict.fromkeys(self.values), dict.fromkeys(self._norms)
+        self.starts = self.columns = self.sums = self._largest = self.cache = None
 
     def _can_serve(self, X: Matrix) -> bool:
         here = self.came_from_device and driver.device_index(X) == self.device.index
@@ -217,26 +160,57 @@ class CudaRows(RowBuffers):
     def _prepare_in_pieces(self, X: Matrix, shift: Floats | None) -> None:
         device = self.device
         step = max(tuning.PIECE_BYTES // (8 * max(self.width, 1)), 1)
-        self.allocate(self.count, 0)
+        self._allocate(self.count * self.width)
         if self.layout == DENSE:
             shift = device.upload(np.zeros(X.shape[1]) if shift is None else shift)
         for first in range(0, self.count, step):
             piece = X[first : first + step]
-            count = min(step, self.count - first)
+            count = len(piece)
+            shape = np.int32(count), np.int32(X.shape[1])
             if self.layout == DENSE:
-                self.put_dense(on_device(device, piece), shift, count, first)
+                self._prepare(
+                    "prepare_dense", first, count, on_device(device, piece), shift, *shape, np.int32(self.width)
+                )
             else:
-                self.put_precomputed(on_device(device, piece.toarray() if sp.issparse(X) else piece), count, first)
+                self._prepare("prepare_precomputed", first, count, on_device(device, piece), *shape)
 
     def _prepare_sparse(self, X: Matrix) -> None:
         device = self.device
-        self.allocate(self.count, X.data.size)
-        if self.layout == SPARSE:
-            starts = self.starts
-            columns = self.columns
-        else:
-            starts = device.empty(self.count + 1, np.int64)
-            columns = device.empty(X.indices.size, np.int32)
+        self._allocate(X.data.size if self.layout == SPARSE else self.count * self.width)
+        starts = device.empty(self.count + 1, np.int64)
+        columns = device.empty(X.indices.size, np.int32)
         device.write(starts, X.indptr)
         device.write(columns, X.indices)
-        self.put_sparse(device.upload(X.data), starts, columns)
+        if self.layout == SPARSE:
+            self.starts = starts
+            self.columns = columns
+        else:
+            for array in self.values.values():
+                device.assign(array, 0)
+        shape = np.int32(self.count), np.int32(self.width)
+        self._prepare("prepare_sparse", 0, self.count, device.upload(X.data), starts, columns, *shape)
+
+    def _allocate(self, values: int) -> None:
+        for precision in (np.float64,) if self.layout == PRECOMPUTED else (np.float32, np.float64):
+            self.values[precision] = self.device.empty(values, precision)
+            self._norms[precision] = None if self.layout == PRECOMPUTED else self.device.empty(self.count, precision)
+
+    def _prepare(self, name: str, first: int, count: int, values: DeviceArray, *args: Any) -> None:
+        copies = [None if array is None else array[first * self.width :] for array in self.values.values()]
+        copies += [None if array is None else array[first:] for array in self._norms.values()]
+        modes = np.int32(self.kernel.description.term == Term.PRODUCT), np.int32(self.kernel.divides)
+        blocks = tuning.ceil_div(count, tuning.THREADS // tuning.WARP)
+        out = driver.struct(*copies, self._largest, *modes)
+        kernels.launch(self.device, (name, values.itemsize), blocks, tuning.THREADS, values, *args, out)
+
+
+def rows_within(
+    device: Device, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None, cells: Cells | None = None
+) -> CudaRows:
+    """In the quickest layout that takes at most `room` bytes more than the smallest one."""
+    *quicker, smallest = layouts(X, kernel)
+    if quicker and room is None:
+        room = int(tuning.EXPANDED_SHARE * device.free_bytes())
+    choices = [layout for layout in quicker if resident_bytes(X, layout) - resident_bytes(X, smallest) <= (room or 0)]
+    attempts = [partial(CudaRows, device, X, kernel, shift, layout, cells) for layout in (*choices, smallest)]
+    return first_that_fits(device.release, attempts)
