@@ -4,6 +4,8 @@ The cells are the leaves of a k-d tree. The gap between two leaves' boxes bounds
 so a back end can pass over those that are below its roundoff.
 """
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
 from gpusvm.backends.kernel import Kernel, Kind
@@ -14,6 +16,9 @@ NEGLIGIBLE = {4: 17, 8: 38}
 FEWEST_ROWS = 4000  # With fewer, there is little to save.
 MOST_COLUMNS = 128  # In more, boxes say little about distances.
 CELL_ROWS = 128  # in a cell, about, unless that would make too many
+MOST_CELLS = 2048
+MOST_DEPTH = 200
+SAMPLED_ROWS = 16 * MOST_CELLS  # The tree is grown on these, with up to 64 in a leaf.
 SAMPLED_PAIRS = 512
 WORTHWHILE_SHARE = 0.4  # of all values, that must be skipped
 
@@ -32,15 +37,54 @@ def find_cells(X: Matrix, kernel: Kernel) -> tuple[Indices, Cells] | None:
     a, b = np.random.default_rng(0).integers(count, size=(2, SAMPLED_PAIRS))
     if np.mean(_exponent(kernel, np.square(X[a] - X[b], dtype=float).sum(axis=1)) >= NEGLIGIBLE[4]) < WORTHWHILE_SHARE:
         return None
-    from gpusvm.backends.cpu.cell_tree import leaves  # It needs Numba, which a GPU's fit otherwise doesn't.
-
-    cell, distances, seam = leaves(X, CELL_ROWS)
-    exponent = np.fmin(_exponent(kernel, distances), 255).astype(np.uint8)
-    sizes = np.bincount(cell)
+    leaves, seams = zip(*_leaves(X), strict=True)
+    exponent = np.fmin(_exponent(kernel, _box_distances(X, leaves)), 255).astype(np.uint8)
+    sizes = np.array([rows.size for rows in leaves])
     if np.einsum("a,ab,b", sizes, exponent >= NEGLIGIBLE[4], sizes) < WORTHWHILE_SHARE * count**2:
         return None
-    order = np.argsort(cell, kind="stable").astype(np.int32)
-    return order, Cells(np.repeat(np.arange(seam.size, dtype=np.int32), sizes), exponent, seam)
+    of_row = np.arange(sizes.size, dtype=np.int32).repeat(sizes)
+    return np.concatenate(leaves), Cells(of_row, exponent, np.array(seams, np.uint8))
+
+
+def _leaves(X: Matrix) -> Iterator[tuple[Indices, int]]:
+    """Each leaf's rows and seam, depth first, so that neighbours in number are neighbours in space.
+
+    A node is split at the middle of the longest side of the box around its sampled rows.
+    """
+    count = len(X)
+    chosen = np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLED_ROWS), replace=False))
+    leaf_rows = max(CELL_ROWS * chosen.size // count, 4 * chosen.size // MOST_CELLS)
+    pending = [(np.arange(count, dtype=np.int32), np.ascontiguousarray(X[chosen].T, np.float64), 0, 0)]
+    cells = 1
+    while pending:
+        rows, sample, depth, seam = pending.pop()
+        if sample.shape[1] > leaf_rows and depth < MOST_DEPTH and cells < MOST_CELLS:
+            low, high = sample.min(axis=1), sample.max(axis=1)
+            column = (high - low).argmax()
+            cut = low[column] / 2 + high[column] / 2
+            if low[column] < cut:
+                below = X[:, column][rows] < cut
+                sampled_below = sample[column] < cut
+                pending.append((rows.compress(~below), sample.compress(~sampled_below, axis=1), depth + 1, depth))
+                pending.append((rows.compress(below), sample.compress(sampled_below, axis=1), depth + 1, seam))
+                cells += 1
+                continue
+        yield rows, seam
+
+
+@np.errstate(over="ignore")
+def _box_distances(X: Matrix, leaves: Sequence[Indices]) -> Floats:
+    """Squared, between the boxes around all of the leaves' rows."""
+    low, high = np.empty((2, X.shape[1], len(leaves)))
+    for k, rows in enumerate(leaves):
+        columns = X.take(rows, axis=0).T.copy()
+        low[:, k] = columns.min(axis=1)
+        high[:, k] = columns.max(axis=1)
+    above = np.empty((len(leaves),) * 2)  # over the columns in which one box lies above the other
+    for k in range(len(leaves)):
+        apart = np.maximum(low[:, k, None] - high, 0)
+        np.einsum("cb,cb->b", apart, apart, out=above[k])
+    return above + above.T
 
 
 def _exponent(kernel: Kernel, squared_distance: Floats) -> Floats:

@@ -6,7 +6,6 @@ from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpusvm.backends import cells
-from gpusvm.backends.cpu import cell_tree
 from gpusvm.backends.kernel import Kernel, Kind
 
 ROWS, NARROW = 4000, Kernel(Kind.RBF, 1000.0)
@@ -31,7 +30,7 @@ def repeated_rows(rng):
 
 @pytest.fixture
 def sampled(monkeypatch):
-    monkeypatch.setattr(cell_tree, "SAMPLED_ROWS", ROWS // 4)
+    monkeypatch.setattr(cells, "SAMPLED_ROWS", ROWS // 4)
 
 
 def near_share(found):
@@ -62,23 +61,11 @@ def test_a_sample_skips_about_as_much_as_all_rows_would(request, data):
     assert near_share(cells.find_cells(X, NARROW)[1]) < 1.15 * whole
 
 
-@pytest.mark.usefixtures("sampled")
-def test_short_calls_let_ctrl_c_through_and_give_the_same_cells(monkeypatch):
-    X, route, lengths = uniform(np.random.default_rng(0)), cell_tree._route, []
-    order, found = cells.find_cells(X, NARROW)
-    monkeypatch.setattr(cell_tree, "PASS_VALUES", 1500 * X.shape[1])
-    monkeypatch.setattr(cell_tree, "_route", lambda X, *rest: (lengths.append(len(X)), route(X, *rest)))
-    again, found_again = cells.find_cells(X, NARROW)
-    assert lengths == [1500, 1500, 1000]
-    for ours, theirs in zip((order, *found), (again, *found_again), strict=True):
-        assert_array_equal(ours, theirs)
-
-
 def test_the_tree_stops_at_its_greatest_depth():
     X = 3.0 ** np.arange(500)[:, None]  # Each split peels off one row.
-    assert cell_tree._sampled_tree(X, cells.CELL_ROWS)[1].size == cell_tree.MOST_DEPTH + 1
+    assert len(list(cells._leaves(X))) == cells.MOST_DEPTH + 1
 
 
 def test_the_tree_stops_at_its_most_cells(monkeypatch):
-    monkeypatch.setattr(cell_tree, "MOST_CELLS", 64)
-    assert cell_tree._sampled_tree(3.0 ** np.arange(500)[:, None], cells.CELL_ROWS)[1].size == 64
+    monkeypatch.setattr(cells, "MOST_CELLS", 64)
+    assert len(list(cells._leaves(3.0 ** np.arange(500)[:, None]))) == 64

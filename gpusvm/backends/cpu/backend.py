@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.algebra import CpuAlgebra
-from gpusvm.backends.cpu.copies import first_copies
 from gpusvm.backends.cpu.expansion import CpuExpansion
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.cpu.runtime.threads import Pool
@@ -46,7 +45,7 @@ class CpuBackend(Backend):
         return KernelValues(CpuRows(X, kernel, shift, room=room, threads=self.threads, cells=cells), self.threads)
 
     def first_copies(self, rows: Any, segment: Indices) -> Indices | None:
-        return first_copies(rows.rows, segment)
+        return rows.rows.first_copies(segment)
 
     def gram(self, a: Any, b: Any, precision: Precision) -> NDArray[Any]:
         down, across = a.rows, b.rows

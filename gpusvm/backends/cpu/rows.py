@@ -199,6 +199,25 @@ class CpuRows:
             self.longest_row = width
         self.value_cost = terms * term.cost + tuning.KERNEL_FUNCTION_COST  # in multiply-adds
 
+    def first_copies(self, segment: Indices) -> Indices | None:
+        """Rows repeat in categorical data; see `Backend.first_copies`. Equal ones have equal projections."""
+        most = (1 - tuning.COPIES_SHARE) * self.count
+        computed = self.kernel.kind not in (Kind.PRECOMPUTED, Kind.LINEAR)
+        if not computed or self.count < tuning.COPIES_ROWS or np.unique(self.data.norms).size > most:
+            return None
+        X = self.source
+        if sp.issparse(X):  # without a table of the columns, of which there may be millions
+            projection = sp.csr_array((X.data * np.sin(1.0 + X.indices), X.indices, X.indptr), X.shape).sum(axis=1)
+        else:
+            projection = np.einsum("ij,j->i", X, np.sin(1.0 + np.arange(X.shape[1])))
+        _, firsts, place = np.unique(projection + 1j * segment, return_index=True, return_inverse=True)
+        first = firsts[place].astype(np.int32)
+        later = np.flatnonzero(first != np.arange(self.count))
+        for rows in np.array_split(later, 1 + X.size // tuning.PASS_VALUES):
+            unequal = rows[(X[rows] != X[first[rows]]).nonzero()[0]]
+            first[unequal] = unequal
+        return first if np.count_nonzero(first == np.arange(self.count)) <= most else None
+
     def paired_with(self, other: "CpuRows") -> tuple[Data, Data]:
         """Both sets of rows, with so few columns that a table of them is no larger than the data."""
         a, b = self.data, other.data

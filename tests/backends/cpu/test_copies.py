@@ -8,7 +8,6 @@ from sklearn.base import clone
 from bench.phases import profiled
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.copies import first_copies
 from gpusvm.backends.cpu.rows import CpuRows
 from gpusvm.backends.kernel import Kernel, Kind
 from tests.optimality import assert_optimal
@@ -23,7 +22,7 @@ def repeating(rows=2400, columns=6, classes=2):
 
 
 def copies_of(X, segment):
-    return first_copies(CpuRows(X, Kernel(Kind.RBF), None if sp.issparse(X) else np.zeros(X.shape[1])), segment)
+    return CpuRows(X, Kernel(Kind.RBF), None if sp.issparse(X) else np.zeros(X.shape[1])).first_copies(segment)
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.float32, sp.csr_array])

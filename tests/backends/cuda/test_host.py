@@ -25,7 +25,7 @@ def test_float32_vectors_are_widened_only_for_whoever_asks(device):
 
 
 @pytest.mark.usefixtures("emulated")
-def test_a_fit_without_cells_imports_no_numba():
+def test_a_fit_on_a_gpu_imports_no_numba():
     code = """
 import sys
 import numpy as np
@@ -34,7 +34,7 @@ from tests.emulator import emulate
 
 X = np.random.default_rng(0).normal(size=(4000, 3))
 with emulate():
-    SVC(device="cuda", max_iter=1).fit(X, X[:, 0] > 0).predict(X[:5])
+    SVC(device="cuda", gamma=100, max_iter=1).fit(X, X[:, 0] > 0).predict(X[:5])
 assert "numba" not in sys.modules
 """
     subprocess.run([sys.executable, "-W", "ignore", "-c", code], cwd=ROOT, check=True)
