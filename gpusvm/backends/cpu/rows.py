@@ -57,45 +57,25 @@ def _values(data: Data, index: int, count: int) -> Any:
 
 
 @inlined
-def _add_squares(a: Data, i: int, b: Data, j: int, count: int, squares: Any) -> Any:
-    differences = _values(a, i, count) - _values(b, j, count)
-    return fma(differences, differences, squares)
-
-
-@inlined
 def direct_distance(a: Data, row_a: int, b: Data, row_b: int) -> float:
-    """‖a − b‖² in float64, from differences, which don't cancel. Near rows share long runs of columns."""
+    """‖a − b‖² in float64, from differences, which don't cancel."""
     i, end_a = extent(a, row_a)
     j, end_b = extent(b, row_b)
-    squares = filled(_values(a, i, 0), 0)
-    unshared = 0.0
     if not a.sparse:
+        squares = filled(_values(a, i, 0), 0)
         for k in range(0, a.width, lanes(squares)):
-            squares = _add_squares(a, i + k, b, j + k, a.width - k, squares)
+            differences = _values(a, i + k, a.width - k) - _values(b, j + k, a.width - k)
+            squares = fma(differences, differences, squares)
         return simd.total(squares)
-    while i < end_a and j < end_b:
-        count = min(end_a - i, end_b - j, lanes(squares))
-        parted = simd.unequal(simd.load_as_doubles(a.columns, i, count), simd.load_as_doubles(b.columns, j, count))
-        if not parted:
-            squares = _add_squares(a, i, b, j, count, squares)
-            i = i + count
-            j = j + count
-            continue
-        count = simd.lowest_bit(parted)
-        squares = _add_squares(a, i, b, j, count, squares)
-        i = i + count
-        j = j + count
-        if at(a.columns, i) < at(b.columns, j):
-            unshared = unshared + value(a, i) ** 2
-            i = i + 1
-        else:
-            unshared = unshared + value(b, j) ** 2
-            j = j + 1
-    for k in range(i, end_a):
-        unshared += value(a, k) ** 2
-    for k in range(j, end_b):
-        unshared += value(b, k) ** 2
-    return simd.total(squares) + unshared
+    total = 0.0
+    while i < end_a or j < end_b:
+        column_a = at(a.columns, i) if i < end_a else a.width
+        column_b = at(b.columns, j) if j < end_b else a.width
+        in_a, in_b = column_a <= column_b, column_b <= column_a
+        total += ((value(a, i) if in_a else 0.0) - (value(b, j) if in_b else 0.0)) ** 2
+        i += in_a
+        j += in_b
+    return total
 
 
 @compiled

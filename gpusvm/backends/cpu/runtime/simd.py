@@ -86,7 +86,7 @@ load_dense_strip, load_sparse_strip = _loader(DENSE_STRIP_BYTES), _loader(SPARSE
 def _widening_loader(lanes: int) -> Any:
     @intrinsic
     def load(_: Any, array: Any, index: Any, count: Any) -> Any:
-        """A float64 vector from floats or 32-bit integers. Lanes from `count` on are 0, and their memory isn't read."""
+        """A float64 vector from floats. Lanes from `count` on are 0, and their memory isn't read."""
         vector = Vector(types.float64, lanes)
 
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -97,8 +97,7 @@ def _widening_loader(lanes: int) -> Any:
             function_type = ir.FunctionType(kind, [operand.type for operand in operands])
             name = f"llvm.masked.load.v{lanes}{kind.element.intrinsic_name}.p0"
             loaded = builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
-            widen = builder.sitofp if array.dtype == types.int32 else builder.fpext  # which leaves float64 as it is
-            return widen(loaded, context.get_value_type(vector))
+            return builder.fpext(loaded, context.get_value_type(vector))  # which leaves float64 as it is
 
         return vector(array, index, count), generate
 
@@ -263,19 +262,15 @@ def add_term(_: Any, term: Any, a: Any, b: Any, total: Any) -> Any:
     return total(term, a, b, total), lambda context, builder, _, args: generate(context, builder, inner, args[1:])
 
 
-def _comparison(symbol: str) -> Any:
-    @intrinsic
-    def compare(_: Any, a: Any, b: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            bits = builder.bitcast(builder.fcmp_unordered(symbol, *args), ir.IntType(a.lanes))
-            return builder.zext(bits, ir.IntType(64))
+@intrinsic
+def at_most(_: Any, a: Any, b: Any) -> Any:
+    """An integer with a bit for each lane where a ≤ b. NaN sets it."""
 
-        return types.int64(a, b), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_unordered("<=", *args), ir.IntType(a.lanes))
+        return builder.zext(bits, ir.IntType(64))
 
-    return compare
-
-
-at_most, unequal = _comparison("<="), _comparison("!=")  # an integer with a bit for each lane; NaN sets it
+    return types.int64(a, b), generate
 
 
 @intrinsic
