@@ -18,12 +18,12 @@ import numpy as np
 
 from bench.stand_ins import FUNCTION_COST, LaunchValues, list_of, table_in, write_errors, write_gram, write_sums
 from gpusvm.backends import devices
-from gpusvm.backends.background import THREAD_NAME
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.loader import Loader
 from gpusvm.backends.cuda.steps.state import SET_BYTES, State
 from gpusvm.backends.cuda.values import squares
+from gpusvm.backends.threads import THREAD_NAME
 
 SMALL_TILE_COST = 1.5  # A dense float32 tile of half the side has twice the shared loads for each multiply-add.
 WEIGHING_COST = 6  # multiply-adds for a value's part of the bound in sums.cu

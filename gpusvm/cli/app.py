@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from gpusvm import __version__
-from gpusvm.cli.commands import compile, compress, evaluate, export, info, predict, train, tune
+from gpusvm.cli.commands import compile, export, info, predict, train
 
 
 def _with_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -37,9 +37,9 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, context_settings=
 for command in (
     train.train,
     predict.predict,
-    evaluate.evaluate,
-    tune.tune,
-    compress.compress,
+    predict.evaluate,
+    train.tune,
+    export.compress,
     export.export,
     info.info,
     compile.compile,

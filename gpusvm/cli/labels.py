@@ -44,7 +44,7 @@ def as_anomalies(y: Any, positive: str | None, is_libsvm: bool, stored: str | No
 
     The label that is `stored` with the model counts unless y is plainly coded in another way.
     """
-    from gpusvm.estimators.anomalies import as_signs
+    from gpusvm.estimators.novelty import as_signs
 
     distinct, inverse = np.unique(y, return_inverse=True)
     labels = distinct.tolist()

@@ -28,8 +28,7 @@ from gpusvm.estimators.base import BaseSVM
 from gpusvm.estimators.gram import kernel_matrix
 from gpusvm.estimators.threshold import split_threshold
 from gpusvm.fitting.functions import Record
-from gpusvm.fitting.model import KernelModel, fitted_of, install
-from gpusvm.fitting.packing import packed
+from gpusvm.fitting.model import KernelModel, fitted_of, install, packed
 from gpusvm.messages import argument
 from gpusvm.sklearn_private import Interval, _num_samples, _safe_indexing, validate_params
 

@@ -10,8 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.fitting import inputs, labels
 from gpusvm.fitting.functions import Record
-from gpusvm.fitting.model import KernelModel, fitted_of, install
-from gpusvm.fitting.packing import packed
+from gpusvm.fitting.model import KernelModel, fitted_of, install, packed
 from gpusvm.fitting.schemes import scheme_for
 
 SHARED_ATTRIBUTES = "classes_", "class_weight_", "n_features_in_", "feature_names_in_"

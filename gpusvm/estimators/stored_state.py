@@ -8,8 +8,7 @@ import scipy.sparse as sp
 
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.fitting.functions import Record
-from gpusvm.fitting.model import KernelModel, fitted_of, install
-from gpusvm.fitting.packing import Packed, packed
+from gpusvm.fitting.model import KernelModel, Packed, fitted_of, install, packed
 from gpusvm.fitting.schemes import scheme_for
 
 VERSION = 3

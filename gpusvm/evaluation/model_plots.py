@@ -12,9 +12,8 @@ from sklearn.utils import check_array, gen_batches, get_tags
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, legend, literal, matplotlib_module
-from gpusvm.evaluation.findings import Findings
 from gpusvm.evaluation.models import Parts, parts_of, place_of
-from gpusvm.evaluation.outcomes import encode, observe
+from gpusvm.evaluation.outcomes import Findings, encode, observe
 from gpusvm.evaluation.report_plots import draw_calibration
 from gpusvm.fitting.inputs import dense
 from gpusvm.fitting.model import fitted_of

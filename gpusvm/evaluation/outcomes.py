@@ -1,15 +1,16 @@
-"""What a model said about each row, beside the truth."""
+"""What a model said about each row, beside the truth, and the figures that a report draws from that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from sklearn import metrics
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from gpusvm.backends.arrays import to_host
 from gpusvm.backends.protocol import Floats
-from gpusvm.estimators.anomalies import as_signs
+from gpusvm.estimators.novelty import as_signs
 from gpusvm.estimators.threshold import LEVEL, Threshold
 from gpusvm.evaluation.models import Parts, place_of
 from gpusvm.fitting.inputs import checked_weights
@@ -184,3 +185,34 @@ def encode(parts: Parts, y: Any, used: Any, anomaly: Any = None, classes: Any = 
         raise ValueError(f"y has none of the model's classes: it has {unknown[:3]}, and the model {classes[:3]}.")
     places = {label: place for place, label in enumerate(classes + unknown)}
     return np.array([places[value] for value in values]), list(places)
+
+
+class Findings:
+    """A report's figures and curves, which its tables, plots and page read."""
+
+    per_target: Sequence[dict[str, float]] = ()
+    pos_label: Any = None
+    importance: Sequence[dict[str, Any]] = ()
+    importance_metric: str | None = None
+
+    def __init__(self, task: str, estimator: str, outcomes: Outcomes) -> None:
+        self.task = task
+        self.estimator = estimator
+        self.n_samples = outcomes.weight.size
+        self.metrics: dict[str, float] = {}
+        self.intervals: dict[str, tuple[float, float]] = {}
+        self.guessing: dict[str, float] = {}
+        self.labels: list[Any] = []
+        self.per_class: dict[Any, dict[str, float]] = {}
+        self.averages: dict[str, dict[str, float]] = {}
+        self.confusion_matrix: Any = None
+        self.notes: list[str] = []
+        self._outcomes = outcomes
+
+    def roc_curve(self, pos_label: Any = None) -> tuple[Any, Any, Any]:
+        """False positive rates, true positive rates and thresholds, for one class against the rest."""
+        return self._outcomes.ranked(roc_curve, self._outcomes.place(pos_label))
+
+    def precision_recall_curve(self, pos_label: Any = None) -> tuple[Any, Any, Any]:
+        """Precisions, recalls and thresholds, for one class against the rest."""
+        return self._outcomes.ranked(precision_recall_curve, self._outcomes.place(pos_label))

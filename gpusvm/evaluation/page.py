@@ -10,7 +10,7 @@ from typing import Any
 
 from gpusvm.evaluation import report_plots as plots
 from gpusvm.evaluation.drawing import matplotlib_module
-from gpusvm.evaluation.findings import Findings
+from gpusvm.evaluation.outcomes import Findings
 from gpusvm.evaluation.tables import Table, heading, tables_of
 
 STYLE = """

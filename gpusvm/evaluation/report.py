@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.evaluation import page, tables
-from gpusvm.evaluation.findings import Findings
+from gpusvm.evaluation.outcomes import Findings
 
 FIELDS = "task", "estimator", "n_samples", "metrics", "intervals", "labels", "per_class", "averages", "confusion_matrix"
 OPTIONAL_FIELDS = "pos_label", "guessing", "per_target", "importance", "importance_metric"

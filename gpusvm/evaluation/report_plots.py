@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpusvm.evaluation.drawing import MOST_COLOURS, axes, grid, legend, literal
-from gpusvm.evaluation.findings import Findings
 from gpusvm.evaluation.intervals import of_share
-from gpusvm.evaluation.outcomes import Outcomes
+from gpusvm.evaluation.outcomes import Findings, Outcomes
 from gpusvm.evaluation.tables import MOST_COLUMNS, class_names, count, name_of
 
 LIMITS = -0.02, 1.02

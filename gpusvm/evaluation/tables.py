@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpusvm.evaluation.findings import Findings
+from gpusvm.evaluation.outcomes import Findings
 
 WIDTH = 120
 MOST_CLASSES = 30  # beyond this, only the worst are shown

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_curve
 from sklearn.model_selection import FixedThresholdClassifier
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.estimators.anomalies import as_signs
+from gpusvm.estimators.novelty import as_signs
 from gpusvm.estimators.threshold import Threshold, split_threshold
 from gpusvm.evaluation.models import Parts, parts_of
 from gpusvm.evaluation.outcomes import Outcomes, observe

@@ -10,11 +10,11 @@ from typing import NoReturn
 import numpy as np
 
 from gpusvm.backends.arrays import rows_on_host
-from gpusvm.backends.background import Call, Workers
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import NEAR_PAIR, Kind
 from gpusvm.backends.numpy_values import kernel_values
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Rows
+from gpusvm.backends.threads import Call, Workers
 from gpusvm.solver.blocks import FarRows
 from gpusvm.solver.finish.single_problem import SingleProblem
 from gpusvm.solver.problem import Solution, pack

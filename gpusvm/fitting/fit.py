@@ -13,8 +13,7 @@ from typing import Any
 from gpusvm.backends.devices import repeated
 from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.limits.long_fit import job_digest, solved_within_limits, watched
-from gpusvm.fitting.model import KernelModel, install
-from gpusvm.fitting.packing import packed
+from gpusvm.fitting.model import KernelModel, install, packed
 from gpusvm.fitting.planning import planned
 from gpusvm.fitting.request import Estimator, Training, checked
 from gpusvm.solver.control import Control

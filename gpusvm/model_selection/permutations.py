@@ -20,10 +20,10 @@ from tqdm.auto import tqdm
 
 from gpusvm.backends import moments
 from gpusvm.backends.arrays import to_host
-from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.devices import repeated
 from gpusvm.backends.kernel import BY_NAME, Term
 from gpusvm.backends.protocol import Algebra, Counts, Floats, Indices, Matrix
+from gpusvm.backends.threads import one_blas_thread
 from gpusvm.fitting import inputs, labels
 from gpusvm.fitting.assembly import assembled
 from gpusvm.fitting.convexity import has_one_result

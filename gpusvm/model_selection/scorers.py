@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier, is_outli
 from sklearn.utils.metaestimators import available_if
 
 from gpusvm.backends.arrays import to_host
-from gpusvm.estimators.anomalies import anomaly_label
+from gpusvm.estimators.novelty import anomaly_label
 from gpusvm.fitting.labels import as_array
 from gpusvm.sklearn_private import _MultimetricScorer
 

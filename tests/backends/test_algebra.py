@@ -9,11 +9,11 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
-from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.cpu import algebra as cpu_algebra
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.solver.finish.face import Face
+from gpusvm.backends.threads import one_blas_thread
+from gpusvm.solver.finish.active_set import Face
 from gpusvm.solver.finish.interior import low_rank_factor
 from gpusvm.solver.finish.single_problem import SingleProblem
 from tests.reference import gram

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.cpu import algebra
 from gpusvm.backends.cpu.runtime.threads import Pool
+from gpusvm.backends.threads import one_blas_thread
 from gpusvm.fitting.limits.progress import progress_bar
 from gpusvm.solver.control import Control
 from tests.threads import blas_thread_counts, own_threads

@@ -22,7 +22,7 @@ import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM, compress
 from gpusvm.compression.least_squares import best_first, solve
 from gpusvm.evaluation import choose_threshold
-from gpusvm.fitting import packing
+from gpusvm.fitting import model as kernel_model
 from gpusvm.io import Preparation, read_libsvm_model, write_libsvm_model, write_onnx_model
 from gpusvm.storage.archive import read_archive, write_archive
 from tests.commands import files, run  # noqa: F401
@@ -54,7 +54,7 @@ def test_vectors_are_kept_compactly_and_exactly(kind, monkeypatch):
     model = SVC(device="cpu").fit(rows, np.arange(300) % 2)
     gpusvm.save(model, "model")
     assert max(Path("model").stat().st_size, len(pickle.dumps(model))) < most_bytes * np.prod(rows.shape)
-    monkeypatch.setattr(packing, "FEWEST_VALUES", np.inf)
+    monkeypatch.setattr(kernel_model, "FEWEST_VALUES", np.inf)
     expected = clone(model).fit(rows, np.arange(300) % 2).decision_function(rows)
     for copy in model, gpusvm.load("model", device="cpu"), pickle.loads(pickle.dumps(model)):
         assert type(copy.support_vectors_) is type(rows) and copy.support_vectors_.dtype == np.float64

@@ -32,11 +32,11 @@ def output_of(code):
 def test_a_child_doesnt_wait_for_a_lock_that_was_held_at_the_fork():
     code = """
 import os, signal
-from gpusvm.backends import blas_threads
-blas_threads._process_limit._lock.acquire()
+from gpusvm.backends import threads
+threads._process_limit._lock.acquire()
 if not os.fork():
     signal.alarm(60)
-    with blas_threads.one_blas_thread():
+    with threads.one_blas_thread():
         os._exit(0)
 print(os.wait()[1])
 """
@@ -47,7 +47,7 @@ def test_a_thread_can_fit_after_the_main_script_has_ended():
     code = """
 import threading, numpy as np, gpusvm, gpusvm.backends.cpu.backend, gpusvm.backends.devices
 gpusvm.backends.devices.use_compiled_code()
-from gpusvm.backends.blas_threads import one_blas_thread
+from gpusvm.backends.threads import one_blas_thread
 X = np.random.default_rng(0).normal(size=(5000, 21))
 def work():
     threading.main_thread().join()

@@ -20,9 +20,9 @@ from sklearn.model_selection import KFold
 
 import gpusvm
 from gpusvm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from gpusvm.backends.background import Call
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cuda import tuning as cuda_tuning
+from gpusvm.backends.threads import Call
 from gpusvm.model_selection import GridSearchCV
 from gpusvm.model_selection.study import Study
 from gpusvm.solver.control import Control

@@ -16,9 +16,8 @@ from gpusvm.backends.cpu.algebra import CpuAlgebra
 from gpusvm.backends.cpu.backend import CpuBackend
 from gpusvm.backends.cuda import tuning as cuda_tuning
 from gpusvm.solver.control import Control
-from gpusvm.solver.finish.active_set import ActiveSet
+from gpusvm.solver.finish.active_set import ActiveSet, Face
 from gpusvm.solver.finish.attempts import CertifiedPoint, Finish
-from gpusvm.solver.finish.face import Face
 from gpusvm.solver.finish.forecast import Allowance, Forecast
 from tests.allocation import MB, allocating_under
 from tests.optimality import assert_optimal

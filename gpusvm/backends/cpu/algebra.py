@@ -13,12 +13,12 @@ import numpy as np
 from numba.extending import get_cython_function_address
 from numpy.typing import NDArray
 
-from gpusvm.backends.blas_threads import limit_this_thread
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.values.submatrices import submatrix
 from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
+from gpusvm.backends.threads import limit_this_thread
 
 STRIP = 320  # columns of a factor that are kept together. A call of BLAS takes one strip, so none is long.
 SOLVED_TOGETHER = 64  # right-hand sides in one thread's share

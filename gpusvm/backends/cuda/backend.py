@@ -12,13 +12,11 @@ from gpusvm.backends.cuda.algebra import CudaAlgebra
 from gpusvm.backends.cuda.device.driver import Device
 from gpusvm.backends.cuda.device.failures import clear_failed_frames, first_that_fits
 from gpusvm.backends.cuda.device.kernels import Pacer
-from gpusvm.backends.cuda.expansion import HostModel
-from gpusvm.backends.cuda.parts import new_expansion
+from gpusvm.backends.cuda.expansion import HostModel, new_expansion
 from gpusvm.backends.cuda.steps import state
-from gpusvm.backends.cuda.values.bounded_sums import bounded_sums
 from gpusvm.backends.cuda.values.cache import matrix_bytes
 from gpusvm.backends.cuda.values.lists import Lists
-from gpusvm.backends.cuda.values.matrices import SharedSums, fill_matrix, share_sums
+from gpusvm.backends.cuda.values.matrices import SharedSums, bounded_sums, fill_matrix, share_sums
 from gpusvm.backends.cuda.values.product import Product, spare_sums
 from gpusvm.backends.cuda.values.rows import DENSE, SPARSE, CudaRows, resident_bytes, rows_within
 from gpusvm.backends.cuda.wave import CudaWave

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
+from gpusvm.backends.columns import weighted_sums
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.device import driver, kernels
 from gpusvm.backends.cuda.device.driver import Device, DeviceArray
@@ -17,10 +18,11 @@ from gpusvm.backends.cuda.tuning import THREADS, WARP, ceil_div
 from gpusvm.backends.cuda.values.library_product import LibraryProduct
 from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import Product, bound_struct, new_partial_sums
-from gpusvm.backends.cuda.values.rows import COPY_BYTES, PRECOMPUTED, CudaRows, rows_within
+from gpusvm.backends.cuda.values.rows import COPY_BYTES, PRECOMPUTED, CudaRows, layouts, resident_bytes, rows_within
 from gpusvm.backends.cuda.values.screening import Demand, prediction_method
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.protocol import Array, Floats, Matrix, Precision
+from gpusvm.backends.numpy_votes import VotesOnHost
+from gpusvm.backends.protocol import Array, Expansion, Floats, Matrix, Precision
 from gpusvm.backends.rounding import NO_ERROR, ErrorBound, suit_float32
 
 
@@ -220,3 +222,50 @@ class CudaExpansion:
         fill(CudaRows(device, X, self._kernel, self._shift, layout), out)
         if out is not result:
             result[...] = device.download(out)
+
+
+def new_expansion(device: Device, model: HostModel) -> Expansion:
+    vectors = model.vectors
+    kernel = model.kernel
+    coef = model.coef
+    functions = model.coef.shape[1]
+    if kernel.kind == Kind.LINEAR and functions < coef.shape[0]:
+        # Each function is one dot product with w = Σⱼ coefⱼ·vectorⱼ.
+        vectors = weighted_sums(coef, vectors)
+        coef = sp.csr_array(sp.identity(functions))
+        model = model._replace(vectors=vectors, coef=coef)
+    if coef.shape[0] < 2:
+        return first_that_fits(device.release, [partial(CudaExpansion, device, model)])
+    needed = 12 * coef.nnz + 8 * coef.shape[0]
+    if kernel.kind != Kind.PRECOMPUTED:
+        needed += resident_bytes(vectors, layouts(vectors, kernel)[-1])
+    parts = tuning.ceil_div(needed, max(int(tuning.MODEL_SHARE * device.free_bytes()), 1))
+    if parts > 1:
+        return PartedExpansion(device, model, parts)
+    try:
+        return CudaExpansion(device, model)
+    except MemoryError:
+        return PartedExpansion(device, model, 2)
+
+
+class PartedExpansion(VotesOnHost):
+    """For more vectors than the device has room for, which visit it a part at a time. All values are float64."""
+
+    def __init__(self, device: Device, model: HostModel, parts: int) -> None:
+        self._device = device
+        self._model = model
+        self._step = tuning.ceil_div(model.coef.shape[0], parts)
+
+    def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Array:
+        total = self._part(X, 0)
+        for first in range(self._step, self._model.coef.shape[0], self._step):
+            with self._device.selected():
+                total += self._part(X, first)
+        return total
+
+    def _part(self, X: Matrix, first: int) -> Array:
+        model = self._model
+        own = slice(first, first + self._step)
+        intercept = model.intercept * (first == 0)
+        part = model._replace(vectors=model.vectors[own], coef=model.coef[own], intercept=intercept)
+        return new_expansion(self._device, part).evaluate(X)

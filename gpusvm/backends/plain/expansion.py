@@ -3,13 +3,13 @@
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.numpy_votes import HELD_VALUES, VotesOnHost
 from gpusvm.backends.plain.costs import Meter
 from gpusvm.backends.plain.values import PlainRows
 from gpusvm.backends.protocol import Floats, Matrix, Precision
+from gpusvm.backends.threads import one_blas_thread
 
 
 class PlainExpansion(VotesOnHost):

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.columns import dot_products, weighted_sums
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.numpy_values import kernel_values, largest_size, norms
 from gpusvm.backends.plain.costs import MATRIX_ROWS, Meter, values_seconds
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
+from gpusvm.backends.threads import one_blas_thread
 
 BLOCK_VALUES = 1 << 15  # computed at a time, so that they stay in the processor's cache
 FEWEST_TARGETS = 32  # in a block, or BLAS would be slow

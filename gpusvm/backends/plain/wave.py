@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends import rules
-from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.plain.costs import Meter
 from gpusvm.backends.plain.subsolve import Table, iterate
 from gpusvm.backends.plain.values import PlainValues
 from gpusvm.backends.protocol import Batch, Certificate, Counts, Floats, Mask, Precision, Progress
+from gpusvm.backends.threads import one_blas_thread
 
 HELD_VALUES = 1 << 23  # of the blocks of the sets that step together
 

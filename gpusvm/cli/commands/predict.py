@@ -1,4 +1,4 @@
-"""`gpusvm predict`."""
+"""`gpusvm predict` and `gpusvm evaluate`, which apply a model to data."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from gpusvm.cli import console
-from gpusvm.cli.options import STREAM, Data, Model, Reading, Running, flag, switch
+from gpusvm.cli.options import STREAM, Data, Html, Model, Positive, Reading, Running, SampleWeight, flag, switch
 from gpusvm.cli.outputs import check_output, format_suffix, write_text
 
 DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -109,3 +109,35 @@ def _layout(found: Any, job: Any, delimiter: str | None) -> str:
             "cells. To keep the text as it is, give an OUT that ends in .parquet.",
         )
     return text
+
+
+def evaluate(
+    data: Data,
+    model: Model,
+    *,
+    html: Html = None,
+    importance: Annotated[
+        bool, flag("--importance", None, "Measure how much the model depends on each column.")
+    ] = False,
+    positive: Positive = None,
+    sample_weight: SampleWeight = None,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Measure a model on labelled rows that it wasn't trained on.
+
+    \b
+    Examples:
+      gpusvm evaluate test.csv penguins.model --html report.html
+      gpusvm evaluate --positive fraud --importance test.csv fraud.model
+      gpusvm evaluate --json test.txt train.txt.model
+    """
+    from gpusvm.cli.models import ready_to_predict
+    from gpusvm.cli.predicting.report import report_on, write_page
+
+    check_output(html, data, model)
+    job = ready_to_predict(data, model, reading, running, needs_labels=True, sample_weight=sample_weight)
+    report = report_on(job, positive, importance, running)
+    if html:
+        write_page(html, report, f"{model.name} on {Path(data).name}")
+    console.result(str(report), report.to_dict(), running.as_json)

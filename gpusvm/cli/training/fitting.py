@@ -16,9 +16,8 @@ from gpusvm.cli.data import PREFIX
 from gpusvm.cli.options import STREAM, Fitting, Running
 from gpusvm.cli.outputs import LIBSVM_MODEL, MODEL, check_output
 from gpusvm.cli.predicting import estimates
-from gpusvm.cli.training import advice
 from gpusvm.cli.training.input import TrainingInput
-from gpusvm.cli.training.summary import described
+from gpusvm.cli.training.summary import ADVICE_ROWS, check_cost, described
 from gpusvm.fitting.labels import column_count
 from gpusvm.fitting.model import fitted_of, install
 from gpusvm.fitting.schemes import scheme_for
@@ -80,8 +79,8 @@ def fit_and_save(
         (seen,) = held_out.outcomes(job.with_preparation(svm) if held_out.parts.steps else svm)
         threshold = scoring.threshold_for(job, seen, fitting, replace(running, quiet=True))
     if is_regressor(svm) and not svm.fit_status_:
-        some = np.random.default_rng(0).permutation(len(job.y))[: advice.ROWS]
-        advice.check_cost(svm, [(job.y[some], svm.predict((job.rows if job.ids is None else job.X)[some]))])
+        some = np.random.default_rng(0).permutation(len(job.y))[:ADVICE_ROWS]
+        check_cost(svm, [(job.y[some], svm.predict((job.rows if job.ids is None else job.X)[some]))])
     _remember_the_file(job, threshold.pos_label if threshold else job.positive)
     svm.set_params(verbose=False)
     if fitting.probability and is_regressor(svm):

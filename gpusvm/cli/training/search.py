@@ -11,9 +11,8 @@ from sklearn.utils.sparsefuncs import mean_variance_axis
 from gpusvm.backends.kernel import BY_NAME, Form
 from gpusvm.cli import console
 from gpusvm.cli.options import Fitting, Running
-from gpusvm.cli.training.input import TrainingInput
+from gpusvm.cli.training.input import TrainingInput, check_parameters
 from gpusvm.cli.training.scoring import NEED_PROBABILITIES, guessing_score, scorer_for, warn_unless_better
-from gpusvm.cli.training.settings import check_parameters
 from gpusvm.evaluation.held_out import fit_params
 from gpusvm.model_selection import GridSearchCV, RandomizedSearchCV
 

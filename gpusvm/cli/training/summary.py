@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_outlier_detector
 
+from gpusvm.cli import console
 from gpusvm.cli.options import ESTIMATORS
 from gpusvm.cli.predicting.predictions import score_sign
 from gpusvm.estimators.threshold import Threshold
@@ -13,6 +14,7 @@ from gpusvm.fitting.model import fitted_of
 from gpusvm.fitting.schemes import ExclusiveClasses
 
 MOST_WEIGHTS = 10
+ADVICE_ROWS = 2000  # enough to tell, and cheap to predict
 
 
 def described(svm: Any, threshold: Threshold | None = None) -> dict[str, Any]:
@@ -77,3 +79,27 @@ def _meaning_of(svm: Any, function: int) -> str | None:
     if scheme.sign * score_sign(svm) < 0:
         first, second = second, first
     return f"{svm.classes_[first]} against {svm.classes_[second] if second >= 0 else 'the rest'}"
+
+
+def check_cost(svm: Any, parts: list[tuple[Any, Any]]) -> None:
+    """Warn if C is what keeps a regression almost constant. `parts` are labels and predictions, one pair a model.
+
+    No coefficient exceeds C. Under a small C the predictions still follow the labels, but at a fraction of their size.
+    Predictions that are flat for another reason, such as labels that are noise, don't follow them.
+    """
+    y = np.concatenate([labels for labels, _ in parts]).astype(float)
+    if y.ndim > 1:  # Several targets share one C, so no one value can be advised.
+        return
+    y = np.clip(y, *np.quantile(y, [0.05, 0.95]))  # so that a few outliers don't set the spread
+    moved = np.concatenate([predicted - predicted.mean() for _, predicted in parts])
+    spread = y.std()
+    if spread < max(10 * svm.C, 2 * getattr(svm, "epsilon", 0)) or not moved.std():
+        return
+    correlation = np.corrcoef(y, moved)[0, 1]
+    share = moved.std() / spread
+    if correlation > max(0.4, 3 * share):
+        console.tell(
+            "warning",
+            f"C = {svm.C:g} is far too small for labels whose spread is {spread:.3g}: the predictions vary only "
+            f"{100 * share:.2g}% as much. Try -c {float(f'{spread:.1g}'):g}, or let `gpusvm tune` choose.",
+        )

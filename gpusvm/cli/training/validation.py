@@ -11,9 +11,9 @@ from gpusvm.cli import console
 from gpusvm.cli.options import Fitting, Running
 from gpusvm.cli.predicting import agreement
 from gpusvm.cli.predicting.report import write_page
-from gpusvm.cli.training import advice, scoring
+from gpusvm.cli.training import scoring
 from gpusvm.cli.training.input import TrainingInput
-from gpusvm.cli.training.summary import threshold_fields
+from gpusvm.cli.training.summary import check_cost, threshold_fields
 from gpusvm.estimators.threshold import Threshold
 from gpusvm.evaluation import Report
 from gpusvm.evaluation.held_out import HeldOut, fit_params
@@ -85,7 +85,7 @@ def _pooled(
     """svm-train's summary, whose figures are added to the `fields`. `tests` has each fold's places in y."""
     fields |= agreement.figures(job.svm, y, predicted, weight)
     if is_regressor(job.svm):
-        advice.check_cost(job.svm, [(y[test], predicted[test]) for test in tests])
+        check_cost(job.svm, [(y[test], predicted[test]) for test in tests])
     elif y.ndim == 1 and (shares := np.bincount(np.unique(y, return_inverse=True)[1], weight)).size > 1:
         guessing = float(shares.max() / shares.sum())
         _compare("accuracy", fields["accuracy"], guessing, fields, running)

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gpusvm.backends.background import Workers
 from gpusvm.backends.protocol import Batch, Floats, Mask
+from gpusvm.backends.threads import Workers
 from gpusvm.solver.control import Control, Point
 
 REDRAW_SECONDS = 0.25

@@ -16,8 +16,7 @@ from gpusvm.estimators.regressors import SVR, NuSVR
 from gpusvm.fitting import labels
 from gpusvm.fitting.functions import Record
 from gpusvm.fitting.inputs import MOST_INDICES
-from gpusvm.fitting.model import KernelModel, fitted_of, install
-from gpusvm.fitting.packing import packed
+from gpusvm.fitting.model import KernelModel, fitted_of, install, packed
 from gpusvm.fitting.schemes import Scheme, scheme_for
 from gpusvm.storage.archive import reporting_damage
 from gpusvm.storage.atomic import atomic_write

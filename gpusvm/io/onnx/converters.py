@@ -15,7 +15,7 @@ from gpusvm.compression.compress import compressed_class
 from gpusvm.estimators.threshold import Threshold
 from gpusvm.fitting.model import fitted_of
 from gpusvm.io.models.model_file import SVMS
-from gpusvm.io.onnx import classes, functions
+from gpusvm.io.onnx import functions
 from gpusvm.io.onnx.graph import INT64, Graph
 from gpusvm.io.preparation import Preparation
 
@@ -59,7 +59,7 @@ def _parse_svm(scope: Any, svm: Any, inputs: list[Any], custom_parsers: Any = No
     """The outputs are those of scikit-learn's class of the same name."""
     functions.check_convertible(svm)
     if is_calibrated(svm) and fitted_of(svm).scheme.targets == 1:
-        classes.labels_of(svm)
+        functions.labels_of(svm)
         return list(_parse_sklearn_classifier(scope, svm, inputs, custom_parsers))
     operator = scope.declare_local_operator(SVM, svm)
     operator.inputs = inputs
@@ -76,7 +76,7 @@ def _shape_svm(operator: Any) -> None:
     columns = svm.classes_.size if is_classifier(svm) and targets == 1 else targets
     operator.outputs[-1].type = real_type(operator)([rows, columns])
     if not is_regressor(svm):
-        label_type = StringTensorType if classes.labels_of(svm).dtype == object else Int64TensorType
+        label_type = StringTensorType if functions.labels_of(svm).dtype == object else Int64TensorType
         operator.outputs[0].type = label_type([rows] if is_classifier(svm) and targets == 1 else [rows, targets])
 
 
@@ -88,7 +88,7 @@ def _convert_svm(scope: Any, operator: Any, container: Any) -> None:
     result = values = functions.values(graph, svm, X)
     if is_classifier(svm):
         calibrated = is_calibrated(svm) and not options["raw_scores"]
-        result = (classes.probabilities if calibrated else classes.scores)(graph, svm, values)
+        result = (functions.probabilities if calibrated else functions.scores)(graph, svm, values)
     finish(graph, result, operator.outputs[-1])
     if not is_regressor(svm):
         finish(graph, _labels(graph, svm, values, options["threshold"]), operator.outputs[0])
@@ -97,11 +97,11 @@ def _convert_svm(scope: Any, operator: Any, container: Any) -> None:
 def _labels(graph: Graph, svm: Any, values: str, threshold: Threshold | None) -> str:
     if threshold is None:
         inside = None if is_classifier(svm) else graph.Cast(graph.Greater(values, 0.0), to=INT64)
-        return graph.Gather(classes.labels_of(svm), inside) if inside else classes.predictions(graph, svm, values)
-    labels = classes.labels_of(svm)
+        return graph.Gather(functions.labels_of(svm), inside) if inside else functions.predictions(graph, svm, values)
+    labels = functions.labels_of(svm)
     place = getattr(svm, "classes_", labels).tolist().index(threshold.pos_label)
     if is_classifier(svm):
-        method = classes.probabilities if threshold.response_method == "predict_proba" else classes.scores
+        method = functions.probabilities if threshold.response_method == "predict_proba" else functions.scores
         score = graph.take(method(graph, svm, values), place)
     else:
         score = values if place else graph.Neg(values)

@@ -16,7 +16,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 
 from gpusvm.estimators.classifiers import BaseSVC
-from gpusvm.io.onnx import classes
+from gpusvm.io.onnx import functions
 from gpusvm.io.onnx.converters import finish, is_calibrated, real_type
 from gpusvm.io.onnx.graph import INT64, Graph
 
@@ -70,7 +70,7 @@ def parse(scope: Any, wrapper: Any, inputs: list[Any], custom_parsers: Any = Non
 def shape(operator: Any) -> None:
     wrapper = operator.raw_operator
     rows = operator.inputs[0].get_first_dimension()
-    label_type = StringTensorType if classes.labels_of(wrapper).dtype == object else Int64TensorType
+    label_type = StringTensorType if functions.labels_of(wrapper).dtype == object else Int64TensorType
     several = getattr(wrapper, "multilabel_", False)
     operator.outputs[0].type = label_type([rows, wrapper.classes_.size] if several else [rows])
     operator.outputs[1].type = real_type(operator)([rows, wrapper.classes_.size])
@@ -88,7 +88,7 @@ def convert(scope: Any, operator: Any, container: Any) -> None:
     if getattr(wrapper, "multilabel_", False):
         labels = graph.Cast(graph.Greater(merit, 0.0), to=INT64)
     else:
-        labels = graph.Gather(classes.labels_of(wrapper), graph.ArgMax(merit, axis=1, keepdims=0))
+        labels = graph.Gather(functions.labels_of(wrapper), graph.ArgMax(merit, axis=1, keepdims=0))
     finish(graph, labels, operator.outputs[0])
     finish(graph, result, operator.outputs[1])
 
@@ -104,7 +104,7 @@ def _against_rest(graph: Graph, wrapper: Any, scores: list[str]) -> tuple[str, s
     if not is_calibrated(svms[0]):
         return merit, merit
     p = by_class(
-        [classes.probabilities(graph, svm, graph.take(own, [0])) for svm, own in zip(svms, scores, strict=True)]
+        [functions.probabilities(graph, svm, graph.take(own, [0])) for svm, own in zip(svms, scores, strict=True)]
     )
     return merit, p if wrapper.multilabel_ else graph.Div(p, graph.total(p))
 

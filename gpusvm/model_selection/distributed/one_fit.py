@@ -21,8 +21,14 @@ from gpusvm.fitting.planning import Basis, basis_of, limits_of, set_up, with_ker
 from gpusvm.fitting.probability import FOLDS
 from gpusvm.fitting.request import Estimator, Request, Training
 from gpusvm.fitting.schemes import Targets
-from gpusvm.model_selection.distributed.chunks import Chunks, is_dask
-from gpusvm.model_selection.distributed.cluster_rows import ClusterRows, StopIfCancelled, is_small, on_worker
+from gpusvm.model_selection.distributed.cluster_rows import (
+    Chunks,
+    ClusterRows,
+    StopIfCancelled,
+    is_dask,
+    is_small,
+    on_worker,
+)
 from gpusvm.model_selection.distributed.remote import Calls, Opaque, result_of
 from gpusvm.model_selection.study import final_step, fits_as_ours, takes_all, unprefixed
 from gpusvm.solver.blocks import BlockSolver

@@ -8,8 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from gpusvm.backends.blas_threads import one_blas_thread
 from gpusvm.backends.protocol import Algebra, Backend, Batch, Floats, Progress, Rows, Wave
+from gpusvm.backends.threads import one_blas_thread
 from gpusvm.solver.control import Control
 from gpusvm.solver.finish.active_set import ActiveSet
 from gpusvm.solver.finish.forecast import Allowance, Forecast

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpusvm.backends.protocol import Algebra, Costs, Progress
-from gpusvm.solver.finish.active_set import REFRESH_INTERVAL
-from gpusvm.solver.finish.face import face_bytes
+from gpusvm.solver.finish.active_set import REFRESH_INTERVAL, face_bytes
 from gpusvm.solver.finish.interior import DIAGONAL_BLOCK
 from gpusvm.solver.finish.single_problem import Census, SingleProblem
 

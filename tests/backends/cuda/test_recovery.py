@@ -15,7 +15,7 @@ from gpusvm.backends import arrays, devices
 from gpusvm.backends.cuda import tuning
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.device import kernels
-from gpusvm.backends.cuda.parts import PartedExpansion
+from gpusvm.backends.cuda.expansion import PartedExpansion
 from tests.emulator import emulate
 from tests.emulator.errors import CUDADriverError, CUDARuntimeError, OutOfMemoryError
 from tests.grams import points

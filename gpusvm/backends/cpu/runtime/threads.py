@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.backends.background import Call, Workers
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.compiling import inlined
 from gpusvm.backends.cpu.runtime.simd import fetch_add
 from gpusvm.backends.protocol import Counts
+from gpusvm.backends.threads import Call, Workers
 
 NO_TICKETS_LEFT = 1 << 62
 WATCH_SECONDS = 0.05

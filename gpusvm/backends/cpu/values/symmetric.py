@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.blas_threads import limit_this_thread, one_blas_thread
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.tuning import ITEM_WORK, LINE, PANEL, SQUARE_SIDE
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.protocol import Floats, Indices
 from gpusvm.backends.sharing import Prices, Square, Union
+from gpusvm.backends.threads import limit_this_thread, one_blas_thread
 
 HELD_SUMS = 1 << 20  # of the squares that threads have finished, before they are added in order
 COEFFICIENTS_PER_VARIABLE = 4  # the most in a union's table, so that it takes less memory than the wave's state

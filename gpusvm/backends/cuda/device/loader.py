@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 import joblib
 
 from gpusvm.backends import code_cache
-from gpusvm.backends.background import Workers
 from gpusvm.backends.cuda.device import ahead, failures
 from gpusvm.backends.errors import DeviceError
+from gpusvm.backends.threads import Workers
 
 RawKernel: TypeAlias = Any  # cupy.RawKernel
 Entry: TypeAlias = tuple[str, str]  # a kernel's file, and its name with any template arguments

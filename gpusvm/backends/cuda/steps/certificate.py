@@ -13,8 +13,8 @@ from gpusvm.backends.cuda.device.kernels import Pacer
 from gpusvm.backends.cuda.steps.gradient import GradientPass, SubWave
 from gpusvm.backends.cuda.steps.state import State
 from gpusvm.backends.cuda.values import screening, squares
-from gpusvm.backends.cuda.values.bounded_sums import float32_bound
 from gpusvm.backends.cuda.values.library_product import LibraryProduct
+from gpusvm.backends.cuda.values.matrices import float32_bound
 from gpusvm.backends.cuda.values.product import bound_struct, float64_cost
 from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.cuda.values.screening import Method
