@@ -2,7 +2,7 @@
 
 # scikit-learn needs these, and they can't be imported by a thread that outlives the main script.
 import concurrent.futures.process
-import concurrent.futures.thread  # noqa: F401
+import concurrent.futures.thread
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -17,21 +17,6 @@ if TYPE_CHECKING:
     from gpusvm.io.models.model_file import load, save
 
 __version__ = "0.4.0"
-__all__ = [
-    "SVC",
-    "SVR",
-    "DeviceError",
-    "DeviceWarning",
-    "NuSVC",
-    "NuSVR",
-    "OneClassSVM",
-    "compress",
-    "kernel_matrix",
-    "load",
-    "patch_sklearn",
-    "save",
-    "unpatch_sklearn",
-]
 
 # Loaded on first use: scikit-learn and Numba take about a second to import.
 _HOMES = {
@@ -49,6 +34,7 @@ _HOMES = {
     "save": "io.models.model_file",
     "unpatch_sklearn": "accel",
 }
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -188,24 +188,31 @@ def default_threads() -> int:
     return min(int(share) or _cores, _cores) if share.isdecimal() else _cores
 
 
-def gpu_present() -> bool:
-    return driver.gpu_present()
+def survey_gpus() -> dict[str, Any]:
+    """For `gpusvm info`: those that work, and why there are none or what is wrong with their compiler."""
+    gpus: list[Any] = []
+    try:
+        while True:  # until there is no such GPU
+            gpus.append(_gpu(len(gpus)))
+    except DeviceError as error:
+        problem = next(filter(None, (gpu.device.compiler_fault() for gpu in gpus)), None) if gpus else str(error)
+    return {
+        "gpu_present": bool(gpus) or driver.gpu_present(),
+        "gpus": [gpu.name for gpu in gpus],
+        "gpu_problem": problem,
+    }
 
 
 def gpu_capabilities() -> list[int]:
     """Of each GPU, as 90 for 9.0. Raises DeviceError if not even the first can be used."""
     capabilities: list[int] = []
     try:
-        while gpu_present():  # until there is no such GPU
+        while driver.gpu_present():  # until there is no such GPU
             capabilities.append(driver.Device(len(capabilities)).capability)
     except DeviceError:
         if not capabilities:
             raise
     return capabilities
-
-
-def compiler_fault(index: int) -> str | None:
-    return driver.Device(index).compiler_fault()
 
 
 def compile_for_gpu(capability: int) -> None:

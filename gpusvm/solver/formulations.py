@@ -237,7 +237,8 @@ class OneClass(Formulation):
         """
         level = solution.level()
         size = solution.beta.sum() * solver.rows.kernel.largest_value(solver.rows.largest_norm)
-        clear = solution.top() + max(min(ROUNDING * size, solver.tol / 4), 1e-300)
+        top = solution.gradient.max(where=solution.beta < solution.problem.upper, initial=-np.inf)
+        clear = top + max(min(ROUNDING * size, solver.tol / 4), 1e-300)
         return Fit(task, solution, np.clip(clear, level, level + solver.tol), solution.objective)
 
 

@@ -101,10 +101,6 @@ class Solution(NamedTuple):
         bound[np.isinf(bound)] = 0
         return spans.sum(slope * (bound - self.beta))
 
-    def top(self) -> Floats:
-        """The largest g among the variables that can rise."""
-        return self.problem.spans.max(self.gradient, self.beta < self.problem.upper)
-
     def running_gap(self) -> Floats:
         """The gap that g shows, where no certificate has measured it."""
         problem = self.problem

@@ -50,7 +50,9 @@ class CpuAlgebra:
         return block
 
     def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        return self._values.product(targets, sources, coef, precision)
+        sums = np.zeros(targets.size)
+        self._values.sums(submatrix(sources, targets), coef, sums, precision)
+        return sums
 
     def factor(self, rows: Indices, diagonal: Floats, precision: Precision) -> "CpuFactor":
         # A narrow kernel's tiny values would breed denormal numbers, which are slow. One rounding error prevents that.

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gpusvm.backends.cpu.values.owner import KernelValues
 from gpusvm.backends.cpu.wave import CpuWave
 from gpusvm.backends.kernel import Kernel
 from gpusvm.backends.protocol import Backend, Batch, Cells, Floats, Indices, Matrix, Precision
+from gpusvm.backends.rounding import NO_ERROR
 
 ROW_BYTES = 80  # norms, labels, weights and orders
 VARIABLE_BYTES = 240  # the task, the problem, the batch, its copy and the state
@@ -56,7 +58,17 @@ class CpuBackend(Backend):
             return ComputedValues(down, across, precision, pool).matrix(*every_row)
 
     def sums(self, rows: Any, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
-        return rows.bounded_sums(coef, precision)
+        sources, targets = np.split(np.arange(rows.count, dtype=np.int32), [coef.size])
+        product = partial(rows.computed(precision).product, targets, sources)
+        if precision == np.float64:
+            return product(coef), np.zeros(targets.size)
+        bound, norms = rows.pass_bound, rows.rows.data.norms
+        error = bound.fixed.in_sums(coef, norms)
+        if bound.weighted == NO_ERROR:
+            return product(coef), error
+        weighted = bound.weighted.of(norms)
+        sums = product(np.stack([coef, np.abs(coef), np.abs(coef) * weighted[sources]]))
+        return sums[0], error + sums[1] * weighted[targets] + sums[2]
 
     def share_sums(self, rows: Any, sums: Any, room: int) -> Floats | None:
         return rows.share_sums(sums, room)

@@ -55,22 +55,11 @@ def _model(path: Path) -> dict[str, Any]:
 
 
 def _machine() -> dict[str, Any]:
-    from gpusvm.backends.devices import choose_backend, compiler_fault, default_threads, gpu_present
-    from gpusvm.backends.errors import DeviceError
+    from gpusvm.backends.devices import default_threads, survey_gpus
     from gpusvm.backends.host_memory import free_bytes
 
-    gpus: list[str] = []
-    try:
-        while True:  # until there is no such GPU
-            choose_backend(name := f"cuda:{len(gpus)}")
-            gpus.append(name)
-    except DeviceError as error:
-        problem = str(error)
     return {
         "version": __version__,
         "cpu_threads": default_threads(),
         "free_memory_mb": free_bytes() >> 20,
-        "gpu_present": bool(gpus) or gpu_present(),
-        "gpus": gpus,
-        "gpu_problem": next(filter(None, map(compiler_fault, range(len(gpus)))), None) if gpus else problem,
-    }
+    } | survey_gpus()

@@ -16,6 +16,7 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 
 from gpusvm.estimators.classifiers import BaseSVC
+from gpusvm.estimators.threshold import steps_of
 from gpusvm.io.onnx import functions
 from gpusvm.io.onnx.converters import finish, is_calibrated, real_type
 from gpusvm.io.onnx.graph import INT64, Graph
@@ -23,7 +24,7 @@ from gpusvm.io.onnx.graph import INT64, Graph
 
 def svms_in(wrapper: Any) -> list[Any]:
     """Empty unless it is one of these wrappers, with our classifiers inside."""
-    svms = list(map(_final_of, inner_models(wrapper)))
+    svms = [steps_of(model)[-1][1] for model in inner_models(wrapper)]
     if not any(isinstance(svm, BaseSVC) for svm in svms):
         return []
     if isinstance(wrapper, OneVsRestClassifier):
@@ -34,10 +35,6 @@ def svms_in(wrapper: Any) -> list[Any]:
     elif any(svm.classes_.size != wrapper.classes_.size for svm in svms):
         raise ValueError("A fold of the calibration lacks a class, so it can't be exported. Use ensemble=False.")
     return svms
-
-
-def _final_of(model: Any) -> Any:
-    return model.steps[-1][1] if hasattr(model, "steps") else model
 
 
 def inner_models(wrapper: Any) -> list[Any]:

@@ -198,7 +198,7 @@ def test_the_finish_reads_stored_values(monkeypatch, plan):
     random, X, every = np.random.default_rng(0), points(600, 150) / 3, np.arange(600, dtype=np.int32)
     values = owner.KernelValues(CpuRows(X, RBF, no_shift(X)), threads=2)
     values.prepare(every % 2, fits=1, budget=10**8)
-    values.product(every, every, np.ones(600), np.float32)  # as a round would, which fills a cache
+    CpuAlgebra(values, 10**8).product(every, every, np.ones(600), np.float32)  # as a round would, which fills a cache
     computed, algebra = values.computed_count, CpuAlgebra(values, 10**8)
     down, across = random.integers(600, size=(2, 200), dtype=np.int32)
     exact, coef = exact_gram(RBF, X[down], X[across]), random.normal(size=200)

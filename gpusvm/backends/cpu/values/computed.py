@@ -207,8 +207,8 @@ class ComputedValues:
         self.pool.run(linear.multiply, workers, *args, scratch=self._weights_of)
 
     def product(self, targets: Indices, sources: Indices, coef: Floats) -> Floats:
-        """K[targets, sources]·coef."""
-        sums = np.zeros(targets.size)
+        """K[targets, sources]·coef, for each line of that."""
+        sums = np.zeros((*coef.shape[:-1], targets.size))
         self.sum(submatrix(sources, targets), coef, sums)
         return sums
 

@@ -15,11 +15,11 @@ from gpusvm.backends.cpu.values.cache import KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.cpu.values.plan import Plan, Route, Workload, plan_values, shares_sums
 from gpusvm.backends.cpu.values.stored import StoredValues, square_store
-from gpusvm.backends.cpu.values.submatrices import Submatrices, submatrix
+from gpusvm.backends.cpu.values.submatrices import Submatrices
 from gpusvm.backends.cpu.values.symmetric import prices_of, union_sums, whole_matrix
 from gpusvm.backends.kernel import Form, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Precision
-from gpusvm.backends.rounding import FLOAT32_RANGE, NO_ERROR, UNIT_ROUNDOFF, ErrorBound, PassBound, float32_error
+from gpusvm.backends.rounding import FLOAT32_RANGE, UNIT_ROUNDOFF, ErrorBound, PassBound, float32_error
 from gpusvm.backends.sharing import SumLists, unions_of
 
 
@@ -135,27 +135,6 @@ class KernelValues:
                 union.deliver(union_sums(computed, union), out)
                 counts[union.problems] = 0
         self.sums(parts._replace(source_count=counts), coef, out, np.float64)
-
-    def product(self, targets: Indices, sources: Indices, coef: Floats, precision: Precision) -> Floats:
-        """K[targets, sources]·coef."""
-        sums = np.zeros(targets.size)
-        self.sums(submatrix(sources, targets), coef, sums, precision)
-        return sums
-
-    def bounded_sums(self, coef: Floats, precision: Precision) -> tuple[Floats, Floats]:
-        """See `Backend.sums`."""
-        sources, targets = np.split(np.arange(self.count, dtype=np.int32), [coef.size])
-        if precision == np.float64:
-            return self.product(targets, sources, coef, precision), np.zeros(targets.size)
-        bound, norms = self.pass_bound, self.rows.data.norms
-        error = bound.fixed.in_sums(coef, norms)
-        if bound.weighted == NO_ERROR:
-            return self.product(targets, sources, coef, precision), error
-        weighted = bound.weighted.of(norms)
-        lines = np.stack([coef, np.abs(coef), np.abs(coef) * weighted[sources]])
-        sums = np.zeros((3, targets.size))
-        self.sums(submatrix(sources, targets), lines, sums, precision)
-        return sums[0], error + sums[1] * weighted[targets] + sums[2]
 
     def close(self) -> None:
         self.pool.close()
