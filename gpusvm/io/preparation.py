@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from gpusvm.estimators.stored_state import VERSION, require_known
+from gpusvm.fitting.parameters import with_constructor
 from gpusvm.io.data.dataset import MAX_COLUMNS, MAX_INDEX, MAX_LEVELS, FromIndexOne, FromIndexZero, listing
 from gpusvm.io.data.fields import lookalikes
 from gpusvm.messages import argument
@@ -41,6 +42,7 @@ FITTED: dict[str, Any] = {
 }
 
 
+@with_constructor
 class Preparation(TransformerMixin, BaseEstimator):
     """Imputation, scaling and one-hot encoding, as the first step of a pipeline that a model file can hold.
 
@@ -71,24 +73,14 @@ class Preparation(TransformerMixin, BaseEstimator):
         Whether the training columns reach the SVM unchanged.
     """
 
-    _learnt_base: int | None = None  # of the training rows, if `read_data` had to guess it
+    _learnt_base = None  # of the training rows, if `read_data` had to guess it
 
-    def __init__(
-        self,
-        *,
-        scale: bool = True,
-        impute: bool = True,
-        one_hot: bool = True,
-        drop: Collection[str] = (),
-        target: str | list[str] | None = None,
-        zero_based: bool | None = None,
-    ) -> None:
-        self.scale = scale
-        self.impute = impute
-        self.one_hot = one_hot
-        self.drop = drop
-        self.target = target
-        self.zero_based = zero_based
+    scale: bool = True
+    impute: bool = True
+    one_hot: bool = True
+    drop: Collection[str] = ()
+    target: str | list[str] | None = None
+    zero_based: bool | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

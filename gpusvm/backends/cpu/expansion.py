@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from gpusvm.backends.cpu.values.single_rows import SingleRows
 from gpusvm.backends.cpu.values.sinks import Terms, terms_of
 from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.protocol import Counts, Floats, Indices, Matrix, Precision
-from gpusvm.backends.rounding import NO_ERROR, ErrorBound, float32_error, suit_float32
+from gpusvm.backends.rounding import ErrorBound, float32_error, suit_float32
 
 
 class CpuExpansion:
@@ -31,7 +31,6 @@ class CpuExpansion:
         self._intercept = intercept
         self._threads = threads
         self._functions = coef.shape[1]
-        self._last_errors = NO_ERROR, np.zeros(self._functions)
         self._weights: tuple[Counts, Indices, Floats] | None = None
         weight_cost = vectors.nnz / max(coef.shape[0], 1) / tuning.WEIGHT_COST if sp.issparse(vectors) else 1
         if kernel.kind == Kind.LINEAR and self._functions * weight_cost < coef.shape[0]:
@@ -49,6 +48,9 @@ class CpuExpansion:
         self._vectors = CpuRows(vectors, kernel, shift)
         del self._vectors.source  # If they are held as sparse rows, the dense ones needn't stay in memory.
         self._source_rows = np.arange(coef.shape[0], dtype=np.int32)
+        norms = self._vectors.data.norms
+        # Each function's Σ|coef|·bound.of(norm). Most calls have the bound of the one before.
+        self._vector_errors = lru_cache(1)(lambda bound: bound.of(norms) @ abs(coef))
 
     @cached_property
     def _sizes(self) -> Floats:
@@ -62,10 +64,6 @@ class CpuExpansion:
     @cached_property
     def _terms(self) -> Terms:
         return terms_of(self._coef)
-
-    @cached_property
-    def _only_function(self) -> Floats:
-        return self._coef.toarray().reshape(-1)
 
     def evaluate(self, X: Matrix, precision: Precision = np.float64) -> Floats:
         def values(rows: CpuRows, pool: Pool) -> Floats:
@@ -109,14 +107,6 @@ class CpuExpansion:
             winner[doubtful] = self._vote(self._prepare(rows.source[doubtful]), n_classes, pool, may_screen=False)
         return winner
 
-    def _vector_errors(self, bound: ErrorBound) -> Floats:
-        """Each function's Σ|coef|·bound.of(norm). Most calls have the bound of the one before."""
-        last, errors = self._last_errors
-        if last != bound:
-            errors = bound.of(self._vectors.data.norms) @ abs(self._coef)
-            self._last_errors = bound, errors
-        return errors
-
     def _prepare(self, X: Matrix) -> CpuRows:
         return CpuRows(X, self._kernel, self._shift, compress=self._vectors.data.sparse)
 
@@ -133,14 +123,12 @@ class CpuExpansion:
         if self._weights:
             values = np.zeros((rows.count, self._functions))
             data = renumbered(rows.data, self._numbering) if self._numbering else rows.data
-            workers = pool.workers_for(data.columns.size * self._functions * linear.TERM_COST, rows.count)
-            pool.run(linear.apply_weights, workers, data, *self._weights, values)
+            work = data.columns.size * self._functions * linear.TERM_COST
+            pool.for_each(linear.apply_weights, rows.count, work, data, *self._weights, values)
             return np.ascontiguousarray(values.T)
         if rows.count <= tuning.FEW_ROWS:
             return self._single_rows.sums(rows, pool)
         if precision == np.float32 and not self._float32_error(rows):
             precision = np.float64
-        multiplier = ComputedValues(self._vectors, rows, precision, pool)
-        if self._functions > 1:
-            return multiplier.sum_many(self._source_rows, self._terms, self._functions)
-        return multiplier.product(np.arange(rows.count, dtype=np.int32), self._source_rows, self._only_function)[None]
+        computed = ComputedValues(self._vectors, rows, precision, pool)
+        return computed.sum_many(self._source_rows, self._terms, self._functions)

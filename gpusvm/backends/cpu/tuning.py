@@ -57,7 +57,6 @@ PACK_COST = 12  # of putting a target row in a panel, in that row's kernel value
 
 # THREADS
 THREAD_WORK = 4e6  # multiply-adds that repay waking a thread
-START_WAKES = 16  # Starting a thread and joining it cost as much as waking it so many times.
 ITEM_WORK = 5e9  # the most multiply-adds between two looks for Ctrl-C: about 0.2 s
 PASS_VALUES = 1 << 20  # of X in a thread's item, for a pass over the data
 LONG_ITEM = 1024  # targets in a thread's item, where each item must gather its many sources anew: enough to repay that

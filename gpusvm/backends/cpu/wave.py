@@ -124,24 +124,23 @@ class CpuWave:
         expected = values.pass_bound.expected.of(values.rows.data.norms) if screens else np.empty(0)
         in_float32 = np.zeros(self._problems, np.int64)
         workers = self._pool.workers_for(self._batch.row.size * tuning.VARIABLE_COST, int(np.count_nonzero(which)))
-        run = self._pool.run
-        args = (self._batch, state, which)
+        args = workers, self._problems, self._batch, state, which
         operands = (state.source_coef, state.sums)
 
         plan = values.plan
         may_share = screens and plan.shares_certificates
         users = users_of_a_row(np.diff(self._batch.offsets)[which], values.count) if may_share else 1
-        run(certify.plan_move, workers, *args, expected, plan.float64_cost, users, in_float32)
+        self._pool.run(certify.plan_move, *args, expected, plan.float64_cost, users, in_float32)
         if in_float32.any():
             self._move_in_float32(in_float32)
         values.certified_sums(self._updates, *operands)
         summed = in_float32 + state.source_count
         for flags in (FREE, 0):
-            run(certify.list_doubtful, workers, *args, summed, flags, float(far))
+            self._pool.run(certify.list_doubtful, *args, summed, flags, float(far))
             if np.count_nonzero(state.source_count):
                 values.certified_sums(self._updates, *operands)
             summed = state.source_count.copy()
-        run(certify.measure, workers, *args)
+        self._pool.run(certify.measure, *args)
         return Certificate(state.gap.copy(), state.objective.copy())
 
     def solution(self) -> tuple[Floats, Floats, Floats]:
@@ -175,9 +174,9 @@ class CpuWave:
     def _solve(self, turn: Turn, blocks: NDArray[Any]) -> None:
         count = int(np.count_nonzero(self._state.chosen_count[turn.first : turn.end]))
         workers = self._pool.workers_for(count * 10.0 * max(turn.height, tuning.PANEL) * turn.height, count)
-        args = self._batch, self._state, turn, blocks
+        args = turn.end - turn.first, self._batch, self._state, turn, blocks
         self._pool.run(subsolve.subsolve, workers, *args, scratch=self._locals)
 
     def _for_running(self, step: Callable[..., None], *args: Any, scratch: Any = None) -> None:
         workers = self._pool.workers_for(self._active_variables * tuning.VARIABLE_COST, self._running)
-        self._pool.run(step, workers, self._batch, self._state, *args, scratch=scratch)
+        self._pool.run(step, workers, self._problems, self._batch, self._state, *args, scratch=scratch)

@@ -207,8 +207,7 @@ def test_the_finish_reads_stored_values(monkeypatch, plan):
     assert values.computed_count == computed > 0
 
 
-def test_threads_start_only_once_enough_work_could_have_been_shared():
-    pool, work = Pool(4), 3 * tuning.THREAD_WORK
-    offered = [pool.workers_for(work, 100) for _ in range(tuning.START_WAKES)]
-    assert offered[0] == 1 and offered[-1] == 3 and offered == sorted(offered)
-    assert Pool(4).workers_for(100 * work, 100) == 4
+def test_no_more_threads_take_part_than_the_work_and_the_items_can_keep_busy():
+    pool = Pool(4)
+    assert [pool.workers_for(share * tuning.THREAD_WORK, 100) for share in (0.5, 3, 100)] == [1, 3, 4]
+    assert pool.workers_for(100 * tuning.THREAD_WORK, 2) == 2

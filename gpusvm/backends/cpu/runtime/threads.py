@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.runtime.compiling import inlined
+from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
 from gpusvm.backends.cpu.runtime.simd import fetch_add
 from gpusvm.backends.protocol import Counts
 from gpusvm.backends.threads import Call, Workers
@@ -24,6 +24,21 @@ def take_ticket(tickets: Counts) -> int:
     return fetch_add(tickets, 1)
 
 
+def for_each(step: Callable[..., None], name: str | None = None) -> Any:
+    """For `Pool.for_each`: step(item, *args), compiled into a loop that draws the items' numbers."""
+    one = inlined(step)
+
+    def loop(tickets: Counts, items: int, *args: Any) -> None:
+        while True:
+            item = take_ticket(tickets)
+            if item >= items:
+                break
+            one(item, *args)
+
+    loop.__module__, loop.__name__, loop.__qualname__ = step.__module__, step.__name__, f"each_{step.__name__}"
+    return compiled(loop, name)
+
+
 class Pool:
     """Workers draw tickets for independent items, so results don't depend on how many take part."""
 
@@ -31,16 +46,14 @@ class Pool:
         self.threads = threads
         self.deadline = math.inf
         self._executor: Workers | None = None
-        self._unshared = 0.0  # multiply-adds
         self._in_task = threading.local()
 
     def workers_for(self, work: float, items: int) -> int:
-        """Starting threads costs far more than waking them, so it waits until enough work could have been shared."""
-        workers = max(1, min(self.threads, items, int(work / tuning.THREAD_WORK)))
-        if workers > 1 and self._executor is None:
-            self._unshared += work
-            return workers if self._unshared > tuning.START_WAKES * tuning.THREAD_WORK else 1
-        return workers
+        return max(1, min(self.threads, items, int(work / tuning.THREAD_WORK)))
+
+    def for_each(self, step: Any, items: int, work: float, *args: Any, scratch: Any = None) -> None:
+        """`run`, for a step of so many multiply-adds in all."""
+        self.run(step, self.workers_for(work, items), items, *args, scratch=scratch, long=work > tuning.ITEM_WORK)
 
     def run(
         self, function: Callable[..., Any], workers: int, *args: Any, scratch: Any = None, long: bool = False

@@ -2,9 +2,9 @@
 
 from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
 from gpusvm.backends.cpu.runtime.simd import at
-from gpusvm.backends.cpu.runtime.threads import take_ticket
+from gpusvm.backends.cpu.runtime.threads import for_each
 from gpusvm.backends.cpu.steps.state import FALLS, RISES, State, active_of, group_of
-from gpusvm.backends.protocol import Batch, Counts, Floats, Indices
+from gpusvm.backends.protocol import Batch, Floats, Indices
 
 
 @inlined
@@ -44,36 +44,28 @@ def activate(batch: Batch, state: State) -> None:
         activate_all(batch, state, problem)
 
 
-@compiled
-def apply_update(tickets: Counts, batch: Batch, state: State) -> None:
-    while True:
-        problem = take_ticket(tickets)
-        if problem >= state.running.size:
-            break
-        if state.source_count[problem]:
-            sums = state.sums[batch.offsets[problem] :]
-            subtract_sums(active_of(batch, state, problem), batch.row, sums, state.gradient)
+@for_each
+def apply_update(problem: int, batch: Batch, state: State) -> None:
+    if state.source_count[problem]:
+        sums = state.sums[batch.offsets[problem] :]
+        subtract_sums(active_of(batch, state, problem), batch.row, sums, state.gradient)
 
 
-@compiled
-def shrink(tickets: Counts, batch: Batch, state: State, goals: float) -> None:
+@for_each
+def shrink(problem: int, batch: Batch, state: State, goals: float) -> None:
     """A variable that can only rise matters while its g is near the bottom or above; one that can only fall, alike."""
-    while True:
-        problem = take_ticket(tickets)
-        if problem >= state.running.size:
-            break
-        if not state.running[problem]:
-            continue
-        margin = goals * state.goal[problem]
-        top, bottom = state.top[problem], state.bottom[problem]
-        active = active_of(batch, state, problem)
-        count = 0
-        for variable in active:
-            flags, gradient = at(state.flags, variable), at(state.gradient, variable)
-            rises, falls = flags & RISES != 0, flags & FALLS != 0
-            high, low = gradient >= at(bottom, group_of(flags)) - margin, gradient <= at(top, group_of(flags)) + margin
-            active[count] = variable
-            count += (rises & falls) | (rises & high) | (falls & low)
-        if count < active.size:
-            state.active_count[problem] = count
-            list_targets(batch, state, problem)
+    if not state.running[problem]:
+        return
+    margin = goals * state.goal[problem]
+    top, bottom = state.top[problem], state.bottom[problem]
+    active = active_of(batch, state, problem)
+    count = 0
+    for variable in active:
+        flags, gradient = at(state.flags, variable), at(state.gradient, variable)
+        rises, falls = flags & RISES != 0, flags & FALLS != 0
+        high, low = gradient >= at(bottom, group_of(flags)) - margin, gradient <= at(top, group_of(flags)) + margin
+        active[count] = variable
+        count += (rises & falls) | (rises & high) | (falls & low)
+    if count < active.size:
+        state.active_count[problem] = count
+        list_targets(batch, state, problem)

@@ -9,7 +9,7 @@ down, which halves the band of doubt about the others.
 import numpy as np
 
 from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
-from gpusvm.backends.cpu.runtime.threads import take_ticket
+from gpusvm.backends.cpu.runtime.threads import for_each
 from gpusvm.backends.cpu.steps.active import activate_all, list_targets, subtract_sums
 from gpusvm.backends.cpu.steps.state import FALLS, FREE, RISES, State, active_of, add_source, group_of, measure_gap
 from gpusvm.backends.protocol import Batch, Counts, Floats, Mask
@@ -53,9 +53,9 @@ def _source_errors(state: State, start: int, count: int, errors: Floats) -> tupl
     return size, total
 
 
-@compiled
+@for_each
 def plan_move(
-    tickets: Counts,
+    problem: int,
     batch: Batch,
     state: State,
     which: Mask,
@@ -65,32 +65,28 @@ def plan_move(
     in_float32: Counts,
 ) -> None:
     """List Δ as sources, counted in `in_float32` or else in the state. Without `expected` errors, it is the second."""
-    while True:
-        problem = take_ticket(tickets)
-        if problem >= which.size:
-            break
-        state.source_count[problem] = in_float32[problem] = 0
-        if not which[problem]:
-            continue
-        activate_all(batch, state, problem)
-        start = batch.offsets[problem]
-        moved = state.source_count[problem] = _list_sources(batch, state, problem, 1.0)
-        if moved == 0 or expected.size == 0:
-            continue
-        size, total = _source_errors(state, start, moved, expected)
-        # The running gradient, stale where it was shrunk, predicts how many more would be doubtful.
-        more_doubtful, support = 0, 0
-        for variable in range(start, batch.offsets[problem + 1]):
-            gradient, error = state.gradient[variable], batch.anchor_error[variable]
-            widened = error + total + size * expected[batch.row[variable]]
-            more_doubtful += _doubtful(state, problem, variable, gradient, widened)
-            more_doubtful -= _doubtful(state, problem, variable, gradient, error)
-            support += batch.beta[variable] != 0
-        rows = state.target_count[problem]
-        by_float32 = moved * rows + float64_cost * _values(support, more_doubtful, rows, users)
-        if by_float32 < float64_cost * _values(moved, rows, rows, users):
-            state.source_count[problem] = 0
-            in_float32[problem] = moved
+    state.source_count[problem] = in_float32[problem] = 0
+    if not which[problem]:
+        return
+    activate_all(batch, state, problem)
+    start = batch.offsets[problem]
+    moved = state.source_count[problem] = _list_sources(batch, state, problem, 1.0)
+    if moved == 0 or expected.size == 0:
+        return
+    size, total = _source_errors(state, start, moved, expected)
+    # The running gradient, stale where it was shrunk, predicts how many more would be doubtful.
+    more_doubtful, support = 0, 0
+    for variable in range(start, batch.offsets[problem + 1]):
+        gradient, error = state.gradient[variable], batch.anchor_error[variable]
+        widened = error + total + size * expected[batch.row[variable]]
+        more_doubtful += _doubtful(state, problem, variable, gradient, widened)
+        more_doubtful -= _doubtful(state, problem, variable, gradient, error)
+        support += batch.beta[variable] != 0
+    rows = state.target_count[problem]
+    by_float32 = moved * rows + float64_cost * _values(support, more_doubtful, rows, users)
+    if by_float32 < float64_cost * _values(moved, rows, rows, users):
+        state.source_count[problem] = 0
+        in_float32[problem] = moved
 
 
 @compiled
@@ -127,80 +123,70 @@ def add_errors(
             batch.anchor_error[variable] += error
 
 
-@compiled
+@for_each
 def list_doubtful(
-    tickets: Counts, batch: Batch, state: State, which: Mask, summed: Counts, needed: int, far: float
+    problem: int, batch: Batch, state: State, which: Mask, summed: Counts, needed: int, far: float
 ) -> None:
     """Take in the last pass, and move the anchor if it hasn't moved yet.
 
     Then the doubtful variables that have the `needed` flags become the active set, and β their sources.
     There are none if the gap seems to be above `far`.
     """
-    while True:
-        problem = take_ticket(tickets)
-        if problem >= which.size:
-            break
-        if not which[problem]:
-            continue
-        start = batch.offsets[problem]
-        end = batch.offsets[problem + 1]
-        if summed[problem]:
-            subtract_sums(active_of(batch, state, problem), batch.row, state.sums[start:], batch.anchor_gradient)
-        top, bottom = state.top[problem], state.bottom[problem]
-        top[0] = top[1] = -np.inf
-        bottom[0] = bottom[1] = np.inf
-        top0 = top1 = -np.inf  # as they seem, without the errors
-        bottom0 = bottom1 = np.inf
-        for variable in range(start, end):
-            change = batch.beta[variable] - batch.anchor_beta[variable]
-            batch.anchor_gradient[variable] -= batch.diagonal[variable] * change
-            batch.anchor_beta[variable] = batch.beta[variable]
-            # The least that the top can be, and the most that the bottom can.
-            flags = state.flags[variable]
-            gradient = batch.anchor_gradient[variable]
-            error = batch.anchor_error[variable]
-            group = group_of(flags)
-            top[group] = max(top[group], gradient - error if flags & RISES else -np.inf)
-            bottom[group] = min(bottom[group], gradient + error if flags & FALLS else np.inf)
-            high = gradient if flags & RISES else -np.inf
-            low = gradient if flags & FALLS else np.inf
-            if group:
-                top1 = max(top1, high)
-                bottom1 = min(bottom1, low)
-            else:
-                top0 = max(top0, high)
-                bottom0 = min(bottom0, low)
-        count = 0
-        for variable in range(start, start if max(top0 - bottom0, top1 - bottom1) > far else end):
-            gradient, error = batch.anchor_gradient[variable], batch.anchor_error[variable]
-            if state.flags[variable] & needed == needed and _doubtful(state, problem, variable, gradient, error):
-                batch.anchor_gradient[variable] = (
-                    batch.linear[variable] - batch.diagonal[variable] * batch.beta[variable]
-                )
-                batch.anchor_error[variable] = 0.0
-                state.active[start + count] = variable
-                count += 1
-        state.active_count[problem] = count
-        list_targets(batch, state, problem)
-        state.source_count[problem] = _list_sources(batch, state, problem, 0.0) if count else 0
+    if not which[problem]:
+        return
+    start = batch.offsets[problem]
+    end = batch.offsets[problem + 1]
+    if summed[problem]:
+        subtract_sums(active_of(batch, state, problem), batch.row, state.sums[start:], batch.anchor_gradient)
+    top, bottom = state.top[problem], state.bottom[problem]
+    top[0] = top[1] = -np.inf
+    bottom[0] = bottom[1] = np.inf
+    top0 = top1 = -np.inf  # as they seem, without the errors
+    bottom0 = bottom1 = np.inf
+    for variable in range(start, end):
+        change = batch.beta[variable] - batch.anchor_beta[variable]
+        batch.anchor_gradient[variable] -= batch.diagonal[variable] * change
+        batch.anchor_beta[variable] = batch.beta[variable]
+        # The least that the top can be, and the most that the bottom can.
+        flags = state.flags[variable]
+        gradient = batch.anchor_gradient[variable]
+        error = batch.anchor_error[variable]
+        group = group_of(flags)
+        top[group] = max(top[group], gradient - error if flags & RISES else -np.inf)
+        bottom[group] = min(bottom[group], gradient + error if flags & FALLS else np.inf)
+        high = gradient if flags & RISES else -np.inf
+        low = gradient if flags & FALLS else np.inf
+        if group:
+            top1 = max(top1, high)
+            bottom1 = min(bottom1, low)
+        else:
+            top0 = max(top0, high)
+            bottom0 = min(bottom0, low)
+    count = 0
+    for variable in range(start, start if max(top0 - bottom0, top1 - bottom1) > far else end):
+        gradient, error = batch.anchor_gradient[variable], batch.anchor_error[variable]
+        if state.flags[variable] & needed == needed and _doubtful(state, problem, variable, gradient, error):
+            batch.anchor_gradient[variable] = batch.linear[variable] - batch.diagonal[variable] * batch.beta[variable]
+            batch.anchor_error[variable] = 0.0
+            state.active[start + count] = variable
+            count += 1
+    state.active_count[problem] = count
+    list_targets(batch, state, problem)
+    state.source_count[problem] = _list_sources(batch, state, problem, 0.0) if count else 0
 
 
-@compiled
-def measure(tickets: Counts, batch: Batch, state: State, which: Mask) -> None:
-    while True:
-        problem = take_ticket(tickets)
-        if problem >= which.size:
-            break
-        if not which[problem]:
-            continue
-        start = batch.offsets[problem]
-        end = batch.offsets[problem + 1]
-        if state.source_count[problem]:
-            subtract_sums(active_of(batch, state, problem), batch.row, state.sums[start:], batch.anchor_gradient)
-        activate_all(batch, state, problem)
-        objective = 0.0
-        for variable in range(start, end):
-            state.gradient[variable] = batch.anchor_gradient[variable]
-            objective += batch.beta[variable] * (batch.linear[variable] + state.gradient[variable]) / 2
-        state.objective[problem] = objective
-        measure_gap(state, problem, active_of(batch, state, problem))
+@for_each
+def measure(problem: int, batch: Batch, state: State, which: Mask) -> None:
+    if not which[problem]:
+        return
+    start = batch.offsets[problem]
+    end = batch.offsets[problem + 1]
+    if state.source_count[problem]:
+        subtract_sums(active_of(batch, state, problem), batch.row, state.sums[start:], batch.anchor_gradient)
+    activate_all(batch, state, problem)
+    objective = 0.0
+    for variable in range(start, end):
+        state.gradient[variable] = batch.anchor_gradient[variable]
+        objective += batch.beta[variable] * (batch.linear[variable] + state.gradient[variable]) / 2
+    state.objective[problem] = objective
+    measure_gap(state, problem, active_of(batch, state, problem))

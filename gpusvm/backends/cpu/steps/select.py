@@ -6,9 +6,9 @@ import numpy as np
 
 from gpusvm.backends import rules
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import inlined, internal
 from gpusvm.backends.cpu.runtime.simd import at
-from gpusvm.backends.cpu.runtime.threads import take_ticket
+from gpusvm.backends.cpu.runtime.threads import for_each
 from gpusvm.backends.cpu.steps.deal import Arcs, deal, in_share, list_share
 from gpusvm.backends.cpu.steps.state import (
     CHOSEN,
@@ -21,7 +21,7 @@ from gpusvm.backends.cpu.steps.state import (
     measure_gap,
     most_sets,
 )
-from gpusvm.backends.protocol import Batch, Cells, Counts, Floats, Indices
+from gpusvm.backends.protocol import Batch, Cells, Floats, Indices
 
 
 class Candidates(NamedTuple):
@@ -216,17 +216,13 @@ def _select(batch: Batch, state: State, problem: int, cells: Cells | None, candi
     return sets
 
 
-@compiled
-def select(tickets: Counts, batch: Batch, state: State, cells: Cells | None, candidates: Candidates) -> None:
-    while True:
-        problem = take_ticket(tickets)
-        if problem >= state.running.size:
-            break
-        sets = 0
-        if state.running[problem]:
-            sets = _select(batch, state, problem, cells, candidates)
-            state.running[problem] = state.gap[problem] > state.goal[problem]
-        state.sets[problem] = sets if state.running[problem] else 0
-        state.solved_sets[problem] = state.source_count[problem] = 0
-        for own in range(state.sets[problem], most_sets(state)):
-            state.chosen_count[problem * most_sets(state) + own] = 0
+@for_each
+def select(problem: int, batch: Batch, state: State, cells: Cells | None, candidates: Candidates) -> None:
+    sets = 0
+    if state.running[problem]:
+        sets = _select(batch, state, problem, cells, candidates)
+        state.running[problem] = state.gap[problem] > state.goal[problem]
+    state.sets[problem] = sets if state.running[problem] else 0
+    state.solved_sets[problem] = state.source_count[problem] = 0
+    for own in range(state.sets[problem], most_sets(state)):
+        state.chosen_count[problem * most_sets(state) + own] = 0

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 from gpusvm.backends import rules
 from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import inlined, internal
 from gpusvm.backends.cpu.runtime.memory import aligned_zeros
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, maximum, store
-from gpusvm.backends.cpu.runtime.threads import take_ticket
+from gpusvm.backends.cpu.runtime.threads import for_each
 from gpusvm.backends.cpu.steps.blocks import Turn
 from gpusvm.backends.cpu.steps.join import gather
 from gpusvm.backends.cpu.steps.state import State, group_of, is_whole, middle_of, most_sets, move
-from gpusvm.backends.protocol import Batch, Counts, Floats, Precision
+from gpusvm.backends.protocol import Batch, Floats, Precision
 from gpusvm.backends.rules import CURVATURE_FLOOR, TINY
 
 HUGE = 1e36  # finite, since positions ride in the low bits of a value
@@ -151,18 +151,14 @@ def _solve_set(batch: Batch, state: State, number: int, block: NDArray[Any], str
     return steps
 
 
-@partial(compiled, name=Purpose.FIT)
-def subsolve(tickets: Counts, batch: Batch, state: State, turn: Turn, blocks: NDArray[Any], local: Local) -> None:
+@partial(for_each, name=Purpose.FIT)
+def subsolve(place: int, batch: Batch, state: State, turn: Turn, blocks: NDArray[Any], local: Local) -> None:
     """The thread that ends a problem's last set gathers their moves."""
-    first, end, height, stride = turn
-    while True:
-        number = first + take_ticket(tickets)
-        if number >= end:
-            break
-        problem, own = divmod(number, most_sets(state))
-        if own < state.sets[problem]:
-            block = blocks[(number - first) * height * stride :]
-            size = state.chosen_count[number]
-            state.set_steps[number] = _solve_set(batch, state, number, block, stride, local) if size else 0
-            if simd.fetch_add(state.solved_sets[problem:], 1) == state.sets[problem] - 1:
-                gather(batch, state, problem)
+    number = turn.first + place
+    problem, own = divmod(number, most_sets(state))
+    if own < state.sets[problem]:
+        block = blocks[place * turn.height * turn.stride :]
+        size = state.chosen_count[number]
+        state.set_steps[number] = _solve_set(batch, state, number, block, turn.stride, local) if size else 0
+        if simd.fetch_add(state.solved_sets[problem:], 1) == state.sets[problem] - 1:
+            gather(batch, state, problem)

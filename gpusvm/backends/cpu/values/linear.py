@@ -5,7 +5,7 @@ import numpy as np
 from gpusvm.backends.cpu.rows import Data, extent, value
 from gpusvm.backends.cpu.runtime.compiling import compiled, internal
 from gpusvm.backends.cpu.runtime.simd import at
-from gpusvm.backends.cpu.runtime.threads import take_ticket
+from gpusvm.backends.cpu.runtime.threads import for_each, take_ticket
 from gpusvm.backends.cpu.values.submatrices import Submatrices, find_item
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
@@ -48,18 +48,12 @@ def multiply(
         _set_weights(a, parts, held, coef, weights, True)
 
 
-@compiled
-def apply_weights(
-    tickets: Counts, rows: Data, starts: Counts, function: Indices, weights: Floats, values: Floats
-) -> None:
-    """Add sparse rows times a CSR table of weights, which has a line for each column. A ticket is a row."""
-    while True:
-        row = take_ticket(tickets)
-        if row >= len(values):
-            break
-        out = values[row]
-        for k in range(rows.starts[row], rows.starts[row + 1]):
-            x = value(rows, k)
-            column = at(rows.columns, k)
-            for entry in range(at(starts, column), at(starts, column + 1)):
-                out[np.uint64(at(function, entry))] += x * at(weights, entry)
+@for_each
+def apply_weights(row: int, rows: Data, starts: Counts, function: Indices, weights: Floats, values: Floats) -> None:
+    """Add a sparse row times a CSR table of weights, which has a line for each column."""
+    out = values[row]
+    for k in range(rows.starts[row], rows.starts[row + 1]):
+        x = value(rows, k)
+        column = at(rows.columns, k)
+        for entry in range(at(starts, column), at(starts, column + 1)):
+            out[np.uint64(at(function, entry))] += x * at(weights, entry)

@@ -9,9 +9,9 @@ import scipy.sparse as sp
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows, Data, direct_distance, extent, value
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined, internal
+from gpusvm.backends.cpu.runtime.compiling import inlined, internal
 from gpusvm.backends.cpu.runtime.simd import add_term, at, filled, lanes, load_as_doubles
-from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
+from gpusvm.backends.cpu.runtime.threads import Pool, for_each
 from gpusvm.backends.cpu.tuning import PANEL
 from gpusvm.backends.cpu.values import tile
 from gpusvm.backends.protocol import Counts, Floats, Indices
@@ -92,9 +92,9 @@ def _line_sum(table: Coefficients, line: int, values: Floats) -> float:
     return total
 
 
-@compiled
+@for_each
 def _add_up(
-    tickets: Counts,
+    ticket: int,
     function: tile.KernelParameters,
     term: Any,
     rows: Data,
@@ -106,29 +106,26 @@ def _add_up(
     """`sums` is shaped (parts, rows, functions), and a ticket is one of its lines."""
     line, part_values, norms, run = scratch
     parts, _, functions = sums.shape
-    while True:
-        row, part = divmod(take_ticket(tickets), parts)
-        if row >= rows.norms.size:
-            break
-        _spread(rows, row, line, False)
-        run[0] = row
-        start = part * vectors.norms.size // parts
-        end = (part + 1) * vectors.norms.size // parts
-        for first in range(start, end, PANEL):
-            values = part_values[first - start :]
-            count = min(PANEL, end - first)
-            for lane in range(count):
-                values[lane] = _column_sum(term, line, vectors, first + lane)
-                norms[lane] = at(vectors.norms, first + lane)
-            for lane in range(count if function.near_pair_share > 0 else 0):
-                both = rows.norms[row] + norms[lane]
-                values[lane] = both - 2 * values[lane]
-                if not values[lane] > function.near_pair_share * both:
-                    values[lane] = direct_distance(rows, row, vectors, first + lane)
-            tile.apply_function(function, rows.norms, run, norms, count, values)
-        for k in range(functions):
-            sums[part, row, k] = _line_sum(table, part * functions + k, part_values)
-        _spread(rows, row, line, True)
+    row, part = divmod(ticket, parts)
+    _spread(rows, row, line, False)
+    run[0] = row
+    start = part * vectors.norms.size // parts
+    end = (part + 1) * vectors.norms.size // parts
+    for first in range(start, end, PANEL):
+        values = part_values[first - start :]
+        count = min(PANEL, end - first)
+        for lane in range(count):
+            values[lane] = _column_sum(term, line, vectors, first + lane)
+            norms[lane] = at(vectors.norms, first + lane)
+        for lane in range(count if function.near_pair_share > 0 else 0):
+            both = rows.norms[row] + norms[lane]
+            values[lane] = both - 2 * values[lane]
+            if not values[lane] > function.near_pair_share * both:
+                values[lane] = direct_distance(rows, row, vectors, first + lane)
+        tile.apply_function(function, rows.norms, run, norms, count, values)
+    for k in range(functions):
+        sums[part, row, k] = _line_sum(table, part * functions + k, part_values)
+    _spread(rows, row, line, True)
 
 
 class SingleRows:
@@ -161,5 +158,5 @@ class SingleRows:
             return Scratch(np.zeros(vectors.width), values, np.zeros(PANEL), np.zeros(1, np.int32))
 
         args = self._function, self._term, own, vectors, self._table, sums
-        pool.run(_add_up, pool.workers_for(work, self._parts * rows.count), *args, scratch=scratch)
+        pool.for_each(_add_up, self._parts * rows.count, work, *args, scratch=scratch)
         return np.ascontiguousarray(np.add.reduce(sums).T)

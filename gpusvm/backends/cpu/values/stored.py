@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
+from gpusvm.backends.cpu.runtime.compiling import inlined
 from gpusvm.backends.cpu.runtime.memory import CACHE_LINE
 from gpusvm.backends.cpu.runtime.simd import at, fma, lanes, load, load_as_doubles
-from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
+from gpusvm.backends.cpu.runtime.threads import Pool, for_each
 from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_SPAN, LINE, READ_COST
 from gpusvm.backends.cpu.values.sinks import MOST_LINES
 from gpusvm.backends.cpu.values.submatrices import Submatrices, find_item, share_out
@@ -105,69 +105,49 @@ def _sum_span(store: Store, rows: Indices, coef: Floats, first: int, segment: in
                 _add_four(store.values, starts, weights, size - size % step, size % step, out)
 
 
-@compiled
+@for_each
 def _sums(
-    tickets: Counts,
-    store: Store,
-    parts: Submatrices,
-    item: int,
-    coef: Floats,
-    sums: Floats,
-    adding: bool,
-    totals: Floats,
+    ticket: int, store: Store, parts: Submatrices, item: int, coef: Floats, sums: Floats, adding: bool, totals: Floats
 ) -> None:
     targets = parts.target_rows
-    while True:
-        ticket = take_ticket(tickets)
-        if ticket >= parts.first_item[-1]:
-            break
-        part, first, end = find_item(parts, ticket, item)
-        start = parts.source_start[part]
-        rows = parts.source_rows[start : start + parts.source_count[part]]
-        while first < end:
-            beyond = _span_end(store, targets, first, end, CACHE_GAP)
-            span = range(store.position[targets[first]], store.position[targets[beyond - 1]] + 1)
-            _sum_span(store, rows, coef, start, store.segment[targets[first]], span, totals)
-            for line in range(len(coef)):
-                for t in range(first, beyond):
-                    total = totals[line, np.uint64(at(store.position, at(targets, t)) - span.start)]
-                    sums[line, np.uint64(t)] = total + sums[line, np.uint64(t)] if adding else total
-            first = beyond
+    part, first, end = find_item(parts, ticket, item)
+    start = parts.source_start[part]
+    rows = parts.source_rows[start : start + parts.source_count[part]]
+    while first < end:
+        beyond = _span_end(store, targets, first, end, CACHE_GAP)
+        span = range(store.position[targets[first]], store.position[targets[beyond - 1]] + 1)
+        _sum_span(store, rows, coef, start, store.segment[targets[first]], span, totals)
+        for line in range(len(coef)):
+            for t in range(first, beyond):
+                total = totals[line, np.uint64(at(store.position, at(targets, t)) - span.start)]
+                sums[line, np.uint64(t)] = total + sums[line, np.uint64(t)] if adding else total
+        first = beyond
 
 
-@compiled
+@for_each
 def _copy(
-    tickets: Counts,
-    store: Store,
-    parts: Submatrices,
-    bands: int,
-    place: Counts,
-    values: NDArray[Any],
-    positions: Indices,
+    ticket: int, store: Store, parts: Submatrices, bands: int, place: Counts, values: NDArray[Any], positions: Indices
 ) -> None:
-    while True:
-        part, band = divmod(take_ticket(tickets), bands)
-        if part >= parts.source_count.size:
-            break
-        base, sources = parts.source_start[part], parts.source_count[part]
-        start = base + band * COPIED_ROWS
-        end = base + min((band + 1) * COPIED_ROWS, sources)
-        targets = parts.target_rows[parts.target_start[part] :][: parts.target_count[part]]
-        first = 0
-        while first < targets.size and start < end:
-            beyond = _span_end(store, targets, first, min(targets.size, first + positions.size), CACHE_SPAN)
-            segment = store.segment[targets[first]]
-            count = beyond - first
+    part, band = divmod(ticket, bands)
+    base, sources = parts.source_start[part], parts.source_count[part]
+    start = base + band * COPIED_ROWS
+    end = base + min((band + 1) * COPIED_ROWS, sources)
+    targets = parts.target_rows[parts.target_start[part] :][: parts.target_count[part]]
+    first = 0
+    while first < targets.size and start < end:
+        beyond = _span_end(store, targets, first, min(targets.size, first + positions.size), CACHE_SPAN)
+        segment = store.segment[targets[first]]
+        count = beyond - first
+        for t in range(count):
+            positions[t] = at(store.position, at(targets, first + t))
+        for s in range(start, end):
+            entry = _start(store, at(parts.source_rows, s), segment)
+            ahead = _start(store, at(parts.source_rows, min(s + 2, end - 1)), segment)
+            out = at(place, s) + first
             for t in range(count):
-                positions[t] = at(store.position, at(targets, first + t))
-            for s in range(start, end):
-                entry = _start(store, at(parts.source_rows, s), segment)
-                ahead = _start(store, at(parts.source_rows, min(s + 2, end - 1)), segment)
-                out = at(place, s) + first
-                for t in range(count):
-                    simd.prefetch(store.values, ahead + at(positions, t))
-                    values[np.uint64(out + t)] = at(store.values, entry + at(positions, t))
-            first = beyond
+                simd.prefetch(store.values, ahead + at(positions, t))
+                values[np.uint64(out + t)] = at(store.values, entry + at(positions, t))
+        first = beyond
 
 
 class StoredValues:
@@ -180,15 +160,13 @@ class StoredValues:
         self._positions = cache(lambda worker: np.empty(CACHE_SPAN, np.int32))
 
     def store(self, parts: Submatrices, place: Counts, values: NDArray[Any]) -> None:
-        work = int(parts.source_count @ parts.target_count)
-        bands = -(-int(parts.source_count.max()) // COPIED_ROWS)
-        if work:
-            workers = self._pool.workers_for(work * tuning.VARIABLE_COST, bands * parts.source_count.size)
-            self._pool.run(_copy, workers, self._store, parts, bands, place, values, scratch=self._positions)
+        if work := int(parts.source_count @ parts.target_count) * tuning.VARIABLE_COST:
+            bands = -(-int(parts.source_count.max()) // COPIED_ROWS)
+            args = self._store, parts, bands, place, values
+            self._pool.for_each(_copy, bands * parts.source_count.size, work, *args, scratch=self._positions)
 
     def sum(self, parts: Submatrices, coef: Floats, sums: Floats, adding: bool = False) -> None:
         values, targets, item = share_out(parts, float(READ_COST), CACHE_SPAN // 2, self._pool.threads)
         if work := values * READ_COST + targets * tuning.VARIABLE_COST:
             args = (self._store, parts, item, *np.atleast_2d(coef, sums), adding)
-            workers = self._pool.workers_for(work, parts.first_item[-1])
-            self._pool.run(_sums, workers, *args, scratch=self._totals, long=work > tuning.ITEM_WORK)
+            self._pool.for_each(_sums, int(parts.first_item[-1]), work, *args, scratch=self._totals)
