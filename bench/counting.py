@@ -5,7 +5,6 @@ take the emulator days, so the CPU computes their results instead, and they are 
 """
 
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -23,7 +22,7 @@ from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.cuda.device.loader import Loader
 from gpusvm.backends.cuda.steps.state import SET_BYTES, State
 from gpusvm.backends.cuda.values import squares
-from gpusvm.backends.threads import THREAD_NAME
+from gpusvm.fitting.audit import Audit
 
 SMALL_TILE_COST = 1.5  # A dense float32 tile of half the side has twice the shared loads for each multiply-add.
 WEIGHING_COST = 6  # multiply-adds for a value's part of the bound in sums.cu
@@ -61,6 +60,7 @@ def counted(
         counter = _Counter(counts, multiprocessors, driver.Device.launch)
         patches.enter_context(patch.object(driver.Device, "launch", lambda *args: counter.launch(*args)))
         patches.enter_context(patch.object(driver.Device, "dot_products", lambda _, *args: counter.product(*args)))
+        patches.enter_context(patch.object(Audit, "__call__", _waiting(Audit.__call__)))
         cupy, linalg = sys.modules["cupy"], sys.modules["cupyx.scipy.linalg"]
         emulated: list[tuple[Any, str, Any]] = [
             *((driver.Device, name, None) for name in ("launch", "empty", "zeros", "upload", "write", "download")),
@@ -95,8 +95,6 @@ class _Counter:
             if library_work:
                 self._counts.library_calls += 1
                 self._counts.multiply_adds[args[0].itemsize] += library_work(*args)
-            if not self._depth:
-                _join_background_work()
             start = perf_counter()
             self._depth += 1
             try:
@@ -200,11 +198,14 @@ class _Counter:
             self._counts.multiply_adds[itemsize] += max(tiles, self._multiprocessors) * side**2 * cost
 
 
-def _join_background_work() -> None:
+def _waiting(start_audit: Callable[..., None]) -> Callable[..., None]:
     """The host's check would otherwise hide behind the emulator's slowness."""
-    for thread in threading.enumerate():
-        if thread.name == THREAD_NAME and thread is not threading.current_thread():
-            thread.join()
+
+    def audit_and_wait(audit: Audit, solutions: Any) -> None:
+        start_audit(audit, solutions)
+        audit.wait()
+
+    return audit_and_wait
 
 
 def _unpacked(argument: Any) -> Any:

@@ -17,8 +17,6 @@ from threadpoolctl import ThreadpoolController
 
 from gpusvm.backends.protocol import Result
 
-THREAD_NAME = "gpusvm-worker"
-
 
 class Call(Generic[Result]):
     """Work that one thread runs and one other waits for."""
@@ -69,7 +67,7 @@ class Workers:
         call: Call[Result] = Call()
         self._calls.put(partial(call.run, partial(function, *args)))
         if len(self._threads) < self._most:
-            self._threads.append(Thread(target=self._serve, name=THREAD_NAME, daemon=True))
+            self._threads.append(Thread(target=self._serve, name="gpusvm-worker", daemon=True))
             self._threads[-1].start()
         return call
 
