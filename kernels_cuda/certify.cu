@@ -6,7 +6,7 @@
 // A variable is *doubtful* if g ± error gets to its end's reach, or if it is free and its error isn't harmless.
 // Doubtful variables are computed afresh: by the screen where that helps, and then in float64. The free ones go first:
 // their g pins the reaches down, which halves the band of doubt about the others.
-#include "bound.cuh"
+#include "function.cuh"
 #include "wave.cuh"
 
 // How the passes err. Without norms, they are all exact.

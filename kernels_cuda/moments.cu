@@ -1,6 +1,6 @@
 // For each column, Σ w·(x − origin) and Σ w·(x − origin)² over a band of rows: first[band][column], and second alike.
 // A block takes 32 columns (grid.x) of one band (grid.y). The host adds up the bands. Without weights, w is 1.
-#include "input.cuh"
+#include "rows.cuh"
 #include "stripe.cuh"
 
 template <class In>

@@ -1,5 +1,5 @@
 // From the caller's values to the working copies of rows.cuh, in both precisions. A warp takes a row.
-#include "input.cuh"
+#include "rows.cuh"
 #include "stripe.cuh"
 
 // A thread's part of a row's norm.

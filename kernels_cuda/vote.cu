@@ -1,5 +1,5 @@
 // From the values of the class pairs (0, 1), (0, 2), ... to classes. A positive value is a win for the first class.
-#include "bound.cuh"
+#include "function.cuh"
 #include "collective.cuh"
 
 __device__ inline int pair_count(int classes) { return int(1LL * classes * (classes - 1) / 2); }

@@ -10,16 +10,17 @@ from functools import cache
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
+import scipy.sparse as sp
 
 from gpusvm.backends import code_cache
 from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cuda.device import driver
 from gpusvm.backends.errors import DeviceError, DeviceWarning, GpuDistrustedError, StartAgainError
-from gpusvm.backends.kernel import Kernel
+from gpusvm.backends.kernel import Kernel, Kind
 from gpusvm.backends.plain import costs
 from gpusvm.backends.plain.backend import PlainBackend
 from gpusvm.backends.protocol import Backend, Matrix
-from gpusvm.backends.self_check import self_check
 
 # Below this many multiply-adds, launches and copies take a GPU longer than the CPU needs for the whole job.
 GPU_WORK = 2e8
@@ -233,3 +234,28 @@ def _gpu(index: int) -> Backend:
             _gpus[index] = backend
         _gpus[index].device.require_alive()
         return _gpus[index]
+
+
+def self_check(backend: Backend) -> None:
+    """A GPU's first job: a tiny prediction, compared with NumPy. It tries the compiler, the copies and the tile.
+
+    A fit's own kernels are checked by the host on the fit itself; see `fitting.audit`.
+    """
+    random = np.random.default_rng(0)
+    X = random.normal(size=(12, 5))
+    coef = random.normal(size=(12, 1))
+    kernel = Kernel(Kind.RBF, gamma=0.25)
+    try:
+        values = backend.expansion(X, kernel, np.zeros(5), sp.csr_array(coef), np.ones(1)).evaluate(X)
+    except DeviceError:
+        raise
+    except Exception as error:  # a driver, NVRTC or CuPy may fail in any way
+        raise DeviceError(f"The self-check of {backend.name} failed with {error!r}. Try device='cpu'.") from error
+    finally:
+        backend.release()
+    expected = np.exp(-kernel.gamma * np.square(X[:, None] - X).sum(axis=2)) @ coef + 1
+    if not np.abs(values - expected).max() <= 1e-12:
+        raise DeviceError(
+            f"The self-check of {backend.name} failed: its kernel values disagreed with NumPy. "
+            "Use device='cpu', and please report this with the GPU's model and driver version."
+        )

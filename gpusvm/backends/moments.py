@@ -15,11 +15,10 @@ BLOCK_VALUES = 1 << 17  # of dense rows at a time, so that their float64 copies 
 def of_columns(X: Matrix, weight: Floats | None = None) -> tuple[Floats, Floats]:
     """Each dense column's mean and variance, found where X is. NaN or infinity shows in the mean."""
     share = None if weight is None else weight / weight.mean()
-    origin = to_host(X[0 if share is None else int(share.argmax())]).astype(
-        np.float64
-    )  # About a row, they don't cancel.
+    # Sums about one of the rows don't cancel.
+    origin = to_host(X[0 if share is None else int(share.argmax())]).astype(np.float64)
     if is_device_array(X):
-        from gpusvm.backends.cuda.values.moments import moment_sums
+        from gpusvm.backends.cuda.values.rows import moment_sums
 
         sums = moment_sums(X, share, origin)
     else:

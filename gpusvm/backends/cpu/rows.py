@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from gpusvm.backends.columns import Numbering, worth_renumbering
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled, inlined
-from gpusvm.backends.cpu.runtime.memory import frozen
+from gpusvm.backends.cpu.runtime.compiling import compiled, frozen, inlined
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.kernel import Kernel, Kind, Term

@@ -7,9 +7,9 @@ import pytest
 
 from gpusvm.backends.cuda.backend import CudaBackend
 from gpusvm.backends.cuda.device import driver
+from gpusvm.backends.devices import self_check
 from gpusvm.backends.errors import DeviceError
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.self_check import self_check
 from tests.emulator import emulate
 from tests.emulator.errors import CompileException, CUDADriverError, CUDARuntimeError
 

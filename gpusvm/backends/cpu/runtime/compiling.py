@@ -1,4 +1,4 @@
-"""How the back end's functions are compiled."""
+"""How the back end's functions are compiled, and arrays as those want them."""
 
 import pickle
 from collections.abc import Callable
@@ -6,12 +6,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numba import njit
 from numba.core.compiler import Compiler
 from numba.extending import overload
+from numpy.typing import DTypeLike, NDArray
 
 from gpusvm.backends import code_cache
 
+CACHE_LINE = 64  # bytes
 # Without Numba's runtime (`_nrt`) a function can't allocate, and threads don't fight over reference counts.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
 # What is raised if Numba's private names go or change. The code is then compiled in every process.
@@ -118,3 +121,18 @@ def by_type(versions: dict[type, Callable[..., Any]]) -> Any:
 def expanded(function: Callable[..., Any]) -> Any:
     """Pasted into its caller before typing, which lets it return a view of an array."""
     return njit(inline="always", **_OPTIONS)(function)
+
+
+def aligned_zeros(count: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Starts on a cache line, so that no vector load spans two."""
+    size = count * np.dtype(dtype).itemsize
+    raw = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % CACHE_LINE
+    return raw[start : start + size].view(dtype)
+
+
+def frozen(array: Any, dtype: DTypeLike) -> NDArray[Any]:
+    """A flat read-only view. It protects the caller's data, and read-only input needs no second compilation."""
+    view = np.ascontiguousarray(array, dtype).reshape(-1)
+    view.flags.writeable = False
+    return view

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.compiling import aligned_zeros
 from gpusvm.backends.cpu.steps.state import State, block_bytes
 from gpusvm.backends.cpu.tuning import LINE
 from gpusvm.backends.cpu.values.owner import KernelValues

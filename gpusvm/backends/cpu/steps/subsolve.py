@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 from gpusvm.backends import rules
 from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import inlined, internal
-from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.compiling import aligned_zeros, inlined, internal
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, maximum, store
 from gpusvm.backends.cpu.runtime.threads import for_each
 from gpusvm.backends.cpu.steps.blocks import Turn

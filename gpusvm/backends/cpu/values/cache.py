@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.runtime.compiling import compiled, internal
-from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.compiling import aligned_zeros, compiled, internal
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.tuning import LINE, READ_COST
 from gpusvm.backends.cpu.values.computed import ComputedValues

@@ -15,8 +15,7 @@ from gpusvm.backends.code_cache import Purpose
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows, Data
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import compiled, internal
-from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.compiling import aligned_zeros, compiled, internal
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.runtime.threads import Pool, take_ticket
 from gpusvm.backends.cpu.tuning import LINE, PANEL, RUN

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpusvm.backends import rounding
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.rows import CpuRows
-from gpusvm.backends.cpu.runtime.memory import frozen
+from gpusvm.backends.cpu.runtime.compiling import frozen
 from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.cpu.values.cache import KernelCache
 from gpusvm.backends.cpu.values.computed import ComputedValues

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu.rows import Data, extent, value
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import inlined, internal
-from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.compiling import aligned_zeros, inlined, internal
 from gpusvm.backends.cpu.runtime.simd import add_term, at, filled, lanes, load, store
 from gpusvm.backends.cpu.tuning import COMMON_ONE_IN, PANEL
 from gpusvm.backends.cpu.values.tile import Panel, Sources

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import inlined
-from gpusvm.backends.cpu.runtime.memory import CACHE_LINE
+from gpusvm.backends.cpu.runtime.compiling import CACHE_LINE, inlined
 from gpusvm.backends.cpu.runtime.simd import at, fma, lanes, load, load_as_doubles
 from gpusvm.backends.cpu.runtime.threads import Pool, for_each
 from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_SPAN, LINE, READ_COST

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
-from gpusvm.backends.cpu.runtime.memory import aligned_zeros
+from gpusvm.backends.cpu.runtime.compiling import aligned_zeros
 from gpusvm.backends.cpu.tuning import ITEM_WORK, LINE, PANEL, SQUARE_SIDE
 from gpusvm.backends.cpu.values.computed import ComputedValues
 from gpusvm.backends.protocol import Floats, Indices

@@ -25,6 +25,7 @@ PAIRED = "Paired"
 COPY_BYTES = 4 + 8  # a value in both precisions
 FIXED_BYTES = 3 * 8 + 8  # the rows' three extremes, and the end of CSR's last row
 FUNCTION_ROUNDOFFS = 4  # see function.cuh
+MOST_BANDS = 65535  # the limit of grid.y
 
 
 def on_device(device: Device, X: Matrix) -> DeviceArray:
@@ -214,3 +215,21 @@ def rows_within(
     choices = [layout for layout in quicker if resident_bytes(X, layout) - resident_bytes(X, smallest) <= (room or 0)]
     attempts = [partial(CudaRows, device, X, kernel, shift, layout, cells) for layout in (*choices, smallest)]
     return first_that_fits(device.release, attempts)
+
+
+def moment_sums(X: driver.DeviceArray, weight: Floats | None, origin: Floats) -> Floats:
+    """For the columns' means and variances; see moments.cu. X goes in pieces, since a strided one is copied."""
+    device = driver.Device(driver.device_index(X))
+    count, columns = X.shape
+    band = tuning.MOMENT_ROWS
+    step = band * min(tuning.ceil_div(tuning.PIECE_BYTES, band * columns * X.itemsize), MOST_BANDS)
+    sums = np.zeros((2, columns))
+    for first in range(0, count, step):
+        piece = device.adopt(X[first : first + step])
+        own = None if weight is None else device.upload(weight[first : first + step])
+        grid = tuning.ceil_div(columns, tuning.WARP), tuning.ceil_div(len(piece), band)
+        out = device.empty((2, grid[1], columns), np.float64)
+        args = piece, own, device.upload(origin), *map(np.int32, (len(piece), columns, band)), out[0], out[1]
+        kernels.launch(device, ("moments", X.itemsize), grid, tuning.THREADS, *args)
+        sums += device.download(out).sum(axis=1)
+    return sums
