@@ -1,5 +1,6 @@
-"""Messages that know which arguments they mention, so that the command line can show its flags in their place."""
+"""Text for users. A message knows which arguments it mentions, so that the command line can show its flags instead."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -41,3 +42,21 @@ def message_of(source: object) -> Message:
     """That of an error or a warning, or a note itself."""
     text = source.args[0] if isinstance(source, BaseException) and len(source.args) == 1 else source
     return text if isinstance(text, Message) else Message(str(source))
+
+
+def printable(text: str) -> str:
+    """With control characters, which a file may bring, spelled out."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def json_types(value: Any, keeps_infinity: bool = False) -> Any:
+    """NaN becomes null. So does infinity, unless it is kept as a string."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: json_types(item, keeps_infinity) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_types(item, keeps_infinity) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value) if keeps_infinity and math.isinf(value) else None
+    return value if isinstance(value, str | int | float | None) else str(value)

@@ -2,13 +2,12 @@
 
 import json
 import logging
-import math
 import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from gpusvm.cli.options import Running
-from gpusvm.messages import Mention, message_of
+from gpusvm.messages import Mention, json_types, message_of, printable
 
 # The arguments that have no flag of the same name.
 OTHER_WORDS = {
@@ -22,13 +21,9 @@ PYTHON_ONLY = "max_iter", "multi_class"
 
 
 def tell(kind: str, message: object) -> None:
-    """One line. Control characters, which a file may bring, are spelled out."""
+    """As one line."""
     text = " ".join(with_flags(message).split())
     print(f"{kind}: {printable(text)}", file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def notes(messages: Iterable[str], running: Running) -> None:
@@ -73,7 +68,7 @@ def shows_progress(running: Running) -> bool:
 
 def result(text: str, fields: dict[str, Any], as_json: bool) -> None:
     if as_json:
-        text = json.dumps(_plain(fields), allow_nan=False)
+        text = json.dumps(json_types(fields, keeps_infinity=True), allow_nan=False)
     if text:
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -81,7 +76,8 @@ def result(text: str, fields: dict[str, Any], as_json: bool) -> None:
 
 def listing(fields: dict[str, Any]) -> str:
     """A line for each field that has a value."""
-    rows = {key.replace("_", " "): _shown(value) for key, value in _plain(fields).items() if value not in (None, [])}
+    plain = json_types(fields, keeps_infinity=True)
+    rows = {key.replace("_", " "): _shown(value) for key, value in plain.items() if value not in (None, [])}
     width = max(map(len, rows))
     return "\n".join(f"{key:{width}}  {value}" for key, value in rows.items())
 
@@ -92,19 +88,6 @@ def _shown(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:g}" if isinstance(value, float) else printable(str(value))
-
-
-def _plain(value: Any) -> Any:
-    """In JSON's types: NaN becomes null, and infinity a string."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value if isinstance(value, str | int | float | None) else str(value)
 
 
 def with_flags(source: object) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusvm.evaluation.tables import printable
+from gpusvm.evaluation.tables import shortened
 
 MOST_COLOURS = 10
 MOST_TICKS = 30
@@ -26,7 +26,7 @@ def axes(ax: Any) -> Any:
 
 def literal(label: Any, most: int = 40) -> str:
     """Text that matplotlib won't read as maths."""
-    return printable(label, most).replace("$", r"\$")
+    return shortened(label, most).replace("$", r"\$")
 
 
 def legend(ax: Any, entries: list[tuple[Any, str]], **options: Any) -> None:

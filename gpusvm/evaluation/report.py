@@ -3,19 +3,17 @@
 import base64
 import io
 import json
-import math
 import warnings
 from collections.abc import Iterator
 from functools import partial
 from html import escape
 from typing import Any
 
-import numpy as np
-
 from gpusvm.evaluation import report_plots as plots
 from gpusvm.evaluation.drawing import matplotlib_module
 from gpusvm.evaluation.outcomes import Findings
 from gpusvm.evaluation.tables import Table, as_text, heading, tables_of
+from gpusvm.messages import json_types
 
 FIELDS = "task", "estimator", "n_samples", "metrics", "intervals", "labels", "per_class", "averages", "confusion_matrix"
 OPTIONAL_FIELDS = "pos_label", "guessing", "per_target", "importance", "importance_metric"
@@ -84,7 +82,7 @@ class Report(Findings):
         """The attributes as JSON's types. ``per_class`` becomes a list, each entry with its ``label``."""
         fields = {name: getattr(self, name) for name in (*FIELDS, "notes")}
         fields |= {name: value for name in OPTIONAL_FIELDS if (value := getattr(self, name)) not in (None, (), {})}
-        return _plain(fields | {"per_class": [{"label": label, **row} for label, row in self.per_class.items()]})
+        return json_types(fields | {"per_class": [{"label": label, **row} for label, row in self.per_class.items()]})
 
     def to_json(self, *, indent: int | None = None) -> str:
         """``to_dict`` as strict JSON."""
@@ -99,18 +97,6 @@ class Report(Findings):
 
     def _repr_html_(self) -> str:
         return _fragment(self)
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, str | int | None) else str(value)
 
 
 def _fragment(report: Report) -> str:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpusvm.evaluation.outcomes import Findings
+from gpusvm.messages import printable
 
 WIDTH = 120
 MOST_CLASSES = 30  # beyond this, only the worst are shown
@@ -29,14 +30,14 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
-def printable(label: Any, most: int = 30) -> str:
+def shortened(label: Any, most: int = 30) -> str:
     """On one line, without control characters. A long label loses its middle."""
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(label))
+    text = printable(str(label))
     return text if len(text) <= most else f"{text[: most // 2 - 1]}...{text[2 - most // 2 :]}"
 
 
 def class_names(report: Findings) -> list[str]:
-    return ["outlier", "inlier"] if report.task == "novelty" else [printable(label) for label in report.labels]
+    return ["outlier", "inlier"] if report.task == "novelty" else [shortened(label) for label in report.labels]
 
 
 def count(value: float) -> str:
@@ -80,7 +81,7 @@ def _importance(report: Findings) -> Table:
     if (hidden := len(report.importance) - MOST_COLUMNS) > 0:
         title += f", without the {hidden:,} least important"
     shown = report.importance[:MOST_COLUMNS]
-    rows = [[printable(row["column"]), _figure(row["mean"], ".4f"), _figure(row["std"], ".4f")] for row in shown]
+    rows = [[shortened(row["column"]), _figure(row["mean"], ".4f"), _figure(row["std"], ".4f")] for row in shown]
     return Table(title, ["column", "mean", "std"], rows)
 
 

@@ -56,10 +56,6 @@ def unpacked(vectors: Matrix | Packed) -> Matrix:
     return rows.toarray() if vectors.layout == "dense" else rows
 
 
-def is_sparse(vectors: Matrix | Packed) -> bool:
-    return vectors.layout != "dense" if isinstance(vectors, Packed) else bool(sp.issparse(vectors))
-
-
 def _without_zeros(layout: str, rows: Any) -> Packed:
     columns = rows.indices.astype(np.min_scalar_type(rows.shape[1]))
     return Packed(layout, rows.shape, _narrowed(rows.data), columns, rows.indptr)
@@ -118,7 +114,8 @@ class KernelModel:
 
     @property
     def is_sparse(self) -> bool:
-        return is_sparse(self.kept_vectors)
+        kept = self.kept_vectors
+        return kept.layout != "dense" if isinstance(kept, Packed) else bool(sp.issparse(kept))
 
     def float64_vectors(self) -> Matrix:
         """As users get them."""

@@ -8,6 +8,7 @@ from typer import Argument
 from gpusvm import __version__
 from gpusvm.cli import console
 from gpusvm.cli.options import Json
+from gpusvm.messages import printable
 
 
 def info(
@@ -26,7 +27,7 @@ def info(
     fields = _model(model) if model else _machine()
     lists = {"preparation": fields.get("preparation", []), "largest_weights": _weight_lines(fields)}
     blocks = [console.listing({key: value for key, value in fields.items() if key not in lists})]
-    blocks += ["\n".join(map(console.printable, lines)) for lines in lists.values() if lines]
+    blocks += ["\n".join(map(printable, lines)) for lines in lists.values() if lines]
     console.result("\n\n".join(blocks), fields, as_json)
 
 

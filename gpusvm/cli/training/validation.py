@@ -19,6 +19,7 @@ from gpusvm.evaluation import Report
 from gpusvm.evaluation.held_out import HeldOut, fit_params
 from gpusvm.evaluation.measure import report_of
 from gpusvm.evaluation.outcomes import Outcomes
+from gpusvm.messages import printable
 from gpusvm.model_selection import cross_val_predict
 
 
@@ -51,7 +52,7 @@ def cross_validation(
     if threshold:
         each = [each[0].cut_at(threshold)]
         fields |= threshold_fields(threshold, job.anomaly_label)
-        lines.append(f"Threshold = {threshold.threshold:g} (for {console.printable(str(fields['threshold_class']))})")
+        lines.append(f"Threshold = {threshold.threshold:g} (for {printable(str(fields['threshold_class']))})")
     if fitting.metric:
         scores = folds.scores
         if threshold:
