@@ -1,7 +1,7 @@
 // sums[row][problem] += Σⱼ K[row, j]·coef[j][problem], for a square of values that several problems share.
 // K[row, j] is at row·row_step + j·term_step, so one square serves in both directions.
 // A thread block takes 32 rows and up to GROUP problems.
-#include "stripe.cuh"
+#include "collective.cuh"
 
 extern "C" __global__ void __launch_bounds__(WARP * WARP, 1)
     apply_square(const double* K, long long row_step, long long term_step, int rows, int terms, const double* coef,

@@ -1,5 +1,5 @@
 // The last step of prediction: values[row][function] = Σⱼ coef[j, function]·K(vectorⱼ, row) + intercept[function].
-#include "stripe.cuh"
+#include "collective.cuh"
 #include "sweep.cuh"
 
 // Many functions, from a block K[vector][row]. A function's list holds its non-zero coefficients.

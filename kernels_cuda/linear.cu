@@ -1,5 +1,5 @@
 // The fused pass for the linear kernel on dense rows: Σⱼ coefⱼ·(xⱼ·x) = w·x, in float64 and with no kernel values.
-#include "stripe.cuh"
+#include "collective.cuh"
 #include "rows.cuh"
 
 // weights[slot] = Σⱼ coefⱼ·xⱼ. A block takes 32 columns.

@@ -1,7 +1,7 @@
 // For each column, Σ w·(x − origin) and Σ w·(x − origin)² over a band of rows: first[band][column], and second alike.
 // A block takes 32 columns (grid.x) of one band (grid.y). The host adds up the bands. Without weights, w is 1.
+#include "collective.cuh"
 #include "rows.cuh"
-#include "stripe.cuh"
 
 template <class In>
 __global__ void moments(const In* X, const double* weight, const double* origin, int rows, int columns, int band_rows,

@@ -1,8 +1,8 @@
 // Step 1a: cut each working set's share down to a few thousand candidates, using the whole device.
 // Target t falls in bucket t mod buckets, and each bucket nominates its best variable for each end, the first on a
 // tie. A block takes 32 buckets. share.cuh says how a sample changes that.
+#include "collective.cuh"
 #include "share.cuh"
-#include "stripe.cuh"
 
 extern "C" __global__ void __launch_bounds__(MOST_THREADS, 1) nominate(Coverage covered, Wave wave) {
     __shared__ double value_of[WARP][WARP];

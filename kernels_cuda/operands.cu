@@ -1,7 +1,7 @@
 // The listed rows, laid end to end as one operand of cuBLAS's product. A warp takes a row.
 // There are `padded` rows, of which those past the end of the list repeat its last one.
+#include "collective.cuh"
 #include "rows.cuh"
-#include "stripe.cuh"
 
 extern "C" __global__ void copy_rows(Rows<double> rows, const int* listed, int count, int padded, double* out) {
     const int place = blockIdx.x * warps() + warp();

@@ -4,9 +4,9 @@
 // looks up one of its non-zeros. Postings of one column belong to different sources, so the order in which they
 // entered their chain changes no sum.
 #pragma once
+#include "collective.cuh"
 #include "function.cuh"
 #include "rows.cuh"
-#include "stripe.cuh"
 
 // A whole block of THREADS calls `multiply`.
 template <class T, int TARGETS, int THREADS> struct Postings {

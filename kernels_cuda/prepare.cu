@@ -1,6 +1,6 @@
 // From the caller's values to the working copies of rows.cuh, in both precisions. A warp takes a row.
+#include "collective.cuh"
 #include "rows.cuh"
-#include "stripe.cuh"
 
 // A thread's part of a row's norm.
 struct Terms {

@@ -4,7 +4,7 @@
 #include "function.cuh"
 #include "pair.cuh"
 #include "postings.cuh"
-#include "wide_maths.cuh"
+#include "wide.cuh"
 
 constexpr int TILE_LANES = 16;
 constexpr int TILE_THREADS = TILE_LANES * TILE_LANES;
