@@ -19,14 +19,13 @@ def converge(
     between_rounds: Callable[[], None],
 ) -> None:
     """Run a wave until `stages` holds a final certificate for each problem. Past the deadline, raises TimeoutError."""
-    warm = bool(batch.anchor_beta.any())
     policy = Policy(wave, batch.row.size, stages.goal, shrinking)
     if (batch.beta != batch.anchor_beta).any():  # a start away from the anchor needs its gradient
         wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
         wave.certify(stages.unfinished, stages.far)
     while stages.unfinished.any():
         wave.resume(stages.unfinished, stages.goal, stages.step_limit, stages.precision)
-        policy.begin(warm)
+        policy.begin()
         while True:
             for _ in range(wave.rounds_per_poll):
                 wave.select()  # 1. the worst violators from both ends, in one working set or several
@@ -50,4 +49,3 @@ def converge(
             control.check_time()
         stages.review(wave.certify(stages.unfinished, stages.far), wave)  # 8. the true gap, in float64
         control.report(wave, batch, stages.certificate.gap, is_certified=True)
-        warm = True

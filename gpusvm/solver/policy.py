@@ -43,9 +43,9 @@ class Policy:
         self._trial = np.full(goal.size, TRIAL_ROUNDS)
         self._joins, self._short_joins = np.zeros((2, goal.size), np.int64)  # when the trial began
 
-    def begin(self, warm: bool) -> None:
+    def begin(self) -> None:
         """For the rounds until the next certificate, which start with every variable active."""
-        self._rounds = -1 if warm else 0  # Near a solution most variables have settled, so shrinking needn't wait.
+        self._rounds = 0
         self._fresh_gap = np.zeros(self._goal.size)  # the largest since all variables were last active
         self._shrunk = np.zeros(self._goal.size, np.bool_)
         if costs := self._wave.costs:

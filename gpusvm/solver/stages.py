@@ -110,8 +110,6 @@ def _float32_limit(rows: Rows, batch: Batch) -> float:
     assert rows.float32_error is not None
     allowed = FLOAT32_NOISE * _scale(batch)
     box = float((batch.upper - batch.lower).max())
-    if box * rows.float32_error.at_most(rows.largest_norm) < allowed:  # which spares most fits finding the median
-        return np.inf
     typical_error = rows.float32_error.at_most(rows.median_norm)
     return allowed / typical_error if typical_error and box * typical_error > allowed else np.inf
 

@@ -156,7 +156,7 @@ def test_the_number_of_cpu_threads_changes_no_bit(waves, monkeypatch, columns):
 
 def policy_of(wave):
     policy = Policy(wave, 10_000, np.array([TARGET]), shrinking=True)
-    policy.begin(warm=False)
+    policy.begin()
     return policy
 
 

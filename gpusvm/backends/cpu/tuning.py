@@ -71,8 +71,6 @@ DEAR_VALUE_COST = 128  # A value that costs this much is far quicker to read fro
 FEW_SEGMENTS = 8
 SMALL_SEGMENT = 256
 TINY_SEGMENT = 32
-# A cache entry spans a whole segment. None is made for a problem that has shrunk to under this share of its segments.
-CACHE_FILL_SHARE = 0.1
 CACHE_SPAN = 2048  # values that are read from an entry at a time
 CACHE_GAP = 64  # A span ends where it would pass over this many unwanted values.
 COPIES_ROWS = 2000  # With at least this many rows, repeated ones are computed once,

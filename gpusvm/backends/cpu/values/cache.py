@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime.compiling import aligned_zeros, compiled, internal
 from gpusvm.backends.cpu.runtime.simd import at
 from gpusvm.backends.cpu.tuning import LINE, READ_COST
@@ -61,7 +60,6 @@ def _look_up(
         for segment in wanted:
             whole += size[segment]
         reads = not summing or READ_COST * whole < value_cost * targets.size
-        fills = summing and reads and targets.size > tuning.CACHE_FILL_SHARE * whole
         front = start
         back = start + count
         for source in range(start, start + count):
@@ -70,7 +68,7 @@ def _look_up(
             for segment in wanted:
                 needed += size[segment] + LINE if store.entry[row, segment] == ABSENT else 0
             room = used[0] + needed <= store.values.size and new + wanted.size <= lookup.new_rows.size
-            if needed and fills and room:
+            if needed and summing and reads and room:
                 needed = 0
                 for segment in wanted:
                     if store.entry[row, segment] == ABSENT:

@@ -102,7 +102,6 @@ def _multiply(
                 targets = target_rows.size
                 layouts.pack(layout, b, target_rows, panel)
                 tile.copy_norms(b, target_rows, panel.norms)
-                lowest, highest = tile.extremes(target_rows)
                 operands = layouts.Operands(source_rows, sources, target_rows, panel)
                 picked = source_rows.size
                 if limit:
@@ -115,7 +114,7 @@ def _multiply(
                         tile.repair_near_pairs(share, a, source_rows, sources, run, b, target_rows, panel, values)
                     tile.apply_function(function, sources.norms, run, panel.norms, targets, values)
                     if function.sets_diagonal:
-                        tile.set_diagonal(source_rows, run, target_rows, lowest, highest, values)
+                        tile.set_diagonal(source_rows, run, target_rows, values)
                     sinks.drain(sink, first_source, run, target - parts.target_start[part], targets, values, sums)
                 for line in range(len(sink.coef)):
                     for lane in range(targets):

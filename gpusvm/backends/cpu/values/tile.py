@@ -186,21 +186,13 @@ def _store_sum(tile: NDArray[Any], index: int, total: Any, add: bool) -> None:
 @internal
 def look_up_sums(sums: Floats, source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]) -> None:
     count = target_rows.size
-    first = at(target_rows, 0)
-    in_order = True
-    for lane in range(count):
-        in_order &= at(target_rows, lane) == first + lane
     for s in range(run.size):
         start = at(source_rows, at(run, s)) * sums.shape[1]
         out = tile[s * PANEL :]
         for lane in range(0, count, LINE // 2):  # for the next panel
             simd.prefetch(sums, start + at(target_rows, lane) + count)
-        if in_order:
-            for lane in range(count):
-                out[lane] = at(sums, start + first + lane)
-        else:
-            for lane in range(count):
-                out[lane] = at(sums, start + at(target_rows, lane))
+        for lane in range(count):
+            out[lane] = at(sums, start + at(target_rows, lane))
 
 
 @internal
@@ -278,26 +270,13 @@ def apply_function(
                 store(tile, i, one * np.nan)
 
 
-@inlined
-def extremes(rows: Indices) -> tuple[int, int]:
-    lowest = highest = at(rows, 0)
-    for k in range(rows.size):
-        lowest = min(lowest, at(rows, k))
-        highest = max(highest, at(rows, k))
-    return lowest, highest
-
-
 @internal
-def set_diagonal(
-    source_rows: Indices, run: Indices, target_rows: Indices, lowest: int, highest: int, tile: NDArray[Any]
-) -> None:
-    """Lists mostly rise, so few sources lie between the `extremes` of the targets."""
+def set_diagonal(source_rows: Indices, run: Indices, target_rows: Indices, tile: NDArray[Any]) -> None:
     for s in range(run.size):
         row = at(source_rows, at(run, s))
-        if lowest <= row <= highest:
-            for lane in range(target_rows.size):
-                if at(target_rows, lane) == row:
-                    tile[np.uint64(s * PANEL + lane)] = 1
+        for lane in range(target_rows.size):
+            if at(target_rows, lane) == row:
+                tile[np.uint64(s * PANEL + lane)] = 1
 
 
 @inlined
