@@ -123,6 +123,17 @@ def test_links_resolve(page):
     assert not list(broken_links(page))
 
 
+def test_the_source_files_that_the_pages_and_the_comments_name_exist():
+    folders = "gpusvm", "kernels_cuda", "bench", "tests", "docs", "examples"
+    sources = [
+        path for folder in folders for path in (ROOT / folder).rglob("*") if path.suffix in (".py", ".cu", ".cuh")
+    ]
+    texts = [*PAGES, *(path for path in sources if path.relative_to(ROOT).parts[0] in folders[:2])]
+    named = {name for path in texts for name in re.findall(r"\w[\w/]*\.(?:py|cuh?)\b", read(path))}
+    missing = {name for name in named if not any(path.as_posix().endswith(f"/{name}") for path in sources)}
+    assert missing == {"grid.py", "script.py", "gpusvm.cu"}  # LIBSVM's, a user's, and the name that NVRTC is given
+
+
 def test_faults_in_a_page_are_found():
     page = Path("page.md")
     page.write_text(
