@@ -13,6 +13,7 @@ from gpusvm.backends.cuda.values.lists import Coverage, Lists
 from gpusvm.backends.cuda.values.product import Product, new_partial_sums
 from gpusvm.backends.devices import choose_backend
 from gpusvm.backends.protocol import Indices
+from gpusvm.estimators.classifiers import SVC
 from gpusvm.fitting import inputs
 
 WARM_UP_SOURCES = 256
@@ -40,9 +41,8 @@ def floor_seconds(model: Any, X: Any) -> float:
     X = inputs.checked_matrix(X)
     backend = choose_backend(model.device_, model.n_jobs, X, work=0)
     # The back ends would collapse the linear kernel to w, so it goes as a polynomial of degree 1.
-    linear = model.kernel == "linear"
-    settings = ("poly", 1.0, 0.0, 1) if linear else (model.kernel, model.gamma, model.coef0, model.degree)
-    rows = backend.rows(X, *inputs.describe_kernel(X, backend, *settings))
+    settings = SVC(kernel="poly", gamma=1.0, degree=1) if model.kernel == "linear" else model
+    rows = backend.rows(X, *inputs.describe_kernel(X, settings))
     for sources in (model.support_[:WARM_UP_SOURCES], model.support_):
         with fused_pass(backend, rows, np.sort(sources).astype(np.int32)) as (run, _):
             synchronise(backend)

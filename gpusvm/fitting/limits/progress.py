@@ -12,10 +12,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from gpusvm.backends.protocol import Batch, Floats
+from gpusvm.backends.protocol import Batch, Floats, Mask
 from gpusvm.backends.threads import Workers
 from gpusvm.solver.control import Control, Point
-from gpusvm.solver.finish.single_problem import SingleProblem
 
 REDRAW_SECONDS = 0.25
 # The share of a wave's time that is over, against the share of those variables that is left. These are typical of the
@@ -26,7 +25,6 @@ AFTER_CERTIFICATE = 0.4  # A certificate leaves this share of what would otherwi
 MANY_VIOLATORS = 0.03
 START_SHARE = 0.25  # of the time, for the gradient of a start that isn't an anchor, as in a one-class fit
 REFIT_COST = 0.55  # of a fold for the probabilities, which starts from the fit
-WATCHED_PROBLEMS = 16
 PATIENCE = 40  # times as long as counting the violators took, before they are counted again
 
 
@@ -119,12 +117,23 @@ class TimeLeft:
 
 @np.errstate(all="ignore")
 def _violators(batch: Batch, beta: Floats, gradient: Floats, tol: float) -> int:
-    """The variables that sit on a bound and want to leave it, in a sample of the problems."""
-    count = 0
-    problems = batch.offsets.size - 1
-    for k in range(0, problems, -(-problems // WATCHED_PROBLEMS)):
-        own = slice(batch.offsets[k], batch.offsets[k + 1])
-        problem = SingleProblem.of(batch, own)
-        violation = problem.violation(beta[own], problem.slope(beta[own], gradient[own]))
-        count += int(np.count_nonzero(violation[~problem.free(beta[own])] > tol))
-    return count
+    """The variables on a bound whose gradient is on the wrong side of the mean of their group's free ones.
+
+    Under ν a group may have none for most of the fit. The level is then halfway between the means of its two bounds.
+    """
+    rises = beta < batch.upper
+    falls = beta > batch.lower
+    free = rises & falls
+    group = 2 * np.arange(batch.offsets.size - 1).repeat(np.diff(batch.offsets)) + batch.group
+
+    def mean(which: Mask) -> Floats:
+        """For each variable, over these of its group."""
+        own = group[which]
+        groups = 2 * (batch.offsets.size - 1)
+        return (np.bincount(own, gradient[which], groups) / np.bincount(own, minlength=groups))[group]
+
+    level = mean(free)
+    if np.isnan(level).any():
+        level = np.where(np.isnan(level), (mean(rises) + mean(falls)) / 2, level)
+    slope = gradient - level
+    return int(np.count_nonzero(~free & ((rises & (slope > tol)) | (falls & (slope < -tol)))))
