@@ -222,7 +222,8 @@ class Algebra(Protocol):
         """LLᵀ = K[rows, rows] + diag(diagonal). Raises LinAlgError unless that is positive definite."""
 
     def close(self) -> None:
-        """Give back threads."""
+        """Give back any threads."""
+        return None
 
 
 class Expansion(Protocol):

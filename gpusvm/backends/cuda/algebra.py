@@ -16,13 +16,13 @@ from gpusvm.backends.cuda.values.matrices import fill_matrix
 from gpusvm.backends.cuda.values.product import Product, float64_cost
 from gpusvm.backends.cuda.values.rows import CudaRows
 from gpusvm.backends.errors import DeviceError
-from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
+from gpusvm.backends.protocol import Algebra, Costs, Floats, Indices, Precision
 
 STRIP_VALUES = 1 << 22  # of a product, held at a time
 WAIT_LAUNCHES = 4  # a factorisation can't be interrupted, and may last as long as so many launches
 
 
-class CudaAlgebra:
+class CudaAlgebra(Algebra):
     def __init__(self, rows: CudaRows, room: int, deadline: float) -> None:
         self._rows = rows
         self._device = rows.device
@@ -70,9 +70,6 @@ class CudaAlgebra:
             if not np.isfinite(lower[-1, -1:].get()).all():
                 raise np.linalg.LinAlgError("The matrix is not positive definite.")
         return CudaFactor(self._device, lower)
-
-    def close(self) -> None:
-        """It holds nothing between calls."""
 
     def _block(self, down: Indices, across: Indices, precision: Precision, diagonal: DeviceArray = None) -> DeviceArray:
         """A precomputed kernel's values are float64 whatever is asked for."""

@@ -9,14 +9,14 @@ from scipy.linalg import cholesky, solve_triangular
 
 from gpusvm.backends.plain.costs import LONE_STEP_SECONDS, Meter
 from gpusvm.backends.plain.values import PlainValues
-from gpusvm.backends.protocol import Costs, Floats, Indices, Precision
+from gpusvm.backends.protocol import Algebra, Costs, Floats, Indices, Precision
 
 READ_SECONDS = 5e-9
 FACTOR_SECONDS = 5e-11
 
 
 @dataclass
-class PlainAlgebra:
+class PlainAlgebra(Algebra):
     rows: PlainValues
     room: int
     meter: Meter
@@ -40,9 +40,6 @@ class PlainAlgebra:
         square = self.values(rows, rows, precision)
         square[np.diag_indices(rows.size)] += diagonal
         return PlainFactor(cholesky(square, lower=True, overwrite_a=True, check_finite=False))
-
-    def close(self) -> None:
-        """It has no threads."""
 
 
 class PlainFactor(NamedTuple):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu.runtime import simd
 from gpusvm.backends.cpu.runtime.compiling import inlined, internal
-from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load, store
+from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes, load
 from gpusvm.backends.cpu.tuning import PANEL, RUN
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
@@ -110,14 +110,10 @@ def drain(sink: Sink, first: int, run: Indices, column: int, targets: int, value
     elif sink.kind == SUM_MANY:
         _sum_terms(sink.terms, (first + run[0]) // RUN, targets, values, column, sink.sums)
     else:
-        step = lanes(load(values, 0))
-        whole = targets - targets % step
         for s in range(run.size):
-            start = at(sink.place, first + at(run, s)) + column
-            for lane in range(0, whole, step):
-                store(sink.values, start + lane, load(values, s * PANEL + lane))
-            for lane in range(whole, targets):
-                sink.values[np.uint64(start + lane)] = at(values, s * PANEL + lane)
+            out = sink.values[at(sink.place, first + at(run, s)) + column :]
+            for lane in range(targets):
+                out[lane] = at(values, s * PANEL + lane)
 
 
 @internal
