@@ -1,5 +1,6 @@
 """Fixtures that run one test on the CPU, in the emulator and, where there is one, on a real GPU."""
 
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -17,6 +18,12 @@ SLOW_DEVICES = {"emulator", "gpu"} if machine.emulated() else {"emulator"}  # as
 # A machine with a GPU may have no way to install these. Only `-m gpu` goes on without them, so CI still needs them.
 OPTIONAL = {"dask", "distributed", "hypothesis", "matplotlib", "pandas", "polars", "pyarrow", "tqdm", "typer"}
 OPTIONAL |= {"onnx", "onnxruntime", "skl2onnx", "skops", "imblearn"}
+
+
+def pytest_configure(config):
+    """Idle threads of BLAS spin, and would take the cores from the other workers. A test that needs some sets them."""
+    if config.getoption("numprocesses", None):
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @contextmanager

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 from gpusvm.backends.cpu import algebra as cpu_algebra
 from gpusvm.backends.devices import choose_backend
@@ -101,15 +102,15 @@ def test_blas_gets_its_threads_back_whichever_fit_ends_first():
             entered.set()
             may_leave.wait(60)
 
-    before = blas_thread_counts()
-    with ThreadPoolExecutor(1) as pool:
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = blas_thread_counts()
         other = pool.submit(first)
         entered.wait(60)
         with one_blas_thread():
             may_leave.set()
             other.result()
             assert blas_thread_counts() <= {1}
-    assert blas_thread_counts() == before
+        assert blas_thread_counts() == before
 
 
 @pytest.mark.parametrize("place", [0, 40, 89])
