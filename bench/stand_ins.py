@@ -122,8 +122,9 @@ class LaunchValues:
             with self._computed() as computed:
                 return computed.product(targets, sources, coef)
         total = np.zeros(self._sources[4])
+        matrix = self._sources[0].reshape(-1, total.size)
         for weight, line in zip(coef, _places(self._sources, sources).tolist(), strict=True):
-            total += weight * self._sources[0][line * total.size : (line + 1) * total.size]
+            total += weight * matrix[line]
         return total[_places(self._targets, targets)]
 
     def _lines(self, sources: Any) -> Any:

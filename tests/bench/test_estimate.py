@@ -1,5 +1,7 @@
 """`python -m bench estimate`: its counts are those of the fit that the emulator would run."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from bench.commands.estimate import CARDS
 from bench.counting import counted
 from gpusvm import SVC, SVR
 from gpusvm.backends import devices
+from gpusvm.backends.cuda.values.cache import KernelCache
 from tests.emulator import emulate
 from tests.grams import stored
 from tests.reference import blobs
@@ -31,6 +34,17 @@ def test_a_counted_fit_is_the_emulated_one(form, monkeypatch):
     assert counts.launches == gpu.launches.total()
     assert model.n_iter_.max() <= counts.serial_steps <= model.n_iter_.sum()
     assert counts.multiply_adds[8] > 0 and counts.host_seconds > 0
+
+
+def test_a_counted_fit_on_stored_values_is_the_emulated_one(float32_on_few_rows):
+    X, y = blobs(150, 2, columns=300)
+    with emulate() as gpu:
+        emulated = SVC(device="cuda", tol=1e-5).fit(X, y)
+    filling = patch.object(KernelCache, "fill_whole", autospec=True, side_effect=KernelCache.fill_whole)
+    with counted(gpu.multiprocessors, 1 << 30, gpu.slowdown), filling as fill_whole:
+        model = SVC(device="cuda", tol=1e-5).fit(X, y)
+    assert fill_whole.called
+    np.testing.assert_allclose(model.dual_objective_, emulated.dual_objective_, rtol=1e-6)
 
 
 @pytest.mark.parametrize("method", METHODS)
