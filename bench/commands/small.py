@@ -78,6 +78,9 @@ def _fits(options: Namespace) -> Iterator[Pair]:
         X, y = _noisy(rows, columns, classes)
         ours, theirs = gpusvm.SVC(kernel=kernel, device=options.device), svm.SVC(kernel=kernel)
         yield f"fit {rows} × {columns}, {classes} classes, {kernel}", partial(ours.fit, X, y), partial(theirs.fit, X, y)
+    X, y = _noisy(200, 10, 2)
+    ours, theirs = gpusvm.SVR(device=options.device), svm.SVR()
+    yield "fit 200 × 10, regression, rbf", partial(ours.fit, X, y + X[:, 0]), partial(theirs.fit, X, y + X[:, 0])
 
 
 def _predictions(options: Namespace) -> Iterator[Pair]:
