@@ -210,7 +210,7 @@ def test_throughput_reports_every_rate(tmp_path, capfd, monkeypatch):
 def test_small_compares_each_shape_and_prices_probabilities(capsys):
     assert main(["small", "--cases", "smoke", "--seconds=0.001", "--permutations=1", "--device=cpu"]) == 0
     latencies, probability = (table_rows(text)[2:] for text in capsys.readouterr().out.split("\n\n"))
-    assert len(latencies) == 9 and all(float(row[-1].rstrip("×")) > 0 for row in latencies)
+    assert len(latencies) == 10 and all(float(row[-1].rstrip("×")) > 0 for row in latencies)
     assert [row[0] for row in probability] == ["synthetic-tiny"]
 
 
