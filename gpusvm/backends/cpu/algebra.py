@@ -114,10 +114,7 @@ class CpuFactor:
             width = strip.shape[1]
             rest = rows[:, -len(strip) :]
             solve_rows(strip[:width], rest[:, :width])
-            if len(rows) == 1:  # a matrix product would first copy the strip
-                rest[0, width:] -= strip[width:] @ rest[0, :width]
-            else:
-                subtract_product(rest[:, width:], rest[:, :width], strip[width:])
+            subtract_product(rest[:, width:], rest[:, :width], strip[width:])
 
     def _share_out(self, task: Callable[[Any], None], items: Sequence[Any], work: float) -> None:
         def on_one_thread(item: Any, worker: int) -> None:

@@ -44,7 +44,7 @@ class CpuBackend(Backend):
     def rows(
         self, X: Matrix, kernel: Kernel, shift: Floats | None, room: int | None = None, cells: Cells | None = None
     ) -> KernelValues:
-        return KernelValues(CpuRows(X, kernel, shift, room=room, threads=self.threads, cells=cells), self.threads)
+        return KernelValues(CpuRows(X, kernel, shift, room=room, cells=cells), self.threads)
 
     def first_copies(self, rows: Any, segment: Indices) -> Indices | None:
         return rows.rows.first_copies(segment)

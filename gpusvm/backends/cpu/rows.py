@@ -1,6 +1,5 @@
 """Data rows, dense or sparse, in the one form that the compiled code reads."""
 
-from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +12,6 @@ from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime import simd
 from gpusvm.backends.cpu.runtime.compiling import compiled, frozen, inlined
 from gpusvm.backends.cpu.runtime.simd import at, filled, fma, lanes
-from gpusvm.backends.cpu.runtime.threads import Pool
 from gpusvm.backends.kernel import Kernel, Kind, Term
 from gpusvm.backends.numpy_values import largest_size
 from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
@@ -105,7 +103,7 @@ def _compress(data: Data, values: Floats, columns: Indices, starts: Counts, firs
 
 
 def _blocks(X: Matrix) -> list[tuple[int, int]]:
-    """Ranges of rows, which threads share. Between two of them a pass returns to Python, for Ctrl-C."""
+    """Ranges of rows. Between two of them a pass returns to Python, for Ctrl-C."""
     count = X.shape[0]
     step = max(tuning.PANEL, tuning.PASS_VALUES * count // max(X.size, 1))
     return [(first, min(first + step, count)) for first in range(0, count, step)]
@@ -134,7 +132,6 @@ class CpuRows:
         shift: Floats | None,
         compress: bool | None = None,
         room: int | None = None,
-        threads: int = 1,
         cells: Cells | None = None,
     ) -> None:
         """`compress` says whether dense rows are to be held as sparse ones; by default, if it pays and has `room`."""
@@ -151,11 +148,8 @@ class CpuRows:
             return
         starts = np.zeros(self.count + 1, np.int64)
         term = kernel.description.term
-        with closing(Pool(threads)) as pool:
-            squared = term == Term.PRODUCT
-            pool.each(
-                lambda block, _: _measure(self.data, squared, starts, *block), _blocks(X), X.size * tuning.READ_COST
-            )
+        for block in _blocks(X):
+            _measure(self.data, term == Term.PRODUCT, starts, *block)
         self.largest_norm = kernel.largest_norm(self.data.norms)
         self.longest_row = int(starts.max())
         starts = starts.cumsum()

@@ -58,7 +58,7 @@ PACK_COST = 12  # of putting a target row in a panel, in that row's kernel value
 # THREADS
 THREAD_WORK = 4e6  # multiply-adds that repay waking a thread
 ITEM_WORK = 5e9  # the most multiply-adds between two looks for Ctrl-C: about 0.2 s
-PASS_VALUES = 1 << 20  # of X in a thread's item, for a pass over the data
+PASS_VALUES = 1 << 20  # of X in one block of a pass over the data
 LONG_ITEM = 1024  # targets in a thread's item, where each item must gather its many sources anew: enough to repay that
 
 # STORED VALUES; see values/plan.py

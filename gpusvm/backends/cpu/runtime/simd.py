@@ -157,17 +157,6 @@ def add_to(_: Any, totals: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = _pointer(context, builder, signature, args, ir.IntType(8))
-        function_type = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # for reading, into every level, as data
-
-    return types.void(array, index), generate
-
-
-@intrinsic
 def fetch_add(_: Any, counter: Any, amount: Any) -> Any:
     """Atomically: counter[0] += amount, returning its old value. What earlier callers wrote is then visible."""
 

@@ -76,19 +76,10 @@ def _spread(rows: Data, row: int, line: Floats, clear: bool) -> None:
 
 
 @inlined
-def _term(table: Coefficients, k: int, values: Floats) -> float:
-    return at(table.coef, k) * at(values, at(table.place, k))
-
-
-@inlined
 def _line_sum(table: Coefficients, line: int, values: Floats) -> float:
-    start, end = at(table.starts, line), at(table.starts, line + 1)
     total = 0.0
-    for k in range(start, end - 3, 4):  # Only one addition in four waits for the last.
-        pairs = _term(table, k, values) + _term(table, k + 1, values)
-        total += pairs + (_term(table, k + 2, values) + _term(table, k + 3, values))
-    for k in range(end - (end - start) % 4, end):
-        total += _term(table, k, values)
+    for k in range(at(table.starts, line), at(table.starts, line + 1)):
+        total += at(table.coef, k) * at(values, at(table.place, k))
     return total
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpusvm.backends.cpu import tuning
 from gpusvm.backends.cpu.runtime import simd
-from gpusvm.backends.cpu.runtime.compiling import CACHE_LINE, inlined
+from gpusvm.backends.cpu.runtime.compiling import inlined
 from gpusvm.backends.cpu.runtime.simd import at, fma, lanes, load, load_as_doubles
 from gpusvm.backends.cpu.runtime.threads import Pool, for_each
 from gpusvm.backends.cpu.tuning import CACHE_GAP, CACHE_SPAN, LINE, READ_COST
@@ -75,30 +75,24 @@ def _four_starts(store: Store, rows: Indices, s: int, segment: int, low: int) ->
 
 @inlined
 def _sum_span(store: Store, rows: Indices, coef: Floats, first: int, segment: int, span: range, totals: Floats) -> None:
-    """Four sources at a time, while the next four are fetched. The last one repeats, with no weight.
+    """Four sources at a time. The last one repeats, with no weight.
 
     Each line of `coef` has theirs from `first` on. Lines after the first find the values in the processor's cache.
     """
     step = lanes(load(totals, 0))
     last = rows.size - 1
     size = span.stop - span.start
-    ahead = _four_starts(store, rows, 0, segment, span.start)
-    fetched = CACHE_LINE // store.values.itemsize
     for line in range(len(coef)):
         for k in range(size):
             totals[line, k] = 0.0
     for s in range(0, rows.size, 4):
         b, c, d = min(s + 1, last), min(s + 2, last), min(s + 3, last)
-        starts = ahead
-        ahead = _four_starts(store, rows, s + 4, segment, span.start)
+        starts = _four_starts(store, rows, s, segment, span.start)
         for line in range(len(coef)):
             own = coef[line][first:]
             out = totals[line]
             weights = at(own, s), at(own, b) * (b > s), at(own, c) * (c > b), at(own, d) * (d > c)
             for k in range(0, size - step + 1, step):
-                if not (line | k & (fetched - 1)):
-                    for start in ahead:
-                        simd.prefetch(store.values, start + k)
                 _add_four(store.values, starts, weights, k, step, out)
             if size % step:
                 _add_four(store.values, starts, weights, size - size % step, size % step, out)
@@ -141,10 +135,8 @@ def _copy(
             positions[t] = at(store.position, at(targets, first + t))
         for s in range(start, end):
             entry = _start(store, at(parts.source_rows, s), segment)
-            ahead = _start(store, at(parts.source_rows, min(s + 2, end - 1)), segment)
             out = at(place, s) + first
             for t in range(count):
-                simd.prefetch(store.values, ahead + at(positions, t))
                 values[np.uint64(out + t)] = at(store.values, entry + at(positions, t))
         first = beyond
 

@@ -14,7 +14,7 @@ from gpusvm.backends.cpu.rows import Data, direct_distance, extent, value
 from gpusvm.backends.cpu.runtime import simd
 from gpusvm.backends.cpu.runtime.compiling import inlined, internal
 from gpusvm.backends.cpu.runtime.simd import add_term, at, filled, fma, lanes, load, load_eight, load_wide, store
-from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, LINE, PANEL, RUN
+from gpusvm.backends.cpu.tuning import FEATURE_BLOCK, PANEL, RUN
 from gpusvm.backends.kernel import Form, Kernel
 from gpusvm.backends.protocol import Counts, Floats, Indices
 
@@ -189,8 +189,6 @@ def look_up_sums(sums: Floats, source_rows: Indices, run: Indices, target_rows: 
     for s in range(run.size):
         start = at(source_rows, at(run, s)) * sums.shape[1]
         out = tile[s * PANEL :]
-        for lane in range(0, count, LINE // 2):  # for the next panel
-            simd.prefetch(sums, start + at(target_rows, lane) + count)
         for lane in range(count):
             out[lane] = at(sums, start + at(target_rows, lane))
 
