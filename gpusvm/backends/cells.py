@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpusvm.backends.kernel import Kernel, Kind
-from gpusvm.backends.protocol import Cells, Floats, Indices, Matrix
+from gpusvm.backends.protocol import Cells, Counts, Floats, Indices, Matrix
 
 # exp(−x) is below the roundoff of a float of this many bytes.
 NEGLIGIBLE = {4: 17, 8: 38}
@@ -54,22 +54,31 @@ def _leaves(X: Matrix) -> Iterator[tuple[Indices, int]]:
     count = len(X)
     chosen = np.sort(np.random.default_rng(0).choice(count, min(count, SAMPLED_ROWS), replace=False))
     leaf_rows = max(CELL_ROWS * chosen.size // count, 4 * chosen.size // MOST_CELLS)
-    pending = [(np.arange(count, dtype=np.int32), np.ascontiguousarray(X[chosen].T, np.float64), 0, 0)]
+    sample = np.ascontiguousarray(X[chosen].T, np.float64)
+    pending = [(np.arange(count, dtype=np.int32), np.arange(chosen.size), np.ptp(sample, axis=1), 0, 0)]
     cells = 1
     while pending:
-        rows, sample, depth, seam = pending.pop()
-        if sample.shape[1] > leaf_rows and depth < MOST_DEPTH and cells < MOST_CELLS:
-            low, high = sample.min(axis=1), sample.max(axis=1)
-            column = (high - low).argmax()
-            cut = low[column] / 2 + high[column] / 2
-            if low[column] < cut:
+        rows, sampled, sides, depth, seam = pending.pop()
+        if sampled.size > leaf_rows and depth < MOST_DEPTH and cells < MOST_CELLS:
+            column = _longest_side(sample, sampled, sides)
+            values = sample[column][sampled]
+            cut = values.min() / 2 + values.max() / 2
+            if values.min() < cut:
                 below = X[:, column][rows] < cut
-                sampled_below = sample[column] < cut
-                pending.append((rows.compress(~below), sample.compress(~sampled_below, axis=1), depth + 1, depth))
-                pending.append((rows.compress(below), sample.compress(sampled_below, axis=1), depth + 1, seam))
+                pending.append((rows.compress(~below), sampled.compress(values >= cut), sides.copy(), depth + 1, depth))
+                pending.append((rows.compress(below), sampled.compress(values < cut), sides, depth + 1, seam))
                 cells += 1
                 continue
         yield rows, seam
+
+
+def _longest_side(sample: Floats, sampled: Counts, sides: Floats) -> int:
+    """`sides` are those of an enclosing box. The longest are measured again, until one of those leads."""
+    while True:
+        columns = np.argsort(-sides, kind="stable")[:8]
+        sides[columns] = np.ptp(sample.take(columns[:, None] * sample.shape[1] + sampled), axis=1)
+        if sides.argmax() in columns:
+            return int(sides.argmax())
 
 
 @np.errstate(over="ignore")

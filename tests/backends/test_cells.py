@@ -69,3 +69,14 @@ def test_the_tree_stops_at_its_greatest_depth():
 def test_the_tree_stops_at_its_most_cells(monkeypatch):
     monkeypatch.setattr(cells, "MOST_CELLS", 64)
     assert len(list(cells._leaves(3.0 ** np.arange(500)[:, None]))) == 64
+
+
+@pytest.mark.parametrize("data", [uniform, heavy_tails, rare_categories, repeated_rows])
+def test_the_longest_side_is_found_from_the_sides_of_a_larger_box(data):
+    rng = np.random.default_rng(0)
+    sample = np.ascontiguousarray(data(rng).T, float)
+    sample *= np.arange(1, len(sample) + 1)[:, None]  # The rarest categories have the longest sides.
+    for size in (2, 20, 200):
+        sampled = rng.choice(ROWS, size, replace=False)
+        longest = np.ptp(sample[:, sampled], axis=1).argmax()
+        assert cells._longest_side(sample, sampled, np.ptp(sample, axis=1)) == longest
