@@ -19,6 +19,7 @@ CELL_ROWS = 128  # in a cell, about, unless that would make too many
 MOST_CELLS = 2048
 MOST_DEPTH = 200
 SAMPLED_ROWS = 16 * MOST_CELLS  # The tree is grown on these, with up to 64 in a leaf.
+MEASURED_SIDES = 8  # of a node's box, at a time. Measuring them all makes a deep tree slow.
 SAMPLED_PAIRS = 512
 WORTHWHILE_SHARE = 0.4  # of all values, that must be skipped
 
@@ -75,7 +76,7 @@ def _leaves(X: Matrix) -> Iterator[tuple[Indices, int]]:
 def _longest_side(sample: Floats, sampled: Counts, sides: Floats) -> int:
     """`sides` are those of an enclosing box. The longest are measured again, until one of those leads."""
     while True:
-        columns = np.argsort(-sides, kind="stable")[:8]
+        columns = np.argsort(-sides, kind="stable")[:MEASURED_SIDES]
         sides[columns] = np.ptp(sample.take(columns[:, None] * sample.shape[1] + sampled), axis=1)
         if sides.argmax() in columns:
             return int(sides.argmax())

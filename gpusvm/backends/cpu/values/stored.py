@@ -63,17 +63,6 @@ def _add_four(values: NDArray[Any], starts: Any, coef: Any, k: int, count: int, 
 
 
 @inlined
-def _four_starts(store: Store, rows: Indices, s: int, segment: int, low: int) -> tuple[int, int, int, int]:
-    last = rows.size - 1
-    return (
-        _start(store, at(rows, min(s, last)), segment) + low,
-        _start(store, at(rows, min(s + 1, last)), segment) + low,
-        _start(store, at(rows, min(s + 2, last)), segment) + low,
-        _start(store, at(rows, min(s + 3, last)), segment) + low,
-    )
-
-
-@inlined
 def _sum_span(store: Store, rows: Indices, coef: Floats, first: int, segment: int, span: range, totals: Floats) -> None:
     """Four sources at a time. The last one repeats, with no weight.
 
@@ -87,7 +76,12 @@ def _sum_span(store: Store, rows: Indices, coef: Floats, first: int, segment: in
             totals[line, k] = 0.0
     for s in range(0, rows.size, 4):
         b, c, d = min(s + 1, last), min(s + 2, last), min(s + 3, last)
-        starts = _four_starts(store, rows, s, segment, span.start)
+        starts = (
+            _start(store, at(rows, s), segment) + span.start,
+            _start(store, at(rows, b), segment) + span.start,
+            _start(store, at(rows, c), segment) + span.start,
+            _start(store, at(rows, d), segment) + span.start,
+        )
         for line in range(len(coef)):
             own = coef[line][first:]
             out = totals[line]
